@@ -1,0 +1,1 @@
+"""Keys, key files, signed records, certificates and the pairing exchange. No network. Private to ax."""
