@@ -1,0 +1,198 @@
+"""Claude Code. Each process keeps a record in `<config>/sessions/<pid>.json` and listens on an inbox socket.
+
+The key files beside the records are secrets that sending does not need, and are never opened.
+"""
+
+import os
+import stat
+from collections.abc import Mapping
+from typing import ClassVar
+
+import msgspec
+import trio
+
+from registry import processes
+from registry.harnesses.claude_inbox import Courier
+from registry.harnesses.interface import (
+    Background,
+    Caller,
+    HarnessError,
+    Report,
+    Session,
+    Status,
+    Unreachable,
+    config_folder,
+)
+from registry.processes import Process
+
+PEER_PROTOCOL = 1
+
+# A record is rewritten in place, and a hook can run before the rewrite. Both are over in moments.
+_SETTLE_PAUSES = (0.005, 0.02, 0.075, 0.2, 0.7)
+
+# `shell` is an idle prompt with a command still running in the background.
+_STATUSES: dict[str | None, Status] = {"idle": "idle", "shell": "idle", "busy": "busy", "waiting": "waiting"}
+
+
+class _Identity(msgspec.Struct, rename="camel"):
+    """The part of a record without which there is no session to speak of."""
+
+    session_id: str
+    cwd: str
+    started_at: float = 0
+    proc_start: str | None = None
+    pid_domain: str | None = None
+    parked_job_id: object = None
+
+
+class _State(msgspec.Struct, rename="camel"):
+    version: str = "of an unknown version"
+    peer_protocol: int | None = None
+    messaging_socket_path: str | None = None
+    status: str | None = None
+    waiting_for: str | None = None
+    tmux: str | None = None
+
+
+class _Record(msgspec.Struct):
+    session: Session
+    inbox: str | None
+
+
+class Claude:
+    name: ClassVar[str] = "claude"
+    title: ClassVar[str] = "Claude Code"
+    aliases: ClassVar[tuple[str, ...]] = ("claudecode",)
+
+    def __init__(self, env: Mapping[str, str], background: Background) -> None:
+        self._courier = Courier(background)
+
+    def config(self, env: Mapping[str, str]) -> str | None:
+        return config_folder(env, "CLAUDE_CONFIG_DIR", ".claude")
+
+    async def discover(self, config: str) -> list[Session]:
+        sessions = []
+        for process in _recorded_processes(config):
+            if record := await _read(config, process):
+                sessions.append(record.session)
+        return sessions
+
+    async def identify(self, ancestor: Process, caller: Caller) -> Session | None:
+        config = self.config(caller.env)
+        record = await _read(config, ancestor) if config else None
+        if record is None and caller.env.get("CLAUDE_PID") != str(ancestor.pid):
+            return None
+        # CLAUDE_CODE_SESSION_ID is not compared: in an MCP server or a background shell it outlives /clear.
+        for pause in _SETTLE_PAUSES:
+            if record and caller.session in (None, record.session.id):
+                return record.session
+            await trio.sleep(pause)
+            record = await _read(config, ancestor) if config else None
+        if record is None:
+            raise HarnessError(f"Claude Code (pid {ancestor.pid}) has no session record in {config}")
+        if caller.session not in (None, record.session.id):
+            raise HarnessError(f"Claude Code is running session {record.session.id}, not {caller.session}")
+        return record.session
+
+    async def follow(self, session: Session) -> Session | None:
+        record = await _reread(session)
+        return record.session if record else None
+
+    async def wake(self, session: Session, text: str, *, interrupt: bool, report: Report) -> None:
+        record = await _reread(session)
+        if record is None or record.inbox is None:
+            raise Unreachable("the session has just closed its inbox; resume it or start another")
+        await self._courier.send(record.session, record.inbox, text, interrupt=interrupt, report=report)
+
+    def faults(self) -> list[tuple[str, str]]:
+        return self._courier.faults()
+
+
+def _recorded_processes(config: str) -> list[Process]:
+    try:
+        names = os.listdir(os.path.join(config, "sessions"))
+    except FileNotFoundError:
+        return []
+    pids = [int(pid) for pid, suffix in map(os.path.splitext, names) if suffix == ".json" and pid.isdecimal()]
+    return list(filter(None, map(processes.describe, pids)))
+
+
+async def _reread(session: Session) -> _Record | None:
+    process = processes.describe(session.pid)
+    if process is None or process.started != session.started:
+        return None
+    return await _read(session.config, process)
+
+
+async def _read(config: str, process: Process) -> _Record | None:
+    path = os.path.join(config, "sessions", f"{process.pid}.json")
+    pauses = iter(_SETTLE_PAUSES)
+    while True:
+        try:
+            return _parse(path, config, process)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except (msgspec.DecodeError, ValueError) as error:
+            pause = next(pauses, None)
+            if pause is None or isinstance(error, msgspec.ValidationError):
+                raise HarnessError(f"ax cannot read the Claude Code record {path}: {error}") from error
+            await trio.sleep(pause)
+
+
+def _parse(path: str, config: str, process: Process) -> _Record | None:
+    with open(path, "rb") as file:
+        raw = file.read()
+    identity = msgspec.json.decode(raw, type=_Identity)
+    if not _is_live(identity, process):
+        return None
+    try:
+        state = msgspec.json.decode(raw, type=_State)
+        obstacle = _obstacle(state)
+    except msgspec.ValidationError as error:
+        state, obstacle = (
+            _State(),
+            f"ax does not know the shape of this session's record ({error}); update ax",
+        )
+    session = Session(
+        harness=Claude.name,
+        id=identity.session_id,
+        workspace=os.path.realpath(identity.cwd),
+        pid=process.pid,
+        started=process.started,
+        config=config,
+        status=_STATUSES.get(state.status, "unknown"),
+        reachable=obstacle is None,
+        reason=obstacle,
+        waiting_for=state.waiting_for if state.status == "waiting" else None,
+        pane=state.tmux,
+    )
+    return _Record(session, None if obstacle else state.messaging_socket_path)
+
+
+def _is_live(identity: _Identity, process: Process) -> bool:
+    """A killed session leaves its record, and a container that shares the folder has pids of its own."""
+    namespace = processes.pid_namespace()
+    if namespace and identity.pid_domain and not identity.pid_domain.endswith(namespace):
+        return False
+    return not identity.parked_job_id and processes.is_author(
+        process, ticks=identity.proc_start, written=identity.started_at / 1000
+    )
+
+
+def _obstacle(state: _State) -> str | None:
+    if not state.messaging_socket_path:
+        return (
+            f"Claude Code {state.version} has opened no inbox; "
+            "if it is not just starting, update it and run it without --bare"
+        )
+    if state.peer_protocol != PEER_PROTOCOL:
+        return (
+            f"Claude Code {state.version} speaks peer protocol {state.peer_protocol}, "
+            f"and ax knows only {PEER_PROTOCOL}; update ax"
+        )
+    try:
+        if stat.S_ISSOCK(os.stat(state.messaging_socket_path).st_mode):
+            return None
+    except OSError:
+        pass
+    return f"the session's inbox {state.messaging_socket_path} is missing; restart it with `claude --resume`"

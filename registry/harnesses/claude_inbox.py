@@ -1,0 +1,196 @@
+"""Claude Code's inbox: one JSON line in, and receipts back on a socket of the sender's own.
+
+An ordinary delivery earns no receipt. ax has no permission mode and claims none, so a session that bypasses
+permissions holds its notices until the owner opts in.
+"""
+
+import contextlib
+import functools
+import os
+import socket
+import uuid
+from dataclasses import dataclass, field
+
+import msgspec
+import trio
+
+from registry import processes
+from registry.harnesses.interface import Background, Fate, Report, Session, Unreachable
+
+ACCEPT_FIX = "ax install claude --accept-inbound"
+
+# Silence is the usual answer, so nothing says when a notice can be forgotten.
+_REMEMBERED = 1024
+_RECEIPT_BYTES = 64 * 1024
+_RECEIPT_SECONDS = 5
+
+_HELD = Fate(
+    "held",
+    "Claude Code is holding the notice for approval, as it does when it bypasses permissions; "
+    f"approve it in that session, or run `{ACCEPT_FIX}`",
+)
+_FATES = {
+    "held": _HELD,
+    "delivered": Fate("released", "Claude Code released the held notice"),
+    "denied": Fate("dropped", f"the notice was denied in Claude Code; to end holds, run `{ACCEPT_FIX}`"),
+    "expired": Fate("dropped", f"nobody approved the held notice in Claude Code; run `{ACCEPT_FIX}`"),
+    "refused": Fate("dropped", f"Claude Code is set to refuse messages from outside; run `{ACCEPT_FIX}`"),
+}
+
+
+class _Receipt(msgspec.Struct):
+    action: str
+    status: str
+    orig_msg_id: str
+    status_detail: str | None = None
+    drop_reason: str | None = None
+    dropped_msg_ids: list[str] = []
+
+
+@dataclass
+class _Notice:
+    session: Session
+    text: str
+    report: Report
+    handed_over: trio.Event = field(default_factory=trio.Event)
+    held: bool = False
+
+
+class Courier:
+    def __init__(self, background: Background) -> None:
+        self._background = background
+        self._notices: dict[str, _Notice] = {}
+        self._listeners: dict[str, trio.CancelScope] = {}
+        self._deaf: dict[str, OSError] = {}
+
+    async def send(self, session: Session, inbox: str, text: str, *, interrupt: bool, report: Report) -> None:
+        notice_id = str(uuid.uuid4())
+        notice = _Notice(session, self._distinct(session, text), report)
+        frame = {
+            "type": "user",
+            "session_id": session.id,
+            "msg_id": notice_id,
+            "priority": "next" if interrupt else "later",
+            "message": {
+                "role": "user",
+                "content": f'<cross-session-message from-name="ax">\n{notice.text}\n</cross-session-message>',
+            },
+        }
+        if address := self._return_address(os.path.dirname(inbox)):
+            frame["from"] = f"uds:{address}"
+        self._notices[notice_id] = notice
+        try:
+            await _post(inbox, msgspec.json.encode(frame) + b"\n")
+        except BaseException:
+            self._notices.pop(notice_id, None)
+            raise
+        finally:
+            notice.handed_over.set()
+        if len(self._notices) > _REMEMBERED:
+            del self._notices[min(self._notices, key=lambda known: self._notices[known].held)]
+
+    def faults(self) -> list[tuple[str, str]]:
+        holding = {
+            notice.session.workspace
+            for notice in self._notices.values()
+            if notice.held and processes.started(notice.session.pid) == notice.session.started
+        }
+        return [
+            *((f"the session in {folder} is holding a notice", ACCEPT_FIX) for folder in sorted(holding)),
+            *(
+                (f"held notices go unreported: {error}", f"make {folder} writable")
+                for folder, error in self._deaf.items()
+            ),
+        ]
+
+    def _distinct(self, session: Session, text: str) -> str:
+        """Claude Code drops a message that equals the sender's last one, but ax repeats only on purpose."""
+        earlier = (n.text for n in reversed(self._notices.values()) if n.session.pid == session.pid)
+        return f"{text}\n(repeated)" if next(earlier, None) == text else text
+
+    def _return_address(self, folder: str) -> str | None:
+        """Claude Code answers only to the sending process, and only beside its own socket."""
+        if self._background.nursery is None:
+            return None
+        path = os.path.join(folder, f"{os.getpid()}.sock")
+        if path in self._listeners and os.path.exists(path):
+            return path
+        # The folder is a temporary one, which may have been swept since the last notice.
+        if swept := self._listeners.pop(path, None):
+            swept.cancel()
+        try:
+            listener = _listen(path)
+        except OSError as error:
+            self._deaf[folder] = error
+            return None
+        self._deaf.pop(folder, None)
+        scope = self._listeners[path] = trio.CancelScope()
+        self._background.start(functools.partial(self._serve, listener, path, scope))
+        return path
+
+    async def _serve(self, listener: trio.SocketListener, path: str, scope: trio.CancelScope) -> None:
+        try:
+            with scope, listener.socket:
+                await trio.serve_listeners(self._receive, [listener])
+        finally:
+            if self._listeners.get(path) is scope:
+                del self._listeners[path]
+                with contextlib.suppress(OSError):
+                    os.unlink(path)
+
+    async def _receive(self, stream: trio.SocketStream) -> None:
+        received = b""
+        with trio.move_on_after(_RECEIPT_SECONDS), contextlib.suppress(trio.BrokenResourceError):
+            async for chunk in stream:
+                *lines, received = (received + chunk).split(b"\n")
+                for line in lines:
+                    await self._note(line)
+                if len(received) > _RECEIPT_BYTES:
+                    return
+
+    async def _note(self, line: bytes) -> None:
+        try:
+            receipt = msgspec.json.decode(line, type=_Receipt)
+        except (msgspec.DecodeError, ValueError):
+            return  # Other frames come here too, such as a model's answer to the notice.
+        fate = _fate(receipt)
+        for notice_id in dict.fromkeys([receipt.orig_msg_id, *receipt.dropped_msg_ids]):
+            if fate and (notice := self._notices.get(notice_id)):
+                await notice.handed_over.wait()
+                if notice_id in self._notices:
+                    notice.held = fate.kind == "held"
+                    notice.report(fate)
+
+
+def _fate(receipt: _Receipt) -> Fate | None:
+    if receipt.action != "peer_message_status":
+        return None
+    if receipt.status == "dropped":
+        return Fate("dropped", f"Claude Code dropped the notice ({receipt.drop_reason or 'no reason given'})")
+    return _FATES.get(receipt.status_detail or "") or _FATES.get(receipt.status)
+
+
+def _listen(path: str) -> trio.SocketListener:
+    # The name holds this process's pid, so whatever is there was left by a dead one.
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(path)
+    with socket.socket(socket.AF_UNIX) as sock:
+        sock.bind(path)
+        os.chmod(path, 0o600)
+        sock.listen()
+        return trio.SocketListener(trio.socket.from_stdlib_socket(sock.dup()))
+
+
+async def _post(inbox: str, line: bytes) -> None:
+    try:
+        async with await trio.open_unix_socket(inbox) as stream:
+            await stream.send_all(line)
+            await stream.send_eof()
+            # The close shows that the line was read. A suspended session reads it later, so to give up
+            # on it here would have the notice sent twice.
+            with trio.move_on_after(_RECEIPT_SECONDS):
+                await stream.receive_some()
+    except (OSError, trio.BrokenResourceError) as error:
+        raise Unreachable(
+            f"the session's inbox did not take the notice ({error}); restart it with `claude --resume`"
+        ) from error

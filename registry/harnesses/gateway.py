@@ -1,0 +1,129 @@
+"""Every harness behind one object, with the rules that hold for all of them."""
+
+import contextlib
+from collections.abc import Iterable, Iterator, Mapping
+
+import trio
+
+from registry import processes
+from registry.harnesses.claude import Claude
+from registry.harnesses.codex import Codex
+from registry.harnesses.interface import (
+    Background,
+    Caller,
+    Harness,
+    HarnessError,
+    Report,
+    Session,
+    Unreachable,
+)
+from registry.harnesses.watching import wait_for_change
+
+_SUPPORTED: tuple[type[Harness], ...] = (Claude, Codex)
+
+NAMES = tuple(harness.name for harness in _SUPPORTED)
+
+ASK_SECONDS = 5
+# A wake may have to start a program, on a machine that its agents keep busy.
+WAKE_SECONDS = 20
+
+
+def canonical(name: str) -> str | None:
+    """The one name of a harness, however it was spelled: `Claude-Code` is `claude`."""
+    letters = "".join(filter(str.isalnum, name.lower()))
+    return next((h.name for h in _SUPPORTED if letters == h.name or letters in h.aliases), None)
+
+
+class Harnesses:
+    def __init__(self, env: Mapping[str, str]) -> None:
+        """`env` is the daemon's environment, which gives the default config folders."""
+        self._env = env
+        self._background = Background()
+        self._harnesses = {harness.name: harness(env, self._background) for harness in _SUPPORTED}
+
+    async def run(self, *, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
+        """Hear what becomes of notices, until cancelled. Nothing is opened before the first wake."""
+        async with trio.open_nursery() as nursery:
+            self._background.nursery = nursery
+            try:
+                task_status.started()
+                await trio.sleep_forever()
+            finally:
+                self._background.nursery = None
+
+    async def identify(self, pid: int, env: Mapping[str, str], session: str | None = None) -> Session | None:
+        """The session that a process acts for, or None outside any harness.
+
+        `session` is an ID from a hook's input or an MCP call. Variables alone prove nothing: one harness
+        started from another inherits them, as does a terminal multiplexer. So the nearest ancestor decides.
+        """
+        caller = Caller(env, session)
+        for ancestor in processes.ancestors(pid):
+            for harness in self._harnesses.values():
+                with _bounded(harness, ASK_SECONDS):
+                    if found := await harness.identify(ancestor, caller):
+                        return found
+        return None
+
+    async def discover(self, configs: Iterable[tuple[str, str]] = ()) -> tuple[list[Session], dict[str, str]]:
+        """The sessions in the default folders and in these (harness, config), and errors by harness."""
+        sessions: list[Session] = []
+        errors: dict[str, str] = {}
+
+        async def ask(harness: Harness, config: str) -> None:
+            try:
+                with _bounded(harness, ASK_SECONDS):
+                    sessions.extend(await harness.discover(config))
+            except HarnessError as error:
+                errors[harness.name] = str(error)
+
+        defaults = [(name, harness.config(self._env)) for name, harness in self._harnesses.items()]
+        async with trio.open_nursery() as nursery:
+            for name, config in {*defaults, *configs}:
+                if config and name in self._harnesses:
+                    nursery.start_soon(ask, self._harnesses[name], config)
+        # Two spellings of one folder give the same sessions twice.
+        unique = {(found.harness, found.workspace, found.id, found.pid): found for found in sessions}
+        return [unique[key] for key in sorted(unique)], errors
+
+    async def follow(self, session: Session) -> Session | None:
+        """A stored session as it is now, or None if it has ended. Its ID or its process may have changed."""
+        harness = self._harnesses.get(session.harness)
+        if harness is None:
+            raise HarnessError(f"this version of ax does not know the harness {session.harness!r}")
+        await trio.lowlevel.checkpoint()
+        with _bounded(harness, ASK_SECONDS):
+            return await harness.follow(session)
+
+    async def changed(self, session: Session) -> None:
+        """Return once `follow` would give something else. While it cannot tell, nothing has changed."""
+        await wait_for_change(session, self.follow)
+
+    async def wake(self, session: Session, text: str, *, interrupt: bool, report: Report) -> None:
+        """Hand over a notice, or raise `Unreachable`. `report` is never called before this returns."""
+        try:
+            current = await self.follow(session)
+            if current is None:
+                raise Unreachable("the session is no longer running; resume it or start another")
+            if not current.reachable:
+                raise Unreachable(current.reason)
+            harness = self._harnesses[current.harness]
+            with _bounded(harness, WAKE_SECONDS):
+                await harness.wake(current, text, interrupt=interrupt, report=report)
+        except HarnessError as error:
+            raise Unreachable(str(error)) from error
+
+    def faults(self) -> list[tuple[str, str, str]]:
+        """(harness, fault, fix), for doctor."""
+        return [(name, *fault) for name, harness in self._harnesses.items() for fault in harness.faults()]
+
+
+@contextlib.contextmanager
+def _bounded(harness: Harness, seconds: float) -> Iterator[None]:
+    try:
+        with trio.fail_after(seconds):
+            yield
+    except trio.TooSlowError:
+        raise HarnessError(f"{harness.title} did not answer in {seconds} s; is it suspended?") from None
+    except OSError as error:
+        raise HarnessError(f"{harness.title} could not be asked: {error}") from error
