@@ -1,0 +1,75 @@
+"""Race a host's addresses to one TLS connection."""
+
+import ssl
+from collections.abc import Callable, Sequence
+
+import trio
+
+from transport.endpoints import parse_endpoint
+from transport.errors import DialFailed, LinkClosed, describe
+from transport.tls import Connection, UnknownCertificate
+from transport.wires import Wires
+
+DIAL_SECONDS = 8
+# Each address has a head start on the next (RFC 8305), shortened so that all begin within the spread.
+HEAD_START_SECONDS = 0.25
+SPREAD_SECONDS = 1.5
+
+_CAUSES_SHOWN = 3
+
+
+async def dial(
+    wires: Wires, endpoints: Sequence[str], context: ssl.SSLContext, expected: Callable[[bytes], bool]
+) -> tuple[Connection, str]:
+    """The first connection whose certificate is `expected`, and its endpoint. Raises `DialFailed`.
+
+    The race includes the handshake, since a stale address may lead to another host that answers sooner.
+    """
+    if not endpoints:
+        raise DialFailed("no address is known")
+    head_start = min(HEAD_START_SECONDS, SPREAD_SECONDS / len(endpoints))
+    causes: dict[str, str] = {}
+    opened: list[Connection] = []
+    winner: tuple[Connection, str] | None = None
+
+    async def attempt(endpoint: str, failed: trio.Event) -> None:
+        nonlocal winner
+        try:
+            with trio.fail_after(DIAL_SECONDS):
+                connection = Connection(await wires.connect(*parse_endpoint(endpoint)), context)
+                opened.append(connection)
+                await connection.handshake()
+            if connection.certificate is None or not expected(connection.certificate):
+                raise UnknownCertificate
+        except trio.TooSlowError:
+            causes[endpoint] = "no answer"
+        except OSError as error:
+            causes[endpoint] = describe(error)
+        except UnknownCertificate:
+            causes[endpoint] = "another key answers"
+        except LinkClosed:
+            causes[endpoint] = "no TLS handshake"
+        else:
+            winner = winner or (connection, endpoint)
+            race.cancel_scope.cancel()
+        failed.set()
+
+    kept = None
+    try:
+        async with trio.open_nursery() as race:
+            for endpoint in endpoints:
+                failed = trio.Event()
+                race.start_soon(attempt, endpoint, failed)
+                with trio.move_on_after(head_start):
+                    await failed.wait()
+        if winner is None:
+            # An address that answered says more than one that did not.
+            telling = sorted(endpoints, key=lambda endpoint: causes[endpoint] == "no answer")
+            raise DialFailed("; ".join(f"{causes[each]} at {each}" for each in telling[:_CAUSES_SHOWN]))
+        kept = winner[0]
+        return winner
+    finally:
+        with trio.CancelScope(shield=True):
+            for connection in opened:
+                if connection is not kept:
+                    await connection.aclose()

@@ -1,0 +1,55 @@
+"""Frames, without I/O: a 4-byte length, a 1-byte kind, and that many bytes of payload."""
+
+import struct
+from enum import IntEnum
+from typing import NamedTuple
+
+from crypto.codec import ProtocolError
+
+MAX_FRAME = 4 * 1024 * 1024
+MAX_OPENING_FRAME = 4 * 1024
+
+_HEADER = struct.Struct(">IB")
+
+
+class Kind(IntEnum):
+    HELLO = 1
+    REFUSAL = 2
+    DATA = 3
+    PING = 4
+    PONG = 5
+    PAIRING = 6
+
+
+class Frame(NamedTuple):
+    kind: int  # Not a `Kind`: a newer host may know more of them.
+    payload: bytes = b""
+
+
+def pack(*frames: Frame) -> bytes:
+    return b"".join(part for kind, payload in frames for part in (_HEADER.pack(len(payload), kind), payload))
+
+
+class FrameBuffer:
+    def __init__(self) -> None:
+        self._buffer = bytearray()
+
+    def __len__(self) -> int:
+        return len(self._buffer)
+
+    def feed(self, data: bytes | bytearray) -> None:
+        self._buffer += data
+
+    def pop(self, limit: int) -> Frame | None:
+        """The next whole frame, if there is one. One over `limit` is refused on its header alone."""
+        if len(self._buffer) < _HEADER.size:
+            return None
+        length, kind = _HEADER.unpack_from(self._buffer)
+        if length > limit:
+            raise ProtocolError(f"a frame of {length} bytes is over the limit of {limit}")
+        end = _HEADER.size + length
+        if len(self._buffer) < end:
+            return None
+        payload = bytes(memoryview(self._buffer)[_HEADER.size : end])
+        del self._buffer[:end]
+        return Frame(kind, payload)

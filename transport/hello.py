@@ -1,0 +1,68 @@
+"""The first frame from each side of a link: a hello, or a refusal in answer to one."""
+
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from crypto.cards import Addresses
+from crypto.codec import ProtocolError, decode, encode
+from crypto.keys import Name
+from transport.frames import Frame, Kind
+
+VERSION = 1
+OLDEST_VERSION = 1
+
+Label = Annotated[str, Meta(pattern=r"\A[ -~]{0,128}\Z")]
+Port = Annotated[int, Meta(ge=0, le=65535)]
+
+# Why a hello is refused.
+CROSSED = "crossed"
+SHARED_KEY = "shared_key"
+
+
+class Versions(Struct, frozen=True, kw_only=True):
+    """The part of a hello that no version may change, so that any two hosts can name each other's."""
+
+    version: int = VERSION
+    oldest: int = OLDEST_VERSION
+    software: Label
+
+
+class Hello(Versions, frozen=True, kw_only=True):
+    name: Name
+    epoch: Label
+    instance: Label  # Random for each process: it tells a restart, or a clone, from a second dial.
+    serial: int  # Counts the hellos of one instance: it tells a late dial from a new one.
+    features: tuple[Label, ...] = ()
+    port: Port = 0  # 0 when it does not listen.
+    addresses: Addresses = ()
+
+
+class Refusal(Struct):
+    reason: Label
+
+
+class Incompatible(ProtocolError):
+    """The two hosts have no link version in common."""
+
+
+def hello_frame(hello: Hello) -> Frame:
+    return Frame(Kind.HELLO, encode(hello))
+
+
+def refusal_frame(reason: str) -> Frame:
+    return Frame(Kind.REFUSAL, encode(Refusal(reason)))
+
+
+def read_hello(frame: Frame, software: str) -> Hello:
+    """Decode the other side's hello. `software` is ours, for the error."""
+    if frame.kind != Kind.HELLO:
+        raise ProtocolError("the first frame is not a hello")
+    theirs = decode(frame.payload, Versions)
+    if theirs.oldest > VERSION or theirs.version < OLDEST_VERSION:
+        age, outdated = ("new", "this host") if theirs.oldest > VERSION else ("old", "the peer")
+        raise Incompatible(
+            f"version too {age}: the peer runs {theirs.software} (link version {theirs.version}) and this "
+            f"host runs {software} (link version {VERSION}); upgrade {outdated}"
+        )
+    return decode(frame.payload, Hello)

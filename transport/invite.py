@@ -1,0 +1,107 @@
+"""The inviter's side of a pairing: one code, good for ten minutes, one use and three guesses."""
+
+import logging
+import time
+from typing import Literal
+
+import trio
+
+from crypto.cards import Card
+from crypto.pairing import Exchange, WrongCode, new_code
+from transport import pairing
+from transport.endpoints import format_endpoint
+from transport.errors import LinkClosed, NetworkError
+from transport.local import LocalHost
+from transport.pairing import Accept, Sealed, Steps
+
+log = logging.getLogger(__name__)
+
+INVITATION_SECONDS = 600
+MAX_MISSES = 3
+
+Ending = Literal["used", "refused", "expired", "voided", "replaced"]
+
+
+class Invitation:
+    def __init__(self, local: LocalHost, accept: Accept) -> None:
+        self.code = new_code()
+        self.addresses = local.addresses()
+        self.expires_at = time.time() + INVITATION_SECONDS
+        self.ended: Ending | None = None
+        # Why either side refused. If it was the joiner, this host has committed it all the same.
+        self.refusal: str | None = None
+        self._local = local
+        self._accept = accept
+        self._misses = 0
+        self._joined: Card | None = None
+        self._over = trio.Event()
+
+    async def wait(self) -> Card | None:
+        """The host that was committed here, or None if there is none: `ended` then says why."""
+        await self._over.wait()
+        return self._joined
+
+    def end(self, ending: Ending) -> None:
+        if self.ended is None:
+            self.ended = ending
+            self._over.set()
+
+    def is_open(self) -> bool:
+        # `keep_time` follows trio's clock, which stops while the machine sleeps.
+        if time.time() >= self.expires_at:
+            self.end("expired")
+        return self.ended is None
+
+    async def keep_time(self) -> None:
+        """Return once the invitation is over, ending it if its time runs out first."""
+        try:
+            with trio.move_on_after(INVITATION_SECONDS):
+                await self._over.wait()
+        finally:
+            self.end("expired")
+        await self._over.wait()
+
+    async def judge(self, steps: Steps, opening: bytes) -> tuple[Exchange, Sealed]:
+        """Take a joiner's one guess. Raises `LinkClosed` unless it is right; then `admit` must follow."""
+        exchange = Exchange("inviter", self.code, self._local.identity.certificate)
+        await steps.send(exchange.opening)
+        box = (await steps.receive()).body
+        # Nothing awaits between this check and the count, so parallel guesses are judged one by one.
+        failure = pairing.CLOSED
+        if self.is_open():
+            exchange.agree(opening)
+            try:
+                theirs = pairing.read_sealed(exchange.unseal(box))
+            except WrongCode:
+                self._misses += 1
+                log.warning("wrong pairing code, %d of %d", self._misses, MAX_MISSES)
+                if self._misses == MAX_MISSES:
+                    self.end("voided")
+                failure = pairing.VOIDED if self.ended else pairing.WRONG_CODE
+            else:
+                self.ended = "used"
+                return exchange, theirs
+        await steps.send(failure=failure)
+        raise LinkClosed(f"pairing failed: {failure}")
+
+    async def admit(self, steps: Steps, exchange: Exchange, theirs: Sealed, ip: str) -> None:
+        try:
+            seen_at = format_endpoint(ip, theirs.port)
+            self._joined = await pairing.commit(self._local, theirs, seen_at, self._accept)
+            await steps.send(exchange.seal(pairing.introduction(self._local)))
+            self.refusal = pairing.read_sealed(exchange.unseal((await steps.receive()).body)).refusal
+        except NetworkError as error:
+            self.refusal = str(error)
+            await steps.send(exchange.seal(pairing.verdict(self.refusal)))
+        finally:
+            self.ended = "used" if self._joined else "refused"
+            self._over.set()
+
+
+async def invitation_for(steps: Steps, invitation: Invitation | None) -> tuple[Invitation, bytes]:
+    """Read a joiner's first step. Returns its opening, or tells it why not and raises `LinkClosed`."""
+    first = await steps.receive()
+    if first.version == pairing.VERSION and invitation and invitation.is_open():
+        return invitation, first.body
+    await steps.send(failure=pairing.CLOSED if first.version == pairing.VERSION else pairing.OTHER_VERSION)
+    raise LinkClosed("there is no invitation for it")

@@ -1,0 +1,116 @@
+"""The joiner's side of a pairing: find the inviter, prove the code, and trade cards."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+import trio
+
+from crypto.cards import Card
+from crypto.codec import ProtocolError
+from crypto.pairing import Exchange, code_number
+from transport import pairing
+from transport.dial import dial
+from transport.errors import DialFailed, LinkClosed, NetworkError
+from transport.local import LocalHost
+from transport.mdns import MdnsFailed, Sighting, discover
+from transport.pairing import Accept, Steps
+from transport.tls import Connection, joiner_context
+
+SEARCH_SECONDS = 6
+
+_WRONG_CODE = {
+    pairing.WRONG_CODE: "the code is wrong",
+    pairing.VOIDED: "the code is wrong, and after three misses the invitation is void",
+    pairing.CLOSED: "that host has no open invitation: it was used, has expired or is void",
+}
+
+
+async def join_nearby(local: LocalHost, code: str, accept: Accept) -> Card:
+    """Join the host that announces the code's number. No other inviter is charged a miss."""
+    if not local.settings.mdns:
+        raise NetworkError("inviter_not_found", "mDNS is off, so the inviter's address is needed")
+    number = code_number(code)
+    failure = NetworkError("inviter_not_found", f"no host on this network announces invitation {number}")
+    tried = {local.instance}
+    # Two inviters draw the same number one time in 900, so one that says no is not the end.
+    while inviter := await _find(local, number, tried):
+        tried.add(inviter.instance)
+        try:
+            return await join_at(local, inviter.addresses, code, accept, inviter.id)
+        except NetworkError as error:
+            if error.code == "pairing_refused":
+                raise
+            failure = error
+    raise failure
+
+
+async def _find(local: LocalHost, number: str, tried: set[str]) -> Sighting | None:
+    found: list[Sighting] = []
+
+    def seen(_name: str, sighting: Sighting | None) -> None:
+        if sighting and sighting.invitation == number and sighting.instance not in tried:
+            found.append(sighting)
+            search.cancel()
+
+    # After one inviter has answered, any other has had its time to be heard as well.
+    with trio.move_on_after(SEARCH_SECONDS if len(tried) == 1 else SEARCH_SECONDS / 3) as search:
+        try:
+            await discover(local.ips(), seen)
+        except MdnsFailed as error:
+            raise NetworkError("inviter_not_found", f"cannot use mDNS: {error}") from error
+    return found[0] if found else None
+
+
+async def join_at(
+    local: LocalHost, endpoints: Sequence[str], code: str, accept: Accept, host: str = ""
+) -> Card:
+    """Join the inviter at one of `endpoints`: if `host` is given, the one whose certificate names it."""
+    try:
+        connection, endpoint = await dial(
+            local.wires, endpoints, joiner_context(), lambda shown: host.encode() in shown
+        )
+    except DialFailed as error:
+        raise NetworkError("inviter_not_found", str(error)) from error
+    async with connection:
+        try:
+            return await _join(local, connection, endpoint, code, accept)
+        except (LinkClosed, ProtocolError, trio.TooSlowError) as error:
+            cause = f"pairing with {endpoint} broke off: {str(error) or 'no answer'}"
+            raise NetworkError("inviter_not_found", cause) from error
+
+
+async def _join(local: LocalHost, connection: Connection, endpoint: str, code: str, accept: Accept) -> Card:
+    assert connection.certificate is not None
+    steps = Steps(local, connection)
+    exchange = Exchange("joiner", code, connection.certificate)
+
+    async def ask(body: bytes) -> bytes:
+        await steps.send(body)
+        answer = await steps.receive()
+        if answer.failure in _WRONG_CODE:
+            raise NetworkError("wrong_code", _WRONG_CODE[answer.failure])
+        if answer.failure or answer.version != pairing.VERSION:
+            raise NetworkError(
+                "pairing_refused",
+                f"the inviter runs {answer.software} and this host runs {local.settings.software}, "
+                "which cannot pair; upgrade the older",
+            )
+        return answer.body
+
+    exchange.agree(await ask(exchange.opening))
+    theirs = pairing.read_sealed(exchange.unseal(await ask(exchange.seal(pairing.introduction(local)))))
+    if theirs.refusal is not None:
+        raise NetworkError("pairing_refused", f"the inviter refused: {theirs.refusal}")
+
+    async def conclude(refusal: str | None) -> None:
+        # The outcome here is settled, whether or not the inviter hears of it.
+        with suppress(LinkClosed):
+            await steps.send(exchange.seal(pairing.verdict(refusal)))
+
+    try:
+        card = await pairing.commit(local, theirs, endpoint, accept)
+    except NetworkError as error:
+        await conclude(str(error))
+        raise
+    await conclude(None)
+    return card

@@ -1,0 +1,86 @@
+"""This host, as the parts of the transport share it: who it is, where it is, and whom it tells."""
+
+import itertools
+import secrets
+from dataclasses import dataclass
+from typing import Protocol
+
+from crypto.cards import MAX_ADDRESSES, Card, make_card
+from crypto.identity import Identity
+from transport.endpoints import format_endpoint
+from transport.hello import Hello
+from transport.link import Link
+from transport.wires import Wires
+
+
+@dataclass(frozen=True)
+class Settings:
+    name: str
+    software: str
+    epoch: str
+    host: str  # "" is all interfaces, IPv4 and IPv6.
+    port: int
+    fixed: bool  # Whether a port that is taken is a failure, or a reason to use a free one.
+    mdns: bool
+    features: tuple[str, ...] = ()
+
+
+class Events(Protocol):
+    async def linked(self, link: Link) -> None:
+        """Serve a link until it raises. Cancelled when the link is replaced or its peer removed.
+
+        Calls for one peer never overlap.
+        """
+
+    async def missed(self, host: str, error: str) -> None:
+        """An attempt to link failed, and will be made again."""
+
+    async def listening(self, port: int) -> None:
+        """The port was opened."""
+
+
+class LocalHost:
+    def __init__(self, identity: Identity, settings: Settings, events: Events, wires: Wires) -> None:
+        self.identity = identity
+        self.settings = settings
+        self.events = events
+        self.wires = wires
+        self.id = identity.key.id
+        self.instance = secrets.token_hex(8)
+        self.port = settings.port  # Where it listens, or will try first.
+        self.listening = False
+        self._serials = itertools.count()
+
+    @property
+    def open_port(self) -> int:
+        return self.port if self.listening else 0
+
+    def ips(self) -> list[str]:
+        """Where the listener can be reached, best first."""
+        match self.settings.host:
+            case "":
+                return self.wires.local_ips() or ["127.0.0.1"]
+            case "0.0.0.0":
+                return [ip for ip in self.wires.local_ips() if ":" not in ip] or ["127.0.0.1"]
+            case "::":
+                return [ip for ip in self.wires.local_ips() if ":" in ip] or ["::1"]
+            case host:
+                return [host]
+
+    def addresses(self) -> tuple[str, ...]:
+        return tuple(format_endpoint(ip, self.port) for ip in self.ips()[:MAX_ADDRESSES] if self.port)
+
+    def card(self) -> Card:
+        return make_card(self.identity, self.settings.name, self.addresses())
+
+    def hello(self) -> Hello:
+        return Hello(
+            software=self.settings.software,
+            name=self.settings.name,
+            epoch=self.settings.epoch,
+            instance=self.instance,
+            serial=next(self._serials),
+            features=self.settings.features,
+            port=self.open_port,
+            addresses=self.addresses() if self.listening else (),
+        )

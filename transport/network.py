@@ -1,0 +1,177 @@
+"""The transport as the daemon uses it: give it contacts, and it hands back links."""
+
+import logging
+import random
+from collections.abc import Sequence
+from contextlib import suppress
+
+import trio
+
+from crypto.cards import Card
+from crypto.codec import ProtocolError
+from crypto.identity import Identity
+from crypto.pairing import code_number, normalize_code
+from transport.boundary import boundary
+from transport.endpoints import format_endpoint, parse_endpoint
+from transport.errors import LinkClosed, NetworkError
+from transport.invite import Invitation, invitation_for
+from transport.join import join_at, join_nearby
+from transport.listen import Lobby
+from transport.local import Events, LocalHost, Settings
+from transport.mdns import MdnsFailed, Sighting, survey
+from transport.pairing import Accept, Steps
+from transport.peer import Contact
+from transport.peers import Peers
+from transport.presence import Presence
+from transport.tls import Connection
+from transport.wires import SystemWires, Wires
+
+__all__ = [
+    "Accept",
+    "Contact",
+    "Events",
+    "Invitation",
+    "Network",
+    "NetworkError",
+    "Settings",
+    "Sighting",
+    "Wires",
+]
+
+log = logging.getLogger(__name__)
+
+
+class Network:
+    def __init__(
+        self,
+        identity: Identity,
+        settings: Settings,
+        events: Events,
+        *,
+        wires: Wires | None = None,
+        rng: random.Random | None = None,
+    ) -> None:
+        rng = rng or random.Random()
+        self._local = LocalHost(identity, settings, events, wires or SystemWires())
+        self._peers = Peers(self._local, rng)
+        self._presence = Presence(self._local, self._peers, self._answer, self._invitation_number, rng)
+        self._lobby = Lobby()
+        self._invitation: Invitation | None = None
+        self._nursery: trio.Nursery | None = None
+
+    async def run(self, *, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
+        """Keep the links until cancelled. Once started, the port is open if there are contacts."""
+        async with trio.open_nursery() as self._nursery:
+            await self._nursery.start(self._presence.run)
+            self._nursery.start_soon(self._peers.run)
+            self._nursery.start_soon(self._local.wires.watch, self.retry_now)
+            task_status.started()
+
+    def set_contacts(self, contacts: Sequence[Contact]) -> None:
+        """Replace the peer table. A removed peer is cut off, and a new or changed one dialled, at once."""
+        known = {peer.id for peer in self._peers}
+        self._peers.replace(contacts)
+        for peer in self._peers:
+            if peer.id not in known:
+                peer.sighted(self._presence.last_seen_at(peer.id))
+        self._presence.review()
+
+    def retry_now(self) -> None:
+        """After sleep, or on another network: dial every absent peer, test every link, announce again."""
+        for peer in self._peers:
+            peer.retry()
+        self._presence.announce_again()
+
+    def next_attempt_in(self, host: str) -> float | None:
+        """Seconds until `host` is dialled: 0 during a dial, and None if it is linked or not a peer."""
+        peer = self._peers.get(host)
+        return peer.next_attempt_in if peer else None
+
+    @property
+    def listen(self) -> str | None:
+        return self._presence.port.endpoint
+
+    @property
+    def problem(self) -> str | None:
+        """Why this host cannot listen or announce, or that a key is in use on two machines."""
+        for peer in self._peers:
+            if peer.cloned:
+                return f"shared key: two machines link as {peer.contact.card.name} ({peer.id})"
+        return self._presence.problem
+
+    async def card(self) -> Card:
+        """This host's card, with its present addresses. No port is opened."""
+        await trio.lowlevel.checkpoint()
+        return self._local.card()
+
+    async def invite(self, accept: Accept) -> Invitation:
+        """Open an invitation, in place of any other. It lives on after this returns."""
+        with self._presence.held():
+            await self._presence.port.open(self._running)
+            if self._invitation:
+                self._invitation.end("replaced")
+            invitation = self._invitation = Invitation(self._local, accept)
+            await self._running.start(self._hold, invitation)
+        return invitation
+
+    async def join(self, code: str, address: str | None, accept: Accept) -> Card:
+        """Pair with the host that gave out `code`: at `address`, or wherever mDNS finds it."""
+        try:
+            code = normalize_code(code)
+        except ProtocolError as error:
+            raise NetworkError("invalid_code", str(error)) from error
+        try:
+            endpoint = None if address is None else format_endpoint(*parse_endpoint(address))
+        except ValueError as error:
+            raise NetworkError("inviter_not_found", str(error)) from error
+        with self._presence.held():
+            # First, so that our card has the right port. Without one we can still dial.
+            with suppress(NetworkError):
+                await self._presence.port.open(self._running)
+            if endpoint is None:
+                return await join_nearby(self._local, code, accept)
+            return await join_at(self._local, [endpoint], code, accept)
+
+    async def nearby(self, seconds: float = 2) -> list[Sighting]:
+        """The other hosts that announce themselves, by name. Empty when mDNS is off or unusable."""
+        sightings = []
+        if self._local.settings.mdns:
+            try:
+                sightings = await survey(self._local.ips(), seconds)
+            except MdnsFailed as error:
+                log.warning("cannot use mDNS: %s", error)
+        others = {each.id: each for each in sightings if each.instance != self._local.instance}
+        return sorted(others.values(), key=lambda each: (each.name, each.id))
+
+    @property
+    def _running(self) -> trio.Nursery:
+        assert self._nursery is not None, "run() comes first"
+        return self._nursery
+
+    def _invitation_number(self) -> str:
+        return code_number(self._invitation.code) if self._invitation and self._invitation.is_open() else ""
+
+    async def _hold(self, invitation: Invitation, *, task_status: trio.TaskStatus[None]) -> None:
+        with self._presence.held():
+            task_status.started()
+            await invitation.keep_time()
+
+    async def _answer(self, stream: trio.abc.Stream) -> None:
+        """Lead a new connection to its peer if it shows a certificate, and to pairing if it does not."""
+        with boundary("a connection"):
+            ip = self._local.wires.remote_ip(stream)
+            connection = Connection(stream, self._peers.server_context())
+            steps = Steps(self._local, connection)
+            with self._lobby.admit(ip):
+                await connection.handshake()
+                if connection.certificate:
+                    first = await connection.receive()
+                else:
+                    invitation, opening = await invitation_for(steps, self._invitation)
+                    exchange, theirs = await invitation.judge(steps, opening)
+            if not connection.certificate:
+                await invitation.admit(steps, exchange, theirs, ip)
+            elif peer := self._peers.holding(connection.certificate):
+                await peer.answer(connection, ip, first)
+            else:
+                raise LinkClosed("its certificate is not a peer's")

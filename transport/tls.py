@@ -1,0 +1,100 @@
+"""TLS 1.3 between pinned certificates, and the framed connection that it gives."""
+
+import ssl
+from collections.abc import Iterable
+from typing import Self
+
+import trio
+
+from crypto.identity import Identity
+from transport.errors import LinkClosed
+from transport.frames import MAX_OPENING_FRAME, Frame, FrameBuffer, pack
+
+# For all that precedes a link or a pairing: the handshake and the first frames.
+OPENING_SECONDS = 10
+
+
+class UnknownCertificate(LinkClosed):
+    """The other side holds a key that is not trusted here."""
+
+
+def server_context(identity: Identity, trusted: Iterable[bytes]) -> ssl.SSLContext:
+    # Optional, because a joiner has no certificate that we know. One that is shown must be trusted.
+    context = _context(ssl.PROTOCOL_TLS_SERVER, ssl.CERT_OPTIONAL)
+    context.num_tickets = 0  # A resumed session would skip the certificates.
+    context.load_cert_chain(identity.path)
+    for certificate in trusted:
+        context.load_verify_locations(cadata=certificate)
+    return context
+
+
+def client_context(identity: Identity, trusted: bytes) -> ssl.SSLContext:
+    context = _context(ssl.PROTOCOL_TLS_CLIENT, ssl.CERT_REQUIRED)
+    context.load_cert_chain(identity.path)
+    context.load_verify_locations(cadata=trusted)
+    return context
+
+
+def joiner_context() -> ssl.SSLContext:
+    """Trusts anyone and shows nothing: the pairing exchange authenticates both sides."""
+    return _context(ssl.PROTOCOL_TLS_CLIENT, ssl.CERT_NONE)
+
+
+def _context(protocol: int, verify: ssl.VerifyMode) -> ssl.SSLContext:
+    context = ssl.SSLContext(protocol)
+    context.minimum_version = ssl.TLSVersion.TLSv1_3
+    context.check_hostname = False
+    context.verify_mode = verify
+    return context
+
+
+class Connection:
+    """Frames over TLS. However the stream ends, its methods raise `LinkClosed`."""
+
+    def __init__(self, stream: trio.abc.Stream, context: ssl.SSLContext) -> None:
+        self.frames = FrameBuffer()
+        self.certificate: bytes | None = None
+        # Frames carry their length, so TLS's own goodbye adds nothing, and waiting for it could hang.
+        self._tls = trio.SSLStream(
+            stream, context, server_side=context.protocol == ssl.PROTOCOL_TLS_SERVER, https_compatible=True
+        )
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    async def handshake(self) -> None:
+        try:
+            await self._tls.do_handshake()
+        except trio.BrokenResourceError as error:
+            if isinstance(error.__cause__, ssl.SSLCertVerificationError):
+                raise UnknownCertificate("its certificate is not trusted") from error
+            raise LinkClosed("the TLS handshake failed") from error
+        self.certificate = self._tls.getpeercert(binary_form=True)
+
+    async def send(self, *frames: Frame) -> None:
+        try:
+            await self._tls.send_all(pack(*frames))
+        except trio.BrokenResourceError as error:
+            raise LinkClosed("the connection broke") from error
+
+    async def receive(self) -> Frame:
+        """The next frame, within the small limit that holds until a link is up."""
+        while (frame := self.frames.pop(MAX_OPENING_FRAME)) is None:
+            await self.fill()
+        return frame
+
+    async def fill(self) -> None:
+        """Wait for more bytes, and add them to `frames`."""
+        try:
+            data = await self._tls.receive_some()
+        except trio.BrokenResourceError as error:
+            raise LinkClosed("the connection broke") from error
+        if not data:
+            raise LinkClosed("the other side closed the connection")
+        self.frames.feed(data)
+
+    async def aclose(self) -> None:
+        await trio.aclose_forcefully(self._tls.transport_stream)
