@@ -17,20 +17,20 @@ _WORDS = """
 acorn actor album almond anchor apple apron arrow artist atlas autumn bacon badger bagel bamboo banjo barrel
 basket beaver bicycle biscuit blanket blossom bottle bridge bronze bubble bucket buffalo cabin cactus camel
 candle canyon captain carpet castle cherry chimney circus cloud cobra coffee comet copper cotton crayon
-cricket crystal daisy dancer denim dentist diamond doctor dolphin donkey dragon drum eagle echo eclipse
-elbow elephant engine envelope fabric falcon farmer feather fence finger flag flute forest fossil fountain
-fox frog galaxy garden garlic giant ginger giraffe glacier glove goblin gorilla granite grape gravy guitar
-hammer harvest hazel helmet hermit hippo hockey honey horizon hotel iceberg igloo insect island ivory jacket
-jaguar jasmine jelly jigsaw journal judge juice jungle kangaroo kayak kettle kingdom kitchen kiwi koala
-ladder lagoon lantern laptop lava lemon leopard library lion lizard lobster magnet mango maple marble meadow
+cricket crystal daisy dancer denim dentist diamond doctor dolphin dragon drum eagle echo eclipse elbow
+elephant engine envelope fabric falcon farmer feather fence flag flute forest fossil fountain fox frog
+galaxy garden garlic giant ginger giraffe glacier glove goblin gorilla granite grape gravy guitar hammer
+harvest hazel helmet hermit hippo hockey honey horizon hotel iceberg igloo insect island ivory jacket jaguar
+jasmine jelly jigsaw journal judge juice jungle kangaroo kayak kettle kingdom kitchen kiwi koala ladder
+lagoon lantern laptop lava lemon leopard library lion lobster magnet magpie mango maple marble meadow
 mermaid mirror monkey mosaic muffin museum mustard napkin nectar needle nephew ninja noodle notebook nugget
 nurse nutmeg oasis ocean octopus olive onion opera orange orbit ostrich otter oven oyster palace panda paper
 parrot peanut pebble pelican pencil penguin piano picnic pigeon pillow pirate pizza planet plum pony potato
-pretzel pumpkin puzzle pyramid quilt rabbit radio rainbow raven ribbon river robot rocket ruby sailor salad
-salmon sandwich scarf shadow shovel silver sofa spider spinach sponge squirrel statue sugar sunset swan
-table taxi temple tennis thunder tiger toast tomato tractor trophy trumpet tulip tunnel turtle umbrella
-uncle unicorn valley vanilla velvet village vinegar violin volcano waffle wagon walnut walrus whistle window
-wizard wolf yellow yoga zebra zigzag zipper
+pretzel pumpkin puzzle pyramid quilt rabbit radio rainbow raven ribbon river robot rocket ruby saddle sailor
+salad salmon sandwich scarf shadow shovel silver sofa spider spinach sponge squirrel statue sugar sunset
+swan table taxi teapot temple tennis thunder tiger toast tomato tractor trophy trumpet tulip tunnel turtle
+umbrella uncle unicorn valley vanilla velvet village vinegar violin volcano waffle wagon walnut walrus
+whistle window wizard wolf yellow yoga zebra zigzag zipper
 """
 WORDS = tuple(_WORDS.split())
 

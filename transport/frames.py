@@ -26,8 +26,8 @@ class Frame(NamedTuple):
     payload: bytes = b""
 
 
-def pack(*frames: Frame) -> bytes:
-    return b"".join(part for kind, payload in frames for part in (_HEADER.pack(len(payload), kind), payload))
+def pack(frame: Frame) -> bytes:
+    return _HEADER.pack(len(frame.payload), frame.kind) + frame.payload
 
 
 class FrameBuffer:

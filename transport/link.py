@@ -42,7 +42,11 @@ class Link:
         self._probing = False
 
     async def send(self, payload: bytes) -> None:
-        """Hand over a payload, to be sent whole and in order unless the link ends. Any task may call this."""
+        """Hand over a payload, to be sent whole and in order unless the link ends.
+
+        Any task may call this. It waits while the other side is not receiving, so two hosts that both send
+        from the task that receives can stall each other.
+        """
         if len(payload) > MAX_FRAME:
             raise ValueError(f"a payload of {len(payload)} bytes is over the limit of {MAX_FRAME}")
         try:

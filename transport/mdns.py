@@ -33,6 +33,16 @@ SERVICE = "_ax._tcp.local."
 _RESOLVE_MILLISECONDS = 1500
 
 
+def _without_traceback(record: logging.LogRecord) -> bool:
+    """zeroconf logs a traceback when it says goodbye from an address that has gone, which is routine."""
+    if record.exc_info and isinstance(record.exc_info[1], OSError):
+        record.exc_info = None
+    return True
+
+
+logging.getLogger("zeroconf").addFilter(_without_traceback)
+
+
 class MdnsFailed(Exception):
     """Multicast cannot be used on this machine as it is."""
 

@@ -184,7 +184,7 @@ class Peer:
             raise DialFailed(f"no hello from {endpoint}") from None
         except LinkClosed:
             # In TLS 1.3 the dialler finishes first, so this is how it learns that its certificate failed.
-            raise DialFailed(f"not trusted yet: the host at {endpoint} has not added this one") from None
+            raise DialFailed(f"not trusted yet by the host at {endpoint}") from None
         except Incompatible as error:
             raise DialFailed(str(error)) from None
         except ProtocolError as error:

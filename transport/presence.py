@@ -87,13 +87,13 @@ class Presence:
     async def _adjust(self, nursery: trio.Nursery) -> None:
         self._stale = trio.Event()
         wanted = bool(self._holds or self._peers)
-        with boundary("opening the port"):
+        with boundary("becoming findable"):
             if wanted:
                 await self._listen(nursery)
             else:
                 await self.port.close()
-        if self._local.settings.mdns:
-            self._announce(nursery, wanted)
+            if self._local.settings.mdns:
+                self._announce(nursery, wanted)
 
     async def _listen(self, nursery: trio.Nursery) -> None:
         known = self.port.problem

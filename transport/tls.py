@@ -13,6 +13,9 @@ from transport.frames import MAX_OPENING_FRAME, Frame, FrameBuffer, pack
 # For all that precedes a link or a pairing: the handshake and the first frames.
 OPENING_SECONDS = 10
 
+# OpenSSL's buffer grows to the largest write, and never shrinks.
+_WRITE_BYTES = 256 * 1024
+
 
 class UnknownCertificate(LinkClosed):
     """The other side holds a key that is not trusted here."""
@@ -74,9 +77,11 @@ class Connection:
             raise LinkClosed("the TLS handshake failed") from error
         self.certificate = self._tls.getpeercert(binary_form=True)
 
-    async def send(self, *frames: Frame) -> None:
+    async def send(self, frame: Frame) -> None:
+        data = memoryview(pack(frame))
         try:
-            await self._tls.send_all(pack(*frames))
+            for start in range(0, len(data), _WRITE_BYTES):
+                await self._tls.send_all(data[start : start + _WRITE_BYTES])
         except trio.BrokenResourceError as error:
             raise LinkClosed("the connection broke") from error
 

@@ -1,0 +1,91 @@
+"""A private LAN for real processes: a bridge and its hosts, each in a network namespace.
+
+All of it lives in one user namespace, so it needs no privilege, and has no name that another test could
+share. Commands run there as that namespace's root.
+"""
+
+import contextlib
+import os
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+from tests.support import needs
+
+
+class _Namespace:
+    """A network namespace, held by a process that ends when its input closes, and so with the test."""
+
+    def __init__(self, create):
+        self._holder = subprocess.Popen(
+            [*create, "sh", "-c", "echo; exec cat"], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+        )
+        assert self._holder.stdout.readline(), f"{create} failed"
+        self.pid = self._holder.pid
+        self.prefix = [needs.program("nsenter"), f"-t{self.pid}", "-U", "-n", "--preserve-credentials", "--"]
+
+    def ip(self, *commands):
+        argv = [*self.prefix, needs.program("ip"), "-batch", "-"]
+        done = subprocess.run(argv, input="\n".join(commands), capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    def close(self):
+        """End the holder, and whatever was started here and still runs, such as a detached daemon."""
+        ours = os.readlink(f"/proc/{self.pid}/ns/net")
+        for process in Path("/proc").glob("[0-9]*"):
+            with contextlib.suppress(OSError):
+                if os.readlink(process / "ns/net") == ours:
+                    os.kill(int(process.name), signal.SIGKILL)
+        self._holder.communicate()
+
+
+class LanHost:
+    """A machine with loopback and `eth0`. `prefix + argv` runs a command on it."""
+
+    def __init__(self, namespace, ip):
+        self._namespace = namespace
+        self.prefix = namespace.prefix
+        namespace.ip("link set lo up")
+        self.set_address(ip)
+        self.link(True)
+
+    def set_address(self, ip):
+        """Give it this address, in a /24, in place of the one it had."""
+        self._namespace.ip("address flush dev eth0 scope global", f"address add {ip}/24 dev eth0")
+        self.ip = ip
+
+    def link(self, up):
+        self._namespace.ip(f"link set eth0 {'up' if up else 'down'}")
+        deadline = time.monotonic() + 10
+        while up and "state UP" not in self._namespace.ip("link show eth0"):
+            assert time.monotonic() < deadline, "eth0 has no carrier"
+            time.sleep(0.02)
+
+
+class Lan:
+    def __enter__(self):
+        needs.namespaces()
+        with contextlib.ExitStack() as self._cleanup:
+            self._switch = self._namespace([needs.program("unshare"), "--map-root-user", "--net"])
+            self._switch.ip("link add switch type bridge", "link set switch up")
+            self._cleanup = self._cleanup.pop_all()
+        return self
+
+    def __exit__(self, *_):
+        self._cleanup.close()
+
+    def host(self, ip):
+        namespace = self._namespace([*self._switch.prefix, needs.program("unshare"), "--net"])
+        port = f"port{namespace.pid}"
+        self._switch.ip(
+            f"link add {port} type veth peer name eth0 netns {namespace.pid}",
+            f"link set {port} master switch up",
+        )
+        return LanHost(namespace, ip)
+
+    def _namespace(self, create):
+        namespace = _Namespace(create)
+        self._cleanup.callback(namespace.close)
+        return namespace

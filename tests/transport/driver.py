@@ -1,0 +1,82 @@
+"""A real `Network` in a process of its own: `driver.py DIRECTORY NAME [HOST]`.
+
+Each line of input is a JSON list, a method of `Driver` and its arguments, and is answered by one line.
+"""
+
+import json
+import logging
+import sys
+from pathlib import Path
+
+import trio
+
+from crypto.cards import parse_card
+from crypto.identity import create_identity, load_identity
+from tests.transport.hosts import Host
+from transport.network import NetworkError
+from transport.wires import SystemWires
+
+
+class FirewalledWires(SystemWires):
+    blocked = False
+
+    async def connect(self, host, port):
+        if self.blocked:
+            await trio.sleep_forever()
+        return await super().connect(host, port)
+
+
+class Driver:
+    def __init__(self, host, wires):
+        self._host, self._network, self._wires = host, host.network, wires
+
+    async def firewall(self, blocked):
+        self._wires.blocked = blocked
+
+    async def state(self):
+        return {
+            "id": self._host.id,
+            "card": self._host.card.text,
+            "links": {peer: link.addresses for peer, link in self._host.links.items()},
+            "served": len(self._host.history),
+            "listen": self._network.listen,
+            "problem": self._network.problem,
+            "misses": self._host.misses,
+            "loaded": [name for name in ("cryptography", "zeroconf") if name in sys.modules],
+        }
+
+    async def trust(self, card):
+        await self._host.accept(parse_card(card), ())
+
+    async def distrust(self):
+        self._network.set_contacts([])
+
+    async def invite(self):
+        return (await self._network.invite(self._host.accept)).code
+
+    async def join(self, code):
+        try:
+            return (await self._network.join(code, None, self._host.accept)).id
+        except NetworkError as error:
+            return error.code
+
+    async def nearby(self):
+        return [[each.name, each.addresses, each.inviting] for each in await self._network.nearby()]
+
+
+async def main(directory, name, host=""):
+    directory = Path(directory)
+    identity = load_identity(directory) if directory.exists() else create_identity(directory)
+    wires = FirewalledWires()
+    host = Host(identity, name, None, wires, mdns=True, fixed=False, host=host)
+    async with trio.open_nursery() as nursery:
+        await nursery.start(host.run)
+        while line := await trio.to_thread.run_sync(sys.stdin.readline):
+            method, *arguments = json.loads(line)
+            print(json.dumps(await getattr(Driver(host, wires), method)(*arguments)), flush=True)
+        await host.stop()
+
+
+if __name__ == "__main__":
+    logging.basicConfig(level=logging.INFO)
+    trio.run(main, *sys.argv[1:])
