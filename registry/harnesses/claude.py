@@ -5,7 +5,7 @@ The key files beside the records are secrets that sending does not need, and are
 
 import os
 import stat
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import ClassVar
 
 import msgspec
@@ -23,12 +23,14 @@ from registry.harnesses.interface import (
     Unreachable,
     config_folder,
 )
+from registry.harnesses.patience import ask_each
 from registry.processes import Process
 
 PEER_PROTOCOL = 1
 
 # A record is rewritten in place, and a hook can run before the rewrite. Both are over in moments.
 _SETTLE_PAUSES = (0.005, 0.02, 0.075, 0.2, 0.7)
+_CLOCK_SLACK_SECONDS = 2
 
 # `shell` is an idle prompt with a command still running in the background.
 _STATUSES: dict[str | None, Status] = {"idle": "idle", "shell": "idle", "busy": "busy", "waiting": "waiting"}
@@ -70,12 +72,12 @@ class Claude:
     def config(self, env: Mapping[str, str]) -> str | None:
         return config_folder(env, "CLAUDE_CONFIG_DIR", ".claude")
 
-    async def discover(self, config: str) -> list[Session]:
-        sessions = []
-        for process in _recorded_processes(config):
+    async def discover(self, config: str, found: Callable[[Session], None]) -> None:
+        async def read(process: Process) -> None:
             if record := await _read(config, process):
-                sessions.append(record.session)
-        return sessions
+                found(record.session)
+
+        await ask_each(read, _recorded_processes(config))
 
     async def identify(self, ancestor: Process, caller: Caller) -> Session | None:
         config = self.config(caller.env)
@@ -89,7 +91,7 @@ class Claude:
             await trio.sleep(pause)
             record = await _read(config, ancestor) if config else None
         if record is None:
-            raise HarnessError(f"Claude Code (pid {ancestor.pid}) has no session record in {config}")
+            raise HarnessError(f"Claude Code (pid {ancestor.pid}) has no session record; is it up to date?")
         if caller.session not in (None, record.session.id):
             raise HarnessError(f"Claude Code is running session {record.session.id}, not {caller.session}")
         return record.session
@@ -130,13 +132,21 @@ async def _read(config: str, process: Process) -> _Record | None:
     while True:
         try:
             return _parse(path, config, process)
-        except (FileNotFoundError, NotADirectoryError):
+        except (FileNotFoundError, NotADirectoryError, PermissionError):
             return None
         except (msgspec.DecodeError, ValueError) as error:
+            if _predates(path, process):
+                return None
             pause = next(pauses, None)
             if pause is None or isinstance(error, msgspec.ValidationError):
                 raise HarnessError(f"ax cannot read the Claude Code record {path}: {error}") from error
             await trio.sleep(pause)
+
+
+def _predates(path: str, process: Process) -> bool:
+    """A record that a crash cut short must not break every command of the pid's next owner."""
+    launch = processes.launch(process.pid)
+    return launch is None or os.path.getmtime(path) < launch.time - _CLOCK_SLACK_SECONDS
 
 
 def _parse(path: str, config: str, process: Process) -> _Record | None:

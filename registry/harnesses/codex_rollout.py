@@ -68,7 +68,7 @@ def read(path: str) -> Rollout | None:
         subagent = bool(meta.parent_thread_id) or (
             isinstance(meta.source, dict) and "subagent" in meta.source
         )
-        return Rollout(meta.cwd, meta.parent_thread_id, subagent, *_last_turn(file))
+        return Rollout(os.path.realpath(meta.cwd), meta.parent_thread_id, subagent, *_last_turn(file))
 
 
 def _last_turn(file: BinaryIO) -> tuple[Turn | None, float]:

@@ -35,7 +35,7 @@ class ThreadStatus(msgspec.Struct, rename="camel"):
     active_flags: list[str] = []
 
 
-class Thread(msgspec.Struct, rename="camel"):
+class ThreadInfo(msgspec.Struct, rename="camel"):
     cwd: str
     status: ThreadStatus
     ephemeral: bool = False
@@ -44,7 +44,7 @@ class Thread(msgspec.Struct, rename="camel"):
 
 
 class _ThreadAnswer(msgspec.Struct):
-    thread: Thread
+    thread: ThreadInfo
 
 
 class _Error(msgspec.Struct):
@@ -79,7 +79,7 @@ class Connection:
             raise Refused(f"Codex refused {method}: {message.error.message}")
         return message.result
 
-    async def thread(self, thread_id: str) -> Thread:
+    async def thread(self, thread_id: str) -> ThreadInfo:
         return msgspec.convert(await self.call("thread/read", threadId=thread_id), _ThreadAnswer).thread
 
     async def greet(self) -> None:

@@ -1,7 +1,6 @@
 """Every harness behind one object, with the rules that hold for all of them."""
 
-import contextlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 
 import trio
 
@@ -17,13 +16,12 @@ from registry.harnesses.interface import (
     Session,
     Unreachable,
 )
-from registry.harnesses.watching import wait_for_change
+from registry.harnesses.patience import bounded, wait_for_change
 
 _SUPPORTED: tuple[type[Harness], ...] = (Claude, Codex)
 
 NAMES = tuple(harness.name for harness in _SUPPORTED)
 
-ASK_SECONDS = 5
 # A wake may have to start a program, on a machine that its agents keep busy.
 WAKE_SECONDS = 20
 
@@ -60,7 +58,7 @@ class Harnesses:
         caller = Caller(env, session)
         for ancestor in processes.ancestors(pid):
             for harness in self._harnesses.values():
-                with _bounded(harness, ASK_SECONDS):
+                with bounded(harness.title):
                     if found := await harness.identify(ancestor, caller):
                         return found
         return None
@@ -72,8 +70,8 @@ class Harnesses:
 
         async def ask(harness: Harness, config: str) -> None:
             try:
-                with _bounded(harness, ASK_SECONDS):
-                    sessions.extend(await harness.discover(config))
+                with bounded(harness.title):
+                    await harness.discover(config, sessions.append)
             except HarnessError as error:
                 errors[harness.name] = str(error)
 
@@ -92,7 +90,7 @@ class Harnesses:
         if harness is None:
             raise HarnessError(f"this version of ax does not know the harness {session.harness!r}")
         await trio.lowlevel.checkpoint()
-        with _bounded(harness, ASK_SECONDS):
+        with bounded(harness.title):
             return await harness.follow(session)
 
     async def changed(self, session: Session) -> None:
@@ -108,22 +106,15 @@ class Harnesses:
             if not current.reachable:
                 raise Unreachable(current.reason)
             harness = self._harnesses[current.harness]
-            with _bounded(harness, WAKE_SECONDS):
+            with bounded(harness.title, WAKE_SECONDS):
                 await harness.wake(current, text, interrupt=interrupt, report=report)
         except HarnessError as error:
             raise Unreachable(str(error)) from error
+        except UnicodeEncodeError as error:
+            raise Unreachable(
+                "a harness takes only UTF-8, and the workspace's name is not; rename it"
+            ) from error
 
     def faults(self) -> list[tuple[str, str, str]]:
         """(harness, fault, fix), for doctor."""
         return [(name, *fault) for name, harness in self._harnesses.items() for fault in harness.faults()]
-
-
-@contextlib.contextmanager
-def _bounded(harness: Harness, seconds: float) -> Iterator[None]:
-    try:
-        with trio.fail_after(seconds):
-            yield
-    except trio.TooSlowError:
-        raise HarnessError(f"{harness.title} did not answer in {seconds} s; is it suspended?") from None
-    except OSError as error:
-        raise HarnessError(f"{harness.title} could not be asked: {error}") from error

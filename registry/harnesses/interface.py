@@ -83,8 +83,8 @@ class Harness(Protocol):
     def config(self, env: Mapping[str, str]) -> str | None:
         """The config folder that the harness would use in this environment."""
 
-    async def discover(self, config: str) -> list[Session]:
-        """The sessions that are running now."""
+    async def discover(self, config: str, found: Callable[[Session], None]) -> None:
+        """Pass on each running session, so that an error about one does not hide the others."""
 
     async def identify(self, ancestor: Process, caller: Caller) -> Session | None:
         """The caller's session if this ancestor is the harness, else None."""

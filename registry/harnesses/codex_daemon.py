@@ -1,0 +1,66 @@
+"""A Codex thread in the shared daemon, where a plain `codex` runs it.
+
+Such a thread outlives its terminal by a minute, and nothing tells that minute from any other: a notice sent
+then runs a turn that nobody is watching.
+"""
+
+import contextlib
+import os
+import uuid
+from dataclasses import replace
+
+import msgspec
+import trio
+
+from registry.harnesses import codex_embedded, codex_rollout, codex_rpc
+from registry.harnesses.codex_embedded import STALLED, Thread
+from registry.harnesses.interface import Session, Status
+
+_WAITING_FOR = {"waitingOnApproval": "permission prompt", "waitingOnUserInput": "question"}
+# After an error a thread sits at its prompt, and takes input as usual.
+_STATUSES: dict[str, Status] = {"idle": "idle", "systemError": "idle", "active": "busy"}
+
+
+async def read(session: Session) -> Thread | None:
+    """Fill in a session of which only the ID and the process are known."""
+    try:
+        answer = await codex_rpc.ask(session.config, lambda connection: connection.thread(session.id))
+    except (codex_rpc.Refused, codex_rpc.UnknownShape) as error:
+        # The files still say whose thread it is, so its commands work though its notices do not.
+        thread = await codex_embedded.read(session)
+        if thread is None:
+            return None
+        return thread._replace(session=replace(thread.session, reachable=False, reason=str(error), pane=None))
+    return await trio.to_thread.run_sync(_interpret, session, answer, abandon_on_cancel=True)
+
+
+async def wake(session: Session, text: str, *, interrupt: bool) -> None:
+    params: dict[str, object] = {"threadId": session.id, "input": [{"type": "text", "text": text}]}
+    if interrupt:
+        method = "turn/start"  # During a turn it joins that turn, after any running tool call.
+    else:
+        method, params["clientUserMessageId"] = "thread/queue/add", str(uuid.uuid4())
+    await codex_rpc.ask(session.config, lambda connection: connection.call(method, **params))
+
+
+def _interpret(session: Session, thread: codex_rpc.ThreadInfo) -> Thread | None:
+    if thread.status.type == "notLoaded":
+        return None
+    waiting_for = next(filter(None, map(_WAITING_FOR.get, thread.status.active_flags)), None)
+    status = "waiting" if waiting_for else _STATUSES.get(thread.status.type, "unknown")
+    reason = None
+    if status == "unknown":
+        reason = f"ax does not know Codex's thread status {thread.status.type!r}; update ax"
+    elif status == "idle" and thread.path:
+        with contextlib.suppress(OSError, msgspec.DecodeError):
+            rollout = codex_rollout.read(thread.path)
+            reason = STALLED if rollout and rollout.turn == "interrupted" else None
+    session = replace(
+        session,
+        workspace=os.path.realpath(thread.cwd),
+        status=status,
+        reachable=status != "unknown",
+        reason=reason,
+        waiting_for=waiting_for,
+    )
+    return Thread(session, thread.parent_thread_id, thread.ephemeral or bool(thread.parent_thread_id))

@@ -1,0 +1,66 @@
+"""How long to wait for a harness, and how often to look again."""
+
+import contextlib
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from typing import TypeVar
+
+import trio
+
+from registry import processes
+from registry.harnesses.interface import HarnessError, Session
+
+T = TypeVar("T")
+
+ASK_SECONDS = 5
+FIRST_PAUSE = 0.05
+# The most that a notice lags behind the end of a long turn.
+LONGEST_PAUSE = 1.0
+
+
+@contextlib.contextmanager
+def bounded(title: str, seconds: float | None = None) -> Iterator[None]:
+    """Turn a silence, or an error from the system, into a `HarnessError`."""
+    try:
+        with trio.fail_after(seconds or ASK_SECONDS):
+            yield
+    except trio.TooSlowError:
+        raise HarnessError(f"{title} did not answer in time; is it suspended?") from None
+    except OSError as error:
+        raise HarnessError(f"{title} could not be asked: {error}") from error
+
+
+async def ask_each(ask: Callable[[T], Awaitable[None]], subjects: Iterable[T]) -> None:
+    """Ask about all at once. An error is raised only when the others have had their answers."""
+    errors: list[Exception] = []
+
+    async def attempt(subject: T) -> None:
+        try:
+            await ask(subject)
+        except (HarnessError, OSError) as error:
+            errors.append(error)
+
+    async with trio.open_nursery() as nursery:
+        for subject in subjects:
+            nursery.start_soon(attempt, subject)
+    if errors:
+        raise errors[0]
+
+
+async def wait_for_change(
+    session: Session, follow: Callable[[Session], Awaitable[Session | None]]
+) -> Session | None:
+    """What the session next becomes. Only its exit is an event in every harness; the rest is read again."""
+    pause = FIRST_PAUSE
+    while True:
+        # Pausing first, even after an exit, keeps a caller that loops on a stale `session` from spinning.
+        with trio.move_on_after(pause):
+            # With no pidfd (Linux before 5.3) or no descriptor to spare, the next look finds the exit.
+            try:
+                await processes.wait_for_exit(session.pid, session.started)
+            except OSError:
+                await trio.sleep_forever()
+            await trio.sleep(FIRST_PAUSE)
+        with contextlib.suppress(HarnessError):
+            if (current := await follow(session)) != session:
+                return current
+        pause = min(pause * 1.5, LONGEST_PAUSE)
