@@ -73,10 +73,10 @@ async def test_waking_finds_a_dead_link_in_seconds(clock, hosts, net):
 
 
 async def survives_probes(a, b, seconds):
+    """Only `a` probes: a ping from `b` would pass for the answer."""
     for _ in range(seconds // 50):
         await trio.sleep(50)
         a.network.retry_now()
-        b.network.retry_now()
     await trio.sleep(PROBE_SECONDS + 1)
     return len(a.history) == len(b.history) == 1 and a.links and b.links
 
