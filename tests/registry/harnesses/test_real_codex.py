@@ -4,7 +4,7 @@ import subprocess
 import pytest
 
 from registry.harnesses import Unreachable
-from tests.registry.harnesses.remote import command
+from tests.registry.harnesses.remote import Remote, command
 from tests.registry.harnesses.test_real_claude import kinds, only_session
 from tests.support.lab import until
 from tests.support.lab_harnesses import ClaudeHeadless, CodexTerminal, prepare_codex
@@ -194,3 +194,9 @@ def test_a_caller_that_hides_its_variables_is_placed_or_refused_but_never_outsid
 
     assert "CODEX_THREAD_ID" in str(until(lambda: remote.callers().get("bare"), codex.screen))
     assert (remote.callers()["mcp"].id, remote.callers()["mcp"].config) == (codex.id, chosen["CODEX_HOME"])
+
+
+def test_hosts_of_one_lab_see_only_their_own_sessions(lab, remote):
+    other = lab.another("b")
+    claude, codex = ClaudeHeadless(lab), CodexTerminal(other)
+    assert (only_session(remote).id, only_session(Remote(other)).id) == (claude.id, codex.id)

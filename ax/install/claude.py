@@ -1,0 +1,45 @@
+"""What ax needs of Claude Code."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from ax.install.files import home_folder
+from ax.install.wanted import AGENT_COMMANDS, Entry, Programs, Wanted, hooks
+
+_INBOUND_NOTE = (
+    "With --accept-inbound, sessions that bypass permissions take messages from any of your processes "
+    "unasked, and not only from ax."
+)
+
+
+def wanted(env: Mapping[str, str], programs: Programs, skill: str, *, accept_inbound: bool) -> Wanted:
+    chosen = env.get("CLAUDE_CONFIG_DIR")
+    config = Path(chosen).absolute() if chosen else home_folder(env) / ".claude"
+    # By default, this one file is beside the config folder and not in it.
+    state = (config if chosen else config.parent) / ".claude.json"
+
+    # A final " *" also matches the command with no arguments, but not a longer word.
+    patterns = [f"ax {command} *" for command in AGENT_COMMANDS]
+    allowed = [*(f"Bash({pattern})" for pattern in patterns), "mcp__ax", "Skill(ax)"]
+    settings = [
+        *hooks("claude", programs),
+        *(Entry("rules", "item", ("permissions", "allow"), rule) for rule in allowed),
+        *(Entry("rules", "item", ("sandbox", "excludedCommands"), pattern) for pattern in patterns),
+    ]
+    notes = [
+        "Running sessions take up the skill, hooks and rules at once, and the MCP server when restarted."
+    ]
+    if accept_inbound:
+        settings.append(Entry("inbound", "value", ("crossSessionInbound",), "accept"))
+        notes.append(_INBOUND_NOTE)
+    server = {"type": "stdio", "command": programs.ax, "args": ["mcp"]}
+    return Wanted(
+        config,
+        settings={
+            config / "settings.json": settings,
+            state: [Entry("mcp", "server", ("mcpServers", "ax"), server)],
+        },
+        files={config / "skills" / "ax" / "SKILL.md": ("skill", skill)},
+        notes=notes,
+        removal_notes=["Running sessions keep the MCP server until they are restarted."],
+    )

@@ -1,0 +1,53 @@
+"""What ax needs of Codex."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+
+from ax.install.files import InstallError, home_folder
+from ax.install.wanted import AGENT_COMMANDS, Entry, Programs, Wanted, hooks
+
+# Codex gives an MCP server almost no environment. These say which daemon to use, and how to start it.
+_FORWARDED = ["AX_HOME", "AX_NAME", "AX_LISTEN", "AX_MDNS", "CODEX_HOME", "CLAUDE_CONFIG_DIR"]
+# Longer than the wait for a reply.
+_TOOL_SECONDS = 600
+
+_RULES_HEADER = """\
+# Written by `ax install codex`, and removed by `ax uninstall codex`. Keep your own rules in another file.
+# The sandbox blocks ax's socket, so its agent commands run outside it. The owner's commands do not.
+"""
+
+
+def wanted(env: Mapping[str, str], programs: Programs, skill: str, *, accept_inbound: bool) -> Wanted:
+    if accept_inbound:
+        raise InstallError("only Claude Code holds messages from outside", "leave out --accept-inbound")
+    chosen = env.get("CODEX_HOME")
+    config = Path(chosen).absolute() if chosen else home_folder(env) / ".codex"
+    server = {
+        "command": programs.ax,
+        "args": ["mcp"],
+        "env_vars": _FORWARDED,
+        "default_tools_approval_mode": "approve",
+        "tool_timeout_sec": _TOOL_SECONDS,
+    }
+    rules = "".join(
+        f'prefix_rule(pattern={json.dumps(["ax", *command.split()])}, decision="allow")\n'
+        for command in AGENT_COMMANDS
+    )
+    return Wanted(
+        config,
+        settings={
+            # Whether to trust the hooks is left to the user: that review is a safeguard of Codex's.
+            config / "hooks.json": hooks("codex", programs),
+            config / "config.toml": [Entry("mcp", "server", ("mcp_servers", "ax"), server)],
+        },
+        files={
+            config / "skills" / "ax" / "SKILL.md": ("skill", skill),
+            config / "rules" / "ax.rules": ("rules", _RULES_HEADER + rules),
+        },
+        notes=[
+            "Codex will ask you to review ax's hooks when it next starts. They run only once you trust them.",
+            "Rules, hooks and the MCP server apply to new threads: use /new in a running Codex.",
+        ],
+        removal_notes=["Running threads keep ax's rules, hooks and MCP server until they end."],
+    )

@@ -1,0 +1,103 @@
+"""Reading and replacing the user's files, so that links and modes survive and no reader sees half a file."""
+
+import contextlib
+import difflib
+import os
+import stat
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+
+class InstallError(Exception):
+    def __init__(self, message: str, hint: str) -> None:
+        super().__init__(message)
+        self.message = message
+        self.hint = hint
+
+
+@dataclass(frozen=True)
+class Change:
+    """One file's text, before and after. None is no file."""
+
+    path: Path
+    before: str | None
+    after: str | None
+
+    @property
+    def diff(self) -> str:
+        lines = difflib.unified_diff(
+            (self.before or "").splitlines(),
+            (self.after or "").splitlines(),
+            os.devnull if self.before is None else str(self.path),
+            os.devnull if self.after is None else str(self.path),
+            n=1,  # Neighbouring settings may be secrets.
+            lineterm="",
+        )
+        return "".join(f"{line}\n" for line in lines)
+
+
+def home_folder(env: Mapping[str, str]) -> Path:
+    if not env.get("HOME"):
+        raise InstallError("HOME is not set", "set HOME to the folder that holds the harness's settings")
+    return Path(env["HOME"]).absolute()
+
+
+def read(path: Path) -> str | None:
+    try:
+        return path.read_bytes().decode()
+    except FileNotFoundError:
+        return None
+    except (OSError, UnicodeDecodeError) as error:
+        raise InstallError(f"cannot read {path}: {error}", "repair the file; nothing was changed") from error
+
+
+def missing_folders(path: Path) -> list[Path]:
+    return [folder for folder in path.parents if not os.path.lexists(folder)]
+
+
+def write(changes: Sequence[Change]) -> None:
+    """Make the changes, in order. All are written aside first, so that a full disk changes nothing."""
+    made = [folder for change in changes for folder in missing_folders(change.path)]
+    staged: dict[Path, Path] = {}
+    try:
+        for change in changes:
+            if change.after is not None:
+                _stage(change.path, change.after, staged)
+        for change in changes:
+            if read(change.path) != change.before:
+                raise InstallError(f"{change.path} was changed meanwhile", "run the command again")
+        for change in changes:
+            # A link to a dotfiles repository stays a link.
+            target = change.path.resolve()
+            if change.after is None:
+                target.unlink()
+            else:
+                staged.pop(change.path).replace(target)
+    except (OSError, UnicodeEncodeError) as error:
+        raise InstallError(f"cannot write {change.path}: {error}", "repair that, and run it again") from error
+    finally:
+        for leftover in staged.values():
+            leftover.unlink(missing_ok=True)
+        remove_if_empty(made)
+
+
+def remove_if_empty(folders: Sequence[Path]) -> None:
+    for folder in sorted(folders, reverse=True):
+        with contextlib.suppress(OSError):
+            folder.rmdir()
+
+
+def _stage(path: Path, text: str, staged: dict[Path, Path]) -> None:
+    for folder in reversed(missing_folders(path)):
+        folder.mkdir(mode=0o700)
+    target = path.resolve()
+    descriptor, name = tempfile.mkstemp(prefix=f".{target.name}.", dir=target.parent)
+    staged[path] = Path(name)
+    with open(descriptor, "wb") as file:
+        with contextlib.suppress(FileNotFoundError):
+            os.fchmod(descriptor, stat.S_IMODE(target.stat().st_mode))
+        file.write(text.encode())
+        file.flush()
+        os.fsync(descriptor)

@@ -1,0 +1,136 @@
+"""From what a harness needs to the changes that meet it. Nothing is written before `Plan.apply`."""
+
+import os
+import shutil
+import sysconfig
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from ax.install import claude, codex, documents, entries, files, ledger
+from ax.install.entries import State
+from ax.install.files import Change, InstallError
+from ax.install.ledger import FileRecord, Ledger
+from ax.install.wanted import Part, Programs, Wanted
+
+_SUPPORTED = {"claude": claude.wanted, "codex": codex.wanted}
+_ALIASES = {"claude-code": "claude"}
+
+HARNESSES = tuple(_SUPPORTED)
+
+
+@dataclass(frozen=True)
+class Plan:
+    harness: str
+    changes: list[Change]
+    """What would change in the user's files. Empty when there is nothing to do."""
+    notes: list[str]
+    _writes: list[Change]
+    _spare_folders: list[Path]
+
+    def apply(self) -> None:
+        files.write(self._writes)
+        files.remove_if_empty(self._spare_folders)
+
+
+def plan(
+    harness: str, *, remove: bool = False, accept_inbound: bool = False, skill: str, env: Mapping[str, str]
+) -> Plan:
+    harness = _canonical(harness)
+    wanted = _SUPPORTED[harness](env, _programs(env), skill, accept_inbound=accept_inbound)
+    ax_home = Path(env.get("AX_HOME") or files.home_folder(env) / ".ax").expanduser().absolute()
+    path = ledger.location(ax_home, harness, wanted.config)
+    recorded = files.read(path)
+    earlier = None if recorded is None else ledger.parse(path, recorded)
+
+    # The ledger is written first and deleted last, so that it covers whatever a crash leaves behind.
+    if remove:
+        changes = _removal(wanted, earlier)
+        writes = [*changes, Change(path, recorded, None)]
+        folders = [path.parent, *map(Path, earlier.folders)] if earlier else []
+        return Plan(harness, changes, wanted.removal_notes if changes else [], _real(writes), folders)
+    changes, new = _installation(wanted, earlier or Ledger())
+    made = {
+        str(folder) for file in (path, *(c.path for c in changes)) for folder in files.missing_folders(file)
+    }
+    new.folders = sorted({*new.folders, *made})
+    notes = list(wanted.notes) if changes else []
+    if not shutil.which("ax", path=env.get("PATH", "")):
+        notes.append(f"Agents run `ax` by name: add {os.path.dirname(_programs(env).ax)} to PATH.")
+    return Plan(harness, changes, notes, _real([Change(path, recorded, new.dump()), *changes]), [])
+
+
+def installed(harness: str, env: Mapping[str, str], skill: str | None = None) -> dict[Part, State]:
+    """How each part stands: skill, mcp, hooks and rules. Without `skill`, any text of it is current."""
+    wanted = _SUPPORTED[_canonical(harness)](env, _programs(env), skill or "", accept_inbound=False)
+    return _states(wanted, any_skill=skill is None)
+
+
+def accepts_inbound(env: Mapping[str, str]) -> bool:
+    """Whether Claude Code lets notices into sessions that bypass permissions."""
+    return _states(claude.wanted(env, _programs(env), "", accept_inbound=True))["inbound"] == "current"
+
+
+def _installation(wanted: Wanted, earlier: Ledger) -> tuple[list[Change], Ledger]:
+    changes = []
+    new = Ledger(dict(earlier.files), earlier.folders)
+    for path, wanted_entries in wanted.settings.items():
+        before = files.read(path)
+        record = earlier.files.get(path.name) or entries.presume(path, before, wanted_entries)
+        after, new.files[path.name] = entries.add(path, before, wanted_entries, record)
+        changes.append(Change(path, before, after))
+    for path, (_, after) in wanted.files.items():
+        before = files.read(path)
+        if path.name not in new.files:
+            new.files[path.name] = FileRecord(None if before == after else before, digest="")
+        changes.append(Change(path, before, after))
+    return _real(changes), new
+
+
+def _removal(wanted: Wanted, earlier: Ledger | None) -> list[Change]:
+    changes = []
+    records = earlier.files if earlier else {}
+    for path, wanted_entries in wanted.settings.items():
+        before = files.read(path)
+        record = records.get(path.name) or entries.presume(path, before, wanted_entries)
+        changes.append(Change(path, before, entries.remove(path, before, record)))
+    for path, (_, text) in wanted.files.items():
+        before = files.read(path)
+        if path.name in records:
+            changes.append(Change(path, before, records[path.name].original))
+        elif before == text:
+            changes.append(Change(path, before, None))
+    return _real(changes)
+
+
+def _states(wanted: Wanted, *, any_skill: bool = False) -> dict[Part, State]:
+    found: dict[Part, set[State]] = {}
+    for path, wanted_entries in wanted.settings.items():
+        document = documents.load(path, files.read(path))
+        for entry in wanted_entries:
+            found.setdefault(entry.part, set()).add(entries.state(document, entry))
+    for path, (part, wanted_text) in wanted.files.items():
+        text = files.read(path)
+        current = text == wanted_text or (any_skill and part == "skill")
+        found[part] = {"missing" if text is None else "current" if current else "outdated"}
+    return {part: states.pop() if len(states) == 1 else "outdated" for part, states in found.items()}
+
+
+def _real(changes: list[Change]) -> list[Change]:
+    return [change for change in changes if change.before != change.after]
+
+
+def _canonical(harness: str) -> str:
+    name = _ALIASES.get(harness.lower(), harness.lower())
+    if name not in _SUPPORTED:
+        raise InstallError(f"ax cannot be installed in {harness!r}", f"choose one of: {', '.join(HARNESSES)}")
+    return name
+
+
+def _programs(env: Mapping[str, str]) -> Programs:
+    """This installation's own scripts, rather than another ax that comes first on PATH."""
+    path = os.pathsep.join(filter(None, [sysconfig.get_path("scripts"), env.get("PATH")]))
+    ax, hook = shutil.which("ax", path=path), shutil.which("ax-hook", path=path)
+    if not (ax and hook):
+        raise InstallError("cannot find the ax and ax-hook programs", "run `uv tool install ax-relay`")
+    return Programs(os.path.abspath(ax), os.path.abspath(hook))

@@ -1,0 +1,84 @@
+"""The terms in which a harness's module says what ax needs, and the needs that all harnesses share."""
+
+import shlex
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+Part = Literal["skill", "mcp", "hooks", "rules", "inbound"]
+
+# What these match runs without a prompt and outside the sandbox. A rule matches by prefix, so each names a
+# whole subcommand: `ax` or `ax agent` would let the owner's commands through as well.
+_MESSAGES = "inbox sent fetch wait status retry mark pending resolve cancel thread search"
+AGENT_COMMANDS = (
+    *("send", "reply", "handoff", "ask", "todo", "skill"),
+    *(f"messages {name}" for name in _MESSAGES.split()),
+    *("board post", "board list"),
+    *(f"agent {name}" for name in ("setup", "list", "whoami", "sessions", "show", "detach")),
+)
+
+HOOK_EVENTS = ("SessionStart", "UserPromptSubmit", "PostToolUse", "Stop")
+# The hook limits itself to less. This is for a machine too loaded to start it.
+HOOK_SECONDS = 10
+
+
+class Programs(NamedTuple):
+    """Absolute paths, since a harness started from a desktop has no PATH to speak of."""
+
+    ax: str
+    hook: str
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One thing in a settings file.
+
+    A `value` is at `keys`, and an `item` is in the list there; the user may have chosen either too.
+    A `server` is a table at `keys`, and a `hook` is in the list there; these are ax's, however edited.
+    """
+
+    part: Part
+    kind: Literal["value", "item", "server", "hook"]
+    keys: tuple[str, ...]
+    value: Any
+
+    @property
+    def listed(self) -> bool:
+        return self.kind in ("item", "hook")
+
+    @property
+    def own(self) -> bool:
+        return self.kind in ("server", "hook")
+
+    def recognises(self, item: Any) -> bool:
+        """Whether an item of the list is this entry, perhaps as another version of ax wrote it."""
+        if self.kind != "hook":
+            return bool(item == self.value)
+        match item:
+            case {"hooks": [{"command": str(command)}]}:
+                try:
+                    words = shlex.split(command)
+                except ValueError:
+                    return False
+                return len(words) == 2 and Path(words[0]).name == "ax-hook"
+        return False
+
+    def over(self, current: Any) -> Any:
+        """What should stand in place of `current`: a server keeps the settings that the user gave it."""
+        return current | self.value if self.kind == "server" and isinstance(current, dict) else self.value
+
+
+@dataclass
+class Wanted:
+    config: Path
+    settings: dict[Path, list[Entry]]
+    """Files shared with the user."""
+    files: dict[Path, tuple[Part, str]]
+    """Files that are all ax's."""
+    notes: list[str] = field(default_factory=list)
+    removal_notes: list[str] = field(default_factory=list)
+
+
+def hooks(harness: str, programs: Programs) -> list[Entry]:
+    hook = {"type": "command", "command": shlex.join([programs.hook, harness]), "timeout": HOOK_SECONDS}
+    return [Entry("hooks", "hook", ("hooks", event), {"hooks": [hook]}) for event in HOOK_EVENTS]
