@@ -1,0 +1,254 @@
+"""Signed records: everything between hosts that changes state.
+
+A record is `signature | "ax-record:" kind "\\n" | msgpack map`. The signature covers all that
+follows it, and those exact bytes are stored and sent, so a record is valid whatever carried it.
+"""
+
+import functools
+import hashlib
+from collections.abc import Callable
+from typing import Annotated, ClassVar, Literal
+
+from msgspec import Meta, Struct
+
+from crypto.codec import ProtocolError, decode, encode, shape, unpack
+from crypto.keys import SIGNATURE_BYTES, HostId, HostKey, Name, PublicKey, SigningKey, verify
+
+VERSION = 1
+FEATURES: frozenset[str] = frozenset()  # what a record's `requires` may name
+
+_PREFIX = b"ax-record:"
+_CERTIFICATE_PREFIX = b"ax-mailbox\n"
+
+MessageId = Annotated[str, Meta(pattern=r"\Am_[a-z2-7]{20}\Z")]
+MailboxId = Annotated[str, Meta(pattern=r"\Ab_[a-z2-7]{20}\Z")]
+Digest = Annotated[bytes, Meta(min_length=32, max_length=32)]
+Position = Annotated[int, Meta(ge=0, lt=256)]
+Counter = Annotated[int, Meta(ge=0, lt=2**53)]
+Time = Annotated[int, Meta(ge=0, lt=253402300800000)]  # milliseconds, up to the year 9999
+Line = Annotated[str, Meta(max_length=200)]
+Text = Annotated[str, Meta(max_length=4096)]
+
+Attention = Literal["fyi", "background", "next-checkpoint", "interrupt"]
+Role = Literal["to", "cc"]
+Mark = Literal["acknowledged", "deferred", "escalated", "handled", "rejected", "closed"]
+
+
+class TooNew(Exception):
+    """A record that a later version may well accept: the sender should keep it."""
+
+
+class Part(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    pass
+
+
+class Sender(Part, frozen=True):
+    """What a mailbox's certificate says."""
+
+    id: MailboxId
+    name: Name
+    key: PublicKey
+
+
+class Target(Part, frozen=True):
+    """The first of `mailbox`, `session`, `workspace` and `name` that is set decides."""
+
+    mailbox: MailboxId | None = None
+    session: Line | None = None
+    workspace: Text | None = None
+    name: Name | None = None
+    harness: Name | None = None
+
+
+class Recipient(Part, frozen=True):
+    host: HostId
+    target: Target
+    role: Role = "to"
+
+
+class File(Part, frozen=True):
+    name: Annotated[str, Meta(max_length=255)]
+    size: Counter
+    sha256: Digest
+
+
+class Reason(Part, frozen=True):
+    """Why a delivery is where it is. `choices` are addresses on its destination, less the host."""
+
+    code: Name
+    text: Text
+    choices: Annotated[tuple[Text, ...], Meta(max_length=20)] = ()
+
+
+class Standing(Part, frozen=True):
+    """One delivery as its destination knows it. `revision` orders reasons within one state."""
+
+    id: MessageId
+    position: Position
+    state: Literal["delivered", "fetched", "cancelled", "failed"]
+    revision: Counter = 0
+    reason: Reason | None = None
+
+
+class Entry(Part, frozen=True):
+    id: MailboxId
+    name: Name
+    harness: Name
+    team: Name | None = None  # None: open to any team, as for a guest
+    workspace: Text | None = None
+    description: Line | None = None
+    tags: tuple[Name, ...] = ()
+
+
+class Record(Part, frozen=True, kw_only=True):
+    KIND: ClassVar[bytes]
+
+    by: HostId
+    version: int = VERSION
+    requires: tuple[str, ...] = ()
+
+
+class Message(Record, frozen=True, kw_only=True):
+    KIND = b"message"
+
+    id: MessageId
+    to: Annotated[tuple[Recipient, ...], Meta(min_length=1, max_length=256)]
+    sent_at: Time
+    body: str
+    certificate: bytes | None = None  # of the sending mailbox; without one, the host's owner speaks
+    label: Line | None = None
+    team: Name | None = None
+    thread: MessageId | None = None  # None: this message starts one
+    parent: MessageId | None = None
+    subject: Line | None = None
+    attention: Attention = "next-checkpoint"
+    request: bool = False
+    kind: Line | None = None
+    data: str | None = None
+    refs: Annotated[tuple[Text, ...], Meta(max_length=64)] = ()
+    files: Annotated[tuple[File, ...], Meta(max_length=64)] = ()
+
+
+class Control(Record, frozen=True, kw_only=True):
+    """A record meant for one host."""
+
+    audience: HostId
+
+
+class Receipt(Control, frozen=True, kw_only=True):
+    KIND = b"receipt"
+
+    deliveries: tuple[Standing, ...]
+
+
+class Cancellation(Control, frozen=True, kw_only=True):
+    KIND = b"cancellation"
+
+    id: MessageId
+    positions: Annotated[tuple[Position, ...], Meta(max_length=256)]
+
+
+class Withdrawal(Control, frozen=True, kw_only=True):
+    """A request needs no answer any more. Its message can still be fetched."""
+
+    KIND = b"withdrawal"
+
+    id: MessageId
+
+
+class Outcome(Control, frozen=True, kw_only=True):
+    KIND = b"outcome"
+
+    id: MessageId
+    position: Position
+    counter: Counter
+    state: Mark
+    at: Time
+    note: Text | None = None
+    reply: MessageId | None = None
+
+
+class Listing(Control, frozen=True, kw_only=True):
+    """The mailboxes that the audience may address. The highest `counter` is the current one."""
+
+    KIND = b"listing"
+
+    counter: Counter
+    mailboxes: tuple[Entry, ...]
+
+
+class Confirmation(Control, frozen=True, kw_only=True):
+    """These control records are committed. A confirmation is itself never confirmed."""
+
+    KIND = b"confirmation"
+
+    digests: tuple[Digest, ...]
+
+
+class _Preamble(Part, frozen=True):
+    version: int = VERSION
+    requires: tuple[Line, ...] = ()
+
+
+_KINDS: dict[bytes, type[Record]] = {
+    kind.KIND: kind for kind in (Message, Receipt, Cancellation, Withdrawal, Outcome, Listing, Confirmation)
+}
+
+
+def sign(record: Record, key: SigningKey) -> bytes:
+    return key.sign(_PREFIX + record.KIND + b"\n" + encode(record))
+
+
+def digest(signed: bytes) -> bytes:
+    return hashlib.sha256(signed[SIGNATURE_BYTES:]).digest()
+
+
+def certify(host: HostKey, mailbox_id: str, name: str) -> tuple[SigningKey, bytes]:
+    """A mailbox's key, and the certificate that travels in its messages."""
+    key = host.mailbox_key(mailbox_id)
+    return key, host.sign(_CERTIFICATE_PREFIX + encode(Sender(id=mailbox_id, name=name, key=key.public)))
+
+
+@functools.lru_cache(maxsize=1024)
+def certified(host_key: bytes, certificate: bytes) -> Sender:
+    if len(certificate) > 1024 or not certificate.startswith(_CERTIFICATE_PREFIX, SIGNATURE_BYTES):
+        raise ProtocolError("not a mailbox certificate")
+    verify(host_key, certificate)
+    return decode(certificate[SIGNATURE_BYTES + len(_CERTIFICATE_PREFIX) :], Sender)
+
+
+def read(signed: bytes) -> Record:
+    """Parse without checking the signature: for records from this host's own store."""
+    head, _, payload = signed[SIGNATURE_BYTES:].partition(b"\n")
+    if not head.startswith(_PREFIX):
+        raise ProtocolError("not a record")
+    kind = _KINDS.get(head.removeprefix(_PREFIX))
+    if kind is None:
+        raise TooNew("it is a kind of record that is not known there")
+    fields = unpack(payload)
+    preamble = shape(fields, _Preamble)
+    if preamble.version > VERSION:
+        raise TooNew(f"it has record version {preamble.version}")
+    if unknown := [feature for feature in preamble.requires if feature not in FEATURES]:
+        raise TooNew(f"it requires {unknown[0]!r}")
+    return shape(fields, kind)
+
+
+def read_message(signed: bytes) -> Message:
+    record = read(signed)
+    if not isinstance(record, Message):
+        raise ProtocolError("not a message")
+    return record
+
+
+def authenticate(signed: bytes, key_of: Callable[[str], bytes | None]) -> tuple[Record, Sender | None]:
+    """Parse, and prove that the host named in `by` issued the record. Gives a message's sender too."""
+    record = read(signed)
+    host_key = key_of(record.by)
+    if host_key is None:
+        raise ProtocolError("the record is not from a paired host")
+    sender = None
+    if isinstance(record, Message) and record.certificate is not None:
+        sender = certified(host_key, record.certificate)
+    verify(sender.key if sender else host_key, signed)
+    return record, sender
