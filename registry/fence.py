@@ -1,0 +1,31 @@
+"""Which files an agent's command may touch.
+
+`ax install` lets agent commands run outside a harness's sandbox, so ax must not become a way round it.
+"""
+
+import os
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+
+# Whoever writes to one of these can have code run, or change what a harness allows.
+_SETTINGS = frozenset({".git", ".claude", ".claude.json", ".codex", ".agents", ".mcp.json"})
+
+
+class OutOfBounds(Exception):
+    pass
+
+
+def check(path: Path, workspace: Path, private: Iterable[Path]) -> None:
+    """All paths have their links resolved."""
+    for folder in private:
+        if path.is_relative_to(folder):
+            raise OutOfBounds(f"{path} is in {folder}, which agent commands never touch.")
+    temporary = [Path(os.path.realpath(folder)) for folder in (tempfile.gettempdir(), "/tmp")]
+    for top in (workspace, *temporary):
+        if path.is_relative_to(top):
+            # Only below the top: Claude Code keeps its worktrees under `.claude`.
+            if settings := _SETTINGS.intersection(part.lower() for part in path.relative_to(top).parts):
+                raise OutOfBounds(f"{path} is part of {min(settings)}, which agent commands never touch.")
+            return
+    raise OutOfBounds(f"{path} is outside this session's folder, {workspace}, and the temporary folder.")

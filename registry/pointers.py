@@ -1,0 +1,86 @@
+"""`agent.ax.toml`: the list of a workspace's mailboxes. A pointer, never an authority."""
+
+import os
+import tempfile
+import tomllib
+from pathlib import Path
+
+import msgspec
+
+NAME = "agent.ax.toml"
+_LARGEST = 1024 * 1024
+_HEADING = "# This folder's ax mailboxes, kept by `ax agent setup`. Put no secret here.\n"
+
+
+class DamagedPointer(Exception):
+    pass
+
+
+class Pointer(msgspec.Struct):
+    name: str
+    id: str
+    harness: str
+    host: str
+
+
+class _Document(msgspec.Struct):
+    mailbox: list[Pointer] = []
+
+
+def nearest(folder: Path) -> Path | None:
+    return next((top for top in (folder, *folder.parents) if os.path.lexists(top / NAME)), None)
+
+
+def read(workspace: Path) -> list[Pointer] | None:
+    """None when there is no file."""
+    text = _text(workspace / NAME)
+    return None if text is None else _parse(workspace / NAME, text)
+
+
+def add(workspace: Path, pointer: Pointer) -> None:
+    if pointer not in (read(workspace) or []):
+        _rewrite(workspace / NAME, pointer.host, pointer.name, pointer)
+
+
+def remove(workspace: Path, host: str, name: str) -> None:
+    if read(workspace):
+        _rewrite(workspace / NAME, host, name, None)
+
+
+def _text(path: Path) -> str | None:
+    if not os.path.lexists(path):
+        return None
+    if path.is_symlink() or not path.is_file() or path.stat().st_size > _LARGEST:
+        raise DamagedPointer(f"{path} is not a small, ordinary file.")
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise DamagedPointer(f"{path} is not UTF-8 text.") from error
+
+
+def _parse(path: Path, text: str) -> list[Pointer]:
+    try:
+        return msgspec.convert(tomllib.loads(text), _Document).mailbox
+    except (tomllib.TOMLDecodeError, msgspec.ValidationError, RecursionError) as error:
+        raise DamagedPointer(f"{path} is damaged: {error}.") from error
+
+
+def _rewrite(path: Path, host: str, name: str, pointer: Pointer | None) -> None:
+    """Replace one entry, and keep the others with their comments."""
+    import tomlkit  # an idle daemon does without it
+
+    document = tomlkit.parse(_text(path) or _HEADING)
+    entries = document.setdefault("mailbox", tomlkit.aot())
+    for index in reversed(range(len(entries))):
+        if (entries[index]["host"], entries[index]["name"].lower()) == (host, name):
+            del entries[index]
+    if pointer is not None:
+        entries.append(msgspec.structs.asdict(pointer))
+    text = tomlkit.dumps(document)
+    if text.strip() == _HEADING.strip():
+        path.unlink()
+        return
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".ax-") as scratch:
+        draft = Path(scratch, NAME)
+        draft.write_text(text, encoding="utf-8")
+        draft.replace(path)

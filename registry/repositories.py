@@ -1,0 +1,47 @@
+"""What ax needs to know of the Git repository around a folder.
+
+Read from Git's files, so that setup works without Git and runs nothing that a repository configures.
+"""
+
+import os
+from pathlib import Path
+
+
+def root(folder: Path) -> Path | None:
+    """The top of the worktree that holds `folder`."""
+    return next((top for top in (folder, *folder.parents) if _git_folder(top) is not None), None)
+
+
+def common_folder(folder: Path) -> Path | None:
+    """The Git folder that all worktrees of the repository share."""
+    top = root(folder)
+    own = _git_folder(top) if top else None
+    if own is None:
+        return None
+    pointer = own / "commondir"
+    return (own / _first_line(pointer)).resolve() if pointer.is_file() else own
+
+
+def exclude(folder: Path, name: str) -> None:
+    """Keep files of this name out of Git, without touching anything tracked."""
+    common = common_folder(folder)
+    if common is None:
+        return
+    (common / "info").mkdir(exist_ok=True)
+    flags = os.O_RDWR | os.O_CREAT | os.O_APPEND | os.O_NOFOLLOW
+    with open(os.open(common / "info" / "exclude", flags, 0o644), "r+b") as file:
+        patterns = file.read()
+        if name.encode() not in patterns.splitlines():
+            file.write(b"\n" * (patterns[-1:] not in b"\n") + name.encode() + b"\n")
+
+
+def _git_folder(top: Path) -> Path | None:
+    git = top / ".git"
+    if os.path.isfile(git):
+        git = top / _first_line(git).removeprefix("gitdir: ")
+    return git.resolve() if os.path.isfile(git / "HEAD") else None
+
+
+def _first_line(path: Path) -> str:
+    with path.open("rb") as file:
+        return os.fsdecode(file.readline(4096)).strip()
