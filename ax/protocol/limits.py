@@ -1,0 +1,28 @@
+"""Limits and default durations. Past a limit the answer is a quick error, with nothing stored."""
+
+KIB = 1024
+MIB = 1024 * KIB
+
+BODY_BYTES = MIB
+SUBJECT_CHARACTERS = 200
+LABEL_CHARACTERS = 64
+KEY_CHARACTERS = 200
+NOTE_CHARACTERS = 4096
+DATA_BYTES = 256 * KIB
+DATA_LEVELS = 32
+FILES = 64
+FILES_BYTES = 16 * MIB
+REFS = 64
+PATH_CHARACTERS = 4096
+RECIPIENTS = 256
+TAGS = 16
+
+# One request holds at most one message of the largest size, with its files.
+REQUEST_BYTES = 20 * MIB
+DRAFTS = 512
+PAGE = 50
+LARGEST_PAGE = 1000
+
+LIFETIME_SECONDS = 3 * 24 * 3600
+LONGEST_LIFETIME_SECONDS = 365 * 24 * 3600
+REPLY_WAIT_SECONDS = 100

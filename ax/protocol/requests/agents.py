@@ -1,0 +1,47 @@
+"""Mailboxes and the sessions attached to them."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ax.protocol.requests import Paging
+
+
+class Setup(NamedTuple):
+    name: str | None = None
+    harness: str | None = None
+    takeover: bool = False
+    description: str | None = None
+    tags: Sequence[str] | None = None
+    team: str | None = None
+    watch_pid: int | None = None
+    private: bool = False
+    reissue: bool = False
+
+
+class ListAgents(NamedTuple):
+    host: str | None = None
+    paging: Paging = Paging()
+    match: str | None = None
+    tags: Sequence[str] = ()
+    all_hosts: bool = False
+
+
+class ShowAgent(NamedTuple):
+    address: str
+
+
+class MoveAgent(NamedTuple):
+    name: str
+    workspace: str
+
+
+class RemoveAgent(NamedTuple):
+    name: str
+
+
+class WhoAmI(NamedTuple):
+    pass
+
+
+class Detach(NamedTuple):
+    pass

@@ -1,0 +1,59 @@
+"""Peers, and the daemon itself."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ax.protocol.requests import Paging
+
+
+class Terms(NamedTuple):
+    """How to know and trust a peer. None keeps what stands."""
+
+    alias: str | None = None
+    addresses: Sequence[str] | None = None
+    guest: bool | None = None
+    allow: Sequence[str] | None = None
+
+
+class Invite(NamedTuple):
+    terms: Terms
+
+
+class AwaitJoin(NamedTuple):
+    code: str
+
+
+class Join(NamedTuple):
+    code: str
+    terms: Terms
+
+
+class OwnCard(NamedTuple):
+    pass
+
+
+class AddPeer(NamedTuple):
+    card: str
+    terms: Terms
+
+
+class ListPeers(NamedTuple):
+    nearby: bool = False
+    paging: Paging = Paging()
+
+
+class SetPeer(NamedTuple):
+    host: str
+    terms: Terms
+
+
+class RemovePeer(NamedTuple):
+    host: str
+
+
+class DaemonStatus(NamedTuple):
+    pass
+
+
+class Stop(NamedTuple):
+    """Served whatever the client's version, since it is how an old daemon is replaced."""

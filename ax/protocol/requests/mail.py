@@ -1,0 +1,92 @@
+"""Sending, reading and following messages."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ax.protocol.requests import Paging
+
+
+class Draft(NamedTuple):
+    id: str
+    text: str
+    to: str | None = None
+    reply_to: str | None = None
+    subject: str | None = None
+    ttl: float | None = None
+    key: str | None = None
+    # Agents repeat themselves by mistake; programs mean it. "guard" takes an equal recent send for
+    # a duplicate, "again" overrides that once, and "allow" stays out of it.
+    repeats: str = "allow"
+    cc: Sequence[str] = ()
+    request: bool = False
+    attention: str | None = None
+    kind: str | None = None
+    data: str | None = None
+    refs: Sequence[str] = ()
+    files: Sequence[tuple[str, bytes]] = ()
+    keep_open: bool = False
+    handoff: str | None = None  # a message of the thread to hand over
+
+
+class Send(NamedTuple):
+    """Store every draft, or none."""
+
+    drafts: Sequence[Draft]
+    settle: bool = True  # give connected destinations a moment to answer
+    dry_run: bool = False
+    owner: bool = False
+    label: str | None = None
+
+
+class Inbox(NamedTuple):
+    everything: bool
+    paging: Paging
+
+
+class Sent(NamedTuple):
+    paging: Paging
+
+
+class Fetch(NamedTuple):
+    """With no IDs, a page of the inbox. The client follows it with `Shown`."""
+
+    ids: Sequence[str]
+    paging: Paging = Paging()
+
+
+class Wait(NamedTuple):
+    timeout: float | None = None
+    min_attention: str = "fyi"
+    wake_on_cc: bool = False
+    reply_to: str | None = None
+    peek: bool = False
+
+
+class Shown(NamedTuple):
+    """What this connection fetched has reached its reader."""
+
+
+class Status(NamedTuple):
+    id: str
+    owner: bool = False
+
+
+class Queue(NamedTuple):
+    everything: bool
+    paging: Paging
+
+
+class Cancel(NamedTuple):
+    id: str
+    owner: bool = False
+
+
+class Retry(NamedTuple):
+    id: str
+    owner: bool = False
+
+
+class CheckPaths(NamedTuple):
+    """Resolve absolute paths, and refuse those that this caller may not use."""
+
+    paths: Sequence[str]

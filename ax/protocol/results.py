@@ -1,0 +1,219 @@
+"""The `data` of each answer. `ax` exports these types; later versions may add fields."""
+
+from typing import Any, Generic, Literal, NotRequired, TypedDict, TypeVar
+
+T = TypeVar("T")
+
+State = Literal["waiting", "delivered", "fetched", "cancel_pending", "cancelled", "expired", "failed"]
+
+# A base class, because `from` cannot be written as an attribute.
+_From = TypedDict("_From", {"from": str})
+
+
+class Problem(TypedDict):
+    """A host or harness that could not be asked."""
+
+    host: str
+    harness: str | None
+    message: str
+
+
+class Skipped(TypedDict):
+    """One of several messages, which could not be fetched."""
+
+    id: str
+    code: str
+    message: str
+
+
+class Page(TypedDict, Generic[T]):
+    items: list[T]
+    has_more: bool
+    next_after: str | None
+    errors: NotRequired[list[Problem]]
+    skipped: NotRequired[list[Skipped]]
+
+
+class Outcome(TypedDict):
+    state: str
+    note: str | None
+    at: str
+    reply: str | None
+
+
+class Notice(TypedDict):
+    state: str
+    at: str | None
+    age: float | None
+
+
+class Recipient(TypedDict):
+    to: str
+    role: str
+    state: State
+    label: str
+    uncertain: bool
+    reason: str | None
+    choices: list[str]
+    open: bool
+    outcome: Outcome | None
+    notice: Notice | None
+
+
+class Event(TypedDict):
+    at: str
+    event: str
+    to: str | None
+    note: str | None
+
+
+class Header(_From):
+    id: str
+    thread: str
+    parent: str | None
+    to: str
+    owner: bool
+    subject: str | None
+    sent_at: str
+    fetched_at: str | None
+    state: State
+    label: str
+    role: str
+    attention: str
+    request: bool
+    open: bool
+    kind: str | None
+    size: int
+
+
+class Attachment(TypedDict):
+    name: str
+    size: int
+    sha256: str
+    saved_to: NotRequired[str]
+
+
+class Content(TypedDict):
+    body: str
+    data: Any
+    refs: list[str]
+    attachments: list[Attachment]
+
+
+class Message(Header, Content):
+    recipients: list[str]
+    repeat: bool
+    replies: list[str]
+    can_reply: bool
+    guest: bool
+
+
+class Sent(TypedDict):
+    id: str
+    thread: str
+    to: str
+    state: State
+    label: str
+    duplicate: bool
+    reason: str | None
+    recipients: list[Recipient]
+    reply: NotRequired[Message]
+
+
+class Preview(TypedDict):
+    """What `--dry-run` gives. It has the fields of `Sent`, empty where nothing exists."""
+
+    id: None
+    thread: None
+    state: None
+    to: str
+    duplicate: bool
+    dry_run: Literal[True]
+    cc: list[str]
+
+
+class Status(_From):
+    id: str
+    thread: str
+    to: str
+    subject: str | None
+    direction: Literal["out", "in", "local"]
+    sent_at: str
+    state: State
+    label: str
+    uncertain: bool
+    reason: str | None
+    attempts: int
+    next_attempt_at: str | None
+    expires_at: str | None
+    request: bool
+    outcome: Outcome | None
+    notice: Notice | None
+    recipients: list[Recipient]
+    events: list[Event]
+
+
+class Queue(Page[Status]):
+    recent: dict[str, int]
+
+
+class Attached(TypedDict):
+    id: str | None
+    reachable: bool
+    reason: str | None
+    status: str | None
+
+
+class Mailbox(TypedDict):
+    name: str
+    id: str
+    address: str
+    host: str
+    workspace: str | None
+    harness: str
+    team: str | None
+    description: str | None
+    tags: list[str]
+    # These four are None for a peer's mailbox as last known, and for a host where this is a guest.
+    session: Attached | None
+    attached: bool | None
+    unfetched: int | None
+    oldest_age: float | None
+    waiting: NotRequired[list[str]]
+    warnings: NotRequired[list[str]]
+    handle: NotRequired[str]
+    why: NotRequired[str]
+
+
+class Peer(TypedDict):
+    alias: str
+    id: str
+    connected: bool
+    addresses: list[str]
+    last_seen: str | None
+    last_error: str | None
+    queued: int
+    guest: bool
+    allow: list[str]
+    paired: bool
+    version: str | None
+
+
+class Invitation(TypedDict):
+    code: str
+    expires_at: str
+    addresses: list[str]
+
+
+class Host(TypedDict):
+    name: str
+    id: str
+
+
+class Daemon(TypedDict):
+    running: bool
+    pid: int | None
+    version: str | None
+    host: Host | None
+    listen: str | None
+    problem: str | None
