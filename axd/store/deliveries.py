@@ -1,0 +1,173 @@
+"""Deliveries: where each message stands with each recipient."""
+
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any, NamedTuple
+
+from sqlalchemy import Select, bindparam, func, select
+
+from ax.protocol.results import State
+from axd.store.schema import GIVEN_UP, NOTICE_OWED, UNFINISHED, WAITING, deliveries, messages
+from axd.store.writer import Transaction
+from crypto.records import Reason, Target
+
+
+class Delivery(NamedTuple):
+    # From its message
+    id: str
+    origin: str
+    source: str
+    sender: str | None
+    attention: str
+    # Fixed
+    message: int
+    position: int
+    host: str
+    target: Target
+    role: str
+    asker: str | None
+    # Changing
+    state: State
+    changed_at: int
+    open: bool
+    uncertain: bool = False
+    reason: Reason | None = None
+    revision: int = 0
+    expires_at: int | None = None
+    attempts_before: int = 0
+    attempts: int = 0
+    mailbox: str | None = None
+    unread: bool = False
+    unconfirmed: bool = False
+    notice: str | None = None
+    noticed_at: int | None = None
+
+
+_JOINED = Delivery._fields.index("message")
+_CHANGING = Delivery._fields.index("state")
+
+_d, _m = deliveries.c, messages.c
+Query = Select[*tuple[Any, ...]]
+ROWS: Query = select(
+    *(_m[name] for name in Delivery._fields[:_JOINED]), *(_d[name] for name in Delivery._fields[_JOINED:])
+).join_from(deliveries, messages, _d.message == _m.seq)
+
+_INSERT = deliveries.insert()
+_SAVE = deliveries.update().where(_d.message == bindparam("of"), _d.position == bindparam("at"))
+_OF_SEQS = ROWS.where(_d.message.in_(bindparam("seqs", expanding=True))).order_by(_d.message, _d.position)
+_OF_IDS = ROWS.where(_m.id.in_(bindparam("ids", expanding=True)), _m.origin == bindparam("origin"))
+_PAGED = ROWS.where(_d.message > bindparam("after")).order_by(_d.message).limit(bindparam("limit"))
+_WAITING = _PAGED.add_columns(_m.size).where(WAITING, _d.host == bindparam("host"))
+_UNREAD = _PAGED.where(_d.mailbox == bindparam("mailbox"), _d.unread)
+_NEXT_UNREAD = _UNREAD.where(
+    _m.attention.in_(bindparam("levels", expanding=True)), _d.role.in_(bindparam("roles", expanding=True))
+)
+_NOTICE_OWED = _PAGED.where(_d.mailbox == bindparam("mailbox"), NOTICE_OWED)
+
+
+def rows(tx: Transaction, query: Query, **values: object) -> list[Delivery]:
+    return [Delivery._make(row) for row in tx.db.execute(query, values)]
+
+
+def insert(tx: Transaction, new: Sequence[Delivery]) -> None:
+    names = Delivery._fields[_JOINED:]
+    tx.db.execute(_INSERT, [dict(zip(names, row[_JOINED:], strict=True)) for row in new])
+
+
+def save(tx: Transaction, changed: Sequence[Delivery]) -> None:
+    names = Delivery._fields[_CHANGING:]
+    values = [
+        dict(zip(names, row[_CHANGING:], strict=True), of=row.message, at=row.position) for row in changed
+    ]
+    if values:
+        tx.db.execute(_SAVE, values)
+
+
+def of(tx: Transaction, *seqs: int) -> list[Delivery]:
+    return rows(tx, _OF_SEQS, seqs=seqs)
+
+
+def by_message(tx: Transaction, seqs: Iterable[int]) -> dict[int, list[Delivery]]:
+    grouped: dict[int, list[Delivery]] = {seq: [] for seq in seqs}
+    for row in of(tx, *grouped):
+        grouped[row.message].append(row)
+    return grouped
+
+
+def of_ids(tx: Transaction, origin: str, ids: Iterable[str]) -> dict[tuple[str, int], Delivery]:
+    return {(row.id, row.position): row for row in rows(tx, _OF_IDS, origin=origin, ids=list(ids))}
+
+
+# At the origin
+
+
+def waiting(tx: Transaction, host: str, after: int, limit: int) -> list[tuple[Delivery, int]]:
+    """Oldest first, each with its message's size."""
+    found = tx.db.execute(_WAITING, {"host": host, "after": after, "limit": limit})
+    return [(Delivery._make(row[:-1]), row[-1]) for row in found]
+
+
+def count_waiting(tx: Transaction, host: str) -> int:
+    count: int = tx.db.execute(select(func.count()).where(WAITING, _d.host == host)).scalar_one()
+    return count
+
+
+def soonest(tx: Transaction, spared: Collection[str], limit: int) -> list[Delivery]:
+    """By deadline, leaving out what may have reached one of the `spared` hosts."""
+    query = ROWS.where(WAITING, ~(_d.uncertain & _d.host.in_(spared)))
+    return rows(tx, query.order_by(_d.expires_at).limit(limit))
+
+
+def unfinished_for(tx: Transaction, host: str) -> list[Delivery]:
+    return rows(tx, ROWS.where(UNFINISHED, _d.host == host).order_by(_d.message))
+
+
+def between(tx: Transaction, origin: str, host: str, *states: State) -> list[Delivery]:
+    """Reads the whole table: only for the rare restore of a peer."""
+    return rows(tx, ROWS.where(_m.origin == origin, _d.host == host, _d.state.in_(states)))
+
+
+def unfinished(tx: Transaction, after: int, limit: int) -> list[int]:
+    query = select(_d.message).distinct().where(UNFINISHED, _d.message > after)
+    return list(tx.db.scalars(query.order_by(_d.message).limit(limit)))
+
+
+def count_given_up(tx: Transaction, since: int) -> dict[str, int]:
+    query = select(_d.state, func.count()).where(GIVEN_UP, _d.changed_at > since).group_by(_d.state)
+    return dict(tx.db.execute(query).all())
+
+
+def asked(tx: Transaction, mailbox: str, after: int, limit: int) -> list[int]:
+    query = select(_d.message).distinct().where(_d.asker == mailbox, _d.open, _d.message > after)
+    return list(tx.db.scalars(query.order_by(_d.message).limit(limit)))
+
+
+# At the destination. A limit of -1 is none.
+
+
+def unread(tx: Transaction, mailbox: str, after: int = 0, limit: int = -1) -> list[Delivery]:
+    return rows(tx, _UNREAD, mailbox=mailbox, after=after, limit=limit)
+
+
+def next_unread(
+    tx: Transaction, mailbox: str, after: int, levels: Sequence[str], roles: Sequence[str]
+) -> Delivery | None:
+    found = rows(tx, _NEXT_UNREAD, mailbox=mailbox, after=after, limit=1, levels=levels, roles=roles)
+    return found[0] if found else None
+
+
+def received(tx: Transaction, mailbox: str, before: int | None, limit: int) -> list[Delivery]:
+    query = ROWS.where(_d.mailbox == mailbox, _d.state.concat("").in_(("delivered", "fetched")))
+    query = query if before is None else query.where(_d.message < before)
+    return rows(tx, query.order_by(_d.message.desc()).limit(limit))
+
+
+def open_for(tx: Transaction, mailbox: str, after: int = 0, limit: int = -1) -> list[Delivery]:
+    return rows(tx, _PAGED.where(_d.mailbox == mailbox, _d.open), after=after, limit=limit)
+
+
+def unconfirmed(tx: Transaction) -> list[Delivery]:
+    return rows(tx, ROWS.where(_d.unconfirmed))
+
+
+def notice_owed(tx: Transaction, mailbox: str, limit: int = -1) -> list[Delivery]:
+    return rows(tx, _NOTICE_OWED, mailbox=mailbox, after=0, limit=limit)

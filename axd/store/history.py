@@ -1,0 +1,79 @@
+"""What has happened to messages: events, outcomes and tombstones."""
+
+from collections.abc import Iterable
+from typing import Literal, NamedTuple
+
+from sqlalchemy import bindparam, select
+
+from axd.store.deliveries import Delivery
+from axd.store.schema import events, outcomes, tombstones
+from axd.store.writer import Transaction
+from crypto.records import Outcome
+
+Tombstone = Literal["cancelled", "withdrawn"]
+
+
+class Happening(NamedTuple):
+    position: int
+    at: int
+    event: str
+
+
+class Marking(NamedTuple):
+    message: int
+    position: int
+    counter: int
+    state: str
+    at: int
+    note: str | None
+    reply: str | None
+
+
+_ADD = events.insert()
+_EVENTS = (
+    select(events.c.position, events.c.at, events.c.event)
+    .where(events.c.message == bindparam("message"))
+    .order_by(events.c.seq)
+)
+_MARKINGS = (
+    select(*(outcomes.c[name] for name in Marking._fields))
+    .where(outcomes.c.message == bindparam("message"))
+    .order_by(outcomes.c.position, outcomes.c.counter)
+)
+_TOMBSTONES = select(tombstones.c.id, tombstones.c.kind).where(
+    tombstones.c.id.in_(bindparam("ids", expanding=True)), tombstones.c.origin == bindparam("origin")
+)
+
+
+def add_events(tx: Transaction, happened: Iterable[tuple[Delivery, str]]) -> None:
+    values = [
+        {"message": row.message, "position": row.position, "at": tx.now, "event": event}
+        for row, event in happened
+    ]
+    if values:
+        tx.db.execute(_ADD, values)
+
+
+def events_of(tx: Transaction, message: int) -> list[Happening]:
+    return [Happening._make(row) for row in tx.db.execute(_EVENTS, {"message": message})]
+
+
+def add_outcome(tx: Transaction, message: int, outcome: Outcome, record: bytes) -> None:
+    values = {name: getattr(outcome, name) for name in Marking._fields[1:]}
+    tx.db.execute(
+        outcomes.insert().prefix_with("OR IGNORE"), {**values, "message": message, "record": record}
+    )
+
+
+def markings(tx: Transaction, message: int) -> list[Marking]:
+    return [Marking._make(row) for row in tx.db.execute(_MARKINGS, {"message": message})]
+
+
+def add_tombstone(tx: Transaction, origin: str, message_id: str, kind: Tombstone) -> None:
+    tx.db.execute(
+        tombstones.insert().prefix_with("OR IGNORE"), {"id": message_id, "origin": origin, "kind": kind}
+    )
+
+
+def tombstones_of(tx: Transaction, origin: str, ids: Iterable[str]) -> set[tuple[str, Tombstone]]:
+    return {(name, kind) for name, kind in tx.db.execute(_TOMBSTONES, {"origin": origin, "ids": list(ids)})}

@@ -1,0 +1,118 @@
+"""This host's mailboxes, their attachments, and the counts of what waits in them."""
+
+from typing import NamedTuple
+
+from sqlalchemy import Select, bindparam, func, select
+
+from axd.store.schema import attachments, mailboxes, tallies
+from axd.store.writer import Transaction
+
+DEFAULT_TEAM = "default"
+
+
+class Mailbox(NamedTuple):
+    id: str
+    name: str
+    workspace: str
+    harness: str
+    team: str = DEFAULT_TEAM
+    tags: tuple[str, ...] = ()
+    description: str | None = None
+    handle: bytes | None = None
+    removed: bool = False
+
+
+class Attachment(NamedTuple):
+    mailbox: str
+    id: str
+    harness: str
+    session: str
+    workspace: str | None = None
+    pid: int | None = None
+    started: float | None = None
+    config: str | None = None
+    watch_pid: int | None = None
+    watch_started: float | None = None
+
+
+class Tally(NamedTuple):
+    unread: int
+    bytes: int
+    counted: int
+    open: int
+
+
+_m = mailboxes.c
+_ACTIVE = select(mailboxes).where(~_m.removed).order_by(_m.name)
+_BY_ID = select(mailboxes).where(_m.id == bindparam("value"))
+_BY_NAME = _ACTIVE.where(_m.name == bindparam("value"))
+_BY_HANDLE = _ACTIVE.where(_m.handle == bindparam("value"))
+_IN_WORKSPACE = _ACTIVE.where(_m.workspace == bindparam("workspace"))
+_ATTACHMENT = select(attachments).where(attachments.c.mailbox == bindparam("mailbox"))
+_NEAR_SESSION = select(attachments).where(
+    attachments.c.harness == bindparam("harness"),
+    (attachments.c.session == bindparam("session")) | (attachments.c.pid == bindparam("pid")),
+)
+_TALLY = select(*(func.coalesce(func.sum(tallies.c[name]), 0) for name in Tally._fields)).where(
+    tallies.c.mailbox == bindparam("mailbox")
+)
+_TALLY_FROM = _TALLY.where(tallies.c.origin == bindparam("origin"))
+
+
+def _one(tx: Transaction, query: Select[*tuple[object, ...]], value: object) -> Mailbox | None:
+    row = tx.db.execute(query, {"value": value}).first()
+    return Mailbox._make(row) if row else None
+
+
+def get(tx: Transaction, mailbox_id: str) -> Mailbox | None:
+    """Removed mailboxes too."""
+    return _one(tx, _BY_ID, mailbox_id)
+
+
+def by_name(tx: Transaction, name: str) -> Mailbox | None:
+    return _one(tx, _BY_NAME, name)
+
+
+def by_handle(tx: Transaction, handle: bytes) -> Mailbox | None:
+    return _one(tx, _BY_HANDLE, handle)
+
+
+def active(tx: Transaction) -> list[Mailbox]:
+    return [Mailbox._make(row) for row in tx.db.execute(_ACTIVE)]
+
+
+def in_workspace(tx: Transaction, workspace: str) -> list[Mailbox]:
+    return [Mailbox._make(row) for row in tx.db.execute(_IN_WORKSPACE, {"workspace": workspace})]
+
+
+def save(tx: Transaction, mailbox: Mailbox) -> None:
+    if not tx.db.execute(mailboxes.update().where(_m.id == mailbox.id), mailbox._asdict()).rowcount:
+        tx.db.execute(mailboxes.insert(), mailbox._asdict())
+
+
+def attachment(tx: Transaction, mailbox_id: str) -> Attachment | None:
+    row = tx.db.execute(_ATTACHMENT, {"mailbox": mailbox_id}).first()
+    return Attachment._make(row) if row else None
+
+
+def all_attachments(tx: Transaction) -> list[Attachment]:
+    return [Attachment._make(row) for row in tx.db.execute(select(attachments))]
+
+
+def attachments_near(tx: Transaction, harness: str, session: str, pid: int) -> list[Attachment]:
+    """Those with this session's ID, or with its process."""
+    values = {"harness": harness, "session": session, "pid": pid}
+    return [Attachment._make(row) for row in tx.db.execute(_NEAR_SESSION, values)]
+
+
+def save_attachment(tx: Transaction, row: Attachment) -> None:
+    tx.db.execute(attachments.insert().prefix_with("OR REPLACE"), row._asdict())
+
+
+def delete_attachment(tx: Transaction, mailbox_id: str) -> None:
+    tx.db.execute(attachments.delete().where(attachments.c.mailbox == mailbox_id))
+
+
+def tally(tx: Transaction, mailbox_id: str, origin: str | None = None) -> Tally:
+    query = _TALLY if origin is None else _TALLY_FROM
+    return Tally._make(tx.db.execute(query, {"mailbox": mailbox_id, "origin": origin}).one())

@@ -1,0 +1,143 @@
+"""Messages: their headers, and the signed records that hold the rest."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from sqlalchemy import ColumnElement, Select, bindparam, exists, func, select
+
+from axd.store.schema import deliveries, messages
+from axd.store.writer import Transaction
+
+
+class Head(NamedTuple):
+    """A message, less its record."""
+
+    seq: int
+    id: str
+    origin: str
+    source: str
+    sender: str | None
+    sender_name: str
+    thread: str | None
+    parent: str | None
+    subject: str | None
+    attention: str
+    request: bool
+    kind: str | None
+    size: int
+    sent_at: int
+    stored_at: int
+    digest: bytes
+    fingerprint: bytes | None = None
+    key: str | None = None
+    guarded: bool = False
+
+    @property
+    def root(self) -> str:
+        """The thread's ID."""
+        return self.thread or self.id
+
+
+class Scope(NamedTuple):
+    """The mail that these mailboxes of this host sent or received."""
+
+    host: str
+    mailboxes: Sequence[str]
+
+    def sent(self, head: Head) -> bool:
+        return head.origin == self.host and head.sender in self.mailboxes
+
+
+_m = messages.c
+HEADS: Select[*tuple[Any, ...]] = select(*(_m[name] for name in Head._fields))
+_LAST = select(func.coalesce(func.max(_m.seq), 0))
+_BY_SEQS = HEADS.where(_m.seq.in_(bindparam("seqs", expanding=True)))
+_BY_IDS = HEADS.where(_m.id.in_(bindparam("ids", expanding=True)), _m.origin == bindparam("origin"))
+_BY_ID = HEADS.where(_m.id == bindparam("id"))
+_RECORDS = select(_m.seq, _m.record).where(_m.seq.in_(bindparam("seqs", expanding=True)))
+_INSERT = messages.insert()
+
+# `|| ''` keeps the planner off the sender's index, which may span the whole store.
+_FROM_SENDER = (
+    _m.sender.concat("").is_not_distinct_from(bindparam("sender")),
+    _m.origin == bindparam("origin"),
+)
+_BY_KEY = HEADS.where(_m.key == bindparam("key"), *_FROM_SENDER)
+_ALIKE = HEADS.where(
+    _m.guarded, _m.fingerprint == bindparam("fingerprint"), _m.stored_at > bindparam("since"), *_FROM_SENDER
+).order_by(_m.seq.desc())
+_REPLIES = HEADS.where(_m.parent == bindparam("parent")).order_by(_m.seq)
+
+
+def heads(tx: Transaction, query: Select[*tuple[Any, ...]], **values: object) -> list[Head]:
+    return [Head._make(row) for row in tx.db.execute(query, values)]
+
+
+def within(scope: Scope) -> ColumnElement[bool]:
+    received = exists().where(
+        deliveries.c.message == _m.seq, deliveries.c.mailbox.concat("").in_(scope.mailboxes)
+    )
+    return (_m.sender.concat("").in_(scope.mailboxes) & (_m.origin == scope.host)) | received
+
+
+def last_seq(tx: Transaction) -> int:
+    seq: int = tx.db.execute(_LAST).scalar_one()
+    return seq
+
+
+def insert(tx: Transaction, rows: Iterable[tuple[Head, bytes | None]]) -> None:
+    tx.db.execute(
+        _INSERT, [dict(zip(Head._fields, head, strict=True), record=record) for head, record in rows]
+    )
+
+
+def keep_record(tx: Transaction, seq: int, record: bytes) -> None:
+    tx.db.execute(messages.update().where(_m.seq == seq, _m.record.is_(None)).values(record=record))
+
+
+def by_seqs(tx: Transaction, seqs: Iterable[int]) -> dict[int, Head]:
+    return {head.seq: head for head in heads(tx, _BY_SEQS, seqs=list(seqs))}
+
+
+def by_ids(tx: Transaction, origin: str, ids: Iterable[str]) -> dict[str, Head]:
+    return {head.id: head for head in heads(tx, _BY_IDS, origin=origin, ids=list(ids))}
+
+
+def with_id(tx: Transaction, message_id: str) -> list[Head]:
+    """One, unless two hosts chose the same ID."""
+    return heads(tx, _BY_ID, id=message_id)
+
+
+def with_prefix(tx: Transaction, prefix: str, scope: Scope | None, limit: int) -> list[Head]:
+    query = HEADS.where(_m.id >= prefix, _m.id < prefix + "~").order_by(_m.id).limit(limit)
+    return heads(tx, query.where(within(scope)) if scope else query)
+
+
+def records(tx: Transaction, seqs: Iterable[int]) -> dict[int, bytes | None]:
+    return dict(tx.db.execute(_RECORDS, {"seqs": list(seqs)}).all())
+
+
+def by_key(tx: Transaction, origin: str, sender: str | None, key: str) -> Head | None:
+    return next(iter(heads(tx, _BY_KEY, origin=origin, sender=sender, key=key)), None)
+
+
+def alike(tx: Transaction, origin: str, sender: str | None, fingerprint: bytes, since: int) -> list[Head]:
+    return heads(tx, _ALIKE, origin=origin, sender=sender, fingerprint=fingerprint, since=since)
+
+
+def replies(tx: Transaction, parent: str) -> list[Head]:
+    return heads(tx, _REPLIES, parent=parent)
+
+
+def newest(tx: Transaction, before: int | None, limit: int, *conditions: ColumnElement[bool]) -> list[Head]:
+    query = HEADS.where(*conditions).order_by(_m.seq.desc()).limit(limit)
+    return heads(tx, query if before is None else query.where(_m.seq < before))
+
+
+def sent(tx: Transaction, origin: str, sender: str, before: int | None, limit: int) -> list[Head]:
+    return newest(tx, before, limit, _m.sender == sender, _m.origin == origin)
+
+
+def in_thread(tx: Transaction, root: str, scope: Scope, after: int, limit: int) -> list[Head]:
+    query = HEADS.where((_m.thread == root) | (_m.id == root), _m.seq + 0 > after, within(scope))
+    return heads(tx, query.order_by(_m.seq + 0).limit(limit))

@@ -1,0 +1,1 @@
+"""Alembic's environment. Revisions are numbered, and a released one is never edited."""

@@ -1,0 +1,82 @@
+"""Opening the store: create it or migrate it if need be, and refuse one that cannot be trusted."""
+
+import contextlib
+import os
+import sqlite3
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from sqlalchemy import Connection, NullPool, create_engine
+
+from ax.protocol import VERSION
+from ax.protocol.errors import AxError
+from axd.store.schema import REVISION
+from axd.store.writer import RECOVERY, store_error
+
+_WAL_KEPT_BYTES = 16 * 1024 * 1024
+
+
+def connect(path: str, *, read_only: bool = False) -> Connection:
+    """A connection on which nothing begins or commits a transaction but its user."""
+
+    def create() -> sqlite3.Connection:
+        uri = f"{Path(path).as_uri()}?mode={'ro' if read_only else 'rwc'}"
+        driver = sqlite3.connect(uri, uri=True, isolation_level=None, check_same_thread=False)
+        if not read_only:
+            driver.execute("PRAGMA journal_mode = WAL")
+            driver.execute("PRAGMA synchronous = FULL")
+            driver.execute("PRAGMA fullfsync = ON")
+            driver.execute("PRAGMA temp_store = MEMORY")  # savepoints' journals
+            driver.execute(f"PRAGMA journal_size_limit = {_WAL_KEPT_BYTES}")
+        return driver
+
+    return create_engine("sqlite://", creator=create, poolclass=NullPool, hide_parameters=True).connect()
+
+
+@contextlib.contextmanager
+def open_store(path: str, *, must_exist: bool) -> Iterator[Connection]:
+    try:
+        _bring_up_to_date(path, must_exist)
+    except sqlite3.Error as error:
+        raise store_error(error) from error
+    with connect(path) as db:
+        yield db
+
+
+def _bring_up_to_date(path: str, must_exist: bool) -> None:
+    revision = _revision(path)
+    if revision == REVISION:
+        return
+    if revision is None and must_exist:
+        raise AxError("damaged_store", f"This host has a key, but {path} is missing or empty.", RECOVERY)
+    if revision is not None and revision > REVISION:
+        raise AxError(
+            "store_too_new",
+            f"{path} has schema {revision}, and ax {VERSION} knows schemas up to {REVISION}.",
+            "Upgrade ax. The store is untouched.",
+        )
+    if revision is not None:
+        _back_up(path, f"{path}.before-{REVISION}")
+    # In a child, so that the daemon does not carry Alembic for the rest of its life.
+    command = [sys.executable, "-I", "-m", "axd.store.migrations", path]
+    child = subprocess.run(command, capture_output=True, text=True, check=False)
+    if child.returncode:
+        cause = child.stderr.strip().rpartition("\n")[2]
+        raise AxError("store_failed", f"Cannot prepare {path}: {cause}", "It is unchanged. Check the disk.")
+
+
+def _revision(path: str) -> str | None:
+    if not os.path.exists(path):
+        return None
+    with contextlib.closing(sqlite3.connect(path)) as db:
+        if not db.execute("SELECT 1 FROM sqlite_master WHERE name = 'alembic_version'").fetchone():
+            return None
+        revision: str | None = db.execute("SELECT max(version_num) FROM alembic_version").fetchone()[0]
+        return revision
+
+
+def _back_up(path: str, copy: str) -> None:
+    with contextlib.closing(sqlite3.connect(path)) as source, contextlib.closing(sqlite3.connect(copy)) as to:
+        source.backup(to)

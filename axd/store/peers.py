@@ -1,0 +1,70 @@
+"""Paired hosts, and the mailboxes that each last listed."""
+
+from typing import NamedTuple
+
+from sqlalchemy import bindparam, select
+
+from axd.store.schema import listings, peers
+from axd.store.writer import Transaction
+from crypto.records import Entry, Listing
+
+
+class Peer(NamedTuple):
+    id: str
+    alias: str
+    key: bytes
+    card: str
+    guest: bool = False
+    allow: tuple[str, ...] = ()
+    addresses: tuple[str, ...] = ()
+    hints: tuple[str, ...] = ()
+    removed: bool = False
+    attempts: int = 0
+    epoch: str | None = None
+    version: str | None = None
+    last_seen: int | None = None
+    last_error: str | None = None
+
+    @property
+    def all_addresses(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(self.addresses + self.hints))
+
+
+_BY_ID = select(peers).where(peers.c.id == bindparam("id"))
+_BY_ALIAS = select(peers).where(peers.c.alias == bindparam("alias"), ~peers.c.removed)
+_PAIRED = select(peers).where(~peers.c.removed).order_by(peers.c.alias)
+
+
+def get(tx: Transaction, host: str) -> Peer | None:
+    """Removed peers too."""
+    row = tx.db.execute(_BY_ID, {"id": host}).first()
+    return Peer._make(row) if row else None
+
+
+def by_alias(tx: Transaction, alias: str) -> Peer | None:
+    row = tx.db.execute(_BY_ALIAS, {"alias": alias}).first()
+    return Peer._make(row) if row else None
+
+
+def paired(tx: Transaction) -> list[Peer]:
+    return [Peer._make(row) for row in tx.db.execute(_PAIRED)]
+
+
+def save(tx: Transaction, peer: Peer) -> None:
+    # Not OR REPLACE, which would delete another peer that has this alias.
+    if not tx.db.execute(peers.update().where(peers.c.id == peer.id), peer._asdict()).rowcount:
+        tx.db.execute(peers.insert(), peer._asdict())
+
+
+def listing(tx: Transaction, host: str) -> tuple[Entry, ...] | None:
+    entries: tuple[Entry, ...] | None = tx.db.scalar(
+        select(listings.c.mailboxes).where(listings.c.host == host)
+    )
+    return entries
+
+
+def merge_listing(tx: Transaction, record: Listing) -> None:
+    known = tx.db.scalar(select(listings.c.counter).where(listings.c.host == record.by))
+    if known is None or record.counter > known:
+        values = {"host": record.by, "counter": record.counter, "mailboxes": record.mailboxes}
+        tx.db.execute(listings.insert().prefix_with("OR REPLACE"), values)

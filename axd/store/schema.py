@@ -1,0 +1,286 @@
+"""The tables as the newest migration leaves them. Times are milliseconds of this host's wall clock."""
+
+from typing import Any
+
+import msgspec
+from sqlalchemy import (
+    Boolean,
+    Column,
+    Dialect,
+    Float,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    TypeDecorator,
+    literal_column,
+    true,
+)
+
+from crypto.records import Entry, Reason, Target
+
+REVISION = "0001"
+
+
+class Json(TypeDecorator[Any]):
+    """A typed value as JSON text."""
+
+    impl = Text
+    cache_ok = True
+
+    def __init__(self, kind: Any) -> None:
+        super().__init__()
+        self.kind = kind
+        self._decoder = msgspec.json.Decoder(kind)
+
+    def process_bind_param(self, value: Any, dialect: Dialect) -> str | None:
+        return None if value is None else msgspec.json.encode(value).decode()
+
+    def process_result_value(self, value: str | None, dialect: Dialect) -> Any:
+        return None if value is None else self._decoder.decode(value)
+
+
+def _required(name: str, kind: Any, *, key: bool = False) -> Column[Any]:
+    return Column(name, kind, nullable=False, primary_key=key)
+
+
+metadata = MetaData()
+Texts = Json(tuple[str, ...])
+
+facts = Table("facts", metadata, _required("name", Text, key=True), _required("value", Text))
+
+# A removed peer keeps its row, so that old mail still has a name and a key to be checked against.
+peers = Table(
+    "peers",
+    metadata,
+    _required("id", Text, key=True),
+    _required("alias", Text),
+    _required("key", LargeBinary),
+    _required("card", Text),
+    _required("guest", Boolean),
+    _required("allow", Texts),
+    _required("addresses", Texts),  # given by the owner
+    _required("hints", Texts),  # learned
+    _required("removed", Boolean),
+    _required("attempts", Integer),  # dials and links so far; see `deliveries.attempts_before`
+    Column("epoch", Text),
+    Column("version", Text),
+    Column("last_seen", Integer),
+    Column("last_error", Text),
+)
+Index("peers_by_alias", peers.c.alias, unique=True, sqlite_where=~peers.c.removed)
+
+listings = Table(
+    "listings",
+    metadata,
+    _required("host", Text, key=True),
+    _required("counter", Integer),
+    _required("mailboxes", Json(tuple[Entry, ...])),
+)
+
+mailboxes = Table(
+    "mailboxes",
+    metadata,
+    _required("id", Text, key=True),
+    _required("name", Text),
+    _required("workspace", Text),
+    _required("harness", Text),
+    _required("team", Text),
+    _required("tags", Texts),
+    Column("description", Text),
+    Column("handle", LargeBinary),  # the hash of a private mailbox's secret
+    _required("removed", Boolean),
+)
+Index("mailboxes_by_name", mailboxes.c.name, unique=True, sqlite_where=~mailboxes.c.removed)
+
+attachments = Table(
+    "attachments",
+    metadata,
+    _required("mailbox", Text, key=True),
+    _required("id", Text),
+    _required("harness", Text),
+    _required("session", Text),
+    # These four are null for a session that no harness module knows.
+    Column("workspace", Text),
+    Column("pid", Integer),
+    Column("started", Float),
+    Column("config", Text),
+    Column("watch_pid", Integer),
+    Column("watch_started", Float),
+)
+
+# Rows are never deleted: an ID is remembered for good, and `seq` is never used twice.
+messages = Table(
+    "messages",
+    metadata,
+    _required("seq", Integer, key=True),
+    _required("id", Text),
+    _required("origin", Text),
+    _required("source", Text),  # "mailbox", "owner", "guest" (a guest's owner) or "ax" (a report)
+    Column("sender", Text),  # a mailbox's ID, unique only within `origin`
+    _required("sender_name", Text),
+    Column("thread", Text),  # null when the message starts one
+    Column("parent", Text),
+    Column("subject", Text),
+    _required("attention", Text),
+    _required("request", Boolean),
+    Column("kind", Text),
+    _required("size", Integer),
+    _required("sent_at", Integer),
+    _required("stored_at", Integer),
+    _required("digest", LargeBinary),
+    # These three recognise a send that is repeated.
+    Column("fingerprint", LargeBinary),
+    Column("key", Text),
+    _required("guarded", Boolean),
+    # Last, so that reading a header touches none of its overflow pages. Null if it was refused.
+    Column("record", LargeBinary),
+)
+Index("messages_by_id", messages.c.id, messages.c.origin, unique=True)
+Index("messages_by_sender", messages.c.sender, messages.c.origin)
+Index("messages_by_thread", messages.c.thread, sqlite_where=messages.c.thread.is_not(None))
+Index("messages_by_parent", messages.c.parent, sqlite_where=messages.c.parent.is_not(None))
+Index("messages_by_key", messages.c.key, messages.c.sender, sqlite_where=messages.c.key.is_not(None))
+Index("messages_by_fingerprint", messages.c.fingerprint, sqlite_where=messages.c.guarded == true())
+
+# One row for each recipient of mail from here, and for each recipient here of mail from elsewhere.
+deliveries = Table(
+    "deliveries",
+    metadata,
+    _required("message", Integer, key=True),
+    _required("position", Integer, key=True),
+    _required("host", Text),
+    _required("target", Json(Target)),
+    _required("role", Text),
+    _required("state", Text),
+    _required("uncertain", Boolean),
+    _required("changed_at", Integer),
+    Column("reason", Json(Reason)),
+    _required("revision", Integer),
+    _required("open", Boolean),  # a request that awaits its answer
+    # At the origin
+    Column("asker", Text),  # the mailbox that sent a request
+    Column("expires_at", Integer),
+    # A failed dial updates one peer and not its whole queue: while a row waits, its attempts are
+    # the peer's less `attempts_before`.
+    _required("attempts_before", Integer),
+    _required("attempts", Integer),
+    # At the destination
+    Column("mailbox", Text),
+    _required("unread", Boolean),  # unfetched, or fetched by a client that vanished
+    _required("unconfirmed", Boolean),  # fetched by a client that has yet to confirm its output
+    Column("notice", Text),  # "owed", "sent" or "held"; null for mail that wakes nobody
+    Column("noticed_at", Integer),
+    sqlite_with_rowid=False,
+)
+
+# SQLite uses a partial index only where a query repeats its condition, with no bound parameter.
+WAITING = deliveries.c.state == literal_column("'waiting'")
+UNFINISHED = deliveries.c.state.op("IN")(literal_column("('waiting', 'delivered', 'cancel_pending')"))
+GIVEN_UP = deliveries.c.state.op("IN")(literal_column("('expired', 'failed')"))
+NOTICE_OWED = deliveries.c.notice == literal_column("'owed'")
+
+# Some repeat their condition's column, which makes the planner prefer them without statistics.
+_d = deliveries.c
+Index("deliveries_waiting", _d.host, _d.message, sqlite_where=WAITING)
+Index("deliveries_by_deadline", _d.expires_at, sqlite_where=WAITING)
+Index("deliveries_unfinished", _d.message, sqlite_where=UNFINISHED)
+Index("deliveries_given_up", _d.changed_at, sqlite_where=GIVEN_UP)
+Index("deliveries_by_mailbox", _d.mailbox, _d.message, sqlite_where=_d.mailbox.is_not(None))
+Index("deliveries_unread", _d.mailbox, _d.unread, _d.message, sqlite_where=_d.unread == true())
+Index("deliveries_unconfirmed", _d.unconfirmed, sqlite_where=_d.unconfirmed == true())
+Index("deliveries_notice_owed", _d.mailbox, _d.notice, _d.message, sqlite_where=NOTICE_OWED)
+Index("deliveries_open", _d.mailbox, _d.open, _d.message, sqlite_where=_d.open == true())
+Index("deliveries_asked", _d.asker, _d.open, _d.message, sqlite_where=_d.open == true())
+
+# Kept by triggers on `deliveries`, so that a quota or a count never scans a mailbox.
+tallies = Table(
+    "tallies",
+    metadata,
+    _required("mailbox", Text, key=True),  # "" for mail that no mailbox has claimed
+    _required("origin", Text, key=True),
+    _required("unread", Integer),
+    _required("bytes", Integer),
+    _required("counted", Integer),  # unread, and more than "fyi"
+    _required("open", Integer),
+    sqlite_with_rowid=False,
+)
+
+# Mail accepted for a workspace or a session that has no mailbox yet.
+holds = Table(
+    "holds",
+    metadata,
+    _required("message", Integer, key=True),
+    _required("position", Integer, key=True),
+    _required("harness", Text),
+    _required("workspace", Text),
+    Column("session", Text),
+    Column("pid", Integer),
+    Column("asked", Text),  # the session that was asked to set itself up
+    sqlite_with_rowid=False,
+)
+Index("holds_by_place", holds.c.harness, holds.c.workspace)
+
+events = Table(
+    "events",
+    metadata,
+    _required("seq", Integer, key=True),
+    _required("message", Integer),
+    _required("position", Integer),
+    _required("at", Integer),
+    _required("event", Text),
+)
+Index("events_by_message", events.c.message)
+
+outcomes = Table(
+    "outcomes",
+    metadata,
+    _required("message", Integer, key=True),
+    _required("position", Integer, key=True),
+    _required("counter", Integer, key=True),
+    _required("state", Text),
+    _required("at", Integer),
+    Column("note", Text),
+    Column("reply", Text),
+    _required("record", LargeBinary),
+)
+
+# A cancellation or withdrawal, remembered in case it overtook its message.
+tombstones = Table(
+    "tombstones",
+    metadata,
+    _required("id", Text, key=True),
+    _required("origin", Text, key=True),
+    _required("kind", Text, key=True),
+    sqlite_with_rowid=False,
+)
+
+# Control records that their audience has not confirmed. Mail that is owed is in `deliveries`.
+outbox = Table(
+    "outbox",
+    metadata,
+    _required("seq", Integer, key=True),
+    _required("host", Text),
+    _required("kind", Text),
+    _required("digest", LargeBinary),
+    _required("record", LargeBinary),
+    sqlite_autoincrement=True,  # a link's cursor must never see a number twice
+)
+Index("outbox_by_host", outbox.c.host)
+Index("outbox_by_digest", outbox.c.digest, outbox.c.host)
+
+posts = Table(
+    "posts",
+    metadata,
+    _required("seq", Integer, key=True),
+    _required("repository", Text),
+    _required("team", Text),
+    _required("author", Text),
+    _required("worktree", Text),
+    Column("branch", Text),
+    _required("at", Integer),
+    _required("text", Text),
+)
+Index("posts_by_board", posts.c.repository, posts.c.team)

@@ -1,0 +1,151 @@
+"""The single writer, with group commit.
+
+Jobs are plain functions of a `Transaction`. Those that arrive during a commit share the next one,
+each under its own savepoint. Nobody hears a job's result before its transaction is on disk.
+"""
+
+import logging
+import sqlite3
+from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any, Protocol, TypeVar, cast
+
+import trio
+from sqlalchemy import Connection
+from sqlalchemy.exc import DBAPIError, IntegrityError
+
+from ax.protocol.errors import AxError
+from axd.signals import Signals, Topic
+
+T = TypeVar("T")
+
+log = logging.getLogger(__name__)
+
+_LONGEST_PAUSE = 30
+
+RECOVERY = (
+    "ax never replaces it. Put back a copy of AX_HOME, or move that folder aside to start afresh "
+    "and pair again."
+)
+
+
+class Offload(Protocol):
+    """Runs blocking work. A simulation runs it inline, so that threads add no chance."""
+
+    def __call__(self, work: Callable[[], T], /) -> Awaitable[T]: ...
+
+
+class StoreError(AxError):
+    """The store cannot be read or written just now."""
+
+
+def store_error(error: sqlite3.Error) -> StoreError:
+    code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+    if code == sqlite3.SQLITE_FULL:
+        return StoreError("disk_full", "The disk that holds AX_HOME is full.", "Free some space there.")
+    if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+        return StoreError("damaged_store", f"The store in AX_HOME is damaged: {error}.", RECOVERY)
+    return StoreError(
+        "store_failed",
+        f"The store in AX_HOME cannot be used: {error}.",
+        "Check that folder's permissions and its disk's free space.",
+        stored=None,  # a failed sync may still have reached the disk
+    )
+
+
+@dataclass
+class Transaction:
+    db: Connection
+    now: int
+    topics: set[Topic] = field(default_factory=set)
+    lines: list[str] = field(default_factory=list)
+
+    def announce(self, topic: Topic) -> None:
+        """Fire this topic after the commit."""
+        self.topics.add(topic)
+
+    def log(self, what: str, ids: Iterable[str]) -> None:
+        """Log this after the commit. IDs only: never what a sender wrote."""
+        self.lines.append(f"{what} {' '.join(ids)}")
+
+
+@dataclass
+class _Job:
+    work: Callable[[Transaction], Any]
+    done: bool = False
+    result: Any = None
+    error: Exception | None = None
+    committed: Transaction | None = None
+
+
+class Store:
+    def __init__(self, db: Connection, signals: Signals, now: Callable[[], int], offload: Offload) -> None:
+        self._db = db
+        self._driver = cast(sqlite3.Connection, db.connection.driver_connection)
+        self._signals = signals
+        self._now = now
+        self._offload = offload
+        self._queue: list[_Job] = []
+        self._turn = trio.Lock()
+
+    async def run(self, work: Callable[[Transaction], T]) -> T:
+        """Once begun this is not cancelled, so a caller always learns what was committed."""
+        await trio.lowlevel.checkpoint_if_cancelled()
+        job = _Job(work)
+        self._queue.append(job)
+        with trio.CancelScope(shield=True):
+            # Whoever gets the turn commits for everyone who is queued by then.
+            async with self._turn:
+                if not job.done:
+                    await self._commit_queue()
+        if job.error is not None:
+            raise job.error
+        return cast(T, job.result)
+
+    async def insist(self, work: Callable[[Transaction], T]) -> T:
+        """For background tasks, which outlast a full disk and have nobody to tell."""
+        pause = 1
+        while True:
+            try:
+                return await self.run(work)
+            except StoreError as error:
+                log.error("%s", error.message)
+                await trio.sleep(pause)
+                pause = min(2 * pause, _LONGEST_PAUSE)
+
+    async def _commit_queue(self) -> None:
+        batch, self._queue = self._queue, []
+        now = self._now()
+        await self._offload(lambda: self._commit(batch, now))
+        for job in batch:
+            job.done = True
+            if job.committed is not None:
+                self._signals.fire(job.committed.topics)
+                for line in job.committed.lines:
+                    log.info("%s", line)
+
+    def _commit(self, batch: list[_Job], now: int) -> None:
+        try:
+            self._driver.execute("BEGIN IMMEDIATE")
+            for job in batch:
+                self._attempt(job, Transaction(self._db, now))
+            self._driver.execute("COMMIT")
+        except sqlite3.Error as error:
+            if self._driver.in_transaction:
+                self._driver.execute("ROLLBACK")
+            for job in batch:
+                job.error, job.committed = store_error(error), None
+                if len(batch) > 1:  # alone, a job that only reads still works on a full disk
+                    self._commit([job], now)
+
+    def _attempt(self, job: _Job, tx: Transaction) -> None:
+        self._driver.execute("SAVEPOINT job")
+        try:
+            job.result, job.error, job.committed = job.work(tx), None, tx
+        except Exception as error:
+            # After these SQLite may have rolled back the whole transaction.
+            if isinstance(error, DBAPIError) and not isinstance(error, IntegrityError):
+                raise cast(sqlite3.Error, error.orig) from error
+            job.error = error
+            self._driver.execute("ROLLBACK TO job")
+        self._driver.execute("RELEASE job")
