@@ -1,0 +1,3 @@
+from axd.main import main
+
+main()

@@ -1,0 +1,145 @@
+"""Admitting a peer's messages: exactly once, in order, within its quota. One transaction a batch."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from ax.protocol.errors import AxError
+from axd import contents, control
+from axd.filing import Filing, Held, size_of
+from axd.node import Node
+from axd.placement import Placer, Survey, Undecided
+from axd.store import deliveries, history, mailboxes, messages
+from axd.store.deliveries import Delivery
+from axd.store.mailboxes import Mailbox
+from axd.store.messages import Head
+from axd.store.peers import Peer
+from axd.store.writer import Transaction
+from crypto import records
+from crypto.records import Message, Reason, Recipient, Sender, Standing
+
+# A sending mailbox (None for the owner) and a receiving one ("" while mail is held).
+Pair = tuple[str | None, str]
+
+FILES = Reason(code="files", text="Its attachments are on their way.")
+_FULL = Reason(code="mailbox_full", text="The mailbox holds too much unfetched mail from this host.")
+_CONFLICT = Reason(code="id_conflict", text="A message with this ID and other content came before.")
+
+
+class Arrival(NamedTuple):
+    message: Message
+    sender: Sender | None
+    signed: bytes
+    complete: bool  # all of its files are here
+
+
+class Delay(NamedTuple):
+    reason: Reason
+    stalls: bool
+
+
+class Admission:
+    def __init__(
+        self, node: Node, tx: Transaction, peer: Peer, found: Survey, stalled: Mapping[Pair, Reason]
+    ) -> None:
+        self.stalled = dict(stalled)
+        """Pairs with a deferred message, whose later ones must not overtake it."""
+        self._node = node
+        self._tx = tx
+        self._peer = peer
+        self._placer = Placer(node, tx, peer, found)
+        self._filing = Filing(node, tx)
+        self._room: dict[str, tuple[int, int]] = {}
+        self._standings: list[Standing] = []
+        self._heads: dict[str, Head] = {}
+        self._rows: dict[tuple[str, int], Delivery] = {}
+        self._tombstones: set[tuple[str, history.Tombstone]] = set()
+
+    def admit(self, arrivals: Sequence[Arrival]) -> list[Delay | None]:
+        """Store what can be stored, issue its receipts, and say which messages must come again."""
+        ids = [arrival.message.id for arrival in arrivals]
+        self._heads = messages.by_ids(self._tx, self._peer.id, ids)
+        self._rows = deliveries.of_ids(self._tx, self._peer.id, self._heads) if self._heads else {}
+        self._tombstones = history.tombstones_of(self._tx, self._peer.id, ids)
+        delays = [self._admit(arrival) for arrival in arrivals]
+        self._filing.flush()
+        control.issue_standings(self._node, self._tx, self._peer.id, self._standings)
+        return delays
+
+    def _admit(self, arrival: Arrival) -> Delay | None:
+        message = arrival.message
+        ours = [(position, to) for position, to in enumerate(message.to) if to.host == self._node.id]
+        head = self._heads.get(message.id)
+        if head is not None and head.digest != records.digest(arrival.signed):
+            self._standings += [
+                Standing(id=message.id, position=at, state="failed", reason=_CONFLICT) for at, _ in ours
+            ]
+            return None
+
+        new = [(position, to) for position, to in ours if (message.id, position) not in self._rows]
+        verdicts = [(position, to, self._judge(arrival, to)) for position, to in new]
+        decided = [
+            (position, to, verdict) for position, to, verdict in verdicts if not isinstance(verdict, Delay)
+        ]
+        if decided:
+            self._file(arrival, head, decided)
+        known = (self._rows.get((message.id, position)) for position, _ in ours)
+        self._standings += [control.standing(row) for row in known if row]
+        return next((verdict for _, _, verdict in verdicts if isinstance(verdict, Delay)), None)
+
+    def _judge(self, arrival: Arrival, to: Recipient) -> Mailbox | Held | Reason | Delay | None:
+        """A place, a reason to refuse it for good, a delay, or None if it was cancelled before it came."""
+        message = arrival.message
+        if (message.id, "cancelled") in self._tombstones:
+            return None
+        try:
+            contents.check(message)
+            team = (message.team or mailboxes.DEFAULT_TEAM) if arrival.sender else None
+            where = self._placer.place(to.target, team, message.parent)
+        except AxError as error:
+            return Reason(code=error.code, text=error.message[:200])
+        except Undecided as error:
+            return Delay(Reason(code="harness_error", text=str(error)[:200]), stalls=False)
+        if isinstance(where, Reason):
+            return where
+        mailbox = where.id if isinstance(where, Mailbox) else ""
+        pair = (arrival.sender.id if arrival.sender else None, mailbox)
+        if pair not in self.stalled:
+            if not self._take_room(mailbox, size_of(message, arrival.signed)):
+                self.stalled[pair] = _FULL
+            elif not arrival.complete:
+                self.stalled[pair] = FILES
+            else:
+                return where
+        return Delay(self.stalled[pair], stalls=True)
+
+    def _take_room(self, mailbox: str, size: int) -> bool:
+        if mailbox not in self._room:
+            used, config = mailboxes.tally(self._tx, mailbox, self._peer.id), self._node.config
+            self._room[mailbox] = (config.quota_messages - used.unread, config.quota_bytes - used.bytes)
+        count, space = self._room[mailbox]
+        if count < 1 or space < size:
+            return False
+        self._room[mailbox] = (count - 1, space - size)
+        return True
+
+    def _file(
+        self,
+        arrival: Arrival,
+        head: Head | None,
+        decided: list[tuple[int, Recipient, Mailbox | Held | Reason | None]],
+    ) -> None:
+        message = arrival.message
+        keep = any(isinstance(verdict, Mailbox | Held) for _, _, verdict in decided)
+        if head is None:
+            sender = arrival.sender or ("guest" if self._peer.guest else "owner")
+            head = self._heads[message.id] = self._filing.add(message, arrival.signed, sender, keep=keep)
+        elif keep:  # its first recipients may all have been refused
+            self._filing.flush()
+            messages.keep_record(self._tx, head.seq, arrival.signed)
+        withdrawn = (message.id, "withdrawn") in self._tombstones
+        for position, to, verdict in decided:
+            if isinstance(verdict, Mailbox | Held):
+                row = self._filing.deliver(head, position, to, verdict, withdrawn=withdrawn)
+            else:
+                row = self._filing.turn_away(head, position, to, verdict)
+            self._rows[message.id, position] = row

@@ -1,0 +1,261 @@
+"""One request, and who is making it. ax fails rather than guesses."""
+
+import hashlib
+import os
+import shlex
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ax.protocol.errors import AxError, file_error
+from ax.protocol.requests import Caller
+from axd import attaching
+from axd.naming import did_you_mean
+from axd.node import Node
+from axd.pickup import Key
+from axd.store import mailboxes
+from axd.store.mailboxes import Mailbox
+from axd.store.messages import Scope
+from registry import fence, names, pointers
+from registry.harnesses import HarnessError, Session
+
+
+@dataclass
+class Client:
+    """One connection."""
+
+    pid: int
+    fetched: list[Key] = field(default_factory=list)  # and not yet confirmed
+
+
+def handle_hash(handle: str) -> bytes:
+    return hashlib.sha256(handle.encode()).digest()
+
+
+class Call:
+    def __init__(self, node: Node, client: Client, caller: Caller) -> None:
+        self.node = node
+        self.client = client
+        self.caller = caller
+        self.acting: Mailbox | None = None
+        self.why = ""
+        self._sessions: list[Session | None] = []
+
+    async def session(self) -> Session | None:
+        """The calling session: a harness's, else the one that the caller names."""
+        if not self._sessions:
+            caller = self.caller
+            try:
+                found = await self.node.harnesses.identify(
+                    self.client.pid, caller.env, caller.harness_session
+                )
+            except HarnessError as error:
+                message = f"ax cannot tell which session is calling: {error}"
+                raise AxError(
+                    "unknown_caller", message, "Run the command from the session's own shell tool."
+                ) from error
+            self._sessions.append(
+                found or (attaching.named_session(caller.session[:200]) if caller.session else None)
+            )
+        return self._sessions[0]
+
+    async def harness_session(self) -> Session | None:
+        session = await self.session()
+        return session if session and session.pid else None
+
+    async def is_owner(self) -> bool:
+        try:
+            return self.caller.as_owner or await self.harness_session() is None
+        except AxError:
+            return False
+
+    async def require_owner(self) -> None:
+        if not await self.is_owner():
+            raise AxError(
+                "owner_only",
+                "This is an owner's command, and it was run inside a coding agent.",
+                "It is for the person to run. Add --as-owner only if they told you to.",
+            )
+
+    async def workspace(self) -> str | None:
+        """The folder that `--workspace` names."""
+        path = self.caller.workspace
+        return None if path is None else await self.node.offload(lambda: real_path(path))
+
+    async def attached(self) -> list[Mailbox]:
+        """The mailboxes of the calling session, within `--workspace`."""
+        session = await self.session()
+        rows = await attaching.of_session(self.node, session) if session else []
+        if not rows:
+            return []
+        workspace = await self.workspace()
+        found = await self.node.store.run(lambda tx: [mailboxes.get(tx, row.mailbox) for row in rows])
+        return [one for one in found if one and workspace in (None, one.workspace)]
+
+    async def mailbox(self) -> Mailbox:
+        if self.acting is None:
+            self.acting = await self._resolve()
+        return self.acting
+
+    async def scope(self) -> Scope:
+        return Scope(self.node.id, [(await self.mailbox()).id])
+
+    async def viewers(self) -> list[Mailbox] | None:
+        """For commands that need no mailbox: those that limit what the caller sees, or None for a person."""
+        if self.caller.agent is not None:
+            return [await self.mailbox()]
+        attached = await self.attached()
+        if len(attached) == 1:
+            self.acting = attached[0]
+        return attached if attached or await self.harness_session() else None
+
+    async def check_paths(self, paths: list[str]) -> list[str]:
+        """Resolve links, and keep a caller inside a harness to its own folder."""
+        session = await self.harness_session()
+
+        def check(path: str) -> str:
+            real = real_path(path)
+            if session is not None:
+                private = [Path(self.node.home.root), Path(session.config)]
+                try:
+                    fence.check(Path(real), Path(session.workspace), private)
+                except fence.OutOfBounds as error:
+                    raise AxError(
+                        "file_not_allowed", str(error), "Use a path in this session's folder."
+                    ) from error
+            return real
+
+        return await self.node.offload(lambda: [check(path) for path in paths])
+
+    async def _resolve(self) -> Mailbox:
+        if self.caller.agent is not None:
+            return await self._named(self.caller.agent)
+        attached = await self.attached()
+        if len(attached) > 1:
+            raise ambiguous_agent("This session has several mailboxes.", attached)
+        if attached:
+            self.why = "it is attached to this session"
+            return attached[0]
+        if await self.harness_session():
+            raise self._no_agent("This session has no mailbox.")
+        mailbox = await self._only_one_here()
+        await self.refuse_anothers(mailbox)
+        self.why = f"it is the only mailbox of {mailbox.workspace}"
+        return mailbox
+
+    async def _named(self, agent: str) -> Mailbox:
+        store, workspace = self.node.store, await self.workspace()
+        named, held = await store.run(
+            lambda tx: (
+                m := mailboxes.by_name(tx, agent.lower()),
+                None if m else mailboxes.by_handle(tx, handle_hash(agent)),
+            )
+        )
+        mailbox = named or held
+        if mailbox is None:
+            viewers = await self.attached()
+            teams = {one.team for one in viewers} or {mailboxes.DEFAULT_TEAM}
+            known = [one.name for one in await store.run(mailboxes.active) if one.team in teams]
+            choices = names.near(agent.lower(), known)
+            shown = "that handle" if agent.startswith("h_") else f"the name {agent[:80]!r}"
+            raise self._no_agent(f"No mailbox has {shown}.", did_you_mean(choices), choices)
+        if workspace not in (None, mailbox.workspace):
+            message = f"{mailbox.name} is not a mailbox of {workspace}."
+            raise AxError("no_agent", message, "Leave out --workspace, or give that mailbox's own.")
+        own = await self.refuse_anothers(mailbox)
+        if mailbox.handle and not held and not own:
+            raise handle_required(mailbox)
+        self.why = "--agent names it"
+        return mailbox
+
+    async def refuse_anothers(self, mailbox: Mailbox) -> bool:
+        """True if it is attached to the calling session."""
+        session = await self.session()
+        if session is None:
+            return False
+        if any(row.mailbox == mailbox.id for row in await attaching.of_session(self.node, session)):
+            return True
+        row = await self.node.store.run(lambda tx: mailboxes.attachment(tx, mailbox.id))
+        if await attaching.live(self.node, row):
+            raise AxError(
+                "not_your_mailbox",
+                f"{mailbox.name} belongs to another running session.",
+                "Use this session's own mailbox, or set one up with `ax agent setup --name NAME`.",
+                next="ax agent whoami",
+            )
+        return False
+
+    async def _only_one_here(self) -> Mailbox:
+        chosen, cwd = await self.workspace(), self.caller.cwd
+        folder = (
+            Path(chosen)
+            if chosen
+            else await self.node.offload(lambda: pointers.nearest(Path(cwd)) if cwd else None)
+        )
+        listed = await self.node.offload(lambda: read_pointers(folder)) if folder else None
+        workspace = str(folder or cwd)
+        here = await self.node.store.run(lambda tx: mailboxes.in_workspace(tx, workspace))
+        if listed is None:
+            hint = "Its mail is safe. Setup writes the file again." if here else None
+            raise self._no_agent(
+                f"There is no {pointers.NAME} in {workspace}{'' if chosen else ' or above it'}.", hint
+            )
+        if not here:
+            ours = [pointer.name for pointer in listed if pointer.host == self.node.id]
+            move = shlex.join(["ax", "agent", "move", ours[0], "--workspace", workspace]) if ours else None
+            raise self._no_agent(
+                f"{workspace} has no mailbox on this host.", move and f"If this folder was moved: {move}"
+            )
+        public = [one for one in here if not one.handle]
+        if not public:
+            raise handle_required(here[0])
+        if len(public) > 1:
+            raise ambiguous_agent(f"{workspace} has several mailboxes.", public)
+        return public[0]
+
+    def _no_agent(self, message: str, hint: str | None = None, choices: list[str] | None = None) -> AxError:
+        workspace = ["--workspace", self.caller.workspace] if self.caller.workspace else []
+        return AxError(
+            "no_agent",
+            message,
+            hint or "Set up a mailbox, or select one with --agent.",
+            next=shlex.join(["ax", "agent", "setup", *workspace]),
+            choices=choices or [],
+        )
+
+
+def real_path(path: str) -> str:
+    try:
+        real = os.path.realpath(path)
+        real.encode()
+    except ValueError as error:
+        raise AxError(
+            "invalid_text", f"{path!r} is not a usable path.", "ax needs paths to be UTF-8."
+        ) from error
+    return real
+
+
+def read_pointers(workspace: Path) -> list[pointers.Pointer] | None:
+    try:
+        return pointers.read(workspace)
+    except pointers.DamagedPointer as error:
+        raise AxError(
+            "invalid_workspace_file",
+            str(error),
+            "It holds no mail. Correct it, or delete it and run setup again.",
+            next=shlex.join(["ax", "agent", "setup", "--workspace", str(workspace)]),
+        ) from error
+    except OSError as error:
+        raise file_error("read", workspace / pointers.NAME, error) from error
+
+
+def ambiguous_agent(message: str, candidates: list[Mailbox], flag: str = "--agent") -> AxError:
+    choices = [one.name for one in candidates]
+    return AxError(
+        "ambiguous_agent", message, f"Choose one with {flag}: {', '.join(choices)}.", choices=choices
+    )
+
+
+def handle_required(mailbox: Mailbox) -> AxError:
+    return AxError(
+        "handle_required", f"{mailbox.name} is private.", "Give --agent the handle that its setup printed."
+    )

@@ -1,0 +1,142 @@
+"""A mailbox's own mail: inbox, sent and fetch."""
+
+from collections.abc import Sequence
+
+from ax.protocol import limits, results
+from ax.protocol.errors import AxError, too_large
+from ax.protocol.requests.mail import Fetch, Inbox, Sent, Shown
+from axd import pickup
+from axd.api import paging
+from axd.api.call import Call
+from axd.api.views import Views, open_record
+from axd.node import Node
+from axd.store import deliveries, messages
+from axd.store.deliveries import Delivery
+from axd.store.messages import Head
+from axd.store.writer import Transaction
+
+_PAGE_BYTES = 16 * limits.MIB
+
+
+async def inbox(call: Call, request: Inbox) -> results.Page[results.Header]:
+    mailbox = await call.mailbox()
+    place, probe = paging.seq(request.paging), paging.probe(request.paging)
+
+    def job(tx: Transaction) -> results.Page[results.Header]:
+        if request.everything:
+            rows = deliveries.received(tx, mailbox.id, place, probe)
+        else:
+            rows = deliveries.unread(tx, mailbox.id, place or 0, probe)
+        return paging.page(request.paging, rows, lambda row: row.message, Views(call.node, tx).headers)
+
+    return await call.node.store.run(job)
+
+
+async def sent(call: Call, request: Sent) -> results.Page[results.Status]:
+    node, mailbox, scope, pauses = call.node, await call.mailbox(), await call.scope(), call.node.pauses()
+
+    def job(tx: Transaction) -> results.Page[results.Status]:
+        heads = messages.sent(
+            tx, node.id, mailbox.id, paging.seq(request.paging), paging.probe(request.paging)
+        )
+        return paging.page(
+            request.paging,
+            heads,
+            lambda head: head.seq,
+            lambda some: Views(node, tx, pauses).statuses(some, scope),
+        )
+
+    return await node.store.run(job)
+
+
+async def fetch(call: Call, request: Fetch) -> results.Page[results.Message]:
+    """Of several IDs, one that cannot be fetched is named in `skipped` and holds up no other."""
+    node, mailbox, scope = call.node, await call.mailbox(), await call.scope()
+    if len(request.ids) > limits.LARGEST_PAGE:
+        raise too_large("The number of IDs", str(limits.LARGEST_PAGE), "Fetch them in turns.")
+
+    def job(tx: Transaction) -> tuple[results.Page[results.Message], list[pickup.Key]]:
+        taking = Taking(node, tx, mailbox.id)
+        page: results.Page[results.Message] = {"items": taking.items, "has_more": False, "next_after": None}
+        wanted: Sequence[str | Head] = list(dict.fromkeys(request.ids))
+        if not wanted:
+            wanted, page["has_more"] = _next_unread(tx, mailbox.id, request)
+        errors = []
+        for one in wanted:
+            try:
+                head = one if isinstance(one, Head) else taking.views.find(one, scope)
+                taking.take(head)
+            except AxError as error:
+                error.id = error.id or (one if isinstance(one, str) else None)
+                errors.append(error)
+        if page["has_more"] and isinstance(wanted[-1], Head):
+            page["next_after"] = str(wanted[-1].seq)
+        if errors and request.ids and not taking.items:
+            raise errors[0]
+        if errors:
+            page["skipped"] = [
+                {"id": error.id or "", "code": error.code, "message": error.message} for error in errors
+            ]
+        return page, taking.keys
+
+    page, keys = await node.store.run(job)
+    call.client.fetched += keys
+    return page
+
+
+async def shown(call: Call, request: Shown) -> None:
+    keys, call.client.fetched = call.client.fetched, []
+    if keys:
+        await call.node.store.run(lambda tx: pickup.confirm(tx, keys))
+
+
+class Taking:
+    """Fetches messages for one mailbox, in one transaction."""
+
+    def __init__(self, node: Node, tx: Transaction, mailbox: str) -> None:
+        self.views = Views(node, tx)
+        self.items: list[results.Message] = []
+        self.keys: list[pickup.Key] = []
+        self._node = node
+        self._tx = tx
+        self._mailbox = mailbox
+
+    def take(self, head: Head) -> None:
+        rows = received(self._tx, head, self._mailbox)
+        message = open_record(head, messages.records(self._tx, [head.seq])[head.seq])
+        self.keys += pickup.fetch(self._node, self._tx, rows)
+        repeat = rows[0].state == "fetched"
+        row = rows[0] if repeat else rows[0]._replace(state="fetched", changed_at=self._tx.now)
+        self.items.append(self.views.message(head, row, message, repeat=repeat))
+
+
+def received(tx: Transaction, head: Head, mailbox: str) -> list[Delivery]:
+    """This mailbox's deliveries of a message: one, unless it was addressed in two ways."""
+    rows = [row for row in deliveries.of(tx, head.seq) if row.mailbox == mailbox]
+    if not rows:
+        hint = "Only its recipient can do this."
+        raise AxError(
+            "unknown_message",
+            f"{head.id} is your own message.",
+            hint,
+            next=f"ax messages status {head.id}",
+            id=head.id,
+        )
+    if rows[0].state == "cancelled":
+        raise AxError(
+            "cancelled", f"{head.id} was cancelled by its sender.", "There is nothing to do.", id=head.id
+        )
+    return rows
+
+
+def _next_unread(tx: Transaction, mailbox: str, request: Fetch) -> tuple[list[Head], bool]:
+    rows = deliveries.unread(tx, mailbox, paging.seq(request.paging) or 0, paging.probe(request.paging))
+    heads = sorted(
+        messages.by_seqs(tx, (row.message for row in rows[: paging.size(request.paging)])).values()
+    )
+    total, fitting = 0, []
+    for head in heads:
+        if total < _PAGE_BYTES:
+            fitting.append(head)
+        total += head.size
+    return fitting, len(rows) > paging.size(request.paging) or len(fitting) < len(heads)

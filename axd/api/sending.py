@@ -1,0 +1,132 @@
+"""Send and reply."""
+
+import contextlib
+import hashlib
+from collections.abc import Iterator, Sequence
+
+import trio
+
+from ax.protocol import limits, results
+from ax.protocol.errors import AxError, file_error, too_large
+from ax.protocol.requests.mail import CheckPaths, Draft, Send
+from axd import placement
+from axd.api import routing
+from axd.api.call import Call
+from axd.api.composing import Composer, refusal
+from axd.api.views import Views
+from axd.node import Node
+from axd.store import deliveries, messages
+from axd.store.deliveries import Delivery
+from axd.store.writer import Transaction
+from crypto.records import File, Reason
+
+_SETTLE_SECONDS = 2
+
+
+async def send(call: Call, request: Send) -> Sequence[results.Sent | results.Preview]:
+    node = call.node
+    if len(request.drafts) > limits.DRAFTS or len({draft.id for draft in request.drafts}) < len(
+        request.drafts
+    ):
+        raise too_large("The batch repeats an ID, or it", f"{limits.DRAFTS} messages")
+    if request.owner:
+        await call.require_owner()
+    sender = None if request.owner else await call.mailbox()
+    label = request.label if request.owner else None
+    written = {text for draft in request.drafts for text in (draft.to, *draft.cc) if text is not None}
+    found = await placement.survey(node, routing.local_targets(node, written))
+    drafts = [(draft, await _manifest(node, draft)) for draft in request.drafts]
+
+    def preview(tx: Transaction) -> list[results.Preview]:
+        composer = Composer(node, tx, sender, label, found)
+        return [composer.preview(draft, files) for draft, files in drafts]
+
+    if request.dry_run:
+        return await node.store.run(preview)
+    if any(files for _, files in drafts):
+        await node.store.run(preview)  # so that a send which is refused leaves no file behind
+        await node.offload(lambda: _keep_files(node, drafts))
+    with awaiting(node, [draft.id for draft in request.drafts if request.settle]):
+        sent = await node.store.run(lambda tx: Composer(node, tx, sender, label, found).store(drafts))
+        return [await _settle(node, one) for one in sent] if request.settle else sent
+
+
+async def check_paths(call: Call, request: CheckPaths) -> list[str]:
+    return await call.check_paths(list(request.paths))
+
+
+@contextlib.contextmanager
+def awaiting(node: Node, ids: list[str]) -> Iterator[None]:
+    """Meanwhile a failure is told to the caller, and so not by a report as well."""
+    node.awaited.update(ids)
+    try:
+        yield
+    finally:
+        for message_id in ids:
+            node.awaited[message_id] -= 1
+            if not node.awaited[message_id]:
+                del node.awaited[message_id]
+
+
+async def _manifest(node: Node, draft: Draft) -> tuple[File, ...]:
+    def describe() -> tuple[File, ...]:
+        return tuple(
+            File(name=name, size=len(data), sha256=hashlib.sha256(data).digest())
+            for name, data in draft.files
+        )
+
+    return await node.offload(describe) if draft.files else ()
+
+
+def _keep_files(node: Node, drafts: list[tuple[Draft, tuple[File, ...]]]) -> None:
+    try:
+        for draft, files in drafts:
+            for file, (_, content) in zip(files, draft.files, strict=True):
+                node.blobs.put(node.id, file, content)
+    except OSError as error:
+        raise file_error("store attachments in", node.home.files, error) from error
+
+
+async def _settle(node: Node, sent: results.Sent) -> results.Sent:
+    """Give connected hosts a moment to answer, so that a mistyped name fails at once."""
+    if all(one["state"] in ("delivered", "fetched") for one in sent["recipients"]):
+        return sent
+
+    def read(tx: Transaction) -> tuple[results.Sent, list[Delivery]]:
+        head = messages.by_ids(tx, node.id, [sent["id"]])[sent["id"]]
+        rows = deliveries.of(tx, head.seq)
+        return Views(node, tx).sent(head, rows, duplicate=sent["duplicate"]), rows
+
+    def expected(row: Delivery) -> bool:
+        deferred = row.reason is not None and row.reason.code != "files"
+        return row.state == "waiting" and row.host in node.links and not deferred
+
+    deadline = trio.current_time() + _SETTLE_SECONDS
+    with node.signals.watch(("message", sent["id"]), ("peers", "")) as watch:
+        while True:
+            latest, rows = await node.store.run(read)
+            if not any(map(expected, rows)) or trio.current_time() >= deadline:
+                break
+            with trio.move_on_at(deadline):
+                await watch.wait()
+    _raise_failures(latest, rows)
+    return latest
+
+
+def _raise_failures(sent: results.Sent, rows: list[Delivery]) -> None:
+    failed = [(one, row) for one, row in zip(sent["recipients"], rows, strict=True) if row.state == "failed"]
+    if not failed:
+        return
+    one, row = failed[0]
+    if len(failed) == len(rows):
+        raise refusal(row.reason or Reason(code="failed", text=""), one["to"], one["choices"], sent["id"])
+    refused = ", ".join(one["to"] for one, _ in failed)
+    raise AxError(
+        "partly_failed",
+        f"Stored as {sent['id']}, but refused for {refused}. {one['reason']}",
+        "Do not send it again to the others.",
+        next=f"ax messages status {sent['id']}",
+        stored=True,
+        id=sent["id"],
+        recipients=sent["recipients"],
+    )

@@ -1,0 +1,125 @@
+"""The Unix socket: connections, frames, and one error boundary for each request."""
+
+import contextlib
+import functools
+import logging
+import os
+import socket
+from typing import Any
+
+import trio
+
+from ax.protocol import VERSION, limits, wire
+from ax.protocol.errors import AxError, too_large
+from ax.protocol.requests import Caller
+from ax.protocol.requests.hosts import DaemonStatus, Stop
+from axd import pickup
+from axd.api import routes
+from axd.api.call import Call, Client
+from axd.node import Node
+from axd.store.writer import StoreError
+from crypto.codec import ProtocolError, shape, unpack
+from registry import processes
+
+log = logging.getLogger(__name__)
+
+_GONE = (trio.BrokenResourceError, trio.ClosedResourceError, trio.EndOfChannel)
+_STOPPING = AxError("daemon_stopping", "The daemon is stopping.", stored=None)
+
+
+async def serve(node: Node, *, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
+    path = node.home.socket
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(path)  # the lock is ours, so this is a dead daemon's
+    with trio.socket.socket(socket.AF_UNIX) as sock:
+        await sock.bind(path)
+        os.chmod(path, 0o600)
+        sock.listen(1024)
+        task_status.started()
+        try:
+            await trio.serve_listeners(functools.partial(_converse, node), [trio.SocketListener(sock)])
+        finally:
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(path)
+
+
+async def _converse(node: Node, stream: trio.SocketStream) -> None:
+    try:
+        pid, uid = processes.peer_credentials(stream.socket)
+    except OSError:
+        return
+    if uid != os.getuid():
+        return
+    client = Client(pid)
+    sender, requests = trio.open_memory_channel[bytes | None](0)
+    try:
+        async with trio.open_nursery() as nursery:
+            # Reading goes on during a request, so that a waiter ends as soon as its client does.
+            nursery.start_soon(_read, stream, sender, nursery.cancel_scope)
+            with contextlib.suppress(*_GONE):
+                while (payload := await requests.receive()) is not None:
+                    await stream.send_all(wire.frame(await answer(node, client, payload)))
+                await stream.send_all(wire.frame({"error": too_large("The request", "20 MiB").as_dict()}))
+            nursery.cancel_scope.cancel()
+    finally:
+        with trio.move_on_after(1, shield=True), contextlib.suppress(StoreError, *_GONE):
+            if client.fetched:
+                await node.store.run(lambda tx: pickup.abandon(tx, client.fetched))
+            if node.stopping.is_set():  # so that a waiter does not start the daemon again
+                await stream.send_all(wire.frame({"error": _STOPPING.as_dict()}))
+
+
+async def _read(
+    stream: trio.SocketStream, requests: trio.MemorySendChannel[bytes | None], scope: trio.CancelScope
+) -> None:
+    """Pass on each frame, or None for one that is too large. Cancel `scope` when the client has gone."""
+    buffer = bytearray()
+    with contextlib.suppress(*_GONE):
+        while data := await stream.receive_some(256 * 1024):
+            buffer += data
+            while len(buffer) >= wire.HEADER_BYTES:
+                size = int.from_bytes(buffer[: wire.HEADER_BYTES], "big")
+                if size > limits.REQUEST_BYTES:
+                    await requests.send(None)
+                    return
+                end = wire.HEADER_BYTES + size
+                if len(buffer) < end:
+                    break
+                await requests.send(bytes(memoryview(buffer)[wire.HEADER_BYTES : end]))
+                del buffer[:end]
+    scope.cancel()
+
+
+async def answer(node: Node, client: Client, payload: bytes) -> dict[str, Any]:
+    try:
+        return await routes.dispatch(*_parse(node, client, payload))
+    except AxError as error:
+        return {"error": error.as_dict()}
+    except Exception as error:
+        log.exception("a request failed")
+        fault = AxError(
+            "internal_error", f"A fault in ax: {type(error).__name__}.", next="ax daemon logs", stored=None
+        )
+        return {"error": fault.as_dict()}
+
+
+def _parse(node: Node, client: Client, payload: bytes) -> tuple[Call, tuple[Any, ...]]:
+    try:
+        version, name, caller, fields = shape(unpack(payload), tuple[str, str, Any, Any])
+        if name == Stop.__name__:
+            return Call(node, client, Caller(None, {})), Stop()
+        kind = routes.REQUESTS.get(name)
+        if kind is None or (kind is not DaemonStatus and wire.release(version) > wire.release(VERSION)):
+            message = f"The daemon runs ax {VERSION}, and this client is ax {version}."
+            raise AxError(
+                "version_mismatch",
+                message,
+                "Install one version of ax, and restart.",
+                next="ax daemon restart",
+                daemon=VERSION,
+            )
+        return Call(node, client, shape(caller, Caller)), shape(fields, kind)
+    except ProtocolError as error:
+        raise AxError(
+            "protocol_error", f"The request is malformed: {error}.", "Check the arguments' types and sizes."
+        ) from error

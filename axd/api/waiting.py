@@ -1,0 +1,216 @@
+"""Waiting for one message: any that passes the filters, or the reply to one request."""
+
+import contextlib
+import math
+from collections.abc import Iterator
+from typing import get_args
+
+import trio
+
+from ax.protocol import results
+from ax.protocol.errors import AxError
+from ax.protocol.requests.mail import Wait
+from axd import attaching, pickup
+from axd.api.call import Call
+from axd.api.reading import Taking
+from axd.api.sending import awaiting
+from axd.api.views import Views
+from axd.node import Node
+from axd.signals import Topic, Watch
+from axd.store import deliveries, history, mailboxes, messages
+from axd.store.deliveries import Delivery
+from axd.store.mailboxes import Attachment, Mailbox
+from axd.store.messages import Head
+from axd.store.writer import Transaction
+from crypto.records import Attention
+from registry import processes
+from registry.harnesses import Session
+
+_LEVELS: tuple[str, ...] = get_args(Attention)
+
+
+async def wait(call: Call, request: Wait) -> results.Message | results.Header:
+    node, mailbox, scope = call.node, await call.mailbox(), await call.scope()
+    if request.min_attention not in _LEVELS:
+        raise AxError(
+            "usage",
+            f"{request.min_attention!r} is not an attention level.",
+            f"Choose from {', '.join(_LEVELS)}.",
+        )
+    if not (request.timeout or 0) >= 0:
+        raise AxError("usage", "A timeout cannot be negative.", "Give 0 for no limit.")
+    deadline = trio.current_time() + (request.timeout or math.inf)
+    asked = None
+    if (reply_to := request.reply_to) is not None:
+        asked = await node.store.run(lambda tx: Views(node, tx).find(reply_to, scope))
+        if not scope.sent(asked):
+            raise AxError(
+                "unknown_message", f"{asked.id} is not a message that you sent.", next="ax messages sent"
+            )
+    attachment = await node.store.run(lambda tx: mailboxes.attachment(tx, mailbox.id))
+    session = await attaching.live(node, attachment)
+    waiter = _Waiter(call, mailbox, request, asked, attachment if session else None)
+
+    topics: list[Topic] = [("mailbox", mailbox.id), ("attachment", mailbox.id)]
+    if asked is not None:
+        topics.append(("message", asked.id))
+    with (
+        _registered(node, mailbox, asked),
+        node.signals.watch(*topics) as watch,
+    ):
+        while (found := await waiter.look()) is None:
+            with trio.move_on_at(deadline) as timer:
+                await _any_change(node, watch, attachment if session else None, session)
+            if timer.cancelled_caught:
+                raise _timeout(asked)
+            if session is not None:
+                now = await attaching.live(node, attachment)
+                if now is None or now.id != session.id:
+                    raise _ended(mailbox)
+                session = now
+        return found
+
+
+@contextlib.contextmanager
+def _registered(node: Node, mailbox: Mailbox, asked: Head | None) -> Iterator[None]:
+    if asked is not None:
+        try:
+            with awaiting(node, [asked.id]):
+                yield
+        finally:  # a reply that this waiter was to have may now go to the general one
+            node.signals.fire([("mailbox", mailbox.id)])
+        return
+    if mailbox.id in node.waiters:
+        raise AxError(
+            "already_waiting", f"{mailbox.name} already has a waiter.", "Use its result, or end it first."
+        )
+    node.waiters.add(mailbox.id)
+    try:
+        yield
+    finally:
+        node.waiters.remove(mailbox.id)
+
+
+async def _any_change(
+    node: Node, watch: Watch, attachment: Attachment | None, session: Session | None
+) -> None:
+    if attachment is None or session is None or not (attachment.pid or attachment.watch_pid):
+        await watch.wait()
+        return
+    async with trio.open_nursery() as nursery:
+
+        async def session_changes() -> None:
+            await node.harnesses.changed(session)
+            watch.wake(("attachment", attachment.mailbox))
+
+        async def process_ends(pid: int) -> None:
+            await processes.wait_for_exit(pid, attachment.watch_started or 0)
+            watch.wake(("attachment", attachment.mailbox))
+
+        if attachment.pid:
+            nursery.start_soon(session_changes)
+        if attachment.watch_pid:
+            nursery.start_soon(process_ends, attachment.watch_pid)
+        await watch.wait()
+        nursery.cancel_scope.cancel()
+
+
+class _Waiter:
+    def __init__(
+        self, call: Call, mailbox: Mailbox, request: Wait, asked: Head | None, attachment: Attachment | None
+    ) -> None:
+        self._call = call
+        self._node = call.node
+        self._mailbox = mailbox
+        self._request = request
+        self._asked = asked
+        self._attachment = attachment
+
+    async def look(self) -> results.Message | results.Header | None:
+        found, keys = await self._node.store.run(self._look)
+        self._call.client.fetched += keys
+        return found
+
+    def _look(self, tx: Transaction) -> tuple[results.Message | results.Header | None, list[pickup.Key]]:
+        mailbox = mailboxes.get(tx, self._mailbox.id)
+        current = mailboxes.attachment(tx, self._mailbox.id) if self._attachment else None
+        if (
+            mailbox is None
+            or mailbox.removed
+            or (current and current.id) != (self._attachment and self._attachment.id)
+        ):
+            raise _ended(self._mailbox)
+        for head, row in self._replies(tx, self._asked) if self._asked else self._unread(tx):
+            if self._request.peek:
+                deliveries.save(
+                    tx, [row._replace(notice="sent", noticed_at=tx.now)] if row.notice == "owed" else []
+                )
+                return Views(self._node, tx).header(head, row), []
+            taking = Taking(self._node, tx, mailbox.id)
+            with contextlib.suppress(AxError):  # a damaged message must not hide those behind it
+                taking.take(head)
+                return taking.items[0], taking.keys
+        return None, []
+
+    def _unread(self, tx: Transaction) -> Iterator[tuple[Head, Delivery]]:
+        levels = _LEVELS[_LEVELS.index(self._request.min_attention) :]
+        roles = ("to", "cc") if self._request.wake_on_cc else ("to",)
+        after = 0
+        while row := deliveries.next_unread(tx, self._mailbox.id, after, levels, roles):
+            head, after = messages.by_seqs(tx, [row.message])[row.message], row.message
+            if not (head.parent and self._node.awaited[head.parent]):  # else it is another waiter's
+                yield head, row
+
+    def _replies(self, tx: Transaction, asked: Head) -> Iterator[tuple[Head, Delivery]]:
+        heads = {head.seq: head for head in messages.replies(tx, asked.id)}
+        rows = [row for row in deliveries.of(tx, *heads) if row.mailbox == self._mailbox.id]
+        yield from ((heads[row.message], row) for row in rows if row.unread)
+        sent = [row for row in deliveries.of(tx, asked.seq) if row.role == "to"]
+        if any(row.open and row.state not in ("expired", "failed") for row in sent):
+            return
+        # An outcome overtakes the reply that it names.
+        markings = history.markings(tx, asked.seq)
+        if {one.reply for one in markings if one.reply} - {head.id for head in heads.values()}:
+            return
+        yield from ((heads[row.message], row) for row in reversed(rows) if row.state == "fetched")
+        if asked.request or all(row.state in ("expired", "failed", "cancelled") for row in sent):
+            raise _no_reply(Views(self._node, tx).status(asked, None))
+
+
+def _timeout(asked: Head | None) -> AxError:
+    if asked is None:
+        return AxError("timeout", "No message came in time.", next="ax messages wait")
+    return AxError(
+        "timeout",
+        f"No reply to {asked.id} came in time.",
+        "It is stored: do not send it again.",
+        next=f"ax messages wait --reply-to {asked.id}",
+        retry="never",
+        stored=True,
+        id=asked.id,
+    )
+
+
+def _ended(mailbox: Mailbox) -> AxError:
+    message = f"The attachment of {mailbox.name} has ended, or its session has changed."
+    return AxError("attachment_ended", message, "Its mail keeps queueing.", next="ax agent whoami")
+
+
+def _no_reply(status: results.Status) -> AxError:
+    outcome = status["outcome"]
+    if outcome:
+        cause = f"it was marked {outcome['state']}" + (f" ({outcome['note']})" if outcome["note"] else "")
+    elif status["state"] in ("expired", "failed", "cancelled"):
+        cause = status["label"] + (", though it may have arrived" if status["uncertain"] else "")
+    else:
+        cause = "it was withdrawn"
+    command = "retry" if status["state"] == "expired" else "status"
+    return AxError(
+        "no_reply",
+        f"No reply to {status['id']} is coming: {cause}.",
+        "Do not send it again.",
+        next=f"ax messages {command} {status['id']}",
+        stored=True,
+        id=status["id"],
+        outcome=outcome,
+    )

@@ -1,0 +1,57 @@
+"""A mailbox's folder: whether it will do, and the pointer that is kept in it."""
+
+import os
+import threading
+from pathlib import Path
+
+from ax.protocol.errors import AxError
+from axd.api.call import Call, read_pointers
+from axd.node import Node
+from axd.store.mailboxes import Mailbox
+from registry import pointers, repositories
+
+_rewriting = threading.Lock()
+
+
+async def prepare(call: Call, workspace: str) -> list[str]:
+    """Refuse a folder that cannot be a workspace. Returns warnings."""
+    node, folder = call.node, Path(workspace)
+    await call.check_paths([workspace])
+
+    def check() -> list[str]:
+        if not os.path.isdir(folder):
+            raise AxError(
+                "invalid_workspace",
+                f"{workspace} is not a folder.",
+                "Create it, or give another --workspace.",
+            )
+        state = Path(node.home.root)
+        at_home = workspace == os.path.realpath(call.caller.env.get("HOME") or "/nonexistent")
+        if folder.is_relative_to(state) or (state.is_relative_to(folder) and not at_home):
+            message = f"{workspace} overlaps AX_HOME, {state}, where this host's keys are."
+            raise AxError("invalid_workspace", message, "Give another --workspace, or set AX_HOME elsewhere.")
+        read_pointers(folder)
+        if state.is_relative_to(folder):
+            return [f"This workspace is your home folder, so it contains ax's keys in {state}."]
+        return []
+
+    return await node.offload(check)
+
+
+async def point(node: Node, mailbox: Mailbox) -> list[str]:
+    """List the mailbox in its folder. A failure is a warning, since the store is the authority."""
+    folder = Path(mailbox.workspace)
+
+    def write() -> None:
+        with _rewriting:
+            if mailbox.removed:
+                pointers.remove(folder, node.id, mailbox.name)
+                return
+            pointers.add(folder, pointers.Pointer(mailbox.name, mailbox.id, mailbox.harness, node.id))
+            repositories.exclude(folder, pointers.NAME)
+
+    try:
+        await node.offload(write)
+    except (OSError, pointers.DamagedPointer) as error:
+        return [f"Could not update {folder / pointers.NAME}: {error}. Select the mailbox with --agent."]
+    return []

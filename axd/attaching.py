@@ -1,0 +1,115 @@
+"""Attachments: which running session each mailbox belongs to."""
+
+from ax.protocol.ids import new_id
+from axd import ledger
+from axd.node import Node
+from axd.store import deliveries, mailboxes
+from axd.store.mailboxes import Attachment
+from axd.store.writer import Transaction
+from registry import processes
+from registry.harnesses import HarnessError, Session
+
+SHELL = "shell"
+
+
+def named_session(session_id: str) -> Session:
+    """A session that only its own word identifies. ax cannot wake it, and it lives until detached."""
+    reason = "ax cannot wake this session: run `ax messages wait`, or look in the inbox."
+    return Session(SHELL, session_id, workspace="", pid=0, started=0, config="", reason=reason)
+
+
+def as_stored(row: Attachment) -> Session:
+    if row.pid is None:
+        return named_session(row.session)
+    return Session(row.harness, row.session, row.workspace or "", row.pid, row.started or 0, row.config or "")
+
+
+async def live(node: Node, row: Attachment | None) -> Session | None:
+    """The attached session as it is now, or None if it has ended. One that cannot be asked still counts."""
+    if row is None or (row.watch_pid and processes.started(row.watch_pid) != row.watch_started):
+        return None
+    stored = as_stored(row)
+    if row.pid is None:
+        return stored
+    try:
+        return await node.harnesses.follow(stored)
+    except HarnessError as error:
+        return Session(
+            stored.harness,
+            stored.id,
+            stored.workspace,
+            stored.pid,
+            stored.started,
+            stored.config,
+            reason=str(error),
+        )
+
+
+async def discover(node: Node) -> tuple[list[Session], dict[str, str]]:
+    """Running sessions, also those whose config folder only an attachment has shown."""
+    rows = await node.store.run(mailboxes.all_attachments)
+    return await node.harnesses.discover({(row.harness, row.config) for row in rows if row.config})
+
+
+async def of_session(node: Node, session: Session) -> list[Attachment]:
+    """This session's attachments, brought up to date if it was cleared or resumed."""
+    near = await node.store.run(
+        lambda tx: mailboxes.attachments_near(tx, session.harness, session.id, session.pid)
+    )
+    near = [row for row in near if not row.watch_pid or processes.started(row.watch_pid) == row.watch_started]
+    same_id = [row for row in near if row.session == session.id]
+    if same_id and all(_same_process(row, session) for row in same_id):
+        return same_id
+    found = []
+    for row in near:
+        now = await live(node, row)
+        if (now.id if now else row.session) == session.id:
+            found.append(row)
+    return await node.store.run(lambda tx: _follow(node, tx, found, session)) if found else []
+
+
+def attach(
+    node: Node, tx: Transaction, mailbox: str, session: Session, watch: tuple[int | None, float | None]
+) -> Attachment:
+    """A new attachment, which is owed one notice of all that waits."""
+    row = Attachment(
+        mailbox, new_id("a"), session.harness, session.id, watch_pid=watch[0], watch_started=watch[1]
+    )
+    if session.pid:
+        row = row._replace(
+            workspace=session.workspace, pid=session.pid, started=session.started, config=session.config
+        )
+    mailboxes.save_attachment(tx, row)
+    _owe_notices_again(node, tx, mailbox)
+    return row
+
+
+def detach(node: Node, tx: Transaction, mailbox: str) -> None:
+    mailboxes.delete_attachment(tx, mailbox)
+    _owe_notices_again(node, tx, mailbox)
+
+
+def _same_process(row: Attachment, session: Session) -> bool:
+    return (row.pid or 0, row.started or 0) == (session.pid, session.started)
+
+
+def _follow(node: Node, tx: Transaction, rows: list[Attachment], session: Session) -> list[Attachment]:
+    followed = []
+    for row in rows:
+        current = mailboxes.attachment(tx, row.mailbox)
+        if current != row:  # another call got here first
+            followed += [current] if current and current.session == session.id else []
+        elif _same_process(row, session):
+            followed.append(row._replace(session=session.id))
+            mailboxes.save_attachment(tx, followed[-1])
+            tx.announce(("attachment", row.mailbox))
+        else:
+            followed.append(attach(node, tx, row.mailbox, session, (row.watch_pid, row.watch_started)))
+    return followed
+
+
+def _owe_notices_again(node: Node, tx: Transaction, mailbox: str) -> None:
+    noticed = [row for row in deliveries.unread(tx, mailbox) if row.notice in ("sent", "held")]
+    ledger.explain(node, tx, (row._replace(notice="owed", noticed_at=None) for row in noticed), None)
+    tx.announce(("attachment", mailbox))
+    tx.announce(("notice", mailbox))

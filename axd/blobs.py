@@ -1,0 +1,91 @@
+"""The bytes of attached files, stored by origin and hash.
+
+By origin too, so that naming a hash never gets a peer the use of another host's file.
+"""
+
+import hashlib
+import os
+import tempfile
+import time
+from pathlib import Path
+
+from crypto.records import File
+
+_PARTIAL_KEPT_SECONDS = 7 * 24 * 3600
+
+
+class Blobs:
+    """Every method blocks."""
+
+    def __init__(self, folder: str) -> None:
+        self._folder = Path(folder)
+
+    def put(self, origin: str, file: File, content: bytes) -> None:
+        path = self._prepare(origin, file)
+        descriptor, scratch = tempfile.mkstemp(dir=path.parent, suffix=".part")
+        try:
+            with open(descriptor, "wb") as stream:
+                stream.write(content)
+            _publish(Path(scratch), path)
+        finally:
+            Path(scratch).unlink(missing_ok=True)
+
+    def read(self, origin: str, file: File, offset: int = 0, length: int = -1) -> bytes:
+        if not file.size:
+            return b""
+        with self._path(origin, file).open("rb") as stream:
+            stream.seek(offset)
+            return stream.read(length)
+
+    def lacks_from(self, origin: str, file: File) -> int | None:
+        """The offset to resume at, or None when the file is whole."""
+        path = self._path(origin, file)
+        if not file.size or (path.exists() and path.stat().st_size == file.size):
+            return None
+        partial = path.with_suffix(".part")
+        size = partial.stat().st_size if partial.exists() else 0
+        return size if size < file.size else 0
+
+    def append(self, origin: str, file: File, offset: int, chunk: bytes) -> None:
+        """Only the hash makes a file whole, so a wrong or torn chunk costs no more than a new transfer."""
+        path = self._prepare(origin, file)
+        partial = path.with_suffix(".part")
+        if offset != self.lacks_from(origin, file):
+            return
+        with partial.open("ab" if offset else "wb") as stream:
+            stream.write(chunk)
+        if offset + len(chunk) >= file.size:
+            with partial.open("rb") as whole:
+                intact = hashlib.file_digest(whole, "sha256").digest() == file.sha256
+            if intact:
+                _publish(partial, path)
+            else:
+                partial.unlink()
+
+    def drop_abandoned(self) -> None:
+        for partial in self._folder.glob("*/*.part"):
+            if partial.stat().st_mtime < time.time() - _PARTIAL_KEPT_SECONDS:
+                partial.unlink()
+
+    def _path(self, origin: str, file: File) -> Path:
+        return self._folder / origin / file.sha256.hex()
+
+    def _prepare(self, origin: str, file: File) -> Path:
+        path = self._path(origin, file)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        return path
+
+
+def _publish(scratch: Path, path: Path) -> None:
+    _sync(scratch)
+    scratch.replace(path)
+    for folder in path.parents[:3]:  # any of them may be new
+        _sync(folder)
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

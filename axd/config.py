@@ -1,0 +1,96 @@
+"""`config.toml`, and the variables that override it."""
+
+import socket
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+from msgspec import Meta
+
+from ax.protocol.errors import AxError
+from registry import names
+from transport.endpoints import parse_endpoint
+
+DEFAULT_PORT = 7734
+_SWITCH = {
+    "1": True,
+    "true": True,
+    "yes": True,
+    "on": True,
+    "0": False,
+    "false": False,
+    "no": False,
+    "off": False,
+}
+
+
+class Config(msgspec.Struct, frozen=True):
+    name: str = ""
+    listen: str | int | None = None
+    mdns: bool = True
+    wake_burst: Annotated[int, Meta(ge=1)] = 30
+    wake_interval: Annotated[float, Meta(gt=0, le=86400)] = 30
+    quota_messages: Annotated[int, Meta(ge=1)] = 100_000
+    quota_bytes: Annotated[int, Meta(ge=1)] = 2 * 1024**3
+
+    @property
+    def endpoint(self) -> tuple[str, int] | None:
+        """Where the owner chose to listen. A bare port is on every interface."""
+        if self.listen is None:
+            return None
+        text = str(self.listen).strip()
+        if text.removeprefix(":").isdecimal():
+            return "", parse_endpoint(f"localhost:{text.removeprefix(':')}", listening=True)[1]
+        return parse_endpoint(text, listening=True)
+
+
+def load(path: str, env: Mapping[str, str]) -> Config:
+    config = _checked(path, _read(path))
+    for key in ("name", "listen", "mdns"):
+        variable = f"AX_{key.upper()}"
+        if text := env.get(variable, "").strip():
+            value = _SWITCH.get(text.lower(), text) if key == "mdns" else text
+            config = _checked(variable, msgspec.structs.asdict(config) | {key: value})
+    hostname = names.derive(socket.gethostname().partition(".")[0], "host")
+    return msgspec.structs.replace(config, name=config.name.lower() or hostname)
+
+
+def _read(path: str) -> dict[str, object]:
+    try:
+        table = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
+    except FileNotFoundError:
+        return {}
+    except UnicodeDecodeError as error:
+        raise _invalid(path, "it is not saved as UTF-8") from error
+    except (OSError, tomllib.TOMLDecodeError, RecursionError) as error:
+        raise _invalid(path, error) from error
+    values = {key.lower(): value for key, value in table.items()}
+    if len(values) < len(table):
+        raise _invalid(path, "a setting is given twice, in different letter case")
+    for key in values.keys() - Config.__struct_fields__:
+        known = names.near(key, Config.__struct_fields__) or Config.__struct_fields__
+        raise _invalid(path, f"there is no setting {key!r} (did you mean {', '.join(known)}?)")
+    return values
+
+
+def _checked(source: str, values: dict[str, object]) -> Config:
+    try:
+        config = msgspec.convert(values, Config, strict=False)
+        if config.name:
+            names.parse(config.name)
+        _ = config.endpoint
+    except names.InvalidName as error:
+        raise _invalid(source, f"{error} {names.GRAMMAR}") from error
+    except ValueError as error:
+        raise _invalid(source, str(error).replace("$.", "")) from error
+    return config
+
+
+def _invalid(source: str, cause: object) -> AxError:
+    return AxError(
+        "invalid_config",
+        f"Cannot use {source}: {str(cause).rstrip('.')}.",
+        "Correct it or remove it, then run the command again.",
+    )

@@ -1,0 +1,54 @@
+"""What a message may hold. The same check serves a draft from here and a record from a peer."""
+
+import msgspec
+
+from ax.protocol import limits
+from ax.protocol.errors import AxError, too_large
+from crypto.records import Message
+
+
+def check(message: Message) -> None:
+    if len(message.body.encode()) > limits.BODY_BYTES:
+        raise too_large("The body", "1 MiB", "Shorten it, or send it as a file with --attach.")
+    if len(message.subject or "") > limits.SUBJECT_CHARACTERS:
+        raise too_large("The subject", f"{limits.SUBJECT_CHARACTERS} characters")
+    if max(len(message.label or ""), len(message.kind or "")) > limits.LABEL_CHARACTERS:
+        raise too_large("A label", f"{limits.LABEL_CHARACTERS} characters")
+    if len(message.to) > limits.RECIPIENTS:
+        raise too_large("The number of recipients", str(limits.RECIPIENTS), "Address a smaller group.")
+    if message.refs and (
+        len(message.refs) > limits.REFS or max(map(len, message.refs)) > limits.PATH_CHARACTERS
+    ):
+        raise too_large(
+            "The list of references", f"{limits.REFS} paths of {limits.PATH_CHARACTERS} characters"
+        )
+    if len(message.files) > limits.FILES or any(len(file.name) > 255 for file in message.files):
+        raise too_large(
+            "The list of attachments", f"{limits.FILES} names of 255 characters", "Pack them in one archive."
+        )
+    if sum(file.size for file in message.files) > limits.FILES_BYTES:
+        raise too_large(
+            "The size of the attachments", "16 MiB", "Send fewer or smaller files, or name one with --ref."
+        )
+    if message.data is not None:
+        _check_data(message.data)
+
+
+def _check_data(text: str) -> None:
+    if len(text.encode()) > limits.DATA_BYTES:
+        raise too_large("The data", "256 KiB", "Send it as a file with --attach.")
+    too_deep = too_large("The data's nesting", f"{limits.DATA_LEVELS} levels", "Flatten it.")
+    try:
+        level = [msgspec.json.decode(text)]
+    except msgspec.DecodeError as error:
+        raise AxError("invalid_data", f"The data is not JSON: {error}.", "Quote it for the shell.") from error
+    except RecursionError:
+        raise too_deep from None
+    for _ in range(limits.DATA_LEVELS + 1):
+        containers = [value for value in level if isinstance(value, dict | list)]
+        if not containers:
+            return
+        level = [
+            item for value in containers for item in (value.values() if isinstance(value, dict) else value)
+        ]
+    raise too_deep

@@ -1,0 +1,101 @@
+"""Wiring: opens a home, builds the node, and runs its parts."""
+
+import contextlib
+import random
+import time
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import trio
+from sqlalchemy import Connection
+
+from ax.protocol import VERSION
+from ax.protocol.errors import AxError
+from ax.protocol.ids import new_id
+from ax.protocol.paths import Home
+from axd import expiry, peering, pickup
+from axd.blobs import Blobs
+from axd.config import DEFAULT_PORT, Config
+from axd.node import Node
+from axd.signals import Signals
+from axd.store import facts
+from axd.store.opening import open_store
+from axd.store.writer import RECOVERY, Offload, Store, StoreError, Transaction
+from crypto.identity import DamagedIdentity, Identity, create_identity, load_identity
+from registry.harnesses import Harnesses
+from transport.network import Network, Settings, Wires
+
+
+@dataclass(frozen=True)
+class World:
+    """Time, chance, threads and sockets, which a test replaces so that three days pass in a moment."""
+
+    env: Mapping[str, str]
+    now: Callable[[], int] = lambda: time.time_ns() // 1_000_000
+    offload: Offload = trio.to_thread.run_sync
+    rng: random.Random = field(default_factory=random.Random)
+    wires: Wires | None = None
+
+
+@contextlib.contextmanager
+def open_home(home: Home) -> Iterator[tuple[Connection, Identity | None]]:
+    """The store is made before the key, so a key with no store means that something was lost."""
+    try:
+        identity = load_identity(Path(home.root))
+    except FileNotFoundError:
+        identity = None
+    except DamagedIdentity as error:
+        raise AxError("damaged_key", f"The host key in {home.root} is damaged: {error}.", RECOVERY) from error
+    with open_store(home.store, must_exist=identity is not None) as db:
+        yield db, identity
+
+
+@contextlib.asynccontextmanager
+async def running(home: Home, config: Config, world: World) -> AsyncIterator[Node]:
+    """A node that relays mail. Serving local clients is up to the caller."""
+    with open_home(home) as (db, loaded):
+        signals = Signals()
+        store = Store(db, signals, world.now, world.offload)
+        identity, epoch, port = await store.run(lambda tx: _identify(tx, home, loaded))
+        with contextlib.suppress(StoreError):  # a full disk is no reason not to start
+            await store.run(pickup.abandon)
+        node = Node(
+            home,
+            config,
+            identity.key,
+            store,
+            Blobs(home.files),
+            signals,
+            Harnesses(world.env),
+            world.now,
+            world.offload,
+            world.rng,
+        )
+        node.blobs.drop_abandoned()
+        host, port = config.endpoint or ("", port)
+        settings = Settings(
+            config.name, VERSION, epoch, host, port, fixed=config.endpoint is not None, mdns=config.mdns
+        )
+        node.network = Network(identity, settings, peering.Peering(node), wires=world.wires, rng=world.rng)
+        await peering.refresh(node)
+        node.untried = set(node.hosts)
+        async with trio.open_nursery() as nursery:
+            await nursery.start(node.harnesses.run)
+            await nursery.start(node.network.run)
+            nursery.start_soon(expiry.run, node)
+            yield node
+            nursery.cancel_scope.cancel()
+
+
+def _identify(tx: Transaction, home: Home, identity: Identity | None) -> tuple[Identity, str, int]:
+    """This host's identity, its store's epoch, and the port that it last listened on."""
+    owner = facts.get(tx, "host")
+    if owner is None:
+        identity = identity or create_identity(Path(home.root))
+        facts.put(tx, "host", identity.key.id)
+        facts.put(tx, "epoch", new_id("e"))
+    elif identity is None or identity.key.id != owner:
+        fault = "is missing" if identity is None else "is not the one that its store was made with"
+        raise AxError("damaged_key", f"The host key in {home.root} {fault}.", RECOVERY)
+    return identity, facts.get(tx, "epoch") or "", int(facts.get(tx, "port") or DEFAULT_PORT)

@@ -1,0 +1,112 @@
+"""Who is on this host: what `agent list` and `agent sessions` show, here and to a peer that asks."""
+
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from ax.protocol import VERSION
+from axd import attaching, control, placement
+from axd.exchange.link import Unanswered
+from axd.node import Node
+from axd.store import deliveries, mailboxes, peers
+from axd.store.mailboxes import Attachment, Mailbox
+from axd.store.peers import Peer
+from axd.store.writer import Transaction
+from crypto.records import Counter, Entry, Line, Text
+from registry.harnesses import Session
+
+_LISTED = 1000  # keeps an answer within the decoder's limit on items
+
+Seconds = Annotated[float, Meta(ge=0, le=1e12)]
+
+
+class Presence(Struct, frozen=True):
+    id: Line
+    status: Line
+    reachable: bool
+    reason: Text | None = None
+
+
+class Listed(Struct, frozen=True, omit_defaults=True):
+    entry: Entry
+    # The rest is absent for a guest.
+    unfetched: Counter | None = None
+    oldest_age: Seconds | None = None
+    session: Presence | None = None
+
+
+class Running(Struct, frozen=True):
+    harness: Line
+    workspace: Text
+    session: Presence
+    mailboxes: tuple[Entry, ...]
+    waiting_for: Line | None = None
+    pane: Line | None = None
+
+
+class Sessions(Struct, frozen=True):
+    running: tuple[Running, ...]
+    errors: dict[str, Text]
+
+
+async def answer(node: Node, host: str, topic: str) -> object:
+    peer = await node.store.insist(lambda tx: peers.get(tx, host))
+    if peer is None or peer.removed:
+        raise Unanswered("this host is no longer paired there")
+    if topic == "mailboxes":
+        return (await listed(node, peer))[:_LISTED]
+    if topic != "sessions":
+        raise Unanswered(f"ax {VERSION} there does not know the question")
+    if peer.guest:
+        raise Unanswered("this host is a guest there, and a guest sees no sessions")
+    return await sessions(node)
+
+
+async def listed(node: Node, peer: Peer | None = None, only: Mailbox | None = None) -> list[Listed]:
+    def read(tx: Transaction) -> list[tuple[Entry, Attachment | None, int, float | None]]:
+        entries = filter(
+            None, (control.entry_for(peer, one) for one in ([only] if only else mailboxes.active(tx)))
+        )
+        return [
+            (one, mailboxes.attachment(tx, one.id), mailboxes.tally(tx, one.id).unread, _age(tx, one.id))
+            for one in entries
+        ]
+
+    rows = await node.store.run(read)
+    if peer is not None and peer.guest:
+        return [Listed(entry) for entry, *_ in rows]
+    return [
+        Listed(
+            entry,
+            unread,
+            age,
+            presence(session) if (session := await attaching.live(node, attachment)) else None,
+        )
+        for entry, attachment, unread, age in rows
+    ]
+
+
+async def sessions(node: Node) -> Sessions:
+    found = await placement.survey_sessions(node)
+    entries = {one.id: control.entry_for(None, one) for one in await node.store.run(mailboxes.active)}
+    running = [
+        Running(
+            session.harness,
+            session.workspace,
+            presence(session),
+            tuple(filter(None, map(entries.get, found.attached(session)))),
+            session.waiting_for,
+            session.pane,
+        )
+        for session in found.sessions[:_LISTED]
+    ]
+    return Sessions(tuple(running), found.errors)
+
+
+def presence(session: Session) -> Presence:
+    return Presence(session.id, session.status, session.reachable, session.reason)
+
+
+def _age(tx: Transaction, mailbox: str) -> float | None:
+    oldest = deliveries.unread(tx, mailbox, limit=1)
+    return max(0, tx.now - oldest[0].changed_at) / 1000 if oldest else None

@@ -1,0 +1,1 @@
+"""What two daemons say over a link: the outbox offers records, and the intake takes them."""

@@ -1,0 +1,174 @@
+"""The intake: verifies what one peer offers, commits it, and only then answers.
+
+A record that is not taken is deferred, never dropped: its sender keeps it and offers it again.
+"""
+
+import logging
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ax.protocol import VERSION, limits
+from axd import merging, placement
+from axd.admission import FILES, Admission, Arrival, Pair
+from axd.exchange.frames import Chunk, Deferral, Records, Taken
+from axd.node import Node
+from axd.store import peers
+from axd.store.peers import Peer
+from axd.store.writer import StoreError, Transaction
+from crypto import records
+from crypto.codec import ProtocolError
+from crypto.records import Confirmation, Control, File, Message, Reason, Sender, TooNew
+
+log = logging.getLogger(__name__)
+
+_INLINE_BYTES = 16 * 1024  # below this, verifying costs less than a hop to a thread
+_WANTED_BYTES = 4 * limits.FILES_BYTES  # of files whose messages are not stored yet
+
+
+class _Offered(NamedTuple):
+    place: int
+    record: Message | Control
+    sender: Sender | None
+    signed: bytes
+    lacking: tuple[tuple[File, int], ...]
+
+
+class _Removed(ProtocolError):
+    pass
+
+
+class Intake:
+    def __init__(self, node: Node, peer: Peer) -> None:
+        self._node = node
+        self._peer = peer
+        self._stalled: dict[Pair, Reason] = {}
+        self._trouble: Reason | None = None  # with the store: nothing says which pairs that stalled
+        self._wanted: dict[bytes, File] = {}
+        self._unwritable: Reason | None = None
+
+    def authenticate(self, signed: bytes) -> tuple[Message | Control, Sender | None]:
+        """A record that this peer issued, for this host."""
+        record, sender = records.authenticate(signed, {self._peer.id: self._peer.key}.get)
+        if isinstance(record, Message) and any(to.host == self._node.id for to in record.to):
+            return record, sender
+        if isinstance(record, Control) and record.audience == self._node.id:
+            return record, None
+        raise ProtocolError("the record is meant for another host")
+
+    async def take(self, frame: Records) -> Taken:
+        if frame.fresh:
+            self._stalled, self._trouble, self._wanted = {}, None, {}
+        if sum(map(len, frame.records)) < _INLINE_BYTES:
+            offered, deferred = self._open(frame.records)
+        else:
+            offered, deferred = await self._node.offload(lambda: self._open(frame.records))
+        deferred += await self._commit(offered)
+        left = {deferral.index for deferral in deferred}
+        digests = [
+            records.digest(one.signed)
+            for one in offered
+            if isinstance(one.record, Control) and one.place not in left
+        ]
+        confirmation = Confirmation(by=self._node.id, audience=self._peer.id, digests=tuple(digests))
+        return Taken(
+            confirmation=records.sign(confirmation, self._node.key) if digests else None,
+            deferred=tuple(deferred),
+        )
+
+    async def take_chunk(self, chunk: Chunk) -> Taken:
+        file = self._wanted.get(chunk.sha256)
+        if file is not None:
+            try:
+                await self._node.offload(
+                    lambda: self._node.blobs.append(self._peer.id, file, chunk.offset, chunk.data)
+                )
+                self._unwritable = None
+            except OSError as error:
+                self._unwritable = Reason(
+                    code="disk_full", text=f"Its attachments cannot be stored there: {error.strerror}."
+                )
+        return Taken()
+
+    def _open(self, offers: Sequence[bytes]) -> tuple[list[_Offered], list[Deferral]]:
+        offered, deferred = [], []
+        for index, signed in enumerate(offers):
+            try:
+                record, sender = self.authenticate(signed)
+            except TooNew as error:
+                text = f"Version too new for ax {VERSION} on that host: {error}. Upgrade ax there."
+                deferred.append(Deferral(index, Reason(code="version_too_new", text=text)))
+            except ProtocolError as error:
+                text = f"Set aside, since that host finds the record invalid: {str(error)[:200]}."
+                deferred.append(Deferral(index, Reason(code="set_aside", text=text)))
+            else:
+                offered.append(_Offered(index, record, sender, signed, self._lacking(record)))
+        if deferred:
+            log.warning(
+                "%d records from %s were not taken: %s",
+                len(deferred),
+                self._peer.alias,
+                deferred[0].reason.code,
+            )
+        return offered, deferred
+
+    def _lacking(self, record: Message | Control) -> tuple[tuple[File, int], ...]:
+        files = record.files if isinstance(record, Message) else ()
+        offsets = ((file, self._node.blobs.lacks_from(self._peer.id, file)) for file in files)
+        return tuple((file, offset) for file, offset in offsets if offset is not None)
+
+    async def _commit(self, offered: list[_Offered]) -> list[Deferral]:
+        mail = [one for one in offered if isinstance(one.record, Message)]
+        if trouble := self._trouble:
+            offered = [one for one in offered if isinstance(one.record, Control)]
+        behind = [Deferral(one.place, trouble, stalls=True) for one in mail] if trouble else []
+        try:
+            return behind + await self._store(offered) if offered else behind
+        except StoreError as error:
+            log.error("%s", error.message)
+            self._trouble = Reason(code=error.code, text=f"That host cannot store it. {error.message}")
+            return behind + [Deferral(one.place, self._trouble, stalls=True) for one in offered]
+        except _Removed:
+            raise
+        except Exception:
+            if len(offered) > 1:  # find the one record at fault, so that it holds up no other
+                return behind + [deferral for one in offered for deferral in await self._commit([one])]
+            log.exception("a record from %s was set aside", self._peer.alias)
+            reason = Reason(
+                code="set_aside", text="Set aside, since that host could not handle it. See its log."
+            )
+            return [*behind, Deferral(offered[0].place, reason)]
+
+    async def _store(self, offered: list[_Offered]) -> list[Deferral]:
+        node = self._node
+        controls = [(one.record, one.signed) for one in offered if isinstance(one.record, Control)]
+        mail = [one for one in offered if isinstance(one.record, Message)]
+        arrivals = [
+            Arrival(one.record, one.sender, one.signed, not one.lacking)
+            for one in mail
+            if isinstance(one.record, Message)
+        ]
+        found = await placement.survey(
+            node, (to.target for one in arrivals for to in one.message.to if to.host == node.id)
+        )
+
+        def job(tx: Transaction) -> tuple[list[Deferral], dict[Pair, Reason]]:
+            peer = peers.get(tx, self._peer.id)
+            if peer is None or peer.removed:
+                raise _Removed("the peer was removed")
+            merging.merge(node, tx, peer.id, controls)
+            admission = Admission(node, tx, peer, found, self._stalled)
+            delays = zip(mail, admission.admit(arrivals) if arrivals else [], strict=True)
+            return [Deferral(one.place, *delay) for one, delay in delays if delay], admission.stalled
+
+        deferred, self._stalled = await node.store.run(job)
+        lacking = {one.place: one.lacking for one in mail}
+        return [
+            self._ask_for_files(one, lacking[one.index]) if one.reason == FILES else one for one in deferred
+        ]
+
+    def _ask_for_files(self, deferral: Deferral, lacking: tuple[tuple[File, int], ...]) -> Deferral:
+        if sum(file.size for file in self._wanted.values()) >= _WANTED_BYTES or len(self._wanted) > 1024:
+            return deferral
+        self._wanted.update((file.sha256, file) for file, _ in lacking)
+        wants = tuple((file.sha256, offset) for file, offset in lacking)
+        return Deferral(deferral.index, self._unwritable or FILES, stalls=True, wants=wants)

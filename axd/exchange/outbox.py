@@ -1,0 +1,191 @@
+"""The outbox: offers one peer everything that it is owed, for as long as a link lasts.
+
+The store says what is owed; only the cursors live here. A pass offers each record once, in order.
+Whatever the peer defers waits for the next pass, which starts again from the oldest.
+"""
+
+import itertools
+import logging
+import math
+from collections import deque
+from collections.abc import Awaitable, Callable
+from typing import NamedTuple
+
+import trio
+
+from axd import ledger
+from axd.exchange.frames import RECORDS_IN_A_FRAME, WINDOW, CaughtUp, Frame, Records, Taken
+from axd.exchange.uploads import Uploads
+from axd.node import Node
+from axd.states import Event
+from axd.store import deliveries, messages, outbox
+from axd.store.deliveries import Delivery
+from axd.store.writer import Transaction
+from crypto.codec import ProtocolError
+from crypto.records import Reason, Target
+from transport.backoff import Backoff
+
+log = logging.getLogger(__name__)
+
+_FRAME_BYTES = 512 * 1024  # a control record never waits behind much more than twice this
+_ROWS = 257  # more than one message can have
+_CONTROL_ROWS = 64
+
+Pair = tuple[str | None, Target]
+
+
+class _Offer(NamedTuple):
+    message: int
+    pair: Pair | None  # None when the message has several recipients there
+
+
+class _Unanswered(NamedTuple):
+    bulk: bool
+    offers: tuple[_Offer, ...] = ()
+
+
+class _Batch(NamedTuple):
+    cursor: int
+    records: tuple[bytes, ...] = ()
+    offers: tuple[_Offer, ...] = ()
+
+
+class Outbox:
+    def __init__(self, node: Node, host: str, send: Callable[[Frame], Awaitable[None]]) -> None:
+        self._node = node
+        self._host = host
+        self._send = send
+        self._backoff = Backoff(node.rng)
+        self._uploads = Uploads(node, host)
+        self._unanswered: deque[_Unanswered] = deque()
+        self._caught_up = False
+        # What answers have said, until the next step commits it.
+        self._confirmed: list[bytes] = []
+        self._reasons: dict[int, Reason] = {}
+        self._next_pass = math.inf
+        self._begin_pass()
+
+    @property
+    def next_pass_in(self) -> float | None:
+        return None if self._next_pass == math.inf else max(0, self._next_pass - trio.current_time())
+
+    def answered(self, taken: Taken, confirmed: tuple[bytes, ...]) -> None:
+        if not self._unanswered:
+            raise ProtocolError("an answer to nothing")
+        offers = self._unanswered.popleft().offers
+        self._confirmed += confirmed
+        for deferral in taken.deferred:
+            if deferral.index < len(offers):
+                message, pair = offers[deferral.index]
+                self._reasons[message] = deferral.reason
+                self._uploads.want(message, deferral.wants)
+                if deferral.stalls and pair:
+                    self._stalled.add(pair)
+        if taken.deferred and self._next_pass == math.inf:
+            log.info("%s deferred a record: %s", self._host, taken.deferred[0].reason.code)
+            self._next_pass = trio.current_time() + self._backoff.next()
+        self._node.signals.fire([("outbox", self._host)])
+
+    async def run(self) -> None:
+        with self._node.signals.watch(("outbox", self._host), ("rewind", self._host)) as watch:
+            while True:
+                fired = set()
+                if await self._step():
+                    fired = watch.take()
+                else:
+                    with trio.move_on_at(math.inf if self._unanswered else self._next_pass):
+                        fired = await watch.wait()
+                if ("rewind", self._host) in fired:
+                    self._next_pass = -math.inf
+
+    def _begin_pass(self) -> None:
+        self._control_cursor = 0
+        self._mail_cursor = 0
+        self._stalled: set[Pair] = set()
+        self._fresh = True
+        self._next_pass = math.inf
+
+    async def _step(self) -> bool:
+        """Do what can be done now. True if there may be more."""
+        # A pass ends only when all of it is answered, so that no deferral is taken for the next one's.
+        if trio.current_time() >= self._next_pass and not self._unanswered:
+            self._begin_pass()
+        control_room, bulk_room = self._has_room(bulk=False), self._has_room(bulk=True)
+        confirmed, self._confirmed = self._confirmed, []
+        reasons, self._reasons = self._reasons, {}
+
+        def job(tx: Transaction) -> tuple[_Batch, _Batch]:
+            outbox.confirm(tx, self._host, confirmed)
+            ledger.explain_waiting(tx, self._host, reasons)
+            return (
+                self._control(tx) if control_room else _Batch(self._control_cursor),
+                self._mail(tx) if bulk_room else _Batch(self._mail_cursor),
+            )
+
+        control, mail = await self._node.store.insist(job)
+        moved = (control.cursor, mail.cursor) != (self._control_cursor, self._mail_cursor)
+        self._control_cursor, self._mail_cursor = control.cursor, mail.cursor
+        await self._offer(control, bulk=False)
+        await self._offer(mail, bulk=True)
+        if control_room and not control.records and not self._caught_up:
+            self._caught_up = True
+            await self._send(CaughtUp())
+        if bulk_room and not mail.records and self._uploads:
+            await self._upload()
+            return True
+        if not moved and not self._unanswered and self._next_pass == math.inf:
+            self._backoff.reset()
+        return moved
+
+    def _has_room(self, *, bulk: bool) -> bool:
+        in_flight = sum(frame.bulk == bulk for frame in self._unanswered)
+        return in_flight < WINDOW and trio.current_time() < self._next_pass
+
+    async def _offer(self, batch: _Batch, *, bulk: bool) -> None:
+        if batch.records:
+            fresh, self._fresh = self._fresh, False
+            self._unanswered.append(_Unanswered(bulk, batch.offers))
+            await self._send(Records(records=batch.records, fresh=fresh))
+
+    async def _upload(self) -> None:
+        chunk, completes = await self._uploads.next_chunk()
+        if chunk is not None:
+            self._unanswered.append(_Unanswered(bulk=True))
+            await self._send(chunk)
+        if completes:
+            self._next_pass = -math.inf
+
+    def _control(self, tx: Transaction) -> _Batch:
+        owed = outbox.owed(tx, self._host, self._control_cursor, _CONTROL_ROWS)
+        owed = owed[: _fitting([len(record) for _, record in owed])]
+        return _Batch(owed[-1][0] if owed else self._control_cursor, tuple(record for _, record in owed))
+
+    def _mail(self, tx: Transaction) -> _Batch:
+        """The next mail of this pass, committed as "may have left"."""
+        found = deliveries.waiting(tx, self._host, self._mail_cursor, _ROWS)
+        if len(found) == _ROWS:  # the last message may have more rows
+            found = [item for item in found if item[0].message != found[-1][0].message]
+        sizes = {row.message: size for row, size in found}
+        groups = [
+            list(rows) for _, rows in itertools.groupby((row for row, _ in found), lambda row: row.message)
+        ]
+        due = [
+            rows for rows in groups if _pair(rows) not in self._stalled and (rows[0].expires_at or 0) > tx.now
+        ]
+        if not due:
+            return _Batch(max(sizes, default=self._mail_cursor))
+        due = due[: _fitting([sizes[rows[0].message] for rows in due])]
+        ledger.advance(self._node, tx, (row for rows in due for row in rows if not row.uncertain), Event.LEFT)
+        offers = tuple(_Offer(rows[0].message, _pair(rows)) for rows in due)
+        signed = messages.records(tx, (offer.message for offer in offers))
+        # A record that is missing or damaged is offered all the same: the peer's deferral sets it aside.
+        return _Batch(offers[-1].message, tuple(signed[offer.message] or b"" for offer in offers), offers)
+
+
+def _pair(rows: list[Delivery]) -> Pair | None:
+    return (rows[0].sender, rows[0].target) if len(rows) == 1 else None
+
+
+def _fitting(sizes: list[int]) -> int:
+    """How many go in one frame: at least one, however large."""
+    return max(1, sum(total <= _FRAME_BYTES for total in itertools.accumulate(sizes[:RECORDS_IN_A_FRAME])))

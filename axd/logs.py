@@ -1,0 +1,33 @@
+"""The daemon's log: rotated, in UTC, with message IDs and never what a sender wrote."""
+
+import logging
+import logging.handlers
+import sys
+import time
+
+from ax.protocol.terminal import one_line
+
+_FILE_BYTES = 5 * 1024 * 1024
+_OLD_FILES = 3
+
+
+class _Formatter(logging.Formatter):
+    def formatTime(self, record: logging.LogRecord, datefmt: str | None = None) -> str:
+        return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(record.created)) + f".{int(record.msecs):03}Z"
+
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        return one_line(super().formatMessage(record))  # a peer's error text cannot forge a line
+
+
+def start(path: str, *, echo: bool) -> None:
+    logging.raiseExceptions = False  # a full disk must not stop the daemon through its log
+    handlers: list[logging.Handler] = [
+        logging.handlers.RotatingFileHandler(
+            path, maxBytes=_FILE_BYTES, backupCount=_OLD_FILES, encoding="utf-8"
+        )
+    ]
+    if echo:
+        handlers.append(logging.StreamHandler(sys.stderr))
+    for handler in handlers:
+        handler.setFormatter(_Formatter("%(asctime)s %(levelname)s %(message)s"))
+    logging.basicConfig(level=logging.INFO, handlers=handlers)

@@ -1,0 +1,77 @@
+"""`axd`: one daemon for one `AX_HOME`."""
+
+import argparse
+import contextlib
+import fcntl
+import json
+import os
+import sys
+import time
+from collections.abc import Callable
+
+from ax.protocol import VERSION
+from ax.protocol.errors import AxError, file_error
+from ax.protocol.paths import Home
+
+_LOCK_SECONDS = 2  # a client may be testing the lock, or another daemon just leaving
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        prog="axd",
+        description="Run the ax daemon for AX_HOME in the foreground. Commands start it by themselves.",
+        epilog="Example: AX_LISTEN=0.0.0.0:7734 axd",
+    )
+    parser.add_argument("--version", action="version", version=f"axd {VERSION}")
+    # How a client starts it: standard output closes once it serves, after a JSON error if it cannot.
+    parser.add_argument("--detach", action="store_true", help=argparse.SUPPRESS)
+    detach = parser.parse_args().detach
+    home = Home()
+    if detach and os.fork():
+        os._exit(0)
+    os.chdir("/")
+    try:
+        _run(home, _let_go if detach else lambda: None, echo=not detach)
+    except AxError as error:
+        if detach:
+            print(json.dumps(error.as_dict()))
+        else:
+            print(f"axd: {error.message} {error.hint or ''}", file=sys.stderr)
+        sys.exit(1)
+
+
+def _run(home: Home, ready: Callable[[], None], *, echo: bool) -> None:
+    try:
+        home.create()
+        os.chmod(home.root, 0o700)
+        _lock(home)
+        # Only now, so that a daemon which is not needed leaves before the slow imports.
+        from axd import config, logs, serving
+
+        logs.start(home.log, echo=echo)
+        serving.run(home, config.load(home.config, os.environ), ready)
+    except OSError as error:
+        raise file_error("use", error.filename or home.root, error) from error
+
+
+def _lock(home: Home) -> None:
+    """Never released: the lock's end is how a client knows that this process is gone."""
+    descriptor = os.open(home.lock, os.O_RDWR | os.O_CREAT, 0o600)
+    deadline = time.monotonic() + _LOCK_SECONDS
+    while True:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            break
+        except BlockingIOError:
+            if time.monotonic() > deadline:
+                message = f"A daemon already runs for {home.root}."
+                raise AxError("daemon_running", message, "Stop it with `ax daemon stop`.") from None
+            time.sleep(0.02)
+    with contextlib.suppress(OSError):  # only for messages, so a full disk may do without it
+        os.pwrite(descriptor, f"{os.getpid():<10}\n".encode(), 0)
+
+
+def _let_go() -> None:
+    with open(os.devnull, "wb") as null:
+        os.dup2(null.fileno(), sys.stdout.fileno())
+        os.dup2(null.fileno(), sys.stderr.fileno())

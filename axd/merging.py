@@ -1,0 +1,90 @@
+"""Applying a peer's control records. Each may come twice, late or early, to the same effect.
+
+Only a message's origin cancels or withdraws it, and only a delivery's host speaks for it: every
+lookup here is by the record's issuer, so a third host's word changes nothing.
+"""
+
+from collections.abc import Sequence
+
+from axd import control, ledger, outcomes
+from axd.ledger import Move
+from axd.node import Node
+from axd.states import Event
+from axd.store import deliveries, history, outbox, peers
+from axd.store.writer import Transaction
+from crypto.records import (
+    Cancellation,
+    Confirmation,
+    Control,
+    Listing,
+    Outcome,
+    Receipt,
+    Standing,
+    Withdrawal,
+)
+
+
+def merge(node: Node, tx: Transaction, host: str, signed: Sequence[tuple[Control, bytes]]) -> None:
+    standings: list[Standing] = []
+    for record, raw in signed:
+        match record:
+            case Receipt():
+                standings += record.deliveries
+            case Cancellation():
+                _cancel(node, tx, record)
+            case Withdrawal():
+                history.add_tombstone(tx, host, record.id, "withdrawn")
+                outcomes.close(tx, list(deliveries.of_ids(tx, host, [record.id]).values()))
+            case Outcome():
+                row = deliveries.of_ids(tx, node.id, [record.id]).get((record.id, record.position))
+                if row is not None and row.host == host:
+                    outcomes.merge(tx, row, record, raw)
+            case Listing():
+                peers.merge_listing(tx, record)
+            case Confirmation():
+                outbox.confirm(tx, host, record.digests)
+    for some in _rounds(standings):
+        _receive(node, tx, host, some)
+
+
+def _rounds(standings: list[Standing]) -> list[list[Standing]]:
+    """Batches, in order, in none of which a delivery appears twice."""
+    rounds: list[dict[tuple[str, int], Standing]] = []
+    for standing in standings:
+        key = (standing.id, standing.position)
+        if not rounds or key in rounds[-1] or len(rounds[-1]) == 512:
+            rounds.append({})
+        rounds[-1][key] = standing
+    return [list(some.values()) for some in rounds]
+
+
+def _receive(node: Node, tx: Transaction, host: str, standings: list[Standing]) -> None:
+    rows = deliveries.of_ids(tx, node.id, (standing.id for standing in standings))
+    moves, explained = [], []
+    for standing in standings:
+        row = rows.get((standing.id, standing.position))
+        if row is None or row.host != host:
+            continue
+        if row.state != "delivered" or standing.state != "delivered":
+            if row.revision != standing.revision:
+                row = row._replace(revision=standing.revision)
+            moves.append(Move(row, Event(standing.state), standing.reason))
+        elif standing.revision > row.revision:
+            explained.append(row._replace(reason=standing.reason, revision=standing.revision))
+    deliveries.save(tx, explained)
+    ledger.apply(node, tx, moves)
+
+
+def _cancel(node: Node, tx: Transaction, record: Cancellation) -> None:
+    """Whichever of this and a fetch commits first wins. Either way the origin hears the result."""
+    history.add_tombstone(tx, record.by, record.id, "cancelled")
+    rows = deliveries.of_ids(tx, record.by, [record.id])
+    ledger.advance(node, tx, rows.values(), Event.CANCELLED)
+    settled = [control.standing(row) for row in rows.values() if row.state != "delivered"]
+    unseen = [position for position in record.positions if (record.id, position) not in rows]
+    control.issue_standings(
+        node,
+        tx,
+        record.by,
+        settled + [Standing(id=record.id, position=at, state="cancelled") for at in unseen],
+    )

@@ -1,0 +1,133 @@
+"""Between the peer table and the network: whom to link with, and what became of each try."""
+
+import logging
+
+import trio
+
+from ax.protocol import limits
+from axd import control, directory, expiry, ledger
+from axd.exchange.link import Exchange
+from axd.node import Node
+from axd.states import Event
+from axd.store import deliveries, facts, peers
+from axd.store.peers import Peer
+from axd.store.writer import StoreError, Transaction
+from crypto.cards import parse_card
+from crypto.codec import ProtocolError
+from transport.link import Link
+from transport.network import Contact
+
+log = logging.getLogger(__name__)
+
+_HINTS_KEPT = 8
+
+
+async def refresh(node: Node) -> None:
+    """Hand the network the peer table as it now is."""
+    paired = await node.store.insist(peers.paired)
+    contacts = []
+    for peer in paired:
+        try:
+            contacts.append(Contact(parse_card(peer.card), peer.all_addresses))
+        except ProtocolError as error:
+            log.error("%s is set aside, since its stored card is damaged: %s", peer.alias, error)
+    node.network.set_contacts(contacts)
+    node.hosts = [peer.id for peer in paired]
+    node.signals.fire([("peers", "")])
+
+
+def with_hints(peer: Peer, hints: tuple[str, ...]) -> Peer:
+    return peer._replace(hints=tuple(dict.fromkeys(hints + peer.hints))[:_HINTS_KEPT])
+
+
+class Peering:
+    """The network's `Events`."""
+
+    def __init__(self, node: Node) -> None:
+        self._node = node
+
+    async def linked(self, link: Link) -> None:
+        node = self._node
+        peer = await self._greet(link)
+        exchange = node.links[peer.id] = Exchange(node, peer, link, directory.answer)
+        try:
+            await refresh(node)
+            await exchange.run()
+        finally:
+            del node.links[peer.id]
+            node.signals.fire([("peers", "")])
+            with trio.CancelScope(shield=True):
+                await self._note(peer.id, last_seen=node.now())
+
+    async def missed(self, host: str, error: str) -> None:
+        await self._note(host, attempts=1, last_error=error)
+        self._node.signals.fire([("peers", "")])
+        expiry.tried(self._node, host)
+
+    async def listening(self, port: int) -> None:
+        if self._node.config.endpoint is None:
+            try:
+                await self._node.store.run(lambda tx: facts.put(tx, "port", port))
+            except StoreError as error:
+                log.error("%s", error.message)
+
+    async def _greet(self, link: Link) -> Peer:
+        node, hello = self._node, link.hello
+
+        def job(tx: Transaction) -> Peer:
+            known = peers.get(tx, link.peer)
+            if known is None or known.removed:
+                raise ProtocolError("the peer was removed")
+            peer = with_hints(known, link.addresses)._replace(
+                attempts=known.attempts + 1,
+                epoch=hello.epoch,
+                version=hello.software,
+                last_seen=tx.now,
+                last_error=None,
+            )
+            peers.save(tx, peer)
+            if known.epoch not in (None, hello.epoch):
+                _offer_again(node, tx, peer)
+            return peer
+
+        try:
+            return await node.store.run(job)
+        except StoreError:
+            # With a full disk the link still serves to tell the peer why its mail has to wait.
+            known = await node.store.insist(lambda tx: peers.get(tx, link.peer))
+            if known is not None and known.epoch in (None, hello.epoch):
+                return known
+            return await node.store.insist(job)
+
+    async def _note(
+        self, host: str, *, attempts: int = 0, last_error: str | None = None, last_seen: int | None = None
+    ) -> None:
+        def job(tx: Transaction) -> None:
+            if peer := peers.get(tx, host):
+                seen = last_seen or peer.last_seen
+                peers.save(
+                    tx,
+                    peer._replace(attempts=peer.attempts + attempts, last_error=last_error, last_seen=seen),
+                )
+
+        try:
+            await self._node.store.run(job)
+        except StoreError as error:
+            log.error("%s", error.message)
+
+
+def _offer_again(node: Node, tx: Transaction, peer: Peer) -> None:
+    """The peer's store was restored from a backup, so it may have forgotten anything that it confirmed."""
+    log.info("%s has a restored store", peer.alias)
+    deadline = tx.now + limits.LIFETIME_SECONDS * 1000
+    unfetched = deliveries.between(tx, node.id, peer.id, "delivered")
+    ledger.advance(
+        node, tx, (row._replace(expires_at=deadline, revision=0) for row in unfetched), Event.PEER_RESTORED
+    )
+    control.issue_cancellations(
+        node, tx, deliveries.between(tx, node.id, peer.id, "cancel_pending", "cancelled")
+    )
+    control.issue_receipts(
+        node, tx, deliveries.between(tx, peer.id, node.id, "delivered", "fetched", "cancelled", "failed")
+    )
+    control.issue_listings(node, tx, peer)

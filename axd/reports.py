@@ -1,0 +1,76 @@
+"""Telling an agent, as with a message, that its mail expired, failed, or arrived after all."""
+
+from collections.abc import Iterable
+
+from ax.protocol.ids import new_id
+from axd.filing import Filing
+from axd.naming import Names
+from axd.node import Node
+from axd.states import LABELS
+from axd.store import mailboxes
+from axd.store.deliveries import Delivery
+from axd.store.writer import Transaction
+from crypto import records
+from crypto.records import Message, Recipient, Target
+
+# Three days' backlog may expire at once, and should not come back as one report a message.
+_MESSAGES_IN_A_REPORT = 500
+
+
+def send(node: Node, tx: Transaction, rows: Iterable[Delivery]) -> None:
+    names = Names(node, tx)
+    alike: dict[tuple[str, str, str, str], list[str]] = {}
+    for row in rows:
+        if row.origin == node.id and row.sender and not node.awaited[row.id]:
+            alike.setdefault((row.sender, *_wording(names, row)), []).append(row.id)
+
+    filing = Filing(node, tx)
+    for (sender, subject, account, command), ids in alike.items():
+        mailbox = mailboxes.get(tx, sender)
+        if mailbox is None or mailbox.removed:
+            continue
+        to = Recipient(host=node.id, target=Target(mailbox=mailbox.id, name=mailbox.name))
+        for start in range(0, len(ids), _MESSAGES_IN_A_REPORT):
+            some = ids[start : start + _MESSAGES_IN_A_REPORT]
+            body = (
+                f"{' '.join(some)}\n{account}\nNext: ax messages {command} {some[0]} --agent {mailbox.name}\n"
+            )
+            report = Message(
+                by=node.id,
+                id=new_id("m"),
+                to=(to,),
+                sent_at=tx.now,
+                subject=subject,
+                kind="report",
+                body=body,
+            )
+            filing.deliver(filing.add(report, records.sign(report, node.key), "ax"), 0, to, mailbox)
+    filing.flush()
+
+
+def _wording(names: Names, row: Delivery) -> tuple[str, str, str]:
+    """The subject, the account, and the command to run next."""
+    to = names.address(row.host, row.target)
+    cause = f" {row.reason.text}" if row.reason else ""
+    if row.state == "expired" and row.uncertain:
+        return (
+            "Expired, but may have arrived",
+            f"Your mail to {to} expired with no receipt. It may have arrived.",
+            "retry",
+        )
+    if row.state == "expired":
+        return (
+            "Not delivered: expired",
+            f"Your mail to {to} expired before it could leave this host.",
+            "retry",
+        )
+    if row.state == "failed" and row.uncertain:
+        return (
+            "Failed, but may have arrived",
+            f"Your mail to {to} failed.{cause} It may have arrived.",
+            "status",
+        )
+    if row.state == "failed":
+        return "Not delivered: permanent failure", f"Your mail to {to} failed.{cause}", "status"
+    account = f"A late receipt corrects the last report: your mail to {to} is now {LABELS[row.state]}."
+    return f"Correction: {LABELS[row.state]}", f"{account} Do not send it again.", "status"

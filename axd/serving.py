@@ -1,0 +1,53 @@
+"""The daemon as a process: serve local clients until a signal or a request says to stop."""
+
+import gc
+import logging
+import os
+import signal
+from collections.abc import AsyncIterator, Callable
+
+import trio
+
+from ax.protocol import VERSION
+from ax.protocol.errors import AxError
+from ax.protocol.paths import Home
+from axd import daemon
+from axd.api import server
+from axd.config import Config
+
+log = logging.getLogger(__name__)
+
+
+def run(home: Home, config: Config, ready: Callable[[], None]) -> None:
+    try:
+        trio.run(_serve, home, config, ready)
+    except Exception as error:
+        cause: BaseException = error
+        while isinstance(cause, BaseExceptionGroup):
+            cause = cause.exceptions[0]
+        if isinstance(cause, AxError | OSError):
+            log.error("cannot run: %s", cause)
+            raise cause from None
+        log.exception("stopped by a fault in ax")
+        raise AxError("internal_error", f"The daemon failed: {cause!r}.", f"See {home.log}.") from error
+    log.info("stopped")
+
+
+async def _serve(home: Home, config: Config, ready: Callable[[], None]) -> None:
+    with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
+        async with (
+            daemon.running(home, config, daemon.World(os.environ)) as node,
+            trio.open_nursery() as nursery,
+        ):
+            nursery.start_soon(_stop_on_signal, signals, node.stopping)
+            await nursery.start(server.serve, node)
+            gc.freeze()  # what was imported never becomes garbage, so collections need not walk it
+            log.info("ax %s serves %s (%s)", VERSION, config.name, node.id)
+            ready()
+            await node.stopping.wait()
+            nursery.cancel_scope.cancel()
+
+
+async def _stop_on_signal(signals: AsyncIterator[int], stopping: trio.Event) -> None:
+    await anext(signals)
+    stopping.set()
