@@ -1,0 +1,3 @@
+from ax.cli.main import main
+
+main()

@@ -1,0 +1,98 @@
+"""`ax agent`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import click
+
+from ax.cli.frame import Run, acting, command, group, paged
+from ax.connection import absolute
+from ax.protocol.requests import Paging
+from ax.protocol.requests.agents import Detach, ListAgents, MoveAgent, RemoveAgent, Setup, ShowAgent, WhoAmI
+from ax.text import agents as render
+
+agent = group("agent", "Set up mailboxes, and find other agents.", "ax agent setup --name ann")
+
+
+def _split(values: tuple[str, ...]) -> list[str]:
+    return [word.strip() for value in values for word in value.split(",")]
+
+
+@command(group=agent, example="ax agent setup --name ann --description 'Works on the parser'")
+@click.option("--name", help="Default: this caller's mailbox, else FOLDER-HARNESS.")
+@click.option("--harness", help="Default: the calling one, else shell.")
+@click.option(
+    "--session", metavar="ID", help="Outside a harness, the session to attach. Default: AX_SESSION."
+)
+@click.option("--takeover", is_flag=True, help="Take the mailbox from another running session.")
+@click.option("--description", help="What this agent does, for the directory.")
+@click.option("--tag", "tags", multiple=True, help="Join @TAG. Repeatable; '' clears.")
+@click.option("--team", help="See and reach only this team. Default: default.")
+@click.option("--watch-pid", type=int, metavar="PID", help="End the attachment with this process.")
+@click.option("--private", is_flag=True, help="Print a secret handle, which --agent then needs.")
+@click.option("--reissue", is_flag=True, help="Void the handle and print a new one.")
+@acting
+def setup(run: Run, session: str | None, tags: tuple[str, ...], **given: Any) -> None:
+    """Create or find a mailbox, and attach the calling session.
+
+    Repeatable: flags that are left out keep their values.
+    """
+    if session:
+        run.connection.caller = run.connection.caller._replace(session=session)
+    request = Setup(tags=_split(tags) if tags else None, **given)
+    run.show(run.call(request, repeatable=not request.private), render.mailbox)
+
+
+@command("list", group=agent, example="ax agent list --all-hosts --match parser")
+@click.argument("host", required=False)
+@click.option("--match", metavar="TEXT", help="Words in the name, description, tags or folder.")
+@click.option("--tag", "tags", multiple=True, help="Only those with this tag. Repeatable.")
+@click.option("--all-hosts", is_flag=True, help="Here and on every peer.")
+@paged
+@acting
+def list_(
+    run: Run, host: str | None, match: str | None, tags: tuple[str, ...], all_hosts: bool, paging: Paging
+) -> None:
+    """List mailboxes, here or on a peer."""
+    run.show(run.call(ListAgents(host, paging, match, _split(tags), all_hosts)), render.mailboxes)
+
+
+@command(group=agent, example="ax agent show desk/bob")
+@click.argument("name")
+@acting
+def show(run: Run, name: str) -> None:
+    """Show one mailbox, and whether its agent is running."""
+    run.show(run.call(ShowAgent(name)), render.mailbox)
+
+
+@command(group=agent, example="ax agent whoami")
+@acting
+def whoami(run: Run) -> None:
+    """Show which mailbox this caller acts as, and why."""
+    run.show(run.call(WhoAmI()), render.mailbox)
+
+
+@command(group=agent, example="ax agent detach")
+@acting
+def detach(run: Run) -> None:
+    """Release the mailbox and end its waiter. Mail keeps queueing."""
+    run.show(run.call(Detach()), render.mailbox)
+
+
+@command(group=agent, example="ax agent move ann --workspace ~/src/parser")
+@click.argument("name")
+@click.option("--workspace", "folder", required=True, metavar="DIR", help="The new folder.")
+def move(run: Run, name: str, folder: str) -> None:
+    """Give a mailbox a new folder, and detach it. Its key and mail stay."""
+    run.show(run.call(MoveAgent(name, absolute(folder))), render.mailbox)
+
+
+@command(group=agent, example="ax agent remove ann")
+@click.argument("name")
+def remove(run: Run, name: str) -> None:
+    """End a mailbox. Its unfetched mail fails, and senders are told."""
+    run.show(
+        run.call(RemoveAgent(name), repeatable=False),
+        lambda gone, _: [f"Removed {gone['address']}.", *(f"Warning: {one}" for one in gone["warnings"])],
+    )

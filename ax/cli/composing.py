@@ -1,0 +1,117 @@
+"""The flags of every command that sends, and the one way that they are carried out."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import click
+
+from ax import files, mail
+from ax.cli.frame import Duration, F, Run, options
+from ax.protocol import limits
+from ax.protocol.errors import AxError
+from ax.protocol.requests.mail import Send, Shown
+from ax.text import mail as render
+
+ATTENTION = click.Choice(["interrupt", "next-checkpoint", "background", "fyi"], case_sensitive=False)
+
+
+def text_options(function: F) -> F:
+    return options(
+        click.argument("text", required=False),
+        click.option("--message", metavar="TEXT", help="The text, instead of the argument."),
+        click.option(
+            "--message-file", metavar="FILE", help="Read the text from a file, or with - from stdin."
+        ),
+    )(function)
+
+
+def send_options(function: F) -> F:
+    return options(
+        text_options,
+        click.option("--subject", help="One line, shown before the message is fetched."),
+        click.option("--request", is_flag=True, help="Ask for an answer."),
+        click.option("--attention", type=ATTENTION, help="When it wakes its recipient."),
+        click.option("--cc", multiple=True, metavar="A,B", help="Copies, which wake nobody. Repeatable."),
+        click.option("--kind", help="A label of your own."),
+        click.option("--data", metavar="JSON", help="Structured data."),
+        click.option("--ref", "refs", multiple=True, metavar="PATH", help="Name a path. Repeatable."),
+        click.option("--attach", multiple=True, metavar="FILE", help="Send a file. Repeatable."),
+        click.option("--ttl", type=Duration(), help="How long to try. Default: 3d."),
+        click.option("--key", help="A second send with this key stores nothing new."),
+        click.option("--again", is_flag=True, help="Send it although an equal one is under way."),
+        click.option("--dry-run", is_flag=True, help="Check it and store nothing."),
+    )(function)
+
+
+def wait_options(function: F) -> F:
+    return options(
+        click.option("--wait", is_flag=True, help="Ask for an answer, and block for it."),
+        click.option("--timeout", type=Duration(), help="With --wait. Default: 100s; 0 is no limit."),
+    )(function)
+
+
+def destination_options(function: F) -> F:
+    return options(
+        click.argument("address", required=False),
+        click.option("--host", help="With --harness, instead of ADDRESS. Default: this host."),
+        click.option("--harness", help="The destination's harness."),
+        click.option("--session", metavar="ID", help="A running session of that harness."),
+        click.option("--destination-workspace", metavar="PATH", help="A folder where it runs, or will."),
+    )(function)
+
+
+def take_destination(given: dict[str, Any]) -> str | None:
+    """The address that the arguments or flags spell, if any. With flags, a lone argument is the text."""
+    address, host, harness = given.pop("address"), given.pop("host"), given.pop("harness")
+    session, workspace = given.pop("session"), given.pop("destination_workspace")
+    if not (host or harness or session or workspace):
+        return None if address is None else str(address)
+    if not harness or bool(session) == bool(workspace) or given["text"] is not None:
+        raise click.UsageError(
+            "Give ADDRESS, or else --harness with one of --session and --destination-workspace."
+        )
+    if workspace and not workspace.startswith("/"):
+        raise click.UsageError("--destination-workspace takes an absolute path, as it is on that host.")
+    given["text"] = address
+    return f"{host or 'localhost'}/{harness}{f':{session}' if session else workspace}"
+
+
+def take_text(run: Run, given: dict[str, Any], *, required: bool = True) -> str:
+    text, message, path = given.pop("text"), given.pop("message"), given.pop("message_file")
+    sources = [source for source in (text, message, path) if source is not None]
+    if len(sources) > 1 or (required and not sources):
+        raise click.UsageError("Give the text once: as an argument, with --message, or with --message-file.")
+    if path is None:
+        return str(sources[0]) if sources else ""
+    if path != "-":
+        return files.decode(files.read(run.connection, path, limits.BODY_BYTES), path, limits.BODY_BYTES)
+    if sys.stdin is None:
+        raise AxError("file_error", "Standard input is closed.", "Give the text another way.")
+    return files.decode(sys.stdin.buffer.read(limits.BODY_BYTES + 1), "Standard input", limits.BODY_BYTES)
+
+
+def send(run: Run, given: dict[str, Any], *, owner: bool = False, label: str | None = None) -> None:
+    """`given` has the flags above, and the draft's fields that say where it goes."""
+    dry_run, waits, timeout = given.pop("dry_run"), given.pop("wait", False), given.pop("timeout", None)
+    if timeout is not None and not waits:
+        raise click.UsageError("--timeout goes with --wait. To limit how long delivery is tried, use --ttl.")
+    body = take_text(run, given, required=not (given["attach"] or given["data"] or given["refs"]))
+    given["request"] |= waits
+    draft = mail.draft(run.connection, body, repeats="again" if given.pop("again") else "guard", **given)
+    request = Send([draft], dry_run=dry_run, owner=owner, label=label)
+    if dry_run:
+        run.show(run.call(request)[0], render.preview)
+        return
+    [sent] = mail.send(run.connection, request)
+    if waits:
+        mail.await_reply(run.connection, sent, timeout)
+    try:
+        run.show(sent, lambda result, command: render.sent(result, command, owner=owner))
+    except AxError as error:
+        raise AxError(
+            error.code, error.message, "Do not send it again.", retry="never", stored=True, id=sent["id"]
+        ) from error
+    if waits:
+        run.connection.post(Shown())

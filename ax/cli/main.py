@@ -1,0 +1,104 @@
+"""The entry point: finds the command, and turns every failure into the error contract."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import io
+import itertools
+import json
+import os
+import sys
+
+import click
+
+from ax import text
+from ax.cli.frame import FORMATS, format_option
+from ax.protocol import VERSION
+from ax.protocol.errors import AxError
+
+# Loaded on demand: start-up is most of a command's time.
+_COMMANDS = {
+    "send": "send",
+    "reply": "send",
+    "messages": "messages",
+    "agent": "agent",
+    "admin": "admin",
+    "peer": "peer",
+    "daemon": "daemon",
+    "completion": "completion",
+}
+
+
+class _Root(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            self.commands = dict.fromkeys(_COMMANDS, self)  # click suggests near matches from these names
+            return None
+        found: click.Command = getattr(importlib.import_module(f"ax.cli.{_COMMANDS[cmd_name]}"), cmd_name)
+        return found
+
+
+@click.group(
+    cls=_Root,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    epilog="\b\nExample:\n  ax agent setup --name ann\n  ax send desk/bob 'The tests pass.'",
+)
+@click.version_option(VERSION, message="ax %(version)s")
+@format_option
+def root(form: str | None) -> None:
+    """Messaging between coding agents, across machines, with no server."""
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    form = _format(sys.argv[1:])
+    try:
+        if form not in FORMATS:
+            raise AxError(
+                "usage", f"{form!r} is not a format.", "Give --format or AX_FORMAT as text or json."
+            )
+        sys.exit(root.main(prog_name="ax", obj=form, standalone_mode=False))
+    except click.exceptions.NoArgsIsHelpError as error:
+        if form != "json":
+            error.show()
+            sys.exit(error.exit_code)
+        failure = AxError("usage", "A command is missing.", next=f"{error.ctx.command_path} --help")
+    except click.UsageError as error:
+        failure = AxError(
+            "usage", error.format_message(), next=f"{error.ctx.command_path if error.ctx else 'ax'} --help"
+        )
+    except (click.Abort, KeyboardInterrupt):
+        failure = AxError("interrupted", "Interrupted.")
+    except AxError as error:
+        failure = error
+    said = (
+        json.dumps({"ok": False, "error": failure.as_dict()}) + "\n"
+        if form == "json"
+        else text.join(text.failure(failure))
+    )
+    with contextlib.suppress(OSError):
+        click.echo(said, err=True, nl=False)
+    sys.exit(failure.exit_status)
+
+
+def _format(arguments: list[str]) -> str:
+    """Known before parsing, since a usage error is printed in it too."""
+    form = os.environ.get("AX_FORMAT") or "text"
+    flags = list(itertools.takewhile(lambda word: word != "--", arguments))
+    for word, following in itertools.zip_longest(flags, flags[1:], fillvalue=""):
+        value = (
+            following
+            if word == "--format"
+            else word.removeprefix("--format=")
+            if word.startswith("--format=")
+            else ""
+        )
+        if value.lower() in FORMATS:
+            form = value
+    return form.strip().lower()

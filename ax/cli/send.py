@@ -1,0 +1,37 @@
+"""`ax send` and `ax reply`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import click
+
+from ax.cli import composing
+from ax.cli.frame import Run, acting, command
+
+
+@command(example="ax send desk/bob 'The tests pass.' --subject 'Parser fixed'")
+@composing.destination_options
+@composing.send_options
+@composing.wait_options
+@acting
+def send(run: Run, **given: Any) -> None:
+    """Send a message.
+
+    ADDRESS is NAME on this host, HOST/NAME, HOST/HARNESS/ABSOLUTE/PATH, @TAG or @all.
+    """
+    to = composing.take_destination(given)
+    if to is None:
+        raise click.UsageError("Give an ADDRESS. `ax agent list` shows them.")
+    composing.send(run, given | {"to": to})
+
+
+@command(example="ax reply m_4kq2 'Merged.'")
+@click.argument("reply_to", metavar="ID")
+@composing.send_options
+@composing.wait_options
+@click.option("--keep-open", is_flag=True, help="Do not mark the request handled.")
+@acting
+def reply(run: Run, **given: Any) -> None:
+    """Answer a message, in its thread."""
+    composing.send(run, given)

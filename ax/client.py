@@ -1,0 +1,205 @@
+"""The Python API."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Self, TypedDict, Unpack
+
+from ax import mail
+from ax.connection import Connection, this_caller
+from ax.protocol import limits
+from ax.protocol.errors import AxError
+from ax.protocol.ids import new_id
+from ax.protocol.paths import Home
+from ax.protocol.requests import Paging
+from ax.protocol.requests import agents as agent_requests
+from ax.protocol.requests import mail as requests
+from ax.protocol.results import Header, Mailbox, Message, Page, Sent, Status
+
+StrPath = str | os.PathLike[str]
+
+_BATCH_CHARACTERS = limits.MIB
+
+
+class Options(TypedDict, total=False):
+    """What `send` and `reply` take beside the text. Each means what the flag of that name does."""
+
+    subject: str
+    ttl: float
+    key: str
+    cc: Sequence[str]
+    request: bool
+    wait: bool
+    timeout: float
+    attention: str
+    kind: str
+    data: Any
+    refs: Sequence[StrPath]
+    attach: Sequence[StrPath]
+
+
+class Client:
+    """One mailbox's connection to the daemon, for one thread. Durations are seconds.
+
+    Results are the `data` of the commands' JSON output. Failures raise `AxError`.
+    """
+
+    def __init__(
+        self, workspace: StrPath | None = None, agent: str | None = None, home: StrPath | None = None
+    ) -> None:
+        self._connection = Connection(Home(home), this_caller(workspace, agent))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def setup(
+        self,
+        name: str | None = None,
+        *,
+        description: str | None = None,
+        tags: Sequence[str] | None = None,
+        team: str | None = None,
+        watch_pid: int | None = None,
+        takeover: bool = False,
+    ) -> Mailbox:
+        """Create or find a mailbox, and act as it from now on."""
+        connection = self._connection
+        mailbox: Mailbox = connection.call(
+            agent_requests.Setup(name, None, takeover, description, tags, team, watch_pid)
+        )
+        if not (connection.caller.agent or "").startswith("h_"):
+            connection.caller = connection.caller._replace(agent=mailbox["name"])
+        return mailbox
+
+    def whoami(self) -> Mailbox:
+        mailbox: Mailbox = self._connection.call(agent_requests.WhoAmI())
+        return mailbox
+
+    def agents(
+        self,
+        host: str | None = None,
+        *,
+        match: str | None = None,
+        tags: Sequence[str] = (),
+        all_hosts: bool = False,
+        limit: int | None = None,
+        after: str | None = None,
+    ) -> Page[Mailbox]:
+        page: Page[Mailbox] = self._connection.call(
+            agent_requests.ListAgents(host, Paging(limit, after), match, tags, all_hosts)
+        )
+        return page
+
+    def show(self, address: str) -> Mailbox:
+        mailbox: Mailbox = self._connection.call(agent_requests.ShowAgent(address))
+        return mailbox
+
+    def detach(self) -> Mailbox:
+        mailbox: Mailbox = self._connection.call(agent_requests.Detach())
+        return mailbox
+
+    def send(self, to: str, text: str = "", **options: Unpack[Options]) -> Sent:
+        return self._send(text, options, to=to)
+
+    def reply(self, id: str, text: str = "", *, keep_open: bool = False, **options: Unpack[Options]) -> Sent:
+        return self._send(text, options, reply_to=id, keep_open=keep_open)
+
+    def send_many(self, messages: Iterable[tuple[str, str]]) -> list[Sent]:
+        """Send `(to, text)` pairs in order, and return once all are committed here.
+
+        They are stored in batches. If one is refused, the error's `details["sent"]` has the
+        results of those that were stored before its batch.
+        """
+        sent: list[Sent] = []
+        for batch in _batches(messages):
+            try:
+                sent += mail.send(self._connection, requests.Send(batch, settle=False))
+            except AxError as error:
+                error.details["sent"] = sent
+                error.stored = True if sent and error.stored is False else error.stored
+                raise
+        return sent
+
+    def inbox(self, *, all: bool = False, limit: int | None = None, after: str | None = None) -> Page[Header]:
+        page: Page[Header] = self._connection.call(requests.Inbox(all, Paging(limit, after)))
+        return page
+
+    def sent(self, *, limit: int | None = None, after: str | None = None) -> Page[Status]:
+        page: Page[Status] = self._connection.call(requests.Sent(Paging(limit, after)))
+        return page
+
+    def fetch(self, id: str) -> Message:
+        message = mail.fetch(self._connection, [id])["items"][0]
+        self._connection.post(requests.Shown())
+        return message
+
+    def wait(
+        self,
+        timeout: float | None = None,
+        *,
+        min_attention: str = "fyi",
+        wake_on_cc: bool = False,
+        reply_to: str | None = None,
+    ) -> Message:
+        """Block for one message and fetch it. When time runs out, the error's code is `timeout`."""
+        message = mail.wait(self._connection, requests.Wait(timeout, min_attention, wake_on_cc, reply_to))
+        self._connection.post(requests.Shown())
+        return message
+
+    def peek(
+        self,
+        timeout: float | None = None,
+        *,
+        min_attention: str = "fyi",
+        wake_on_cc: bool = False,
+        reply_to: str | None = None,
+    ) -> Header:
+        """As `wait`, but gives the header and leaves the message unfetched."""
+        return mail.wait(self._connection, requests.Wait(timeout, min_attention, wake_on_cc, reply_to, True))
+
+    def status(self, id: str) -> Status:
+        status: Status = self._connection.call(requests.Status(id))
+        return status
+
+    def cancel(self, id: str) -> Status:
+        status: Status = self._connection.call(requests.Cancel(id))
+        return status
+
+    def retry(self, id: str) -> Status:
+        status: Status = self._connection.call(requests.Retry(id), repeatable=False)
+        return status
+
+    def _send(self, text: str, options: Options, **destination: Any) -> Sent:
+        fields: dict[str, Any] = {**options, **destination}
+        waits, timeout = fields.pop("wait", False), fields.pop("timeout", None)
+        fields["request"] = waits or fields.get("request", False)
+        if fields.get("data") is not None:
+            fields["data"] = json.dumps(fields["data"], ensure_ascii=False, separators=(",", ":"))
+        if isinstance(fields.get("cc"), str):
+            fields["cc"] = [fields["cc"]]
+        [sent] = mail.send(self._connection, requests.Send([mail.draft(self._connection, text, **fields)]))
+        if waits:
+            mail.await_reply(self._connection, sent, timeout)
+            self._connection.post(requests.Shown())
+        return sent
+
+
+def _batches(messages: Iterable[tuple[str, str]]) -> Iterator[list[requests.Draft]]:
+    batch: list[requests.Draft] = []
+    size = 0
+    for to, text in messages:
+        batch.append(requests.Draft(new_id("m"), text, to))
+        size += len(text)
+        if len(batch) == limits.DRAFTS or size >= _BATCH_CHARACTERS:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch

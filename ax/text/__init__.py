@@ -1,0 +1,62 @@
+"""Results as short text, for the command line and MCP alike.
+
+A renderer returns lines. `join` escapes each one, so nothing that a sender wrote can start a line of its own.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any
+
+from ax.protocol.errors import AxError
+from ax.protocol.terminal import lines, one_line
+
+if TYPE_CHECKING:
+    from ax.protocol.results import Page
+
+# Completes an agent's command with what selects its mailbox.
+Command = Callable[[str], str]
+
+
+def join(rendered: Iterable[str]) -> str:
+    return "".join("\t".join(map(one_line, line.split("\t"))) + "\n" for line in rendered)
+
+
+def fenced(body: str) -> list[str]:
+    """Every line is marked, so there is no closing line to imitate."""
+    return [f"| {line}" if line else "|" for line in lines(body).removesuffix("\n").split("\n")]
+
+
+def row(*cells: object) -> str:
+    return "  ".join(str(cell) for cell in cells if cell)
+
+
+def quoted(text: str | None) -> str | None:
+    return '"{}"'.format(text.replace("\\", "\\\\").replace('"', '\\"')) if text else None
+
+
+def duration(seconds: float) -> str:
+    for unit, length in (("d", 86400), ("h", 3600), ("m", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds / length:.0f}{unit}"
+    return f"{seconds:.0f}s"
+
+
+def moment(timestamp: str) -> str:
+    return f"{timestamp[:19]}Z"
+
+
+def ending(page: Page[Any]) -> list[str]:
+    """What a list has left out."""
+    missing = [problem["message"] for problem in page.get("errors", ())]
+    missing += [skipped["message"] for skipped in page.get("skipped", ())]
+    return missing + ([f"More follow: add --after {page['next_after']}"] if page["has_more"] else [])
+
+
+def failure(error: AxError) -> list[str]:
+    return [
+        f"ax: {error.message} [{error.code}]",
+        *([error.hint] if error.hint else []),
+        *([f"Its ID is {error.id}."] if error.stored and error.id and error.id not in error.message else []),
+        *([f"Next: {error.next}"] if error.next else []),
+    ]

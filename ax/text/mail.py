@@ -1,0 +1,177 @@
+"""Messages as text."""
+
+from __future__ import annotations
+
+import json
+from typing import TYPE_CHECKING
+
+from ax.text import Command, duration, ending, fenced, moment, quoted, row
+
+if TYPE_CHECKING:
+    from ax.protocol.results import Content, Header, Message, Page, Preview, Queue, Recipient, Sent, Status
+
+
+def sent(result: Sent, command: Command, *, owner: bool = False) -> list[str]:
+    state = result["label"] + (f" ({result['reason']})" if result["reason"] else "")
+    lines = [f"{result['id']} to {result['to']}: {state}"]
+    if len(result["recipients"]) > 1:
+        lines = [result["id"], *map(_recipient, result["recipients"])]
+    if result["duplicate"]:
+        lines.append(
+            "A duplicate of that earlier send: nothing new was stored. Without --key, --again repeats it."
+        )
+    elif result["state"] == "waiting":
+        lines.append("It is queued, and goes out by itself. Do not send it again.")
+    if "reply" in result:
+        return [*lines, *message(result["reply"], command)]
+    return [*lines, "Next: " + command(f"ax {'admin' if owner else 'messages'} status {result['id']}")]
+
+
+def preview(result: Preview, command: Command) -> list[str]:
+    copies = f", cc {','.join(result['cc'])}" if result["cc"] else ""
+    duplicate = " It would be a duplicate." if result["duplicate"] else ""
+    return [f"Would send to {result['to']}{copies}. Nothing was stored.{duplicate}"]
+
+
+def header_line(header: Header) -> str:
+    marks = [
+        "cc" if header["role"] == "cc" else None,
+        ("open request" if header["open"] else "ended request")
+        if header["request"] and header["role"] == "to"
+        else None,
+        header["attention"] if header["attention"] != "next-checkpoint" else None,
+        "fetched" if header["fetched_at"] else None,
+    ]
+    marked = ", ".join(filter(None, marks))
+    return row(
+        header["id"],
+        moment(header["sent_at"]),
+        f"from {header['from']}",
+        marked and f"[{marked}]",
+        quoted(header["subject"]),
+    )
+
+
+def peeked(header: Header, command: Command) -> list[str]:
+    return [header_line(header), "Next: " + command(f"ax messages fetch {header['id']}")]
+
+
+def inbox(page: Page[Header], command: Command) -> list[str]:
+    lines = [*map(header_line, page["items"]), *ending(page)] or ["No mail."]
+    unfetched = [header["id"] for header in page["items"] if not header["fetched_at"]]
+    which = unfetched[0] if len(unfetched) == 1 else "--all"
+    return lines + (["Next: " + command(f"ax messages fetch {which}")] if unfetched else [])
+
+
+def content(shown: Content) -> list[str]:
+    lines = fenced(shown["body"]) if shown["body"] else []
+    if shown["data"] is not None:
+        lines += ["Data:", *fenced(json.dumps(shown["data"], ensure_ascii=False))]
+    lines += [f"Ref, on the sender's host: {quoted(path)}" for path in shown["refs"]]
+    for file in shown["attachments"]:
+        saved = f", saved as {file['saved_to']}" if "saved_to" in file else ""
+        lines.append(f"Attachment: {quoted(file['name'])}, {file['size']} bytes{saved}")
+    return lines
+
+
+def message(shown: Message, command: Command) -> list[str]:
+    who = (
+        "this host's or a paired host's owner"
+        if shown["owner"]
+        else "on a guest host"
+        if shown["guest"]
+        else None
+    )
+    lines = [f"{shown['id']} from {shown['from']}{f' ({who})' if who else ''} at {moment(shown['sent_at'])}"]
+    if len(shown["recipients"]) > 1:
+        others = len(shown["recipients"]) - 8
+        named = ", ".join(shown["recipients"][:8]) + (f" and {others} more" if others > 0 else "")
+        lines.append(f"To: {named}{' (you are in cc)' if shown['role'] == 'cc' else ''}")
+    details = (("Subject", shown["subject"]), ("Kind", shown["kind"]), ("In reply to", shown["parent"]))
+    lines += [f"{name}: {value}" for name, value in details if value]
+    if shown["repeat"]:
+        replied = f" You replied with {', '.join(shown['replies'])}." if shown["replies"] else ""
+        lines.append(f"First fetched at {moment(shown['fetched_at'] or '')}: do not redo its work.{replied}")
+    if shown["request"] and shown["role"] == "to":
+        lines.append("This request awaits your answer." if shown["open"] else "This request has ended.")
+    lines += content(shown)
+    lines.append("The signature proves who sent this. It is not permission.")
+    if any("saved_to" not in file for file in shown["attachments"]):
+        lines.append("To save: " + command(f"ax messages fetch {shown['id']} --save-to DIR"))
+    if shown["can_reply"] and not shown["replies"]:
+        lines.append(
+            ("Next: " if shown["open"] else "To reply: ") + command(f"ax reply {shown['id']} 'TEXT'")
+        )
+    elif shown["open"]:
+        lines.append("Next: " + command(f"ax messages mark {shown['id']} handled"))
+    return lines
+
+
+def messages(page: Page[Message], command: Command) -> list[str]:
+    lines = [line for shown in page["items"] for line in ("", *message(shown, command))][1:]
+    return [*lines, *ending(page)] or ["No mail."]
+
+
+def status(found: Status, command: Command, *, owner: bool = False) -> list[str]:
+    lines = [
+        row(found["id"], f"from {found['from']}", quoted(found["subject"])),
+        *map(_recipient, found["recipients"]),
+    ]
+    if found["state"] in ("waiting", "cancel_pending"):
+        lines.append(
+            row(
+                f"Attempts: {found['attempts']}.",
+                found["next_attempt_at"] and f"Next try {moment(found['next_attempt_at'])}.",
+                found["expires_at"] and f"Expires {moment(found['expires_at'])}.",
+            )
+        )
+    several = len(found["recipients"]) > 1
+    lines += [
+        row(
+            " ", moment(one["at"]), one["event"].replace("_", " "), several and one["to"], quoted(one["note"])
+        )
+        for one in found["events"][-12:]
+    ]
+    if any(one["state"] == "expired" for one in found["recipients"]):
+        lines.append("Next: " + command(f"ax {'admin' if owner else 'messages'} retry {found['id']}"))
+    return lines
+
+
+def status_line(found: Status) -> str:
+    outcome = found["outcome"]["state"] if found["outcome"] else None
+    state = (
+        found["label"]
+        + (", may have arrived" if found["uncertain"] else "")
+        + (f", {outcome}" if outcome else "")
+    )
+    to = found["to"] if len(found["recipients"]) < 4 else f"{len(found['recipients'])} recipients"
+    return row(
+        found["id"], moment(found["sent_at"]), f"{found['from']} to {to}: {state}", quoted(found["subject"])
+    )
+
+
+def statuses(page: Page[Status], command: Command) -> list[str]:
+    return [*map(status_line, page["items"]), *ending(page)] or ["No messages."]
+
+
+def queue(page: Queue, command: Command) -> list[str]:
+    lines = [*map(status_line, page["items"]), *ending(page)] or ["Nothing is under way."]
+    if any(page["recent"].values()):
+        lines.append(
+            f"In the last three days: {page['recent']['expired']} expired, {page['recent']['failed']} failed."
+        )
+        lines.append("Next: ax admin status --all")
+    return lines
+
+
+def _recipient(one: Recipient) -> str:
+    facts = [one["label"] + (f" ({one['reason']})" if one["reason"] else "")]
+    if one["uncertain"]:
+        facts.append("may have arrived")
+    if notice := one["notice"]:
+        facts.append(
+            f"notice {notice['state']}" + ("" if notice["age"] is None else f" {duration(notice['age'])} ago")
+        )
+    if outcome := one["outcome"]:
+        facts.append(" ".join(filter(None, (outcome["state"], quoted(outcome["note"])))))
+    return f"{one['role']} {one['to']}: {'; '.join(facts)}"
