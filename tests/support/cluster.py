@@ -1,0 +1,182 @@
+"""Real daemons in one process: real stores, records and TLS, on memory streams and trio's clock.
+
+async def test_something(cluster, autojump_clock):
+    a, b = await cluster.paired("a", "b")
+    ann, bob = await a.agent("ann"), await b.agent("bob")
+    sent = await ann.send("b/bob", "hello")
+"""
+
+import contextlib
+import random
+import shutil
+
+import trio
+
+from ax.protocol import VERSION, wire
+from ax.protocol.errors import AxError
+from ax.protocol.ids import new_id
+from ax.protocol.paths import Home
+from ax.protocol.requests import Caller, Paging, agents, hosts, mail
+from axd import daemon, pickup
+from axd.api import server
+from axd.api.call import Client
+from axd.config import Config
+from tests.support.wires import MemoryNet
+
+NEW_YEAR = 1_798_761_600_000
+
+
+async def inline(work):
+    """In place of a thread, during which a jumping clock would jump."""
+    await trio.lowlevel.checkpoint()
+    return work()
+
+
+async def until(condition, seconds=600):
+    """The first true result of an async condition. Under a jumping clock the pauses cost nothing."""
+    pause = 0.01
+    with trio.fail_after(seconds):
+        while not (result := await condition()):
+            await trio.sleep(pause)
+            pause = min(2 * pause, max(0.05, seconds / 200))
+    return result
+
+
+class Cluster:
+    def __init__(self, nursery, folder, empty_store, seed=0):
+        self.net = MemoryNet()
+        self.hosts = {}
+        self.nursery = nursery
+        self.folder = folder
+        self.empty_store = empty_store
+        self.rng = random.Random(seed)
+        self.began = trio.current_time()
+
+    async def host(self, name, **config):
+        host = self.hosts[name] = Host(self, name, f"192.0.2.{len(self.hosts) + 1}", config)
+        await host.start()
+        return host
+
+    async def paired(self, *names, **config):
+        """New hosts, each paired and linked with every other."""
+        made = [await self.host(name, **config) for name in names]
+        for index, one in enumerate(made):
+            for other in made[:index]:
+                await one.trust(other)
+                await other.trust(one)
+                await one.linked(other)
+        return made
+
+
+class Host:
+    def __init__(self, cluster, name, ip, config):
+        self.cluster = cluster
+        self.name = name
+        self.ip = ip
+        self.config = config
+        self.folder = cluster.folder / name
+        self.home = Home(self.folder / "ax")
+        self.skew = 0  # seconds that the wall clock is ahead of trio's, as after a sleep
+        self.node = None
+        self.home.create()
+        shutil.copy(cluster.empty_store, self.home.store)
+
+    def now(self):
+        return NEW_YEAR + round(1000 * (trio.current_time() - self.cluster.began + self.skew))
+
+    async def start(self):
+        rng = random.Random(self.cluster.rng.random())
+        world = daemon.World(
+            {"HOME": str(self.folder)}, self.now, inline, rng, self.cluster.net.wires(self.ip)
+        )
+        self._stopped = trio.Event()
+
+        async def run(task_status):
+            try:
+                async with daemon.running(
+                    self.home, Config(name=self.name, mdns=False, **self.config), world
+                ) as node:
+                    task_status.started(node)
+                    await node.stopping.wait()
+            finally:
+                self._stopped.set()
+
+        self.node = await self.cluster.nursery.start(run)
+        self.id, self.key = self.node.id, self.node.key
+
+    async def stop(self):
+        self.node.stopping.set()
+        await self._stopped.wait()
+        self.node = None
+
+    async def restart(self):
+        await self.stop()
+        await self.start()
+
+    async def call(self, request, *, confirm=True, pid=0, **caller):
+        """One request on a connection of its own, through the same bytes as a real client's."""
+        node, client = self.node, Client(pid)
+        who = Caller(str(self.folder), {"HOME": str(self.folder)})._replace(**caller)
+        payload = wire.frame([VERSION, type(request).__name__, who, request])[wire.HEADER_BYTES :]
+        answer = await server.answer(node, client, payload)
+        if client.fetched:
+            with trio.CancelScope(shield=True), contextlib.suppress(AxError):
+                await node.store.run(
+                    lambda tx: (pickup.confirm if confirm else pickup.abandon)(tx, client.fetched)
+                )
+        if "error" in answer:
+            raise AxError(**answer["error"])
+        return answer["data"]
+
+    async def trust(self, other, **terms):
+        card = (await other.call(hosts.OwnCard()))["card"]
+        return await self.call(hosts.AddPeer(card, hosts.Terms(**terms)))
+
+    async def linked(self, other):
+        async def both():
+            return other.id in self.node.links and self.id in other.node.links
+
+        await until(both)
+
+    async def agent(self, name, session=None, **setup):
+        workspace = self.folder / name
+        workspace.mkdir(exist_ok=True)
+        await self.call(agents.Setup(name, **setup), workspace=str(workspace), session=session)
+        return Agent(self, name, workspace, session)
+
+    async def status(self, message_id):
+        return await self.call(mail.Status(message_id, owner=True))
+
+    async def reaches(self, message_id, state, seconds=600):
+        async def there():
+            status = await self.status(message_id)
+            return status if status["state"] == state else None
+
+        return await until(there, seconds)
+
+
+class Agent:
+    def __init__(self, host, name, workspace, session):
+        self.host = host
+        self.name = name
+        self.workspace = workspace
+        self.session = session
+
+    async def call(self, request, **more):
+        return await self.host.call(request, **{"agent": self.name, "session": self.session, **more})
+
+    async def send(self, to, text="text", *, settle=True, **fields):
+        draft = mail.Draft(fields.pop("id", None) or new_id("m"), text, to, **fields)
+        return (await self.call(mail.Send([draft], settle)))[0]
+
+    async def reply(self, message_id, text="answer", **fields):
+        return await self.send(None, text, reply_to=message_id, **fields)
+
+    async def inbox(self, everything=False):
+        return (await self.call(mail.Inbox(everything, Paging(1000))))["items"]
+
+    async def fetch(self, message_id, **more):
+        return (await self.call(mail.Fetch([message_id]), **more))["items"][0]
+
+    async def wait(self, timeout=600, **filters):
+        return await self.call(mail.Wait(timeout, **filters))
