@@ -89,6 +89,10 @@ def detach(node: Node, tx: Transaction, mailbox: str) -> None:
     _owe_notices_again(node, tx, mailbox)
 
 
+def is_current(row: Attachment, session: Session) -> bool:
+    return row.session == session.id and _same_process(row, session)
+
+
 def _same_process(row: Attachment, session: Session) -> bool:
     return (row.pid or 0, row.started or 0) == (session.pid, session.started)
 
@@ -109,7 +113,9 @@ def _follow(node: Node, tx: Transaction, rows: list[Attachment], session: Sessio
 
 
 def _owe_notices_again(node: Node, tx: Transaction, mailbox: str) -> None:
-    noticed = [row for row in deliveries.unread(tx, mailbox) if row.notice in ("sent", "held")]
-    ledger.explain(node, tx, (row._replace(notice="owed", noticed_at=None) for row in noticed), None)
+    told = [
+        row for row in deliveries.unread(tx, mailbox) if row.notice and (row.notice != "owed" or row.reason)
+    ]
+    ledger.explain(node, tx, told, None, notice="owed")
     tx.announce(("attachment", mailbox))
     tx.announce(("notice", mailbox))

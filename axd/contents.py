@@ -31,10 +31,10 @@ def check(message: Message) -> None:
             "The size of the attachments", "16 MiB", "Send fewer or smaller files, or name one with --ref."
         )
     if message.data is not None:
-        _check_data(message.data)
+        check_data(message.data)
 
 
-def _check_data(text: str) -> None:
+def check_data(text: str) -> None:
     if len(text.encode()) > limits.DATA_BYTES:
         raise too_large("The data", "256 KiB", "Send it as a file with --attach.")
     too_deep = too_large("The data's nesting", f"{limits.DATA_LEVELS} levels", "Flatten it.")

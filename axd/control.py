@@ -32,7 +32,16 @@ def issue_standings(node: Node, tx: Transaction, origin: str, standings: list[St
 
 def standing(row: Delivery) -> Standing:
     state = cast(Any, row.state)  # a destination's rows are only ever in a receipt's four states
-    return Standing(id=row.id, position=row.position, state=state, revision=row.revision, reason=row.reason)
+    notice, noticed_at = (None, None) if row.notice in (None, "owed") else (row.notice, row.noticed_at)
+    return Standing(
+        id=row.id,
+        position=row.position,
+        state=state,
+        revision=row.revision,
+        reason=row.reason,
+        notice=notice,
+        noticed_at=noticed_at,
+    )
 
 
 def issue_receipts(node: Node, tx: Transaction, rows: Iterable[Delivery]) -> None:

@@ -14,10 +14,11 @@ from ax.protocol import VERSION
 from ax.protocol.errors import AxError
 from ax.protocol.ids import new_id
 from ax.protocol.paths import Home
-from axd import expiry, peering, pickup
+from axd import expiry, indexer, inviting, peering, pickup
 from axd.blobs import Blobs
 from axd.config import DEFAULT_PORT, Config
 from axd.node import Node
+from axd.notifier import Notifier
 from axd.signals import Signals
 from axd.store import facts
 from axd.store.opening import open_store
@@ -78,12 +79,16 @@ async def running(home: Home, config: Config, world: World) -> AsyncIterator[Nod
             config.name, VERSION, epoch, host, port, fixed=config.endpoint is not None, mdns=config.mdns
         )
         node.network = Network(identity, settings, peering.Peering(node), wires=world.wires, rng=world.rng)
+        node.notifier = Notifier(node)
         await peering.refresh(node)
         node.untried = set(node.hosts)
         async with trio.open_nursery() as nursery:
             await nursery.start(node.harnesses.run)
             await nursery.start(node.network.run)
+            await nursery.start(node.notifier.run)
             nursery.start_soon(expiry.run, node)
+            nursery.start_soon(inviting.run, node)
+            nursery.start_soon(indexer.run, node)
             yield node
             nursery.cancel_scope.cancel()
 

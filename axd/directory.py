@@ -40,6 +40,7 @@ class Running(Struct, frozen=True):
     workspace: Text
     session: Presence
     mailboxes: tuple[Entry, ...]
+    sole_in_workspace: bool  # its folder has no mailbox but its own, so mail to that folder reaches it
     waiting_for: Line | None = None
     pane: Line | None = None
 
@@ -88,13 +89,20 @@ async def listed(node: Node, peer: Peer | None = None, only: Mailbox | None = No
 
 async def sessions(node: Node) -> Sessions:
     found = await placement.survey_sessions(node)
-    entries = {one.id: control.entry_for(None, one) for one in await node.store.run(mailboxes.active)}
+    active = await node.store.run(mailboxes.active)
+    entries = {one.id: control.entry_for(None, one) for one in active}
     running = [
         Running(
             session.harness,
             session.workspace,
             presence(session),
             tuple(filter(None, map(entries.get, found.attached(session)))),
+            found.attached(session)
+            == [
+                one.id
+                for one in active
+                if (one.workspace, one.harness) == (session.workspace, session.harness)
+            ],
             session.waiting_for,
             session.pane,
         )

@@ -4,19 +4,19 @@ from axd import attaching, ledger
 from axd.filing import announce_unread
 from axd.node import Node
 from axd.store import holds
+from axd.store.deliveries import Delivery
 from axd.store.holds import Hold
 from axd.store.mailboxes import Mailbox
 from axd.store.writer import Transaction
 from registry.harnesses import Session
 
 
-async def running(node: Node, harness: str, workspace: str) -> list[Session]:
-    """The sessions that mail held for this place may be meant for. Asks no harness when none is held."""
-    places = await node.store.run(holds.places)
-    if not any(place == harness for place, _ in places):
+async def running(node: Node, harness: str) -> list[Session]:
+    """The sessions that held mail may be meant for. Asks no harness when none is held."""
+    if not any(place == harness for place, _ in await node.store.run(holds.places)):
         return []
     sessions, _ = await attaching.discover(node)
-    return [one for one in sessions if one.harness == harness]
+    return sessions
 
 
 def meant_for(hold: Hold, sessions: list[Session]) -> list[Session]:
@@ -31,15 +31,17 @@ def meant_for(hold: Hold, sessions: list[Session]) -> list[Session]:
 def claim(
     node: Node, tx: Transaction, mailbox: Mailbox, session: Session | None, sessions: list[Session]
 ) -> None:
+    """Give a mailbox the mail held for its folder, and for its session."""
     claimed = []
     for workspace in dict.fromkeys([mailbox.workspace, session.workspace if session else mailbox.workspace]):
         for row, hold in holds.at(tx, mailbox.harness, workspace):
-            owners = meant_for(hold, sessions) if hold.session else []
-            if not owners or (session is not None and session.id in [one.id for one in owners]):
-                # Setup reports their IDs, and that is their notice.
-                claimed.append(
-                    row._replace(mailbox=mailbox.id, notice=row.notice and "sent", noticed_at=tx.now)
-                )
-    holds.delete(tx, claimed)
-    for row in ledger.explain(node, tx, claimed, None):
+            owners = [one.id for one in meant_for(hold, sessions)] if hold.session else []
+            if not owners or (session is not None and session.id in owners):
+                claimed.append(row)
+    hand_over(node, tx, mailbox.id, claimed)
+
+
+def hand_over(node: Node, tx: Transaction, mailbox: str, rows: list[Delivery]) -> None:
+    holds.delete(tx, rows)
+    for row in ledger.explain(node, tx, (row._replace(mailbox=mailbox) for row in rows), None):
         announce_unread(tx, row)

@@ -54,16 +54,31 @@ def apply(node: Node, tx: Transaction, moves: list[Move]) -> list[Delivery]:
     return changed
 
 
-def explain(node: Node, tx: Transaction, rows: Iterable[Delivery], reason: Reason | None) -> list[Delivery]:
-    """At the destination: save these rows with why their mail waits, and tell senders if that is new."""
-    rows = list(rows)
-    new = [
-        row if row.reason == reason else row._replace(reason=reason, revision=row.revision + 1)
-        for row in rows
-    ]
-    deliveries.save(tx, new)
-    control.issue_receipts(node, tx, (row for row, old in zip(new, rows, strict=True) if row is not old))
-    return new
+def explain(
+    node: Node, tx: Transaction, rows: Iterable[Delivery], reason: Reason | None, notice: str | None = None
+) -> list[Delivery]:
+    """At the destination: save these rows with why their mail waits, and perhaps how its notice stands.
+
+    Senders are told whatever is new to them.
+    """
+    saved, news = [], []
+    for row in rows:
+        if row.reason != reason or notice not in (None, row.notice):
+            if notice is not None:
+                since = (
+                    None
+                    if notice == "owed"
+                    else tx.now
+                    if row.notice in ("owed", "dropped")
+                    else row.noticed_at
+                )
+                row = row._replace(notice=notice, noticed_at=since)
+            row = row._replace(reason=reason, revision=row.revision + 1)
+            news.append(row)
+        saved.append(row)
+    deliveries.save(tx, saved)
+    control.issue_receipts(node, tx, (row for row in news if row.state == "delivered"))
+    return saved
 
 
 def explain_waiting(tx: Transaction, host: str, reasons: dict[int, Reason]) -> None:

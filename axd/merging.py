@@ -34,7 +34,7 @@ def merge(node: Node, tx: Transaction, host: str, signed: Sequence[tuple[Control
                 _cancel(node, tx, record)
             case Withdrawal():
                 history.add_tombstone(tx, host, record.id, "withdrawn")
-                outcomes.close(tx, list(deliveries.of_ids(tx, host, [record.id]).values()))
+                outcomes.withdraw(tx, list(deliveries.of_ids(tx, host, [record.id]).values()))
             case Outcome():
                 row = deliveries.of_ids(tx, node.id, [record.id]).get((record.id, record.position))
                 if row is not None and row.host == host:
@@ -60,19 +60,21 @@ def _rounds(standings: list[Standing]) -> list[list[Standing]]:
 
 def _receive(node: Node, tx: Transaction, host: str, standings: list[Standing]) -> None:
     rows = deliveries.of_ids(tx, node.id, (standing.id for standing in standings))
-    moves, explained = [], []
+    moves, news = [], {}
     for standing in standings:
         row = rows.get((standing.id, standing.position))
-        if row is None or row.host != host:
-            continue
-        if row.state != "delivered" or standing.state != "delivered":
-            if row.revision != standing.revision:
-                row = row._replace(revision=standing.revision)
+        if row is not None and row.host == host:
             moves.append(Move(row, Event(standing.state), standing.reason))
-        elif standing.revision > row.revision:
-            explained.append(row._replace(reason=standing.reason, revision=standing.revision))
-    deliveries.save(tx, explained)
-    ledger.apply(node, tx, moves)
+            if standing.state == "delivered" and standing.revision > row.revision:
+                news[row.key] = (row, standing)
+    moved = {row.key: row for row in ledger.apply(node, tx, moves)}
+    revised = [
+        moved.get(key, row)._replace(
+            revision=one.revision, reason=one.reason, notice=one.notice, noticed_at=one.noticed_at
+        )
+        for key, (row, one) in news.items()
+    ]
+    deliveries.save(tx, [row for row in revised if row.state == "delivered"])
 
 
 def _cancel(node: Node, tx: Transaction, record: Cancellation) -> None:

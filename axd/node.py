@@ -22,6 +22,7 @@ from transport.network import Invitation, Network
 
 if TYPE_CHECKING:
     from axd.exchange.link import Exchange
+    from axd.notifier import Notifier
 
 
 @dataclass
@@ -40,6 +41,7 @@ class Node:
     offload: Offload
     rng: random.Random
     network: Network = field(init=False)
+    notifier: Notifier = field(init=False)
 
     stopping: trio.Event = field(default_factory=trio.Event)
     links: dict[str, Exchange] = field(default_factory=dict)

@@ -32,12 +32,17 @@ def merge(tx: Transaction, row: Delivery, outcome: Outcome, signed: bytes) -> No
     """A request that has ended stays ended, so the order in which outcomes arrive does not matter."""
     history.add_outcome(tx, row.message, outcome, signed)
     if outcome.state in ENDING:
-        close(tx, [row])
+        _close(tx, [row])
     tx.announce(("message", row.id))
     tx.log(f"marked {outcome.state}", [row.id])
 
 
-def close(tx: Transaction, rows: list[Delivery]) -> None:
+def withdraw(tx: Transaction, rows: list[Delivery]) -> None:
+    history.add_events(tx, ((row, "withdrawn") for row in rows if row.open))
+    _close(tx, rows)
+
+
+def _close(tx: Transaction, rows: list[Delivery]) -> None:
     deliveries.save(tx, [row._replace(open=False) for row in rows if row.open])
     for row in rows:
         tx.announce(("message", row.id))

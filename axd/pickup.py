@@ -11,10 +11,8 @@ from axd.filing import announce_unread, notice_for
 from axd.node import Node
 from axd.states import Event
 from axd.store import deliveries
-from axd.store.deliveries import Delivery
+from axd.store.deliveries import Delivery, Key
 from axd.store.writer import Transaction
-
-Key = tuple[int, int]
 
 
 def fetch(node: Node, tx: Transaction, rows: list[Delivery]) -> list[Key]:
@@ -22,7 +20,7 @@ def fetch(node: Node, tx: Transaction, rows: list[Delivery]) -> list[Key]:
     unread = [row._replace(unconfirmed=True, unread=False, notice=None) for row in rows if row.unread]
     ledger.advance(node, tx, (row for row in unread if row.state == "delivered"), Event.FETCHED)
     deliveries.save(tx, [row for row in unread if row.state == "fetched"])
-    return [(row.message, row.position) for row in unread]
+    return [row.key for row in unread]
 
 
 def confirm(tx: Transaction, keys: list[Key]) -> None:
@@ -42,6 +40,4 @@ def abandon(tx: Transaction, keys: list[Key] | None = None) -> None:
 
 
 def _unconfirmed(tx: Transaction, keys: Iterable[Key]) -> list[Delivery]:
-    wanted = set(keys)
-    rows = deliveries.of(tx, *(message for message, _ in wanted))
-    return [row for row in rows if row.unconfirmed and (row.message, row.position) in wanted]
+    return [row for row in deliveries.with_keys(tx, keys) if row.unconfirmed]

@@ -81,13 +81,15 @@ class Reason(Part, frozen=True):
 
 
 class Standing(Part, frozen=True):
-    """One delivery as its destination knows it. `revision` orders reasons within one state."""
+    """One delivery as its destination knows it. `revision` orders the news within one state."""
 
     id: MessageId
     position: Position
     state: Literal["delivered", "fetched", "cancelled", "failed"]
     revision: Counter = 0
     reason: Reason | None = None
+    notice: Name | None = None  # "sent", "held" or "dropped"
+    noticed_at: Time | None = None
 
 
 class Entry(Part, frozen=True):

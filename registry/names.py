@@ -30,6 +30,10 @@ def derive(text: str, fallback: str, longest: int = LONGEST) -> str:
     return re.sub(r"[^a-z0-9._-]+", "-", plain).strip("._-")[:longest] or fallback
 
 
+def for_workspace(folder: str, harness: str) -> str:
+    return f"{derive(folder, 'workspace', max(1, LONGEST - len(harness) - 1))}-{harness}"[:LONGEST]
+
+
 def unused(name: str, taken: Container[str]) -> str:
     numbered = (f"{name[: LONGEST - 6]}-{number}" for number in itertools.count(2))
     return next(candidate for candidate in itertools.chain([name], numbered) if candidate not in taken)

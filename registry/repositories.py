@@ -1,9 +1,10 @@
 """What ax needs to know of the Git repository around a folder.
 
-Read from Git's files, so that setup works without Git and runs nothing that a repository configures.
+Its folders are found from Git's files, so that setup works without Git.
 """
 
 import os
+import subprocess
 from pathlib import Path
 
 
@@ -22,6 +23,13 @@ def common_folder(folder: Path) -> Path | None:
     return (own / _first_line(pointer)).resolve() if pointer.is_file() else own
 
 
+def head(folder: Path) -> tuple[str | None, str | None]:
+    """The branch and the commit, where Git is installed and they exist."""
+    return _ask_git(folder, "symbolic-ref", "--short", "HEAD"), _ask_git(
+        folder, "rev-parse", "--verify", "HEAD"
+    )
+
+
 def exclude(folder: Path, name: str) -> None:
     """Keep files of this name out of Git, without touching anything tracked."""
     common = common_folder(folder)
@@ -33,6 +41,15 @@ def exclude(folder: Path, name: str) -> None:
         patterns = file.read()
         if name.encode() not in patterns.splitlines():
             file.write(b"\n" * (patterns[-1:] not in b"\n") + name.encode() + b"\n")
+
+
+def _ask_git(folder: Path, *arguments: str) -> str | None:
+    """Only for commands that run no hook, filter or monitor."""
+    try:
+        done = subprocess.run(["git", *arguments], cwd=folder, capture_output=True, timeout=10, check=True)
+    except (OSError, subprocess.SubprocessError):
+        return None
+    return done.stdout.decode(errors="replace").strip()
 
 
 def _git_folder(top: Path) -> Path | None:

@@ -16,6 +16,7 @@ REFS = 64
 PATH_CHARACTERS = 4096
 RECIPIENTS = 256
 TAGS = 16
+POST_BYTES = 16 * KIB
 
 # One request holds at most one message of the largest size, with its files.
 REQUEST_BYTES = 20 * MIB

@@ -1,8 +1,6 @@
-"""Where things are under `AX_HOME`."""
+"""Where things are under `AX_HOME`. `ax-hook` loads this, so whatever is rarely needed is imported late."""
 
 import os
-
-from ax.protocol.errors import AxError
 
 _LONGEST_SOCKET_PATH = 103  # macOS; Linux allows 107
 
@@ -37,6 +35,8 @@ class Home:
         os.makedirs(folder, mode=0o700, exist_ok=True)
         status = os.lstat(folder)
         if status.st_uid != os.getuid() or status.st_mode & 0o077:
+            from ax.protocol.errors import AxError
+
             raise AxError(
                 "daemon_unavailable",
                 f"AX_HOME is too long for a socket's path, and {folder} is not private to you.",

@@ -217,3 +217,81 @@ class Daemon(TypedDict):
     host: Host | None
     listen: str | None
     problem: str | None
+
+
+class Session(TypedDict):
+    host: str
+    harness: str
+    session: str
+    workspace: str
+    address: str
+    status: str
+    reachable: bool
+    reason: str | None
+    mailbox: str | None
+
+
+class Check(TypedDict):
+    name: str
+    state: Literal["ok", "warning", "fault"]
+    detail: str
+    fix: str | None
+
+
+class Owed(_From):
+    """An open request, or in a to-do list an unread message too."""
+
+    id: str
+    thread: str
+    direction: Literal["incoming", "outgoing"]
+    to: str
+    subject: str | None
+    sent_at: str
+    age: float
+    state: State
+    label: str
+    outcome: str | None
+    stale: bool
+    why_stale: str | None
+    next: str
+
+
+class Todo(TypedDict):
+    mailbox: str
+    owes: list[Owed]
+    unread: list[Owed]
+    awaits: list[Owed]
+    # The first ten of each are listed. These are the totals, where they cost nothing to know.
+    counts: dict[str, int]
+    has_more: bool
+
+
+class Entry(_From):
+    """A message in a thread or a search. One that this mailbox has not fetched has no `preview` or `body`."""
+
+    id: str
+    thread: str
+    parent: str | None
+    direction: Literal["incoming", "outgoing"]
+    to: str
+    owner: bool
+    subject: str | None
+    sent_at: str
+    state: State
+    label: str
+    request: bool
+    outcome: Outcome | None
+    preview: str | None
+    body: NotRequired[str]
+    data: NotRequired[Any]
+    refs: NotRequired[list[str]]
+    attachments: NotRequired[list[Attachment]]
+
+
+class Post(TypedDict):
+    id: int
+    author: str
+    worktree: str
+    branch: str | None
+    at: str
+    text: str

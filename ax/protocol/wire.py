@@ -4,9 +4,28 @@ A request is `[client version, request name, Caller, request]`. The answer is a 
 (and perhaps `attention`) or with `error`. A connection's requests are answered in order.
 """
 
+import os
+
 import msgpack
 
+TYPE_CHECKING = False  # `ax-hook` loads this module, and does without `typing`
+if TYPE_CHECKING:
+    from socket import socket
+    from typing import Any
+
 HEADER_BYTES = 4
+
+# What the daemon needs of a caller's environment to tell which session it is. Never a token.
+CALLER_VARIABLES = (
+    "HOME",
+    "CLAUDECODE",
+    "CLAUDE_CODE_SESSION_ID",
+    "CLAUDE_CONFIG_DIR",
+    "CLAUDE_PID",
+    "CODEX_HOME",
+    "CODEX_SESSION_ID",
+    "CODEX_THREAD_ID",
+)
 
 
 def frame(value: object) -> bytes:
@@ -14,6 +33,26 @@ def frame(value: object) -> bytes:
     return len(payload).to_bytes(HEADER_BYTES, "big") + payload
 
 
+def caller_variables() -> dict[str, str]:
+    return {name: os.environ[name] for name in CALLER_VARIABLES if name in os.environ}
+
+
 def release(version: str) -> tuple[int, ...]:
     """A version as something that can be compared."""
     return tuple(int(part) for part in version.split(".") if part.isdecimal())
+
+
+def receive(sock: "socket") -> "Any":
+    size = int.from_bytes(_exactly(sock, HEADER_BYTES), "big")
+    return msgpack.unpackb(_exactly(sock, size))
+
+
+def _exactly(sock: "socket", size: int) -> bytearray:
+    buffer = bytearray(size)
+    rest = memoryview(buffer)
+    while rest:
+        count = sock.recv_into(rest)
+        if not count:
+            raise ConnectionResetError
+        rest = rest[count:]
+    return buffer

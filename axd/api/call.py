@@ -11,8 +11,8 @@ from ax.protocol.requests import Caller
 from axd import attaching
 from axd.naming import did_you_mean
 from axd.node import Node
-from axd.pickup import Key
 from axd.store import mailboxes
+from axd.store.deliveries import Key
 from axd.store.mailboxes import Mailbox
 from axd.store.messages import Scope
 from registry import fence, names, pointers
@@ -25,6 +25,7 @@ class Client:
 
     pid: int
     fetched: list[Key] = field(default_factory=list)  # and not yet confirmed
+    noticed: list[Key] = field(default_factory=list)  # through a hook, and not yet confirmed
 
 
 def handle_hash(handle: str) -> bytes:

@@ -200,7 +200,14 @@ class Composer:
     def _fingerprint(self, draft: Draft, message: Message) -> bytes:
         # A group counts as written, so that a retry is the same send even if its members have changed.
         groups = [text.lower() for text in (draft.to or "", *draft.cc) if text.startswith("@")]
-        timeless = replace(message, id="", sent_at=0, to=() if groups else message.to)
+        # Likewise a handoff, whose data has the thread, which the first send has since become part of.
+        timeless = replace(
+            message,
+            id="",
+            sent_at=0,
+            to=() if groups else message.to,
+            data=None if draft.handoff else message.data,
+        )
         written = [text.lower() for text in (draft.to or "", *draft.cc)] if groups else []
         return hashlib.sha256(encode([timeless, written, draft.ttl, draft.keep_open])).digest()[:16]
 

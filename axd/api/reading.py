@@ -1,9 +1,12 @@
 """A mailbox's own mail: inbox, sent and fetch."""
 
+import contextlib
+import hashlib
 from collections.abc import Sequence
 
 from ax.protocol import limits, results
 from ax.protocol.errors import AxError, too_large
+from ax.protocol.requests.conversations import ReadAttachment
 from ax.protocol.requests.mail import Fetch, Inbox, Sent, Shown
 from axd import pickup
 from axd.api import paging
@@ -11,9 +14,10 @@ from axd.api.call import Call
 from axd.api.views import Views, open_record
 from axd.node import Node
 from axd.store import deliveries, messages
-from axd.store.deliveries import Delivery
+from axd.store.deliveries import Delivery, Key
 from axd.store.messages import Head
 from axd.store.writer import Transaction
+from crypto.records import File
 
 _PAGE_BYTES = 16 * limits.MIB
 
@@ -55,7 +59,7 @@ async def fetch(call: Call, request: Fetch) -> results.Page[results.Message]:
     if len(request.ids) > limits.LARGEST_PAGE:
         raise too_large("The number of IDs", str(limits.LARGEST_PAGE), "Fetch them in turns.")
 
-    def job(tx: Transaction) -> tuple[results.Page[results.Message], list[pickup.Key]]:
+    def job(tx: Transaction) -> tuple[results.Page[results.Message], list[Key]]:
         taking = Taking(node, tx, mailbox.id)
         page: results.Page[results.Message] = {"items": taking.items, "has_more": False, "next_after": None}
         wanted: Sequence[str | Head] = list(dict.fromkeys(request.ids))
@@ -85,9 +89,37 @@ async def fetch(call: Call, request: Fetch) -> results.Page[results.Message]:
 
 
 async def shown(call: Call, request: Shown) -> None:
-    keys, call.client.fetched = call.client.fetched, []
+    keys, call.client.fetched, call.client.noticed = call.client.fetched, [], []
     if keys:
         await call.node.store.run(lambda tx: pickup.confirm(tx, keys))
+
+
+async def read_attachment(call: Call, request: ReadAttachment) -> bytes:
+    node, mailbox, scope = call.node, await call.mailbox(), await call.scope()
+
+    def job(tx: Transaction) -> tuple[Head, File]:
+        head = Views(node, tx).find(request.id, scope)
+        if received(tx, head, mailbox.id)[0].state != "fetched":
+            raise AxError(
+                "not_fetched", f"{head.id} has not been fetched.", next=f"ax messages fetch {head.id}"
+            )
+        files = open_record(head, messages.records(tx, [head.seq])[head.seq]).files
+        if not 0 <= request.number < len(files):
+            raise AxError("usage", f"{head.id} has {len(files)} attachments.")
+        return head, files[request.number]
+
+    head, file = await node.store.run(job)
+
+    def read() -> bytes:
+        with contextlib.suppress(FileNotFoundError):
+            content = node.blobs.read(head.origin, file)
+            if hashlib.sha256(content).digest() == file.sha256:
+                return content
+        raise AxError(
+            "damaged_store", f"An attachment of {head.id} is missing or damaged here.", "Ask for it again."
+        )
+
+    return await node.offload(read)
 
 
 class Taking:
@@ -96,7 +128,7 @@ class Taking:
     def __init__(self, node: Node, tx: Transaction, mailbox: str) -> None:
         self.views = Views(node, tx)
         self.items: list[results.Message] = []
-        self.keys: list[pickup.Key] = []
+        self.keys: list[Key] = []
         self._node = node
         self._tx = tx
         self._mailbox = mailbox
@@ -105,9 +137,11 @@ class Taking:
         rows = received(self._tx, head, self._mailbox)
         message = open_record(head, messages.records(self._tx, [head.seq])[head.seq])
         self.keys += pickup.fetch(self._node, self._tx, rows)
-        repeat = rows[0].state == "fetched"
-        row = rows[0] if repeat else rows[0]._replace(state="fetched", changed_at=self._tx.now)
-        self.items.append(self.views.message(head, row, message, repeat=repeat))
+        row = rows[0]
+        if row.state != "fetched":
+            row = row._replace(state="fetched", changed_at=self._tx.now)
+        # A fetch whose output nobody confirmed is no repeat: its reader may never have seen it.
+        self.items.append(self.views.message(head, row, message, repeat=not row.unread))
 
 
 def received(tx: Transaction, head: Head, mailbox: str) -> list[Delivery]:

@@ -1,10 +1,29 @@
 """Which handler serves which request."""
 
+import contextlib
 from collections.abc import Awaitable, Callable
 from typing import Any, get_type_hints
 
-from axd.api import lifecycle, pairing, reading, roster, sending, setup, tenancy, tracking, waiting
+from ax.protocol.requests.conversations import Todo
+from axd.api import (
+    board,
+    health,
+    hooks,
+    lifecycle,
+    looking_back,
+    owing,
+    pairing,
+    reading,
+    roster,
+    sending,
+    sessions,
+    setup,
+    tenancy,
+    tracking,
+    waiting,
+)
 from axd.api.call import Call
+from axd.store.writer import StoreError
 
 Handler = Callable[[Call, Any], Awaitable[object]]
 
@@ -16,6 +35,15 @@ _HANDLERS: tuple[Handler, ...] = (
     reading.fetch,
     reading.shown,
     waiting.wait,
+    reading.read_attachment,
+    owing.mark,
+    owing.resolve,
+    owing.pending,
+    owing.todo,
+    looking_back.thread,
+    looking_back.search_mail,
+    board.post,
+    board.board,
     tracking.status,
     tracking.queue,
     tracking.cancel,
@@ -27,6 +55,11 @@ _HANDLERS: tuple[Handler, ...] = (
     tenancy.remove,
     roster.list_agents,
     roster.show_agent,
+    sessions.list_sessions,
+    hooks.hook,
+    health.check_health,
+    health.require_owner,
+    health.renotify,
     pairing.invite,
     pairing.await_join,
     pairing.join,
@@ -45,4 +78,8 @@ REQUESTS = {kind.__name__: kind for kind in _BY_TYPE}
 
 
 async def dispatch(call: Call, request: tuple[Any, ...]) -> dict[str, Any]:
-    return {"data": await _BY_TYPE[type(request)](call, request)}
+    answer = {"data": await _BY_TYPE[type(request)](call, request)}
+    if (mailbox := call.acting) and call.caller.wants_attention and not isinstance(request, Todo):
+        with contextlib.suppress(StoreError):  # the request itself has succeeded
+            answer["attention"] = await call.node.store.run(lambda tx: owing.attention(tx, mailbox))
+    return answer

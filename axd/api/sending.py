@@ -10,7 +10,7 @@ from ax.protocol import limits, results
 from ax.protocol.errors import AxError, file_error, too_large
 from ax.protocol.requests.mail import CheckPaths, Draft, Send
 from axd import placement
-from axd.api import routing
+from axd.api import handoff, routing
 from axd.api.call import Call
 from axd.api.composing import Composer, refusal
 from axd.api.views import Views
@@ -35,7 +35,10 @@ async def send(call: Call, request: Send) -> Sequence[results.Sent | results.Pre
     label = request.label if request.owner else None
     written = {text for draft in request.drafts for text in (draft.to, *draft.cc) if text is not None}
     found = await placement.survey(node, routing.local_targets(node, written))
-    drafts = [(draft, await _manifest(node, draft)) for draft in request.drafts]
+    drafts = [
+        (draft if draft.handoff is None else await handoff.prepare(call, draft), await _manifest(node, draft))
+        for draft in request.drafts
+    ]
 
     def preview(tx: Transaction) -> list[results.Preview]:
         composer = Composer(node, tx, sender, label, found)

@@ -13,7 +13,7 @@ from ax.protocol import VERSION, limits, wire
 from ax.protocol.errors import AxError, too_large
 from ax.protocol.requests import Caller
 from ax.protocol.requests.hosts import DaemonStatus, Stop
-from axd import pickup
+from axd import notices, pickup
 from axd.api import routes
 from axd.api.call import Call, Client
 from axd.node import Node
@@ -65,6 +65,8 @@ async def _converse(node: Node, stream: trio.SocketStream) -> None:
         with trio.move_on_after(1, shield=True), contextlib.suppress(StoreError, *_GONE):
             if client.fetched:
                 await node.store.run(lambda tx: pickup.abandon(tx, client.fetched))
+            if client.noticed:
+                await node.store.run(lambda tx: notices.record(node, tx, client.noticed, "owed"))
             if node.stopping.is_set():  # so that a waiter does not start the daemon again
                 await stream.send_all(wire.frame({"error": _STOPPING.as_dict()}))
 

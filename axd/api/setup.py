@@ -9,7 +9,7 @@ from ax.protocol import limits, results
 from ax.protocol.errors import AxError, too_large
 from ax.protocol.ids import new_id
 from ax.protocol.requests.agents import Setup
-from axd import attaching, control, holding
+from axd import attaching, control, holding, notices
 from axd.api import roster, workspaces
 from axd.api.call import Call, ambiguous_agent, handle_hash, handle_required
 from axd.naming import parse_name
@@ -23,6 +23,7 @@ from registry.harnesses import Session
 async def setup(call: Call, request: Setup) -> results.Mailbox:
     node = call.node
     session = await _session(call, request)
+    calling = await call.harness_session()
     before = await _existing(call, request, session)
     workspace = before.workspace if before else await _workspace(call, session)
     warnings = await workspaces.prepare(call, workspace)
@@ -46,7 +47,7 @@ async def setup(call: Call, request: Setup) -> results.Mailbox:
         if request.reissue or (request.private and not (before and before.handle))
         else None
     )
-    running = await holding.running(node, harness, workspace)
+    running = await holding.running(node, harness)
 
     def job(tx: Transaction) -> tuple[Mailbox, list[str]]:
         if before and (mailboxes.get(tx, before.id), mailboxes.attachment(tx, before.id)) != (
@@ -70,7 +71,10 @@ async def setup(call: Call, request: Setup) -> results.Mailbox:
         elif request.takeover:
             attaching.detach(node, tx, mailbox.id)
         holding.claim(node, tx, mailbox, session, running)
-        return mailbox, [row.id for row in deliveries.unread(tx, mailbox.id, limit=limits.PAGE)]
+        waiting = deliveries.unread(tx, mailbox.id, limit=limits.PAGE)
+        if session is not None and session == calling:  # the result names these, and that is their notice
+            notices.record(node, tx, notices.keys(waiting), "sent")
+        return mailbox, [row.id for row in waiting]
 
     mailbox, waiting = await node.store.run(job)
     call.acting = mailbox
@@ -175,10 +179,7 @@ def _new(tx: Transaction, call: Call, request: Setup, workspace: str, harness: s
             "name_taken", "Another command has just made this mailbox.", "Run setup again.", retry="safe"
         )
     if name is None:
-        folder = names.derive(
-            os.path.basename(workspace), "workspace", max(1, names.LONGEST - len(harness) - 1)
-        )
-        name = names.unused(f"{folder}-{harness}"[: names.LONGEST], taken)
+        name = names.unused(names.for_workspace(os.path.basename(workspace), harness), taken)
     return Mailbox(new_id("b"), name, workspace, harness)
 
 

@@ -34,7 +34,7 @@ async def move(call: Call, request: MoveAgent) -> results.Mailbox:
     before = await _named(call, request.name)
     workspace = await node.offload(lambda: real_path(request.workspace))
     warnings = await workspaces.prepare(call, workspace)
-    running = await holding.running(node, before.harness, workspace)
+    running = await holding.running(node, before.harness)
 
     def job(tx: Transaction) -> Mailbox:
         mailbox = _find(tx, before.name)._replace(workspace=workspace)

@@ -10,7 +10,7 @@ import trio
 from ax.protocol import results
 from ax.protocol.errors import AxError
 from ax.protocol.requests.mail import Wait
-from axd import attaching, pickup
+from axd import attaching, notices
 from axd.api.call import Call
 from axd.api.reading import Taking
 from axd.api.sending import awaiting
@@ -18,7 +18,7 @@ from axd.api.views import Views
 from axd.node import Node
 from axd.signals import Topic, Watch
 from axd.store import deliveries, history, mailboxes, messages
-from axd.store.deliveries import Delivery
+from axd.store.deliveries import Delivery, Key
 from axd.store.mailboxes import Attachment, Mailbox
 from axd.store.messages import Head
 from axd.store.writer import Transaction
@@ -131,7 +131,7 @@ class _Waiter:
         self._call.client.fetched += keys
         return found
 
-    def _look(self, tx: Transaction) -> tuple[results.Message | results.Header | None, list[pickup.Key]]:
+    def _look(self, tx: Transaction) -> tuple[results.Message | results.Header | None, list[Key]]:
         mailbox = mailboxes.get(tx, self._mailbox.id)
         current = mailboxes.attachment(tx, self._mailbox.id) if self._attachment else None
         if (
@@ -142,9 +142,7 @@ class _Waiter:
             raise _ended(self._mailbox)
         for head, row in self._replies(tx, self._asked) if self._asked else self._unread(tx):
             if self._request.peek:
-                deliveries.save(
-                    tx, [row._replace(notice="sent", noticed_at=tx.now)] if row.notice == "owed" else []
-                )
+                notices.record(self._node, tx, [row.key], "sent")
                 return Views(self._node, tx).header(head, row), []
             taking = Taking(self._node, tx, mailbox.id)
             with contextlib.suppress(AxError):  # a damaged message must not hide those behind it

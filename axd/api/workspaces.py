@@ -38,6 +38,19 @@ async def prepare(call: Call, workspace: str) -> list[str]:
     return await node.offload(check)
 
 
+async def worktree(call: Call) -> Path:
+    """Where the caller works: its mailbox's worktree, or another of that repository that it has gone to."""
+    own, cwd = Path((await call.mailbox()).workspace), call.caller.cwd
+
+    def find() -> Path:
+        elsewhere = cwd is not None and repositories.common_folder(Path(cwd)) == repositories.common_folder(
+            own
+        )
+        return repositories.root(Path(cwd) if cwd and elsewhere else own) or own
+
+    return await call.node.offload(find)
+
+
 async def point(node: Node, mailbox: Mailbox) -> list[str]:
     """List the mailbox in its folder. A failure is a warning, since the store is the authority."""
     folder = Path(mailbox.workspace)

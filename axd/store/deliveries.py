@@ -10,6 +10,8 @@ from axd.store.schema import GIVEN_UP, NOTICE_OWED, UNFINISHED, WAITING, deliver
 from axd.store.writer import Transaction
 from crypto.records import Reason, Target
 
+Key = tuple[int, int]
+
 
 class Delivery(NamedTuple):
     # From its message
@@ -41,6 +43,10 @@ class Delivery(NamedTuple):
     notice: str | None = None
     noticed_at: int | None = None
 
+    @property
+    def key(self) -> Key:
+        return self.message, self.position
+
 
 _JOINED = Delivery._fields.index("message")
 _CHANGING = Delivery._fields.index("state")
@@ -61,7 +67,9 @@ _UNREAD = _PAGED.where(_d.mailbox == bindparam("mailbox"), _d.unread)
 _NEXT_UNREAD = _UNREAD.where(
     _m.attention.in_(bindparam("levels", expanding=True)), _d.role.in_(bindparam("roles", expanding=True))
 )
+_COUNTED = _UNREAD.where(_m.attention != "fyi")
 _NOTICE_OWED = _PAGED.where(_d.mailbox == bindparam("mailbox"), NOTICE_OWED)
+_URGENT = _NOTICE_OWED.where(_m.attention == "interrupt")
 
 
 def rows(tx: Transaction, query: Query, **values: object) -> list[Delivery]:
@@ -84,6 +92,11 @@ def save(tx: Transaction, changed: Sequence[Delivery]) -> None:
 
 def of(tx: Transaction, *seqs: int) -> list[Delivery]:
     return rows(tx, _OF_SEQS, seqs=seqs)
+
+
+def with_keys(tx: Transaction, keys: Iterable[Key]) -> list[Delivery]:
+    wanted = set(keys)
+    return [row for row in of(tx, *{message for message, _ in wanted}) if row.key in wanted]
 
 
 def by_message(tx: Transaction, seqs: Iterable[int]) -> dict[int, list[Delivery]]:
@@ -155,6 +168,11 @@ def next_unread(
     return found[0] if found else None
 
 
+def counted(tx: Transaction, mailbox: str, limit: int) -> list[Delivery]:
+    """Unread, and more than `fyi`."""
+    return rows(tx, _COUNTED, mailbox=mailbox, after=0, limit=limit)
+
+
 def received(tx: Transaction, mailbox: str, before: int | None, limit: int) -> list[Delivery]:
     query = ROWS.where(_d.mailbox == mailbox, _d.state.concat("").in_(("delivered", "fetched")))
     query = query if before is None else query.where(_d.message < before)
@@ -169,5 +187,7 @@ def unconfirmed(tx: Transaction) -> list[Delivery]:
     return rows(tx, ROWS.where(_d.unconfirmed))
 
 
-def notice_owed(tx: Transaction, mailbox: str, limit: int = -1) -> list[Delivery]:
-    return rows(tx, _NOTICE_OWED, mailbox=mailbox, after=0, limit=limit)
+def notice_owed(
+    tx: Transaction, mailbox: str, limit: int, *, after: int = 0, urgent_only: bool = False
+) -> list[Delivery]:
+    return rows(tx, _URGENT if urgent_only else _NOTICE_OWED, mailbox=mailbox, after=after, limit=limit)

@@ -171,7 +171,7 @@ deliveries = Table(
     Column("mailbox", Text),
     _required("unread", Boolean),  # unfetched, or fetched by a client that vanished
     _required("unconfirmed", Boolean),  # fetched by a client that has yet to confirm its output
-    Column("notice", Text),  # "owed", "sent" or "held"; null for mail that wakes nobody
+    Column("notice", Text),  # "owed", "sent", "held" or "dropped"; null for mail that wakes nobody
     Column("noticed_at", Integer),
     sqlite_with_rowid=False,
 )

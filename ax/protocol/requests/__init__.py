@@ -6,18 +6,6 @@ default, and then a client older than the daemon keeps working.
 
 from typing import NamedTuple
 
-# What the daemon needs of a caller's environment to tell which session it is. Never a token.
-CALLER_VARIABLES = (
-    "HOME",
-    "CLAUDECODE",
-    "CLAUDE_CODE_SESSION_ID",
-    "CLAUDE_CONFIG_DIR",
-    "CLAUDE_PID",
-    "CODEX_HOME",
-    "CODEX_SESSION_ID",
-    "CODEX_THREAD_ID",
-)
-
 
 class Caller(NamedTuple):
     """What a client says of itself. The daemon adds the process at the socket's other end."""

@@ -45,3 +45,15 @@ class WhoAmI(NamedTuple):
 
 class Detach(NamedTuple):
     pass
+
+
+class ListSessions(NamedTuple):
+    host: str | None = None
+    paging: Paging = Paging()
+
+
+class Hook(NamedTuple):
+    """A harness's hook input, as it came. The answer is what to print, which `Shown` then confirms."""
+
+    harness: str
+    input: bytes

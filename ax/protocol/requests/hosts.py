@@ -57,3 +57,17 @@ class DaemonStatus(NamedTuple):
 
 class Stop(NamedTuple):
     """Served whatever the client's version, since it is how an old daemon is replaced."""
+
+
+class CheckHealth(NamedTuple):
+    pass
+
+
+class RequireOwner(NamedTuple):
+    """For an owner's command that the client carries out itself."""
+
+
+class Renotify(NamedTuple):
+    """This harness's settings have changed, so the notices that it dropped are worth giving again."""
+
+    harness: str

@@ -1,0 +1,154 @@
+"""The daemon's part of `ax doctor`: store, keys, network, peers and sessions."""
+
+import os
+import shlex
+import shutil
+import sqlite3
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Literal
+
+from sqlalchemy.exc import DBAPIError
+
+from ax.protocol import VERSION, limits
+from ax.protocol.requests.hosts import CheckHealth, Renotify, RequireOwner
+from ax.protocol.results import Check
+from axd import attaching, notices
+from axd.api.call import Call
+from axd.node import Node
+from axd.store import deliveries, mailboxes, peers
+from axd.store.opening import connect
+from axd.store.writer import RECOVERY, Transaction
+from crypto.identity import DamagedIdentity, load_identity
+
+_LOW_SPACE = 100 * limits.MIB
+
+
+async def check_health(call: Call, request: CheckHealth) -> list[Check]:
+    node = call.node
+    checks = await node.offload(lambda: [*_store(node), *_keys(node)])
+    checks += await node.store.run(lambda tx: [*_network(node, tx), *_notices(tx)])
+    sessions, errors = await attaching.discover(node)
+    checks.append(_check("sessions", "ok", f"{len(sessions)} running"))
+    checks += [
+        _check(harness, "warning", cause, "Mail to it is kept meanwhile.")
+        for harness, cause in errors.items()
+    ]
+    checks += [
+        _check(
+            one.harness,
+            "warning",
+            f"Session {one.id} {'has a caveat' if one.reachable else 'cannot be woken'}.",
+            one.reason,
+        )
+        for one in sessions
+        if one.reason
+    ]
+    return checks + [
+        _check(harness, "warning", fault, fix) for harness, fault, fix in node.harnesses.faults()
+    ]
+
+
+async def require_owner(call: Call, request: RequireOwner) -> None:
+    await call.require_owner()
+
+
+async def renotify(call: Call, request: Renotify) -> None:
+    def job(tx: Transaction) -> None:
+        for row in mailboxes.all_attachments(tx):
+            if row.harness == request.harness:
+                notices.record(call.node, tx, notices.keys(notices.dropped(tx, row.mailbox)), "owed")
+
+    await call.require_owner()
+    await call.node.store.run(job)
+
+
+def _check(name: str, state: Literal["ok", "warning", "fault"], detail: str, fix: str | None = None) -> Check:
+    return {"name": name, "state": state, "detail": detail, "fix": fix}
+
+
+def _store(node: Node) -> Iterator[Check]:
+    try:
+        with connect(node.home.store, read_only=True) as db:
+            verdict = db.exec_driver_sql("PRAGMA quick_check(1)").scalar_one()
+    except (DBAPIError, sqlite3.Error) as error:
+        verdict = error.orig if isinstance(error, DBAPIError) else error
+    if verdict != "ok":
+        yield _check("store", "fault", f"{node.home.store} is damaged: {verdict}", RECOVERY)
+        return
+    yield _check("store", "ok", f"{os.path.getsize(node.home.store) / limits.MIB:.1f} MiB")
+    if (free := shutil.disk_usage(node.home.root).free) < _LOW_SPACE:
+        yield _check(
+            "store", "warning", f"Its disk has {free // limits.MIB} MiB free.", "Free some space there."
+        )
+
+
+def _keys(node: Node) -> Iterator[Check]:
+    root = Path(node.home.root)
+    try:
+        intact = load_identity(root).key.id == node.id
+    except (OSError, DamagedIdentity):
+        intact = False
+    if not intact:
+        yield _check("keys", "fault", f"The key in {root} is no longer the one in use.", RECOVERY)
+    elif exposed := [str(path) for path in (root, root / "host.key") if path.stat().st_mode & 0o077]:
+        yield _check(
+            "keys",
+            "fault",
+            f"Other users have rights to {exposed[0]}.",
+            f"Run: chmod go= {shlex.join(exposed)}",
+        )
+    else:
+        yield _check("keys", "ok", f"{node.config.name} is {node.id}")
+
+
+def _network(node: Node, tx: Transaction) -> Iterator[Check]:
+    if problem := node.network.problem:
+        yield _check(
+            "network",
+            "fault",
+            problem,
+            "Check `listen` in config.toml. A cloned machine needs a new AX_HOME.",
+        )
+    else:
+        yield _check(
+            "network",
+            "ok",
+            f"listening on {node.network.listen}"
+            if node.network.listen
+            else "no port open, since there are no peers",
+        )
+    for peer in peers.paired(tx):
+        if peer.id not in node.links:
+            cause, queued = peer.last_error or "being dialled", deliveries.count_waiting(tx, peer.id)
+            detail = f"{peer.alias} is not connected ({cause}); {queued} queued."
+            fix = (
+                "Start ax there, and check that it lists this host. "
+                f"Off the LAN: ax peer set {peer.alias} --address HOST:PORT"
+            )
+            yield _check("peers", "warning", detail, fix)
+        elif peer.version != VERSION:
+            yield _check(
+                "peers",
+                "warning",
+                f"{peer.alias} runs ax {peer.version}, and this host {VERSION}.",
+                "Upgrade the older one.",
+            )
+        else:
+            yield _check("peers", "ok", f"{peer.alias} is connected")
+
+
+def _notices(tx: Transaction) -> Iterator[Check]:
+    for mailbox in mailboxes.active(tx):
+        stuck = [
+            row
+            for row in deliveries.unread(tx, mailbox.id, limit=notices.NAMED)
+            if row.notice in ("held", "dropped")
+        ]
+        if stuck and stuck[0].reason:
+            yield _check(
+                "notices",
+                "warning",
+                f"A notice for {mailbox.name} was {stuck[0].notice}.",
+                stuck[0].reason.text,
+            )

@@ -1,0 +1,218 @@
+"""Requests: what a mailbox owes and awaits, and the ways that one ends."""
+
+import heapq
+import itertools
+from collections.abc import Iterator
+from typing import Literal, cast, get_args
+
+from ax.protocol import limits, results
+from ax.protocol.errors import AxError, too_large
+from ax.protocol.requests.conversations import Mark, Pending, Resolve, Todo
+from axd import control, outcomes, states
+from axd.api import paging
+from axd.api.call import Call
+from axd.api.reading import received
+from axd.api.views import Views, timestamp
+from axd.node import Node
+from axd.store import deliveries, history, mailboxes, messages, peers
+from axd.store.deliveries import Delivery
+from axd.store.mailboxes import Mailbox
+from axd.store.messages import Head
+from axd.store.writer import Transaction
+from crypto import records
+from crypto.records import Withdrawal
+
+_STALE_MS = 24 * 3600 * 1000
+_LISTED = 10
+_AT_ONCE = 64
+
+
+async def mark(call: Call, request: Mark) -> results.Status:
+    node, mailbox, scope = call.node, await call.mailbox(), await call.scope()
+    if request.state not in get_args(records.Mark):
+        raise AxError(
+            "usage",
+            f"{request.state[:80]!r} is not an outcome.",
+            f"Choose from {', '.join(get_args(records.Mark))}.",
+        )
+    if len(request.note or "") > limits.NOTE_CHARACTERS:
+        raise too_large("The note", f"{limits.NOTE_CHARACTERS} characters", "Shorten it, or reply.")
+
+    def job(tx: Transaction) -> results.Status:
+        views = Views(node, tx)
+        head = views.find(request.id, scope)
+        for row in received(tx, head, mailbox.id):
+            last = [one for one in history.markings(tx, head.seq) if one.position == row.position][-1:]
+            if last and last[0].state in outcomes.ENDING and request.state not in outcomes.ENDING:
+                raise AxError(
+                    "too_late",
+                    f"{head.id} is already {last[0].state}.",
+                    "Reply if there is more to say.",
+                    id=head.id,
+                )
+            if [(one.state, one.note) for one in last] != [(request.state, request.note)]:
+                outcomes.mark(node, tx, row, cast(records.Mark, request.state), request.note)
+        return views.status(head, scope)
+
+    return await node.store.run(job)
+
+
+async def resolve(call: Call, request: Resolve) -> results.Status:
+    node, scope, pauses = call.node, await call.scope(), call.node.pauses()
+
+    def job(tx: Transaction) -> results.Status:
+        views = Views(node, tx, pauses)
+        head = views.find(request.id, scope)
+        if not scope.sent(head):
+            hint = "Only its sender withdraws a request."
+            raise AxError(
+                "not_a_request",
+                f"{head.id} is not your own.",
+                hint,
+                next=f"ax messages mark {head.id} closed",
+            )
+        if not head.request:
+            raise AxError("not_a_request", f"{head.id} asked for no answer.", "There is nothing to withdraw.")
+        rows = [row for row in deliveries.of(tx, head.seq) if row.open]
+        outcomes.withdraw(tx, rows)
+        for host in dict.fromkeys(row.host for row in rows):
+            control.issue(node, tx, Withdrawal(by=node.id, audience=host, id=head.id))
+        return views.status(head, scope)
+
+    return await node.store.run(job)
+
+
+async def pending(call: Call, request: Pending) -> results.Page[results.Owed]:
+    mailbox = await call.mailbox()
+    if request.direction not in (None, "incoming", "outgoing"):
+        raise AxError("usage", f"{request.direction!r} is not a direction.", "Give incoming or outgoing.")
+    after = paging.seq(request.paging) or 0
+
+    def job(tx: Transaction) -> results.Page[results.Owed]:
+        book = _Book(call.node, tx, mailbox)
+        incoming = book.owes(after) if request.direction != "outgoing" else iter(())
+        outgoing = book.awaits(after) if request.direction != "incoming" else iter(())
+        merged = heapq.merge(incoming, outgoing, key=lambda item: item[0])
+        wanted = (item for item in merged if item[1]["stale"] or not request.stale)
+        found = list(itertools.islice(wanted, paging.probe(request.paging)))
+        return paging.page(request.paging, found, lambda item: item[0], lambda some: [one for _, one in some])
+
+    return await call.node.store.run(job)
+
+
+async def todo(call: Call, request: Todo) -> results.Todo:
+    mailbox = await call.mailbox()
+
+    def job(tx: Transaction) -> results.Todo:
+        book, tally = _Book(call.node, tx, mailbox), mailboxes.tally(tx, mailbox.id)
+        owes, awaits = (
+            [one for _, one in itertools.islice(some, _LISTED + 1)] for some in (book.owes(0), book.awaits(0))
+        )
+        listed = {one["id"] for one in owes[:_LISTED]}
+        unread = [one for one in book.unread(2 * _LISTED + 1) if one["id"] not in listed]
+        return {
+            "mailbox": mailbox.name,
+            "owes": owes[:_LISTED],
+            "unread": unread[:_LISTED],
+            "awaits": awaits[:_LISTED],
+            "counts": {"owes": tally.open, "unread": tally.counted},
+            "has_more": max(map(len, (owes, unread, awaits))) > _LISTED,
+        }
+
+    return await call.node.store.run(job)
+
+
+def attention(tx: Transaction, mailbox: Mailbox) -> str | None:
+    """A few words on what waits, for results that are about something else."""
+    tally = mailboxes.tally(tx, mailbox.id)
+    parts = [
+        f"{count} {what}" for count, what in ((tally.counted, "unread"), (tally.open, "to answer")) if count
+    ]
+    return ", ".join(parts) or None
+
+
+class _Book:
+    """One mailbox's open business, oldest first, each item with its place for paging."""
+
+    def __init__(self, node: Node, tx: Transaction, mailbox: Mailbox) -> None:
+        self._node = node
+        self._tx = tx
+        self._mailbox = mailbox
+        self._names = Views(node, tx).names
+        self._gone: dict[tuple[str, str], bool] = {}
+
+    def owes(self, after: int) -> Iterator[tuple[int, results.Owed]]:
+        while rows := deliveries.open_for(self._tx, self._mailbox.id, after, _AT_ONCE):
+            heads = messages.by_seqs(self._tx, (row.message for row in rows))
+            yield from ((row.message, self._incoming(heads[row.message], row)) for row in rows)
+            after = rows[-1].message
+
+    def awaits(self, after: int) -> Iterator[tuple[int, results.Owed]]:
+        while seqs := deliveries.asked(self._tx, self._mailbox.id, after, _AT_ONCE):
+            heads, rows = messages.by_seqs(self._tx, seqs), deliveries.by_message(self._tx, seqs)
+            yield from (
+                (seq, self._outgoing(heads[seq], [row for row in rows[seq] if row.open])) for seq in seqs
+            )
+            after = seqs[-1]
+
+    def unread(self, limit: int) -> list[results.Owed]:
+        rows = deliveries.counted(self._tx, self._mailbox.id, limit)
+        heads = messages.by_seqs(self._tx, (row.message for row in rows))
+        return [self._incoming(heads[row.message], row) for row in rows]
+
+    def _incoming(self, head: Head, row: Delivery) -> results.Owed:
+        gone = row.open and self._sender_is_gone(head)
+        if row.unread:
+            command = f"ax messages fetch {head.id}"
+        elif gone or head.sender is None:
+            command = f"ax messages mark {head.id} {'closed' if gone else 'handled'}"
+        else:
+            command = f"ax reply {head.id} 'TEXT'"
+        item = self._item(head, [row], "incoming", command)
+        return {**item, "stale": True, "why_stale": "its sender was removed"} if gone else item
+
+    def _outgoing(self, head: Head, rows: list[Delivery]) -> results.Owed:
+        state = states.least_advanced(row.state for row in rows)
+        verb = {"expired": "retry", "failed": "resolve"}.get(state, "wait --reply-to")
+        return self._item(head, rows, "outgoing", f"ax messages {verb} {head.id}")
+
+    def _item(
+        self, head: Head, rows: list[Delivery], direction: Literal["incoming", "outgoing"], command: str
+    ) -> results.Owed:
+        state = states.least_advanced(row.state for row in rows)
+        positions = {row.position for row in rows}
+        marks = [one.state for one in history.markings(self._tx, head.seq) if one.position in positions]
+        age = max(0, self._tx.now - head.stored_at)
+        stale = rows[0].open and age > _STALE_MS
+        return {
+            "id": head.id,
+            "thread": head.root,
+            "direction": direction,
+            "from": self._names.sender(head),
+            "to": ",".join(self._names.address(row.host, row.target) for row in rows),
+            "subject": head.subject,
+            "sent_at": timestamp(head.sent_at),
+            "age": age / 1000,
+            "state": state,
+            "label": states.LABELS[state],
+            "outcome": marks[-1] if marks else None,
+            "stale": stale,
+            "why_stale": "over 24 hours old" if stale else None,
+            "next": command,
+        }
+
+    def _sender_is_gone(self, head: Head) -> bool:
+        if head.sender is None:
+            return False
+        if (head.origin, head.sender) not in self._gone:
+            self._gone[head.origin, head.sender] = self._is_gone(head.origin, head.sender)
+        return self._gone[head.origin, head.sender]
+
+    def _is_gone(self, host: str, sender: str) -> bool:
+        if host == self._node.id:
+            mailbox = mailboxes.get(self._tx, sender)
+            return mailbox is None or mailbox.removed
+        peer, listing = self._names.peer(host), peers.listing(self._tx, host)
+        return (
+            peer is None or peer.removed or (listing is not None and all(one.id != sender for one in listing))
+        )

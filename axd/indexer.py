@@ -1,0 +1,61 @@
+"""Keeps the search index up, off the delivery path: when mail pauses, or when a search needs it."""
+
+import contextlib
+import itertools
+
+import trio
+
+from axd.node import Node
+from axd.store import facts, messages, search
+from axd.store.writer import Transaction
+from crypto import records
+from crypto.codec import ProtocolError
+from crypto.records import TooNew
+
+_QUIET_SECONDS = 3
+# Each batch keeps the writer from everyone else, so it is small.
+_BATCH = 200
+_BATCH_BYTES = 512 * 1024
+
+
+async def run(node: Node) -> None:
+    with node.signals.watch(("stored", "")) as watch:
+        while True:
+            await trio.sleep(_QUIET_SECONDS)
+            behind = True
+            while behind and not (busy := watch.take()):
+                behind = await node.store.insist(_advance)
+            if not busy:
+                await watch.wait()
+
+
+async def catch_up(node: Node) -> None:
+    """Index all that is stored by now."""
+    last = await node.store.run(messages.last_seq)
+    while await node.store.run(lambda tx: _advance(tx) and _watermark(tx) < last):
+        pass
+
+
+def _watermark(tx: Transaction) -> int:
+    return int(facts.get(tx, "indexed") or 0)
+
+
+def _advance(tx: Transaction) -> bool:
+    """Index one batch. False if there was none."""
+    following = search.unindexed(tx, _watermark(tx), _BATCH)
+    if not following:
+        return False
+    totals = itertools.accumulate(size for _, size in following)
+    seqs = [seq for seq, _ in following[: max(1, sum(total <= _BATCH_BYTES for total in totals))]]
+    signed, texts = messages.records(tx, seqs), []
+    for seq, head in messages.by_seqs(tx, seqs).items():
+        body = ""
+        with contextlib.suppress(ProtocolError, TooNew):  # refused or damaged: its header is still found
+            message = records.read_message(signed[seq] or b"")
+            body = "\n".join(
+                [message.body, message.data or "", *message.refs, *(file.name for file in message.files)]
+            )
+        texts.append((seq, "\n".join(filter(None, (head.subject, head.sender_name, head.kind))), body))
+    search.add(tx, texts)
+    facts.put(tx, "indexed", seqs[-1])
+    return True

@@ -1,0 +1,223 @@
+"""The notifier: tells each attached session of its mail, once, at the right moment.
+
+The store says which notices are owed. A courier for each mailbox waits out whatever stands in the
+way, and looks at a session only for as long as it owes it something.
+"""
+
+import contextlib
+import functools
+import logging
+import math
+from collections.abc import Awaitable, Callable
+
+import trio
+
+from axd import attaching, ledger, notices, placement
+from axd.brake import Brake
+from axd.naming import Names
+from axd.node import Node
+from axd.signals import Watch
+from axd.store import deliveries, mailboxes
+from axd.store.deliveries import Delivery, Key
+from axd.store.mailboxes import Attachment
+from axd.store.writer import Transaction
+from crypto.records import Reason
+from registry.harnesses import Fate, Session, Unreachable
+
+log = logging.getLogger(__name__)
+
+# A woken session takes a moment to show as busy, and mail that comes meanwhile belongs in one notice.
+_STARTING_SECONDS = 2
+_EXPLAINED_AT_ONCE = 500
+_BUSY = Reason(code="busy", text="the agent is busy, and is told when its turn ends")
+_BRAKED = Reason(
+    code="braked", text="the loop brake is delaying its notice, after many wakes in a short time"
+)
+
+
+def is_busy(session: Session) -> bool:
+    return session.status == "busy" or (session.status == "waiting" and session.waiting_for != "dialog open")
+
+
+def pause_after(seconds: float) -> float:
+    """No event says that a session has appeared, so it is looked for, ever more rarely."""
+    return min(max(1, seconds / 10), 60)
+
+
+async def guarded(what: str, step: Callable[[], Awaitable[None]]) -> None:
+    """Repeat a step for good. A fault with one session's notices must not stop the mail."""
+    while True:
+        try:
+            await step()
+        except Exception:
+            log.exception("%s failed", what)
+            await trio.sleep(30)
+
+
+class Notifier:
+    def __init__(self, node: Node) -> None:
+        self._node = node
+        self._couriers: dict[str, Courier] = {}
+        self._nursery: trio.Nursery | None = None
+
+    async def run(self, *, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
+        with self._node.signals.watch(("attachment", "")) as watch:
+            async with trio.open_nursery() as self._nursery:
+                task_status.started()
+                attached = [row.mailbox for row in await self._node.store.insist(mailboxes.all_attachments)]
+                while True:
+                    for mailbox in attached:
+                        self.courier(mailbox)
+                    attached = sorted(mailbox for _, mailbox in await watch.wait())
+
+    def courier(self, mailbox: str) -> "Courier":
+        if mailbox not in self._couriers:
+            assert self._nursery is not None, "run() comes first"
+            self._couriers[mailbox] = Courier(self._node, mailbox, self._nursery)
+            self._nursery.start_soon(self._couriers[mailbox].run)
+        return self._couriers[mailbox]
+
+
+class Courier:
+    def __init__(self, node: Node, mailbox: str, nursery: trio.Nursery) -> None:
+        self.brake = Brake(node.config.wake_burst, node.config.wake_interval)
+        self.speaking = trio.Lock()
+        """Held from choosing what a notice names until that is recorded. Hooks give notices too."""
+        self._node = node
+        self._mailbox = mailbox
+        self._nursery = nursery
+        self._blocked_since: float | None = None
+        self._explained: tuple[Reason | None, int] = (None, 0)
+
+    async def run(self) -> None:
+        with self._node.signals.watch(("notice", self._mailbox), ("attachment", self._mailbox)) as watch:
+            await guarded("a notice", lambda: self._step(watch))
+
+    async def _step(self, watch: Watch) -> None:
+        attachment, owed = await self._node.store.insist(self._look)
+        if attachment is None or attachment.pid is None:
+            while ("attachment", self._mailbox) not in await watch.wait():
+                pass
+            return
+        if not owed:
+            self._blocked_since, self._explained = None, (None, 0)
+            await watch.wait()
+            return
+        session = await attaching.live(self._node, attachment)
+        if session is None:
+            await self._stand_by(watch, None, placement.NO_SESSION, self._retry_at())
+            await placement.survey_sessions(self._node)  # which attaches it again if it was resumed
+        elif not attaching.is_current(attachment, session):
+            await attaching.of_session(self._node, session)
+        elif not session.reachable:
+            await self._stand_by(watch, session, _unreachable(session.reason))
+        else:
+            await self._notify(watch, attachment, session)
+
+    def _look(self, tx: Transaction) -> tuple[Attachment | None, bool]:
+        return mailboxes.attachment(tx, self._mailbox), bool(deliveries.notice_owed(tx, self._mailbox, 1))
+
+    async def _notify(self, watch: Watch, attachment: Attachment, session: Session) -> None:
+        node, busy = self._node, is_busy(session)
+
+        def compose(tx: Transaction) -> tuple[list[Delivery], str]:
+            mailbox, rows = mailboxes.get(tx, self._mailbox), notices.due(tx, self._mailbox, urgent_only=busy)
+            if mailbox is None or not rows or mailboxes.attachment(tx, self._mailbox) != attachment:
+                return [], ""
+            return rows, notices.of_mail(Names(node, tx), mailbox, rows)
+
+        reason, until = _BUSY if busy else None, math.inf
+        async with self.speaking:
+            rows, text = await node.store.insist(compose)  # only now, so that what was fetched is left out
+            exempt = any(row.source == "owner" for row in rows)
+            if rows and self.brake.holding and not exempt:
+                reason, until = _BRAKED, self.brake.released_at
+            elif rows:
+                try:
+                    await self._wake(
+                        attachment, session, notices.keys(rows), text, interrupt=busy or _urgent(rows)
+                    )
+                except Unreachable as error:
+                    reason, until = _unreachable(str(error)), self._retry_at()
+                else:
+                    reason, self._blocked_since = None, None
+                    if not exempt:
+                        self.brake.count_wake()
+        if reason is not None:
+            await self._stand_by(watch, session, reason, until)
+        elif rows:
+            await self._let_it_start(session, rows[0])
+
+    async def _wake(
+        self, attachment: Attachment, session: Session, keys: list[Key], text: str, *, interrupt: bool
+    ) -> None:
+        def report(fate: Fate) -> None:
+            with contextlib.suppress(RuntimeError):  # the daemon is stopping
+                self._nursery.start_soon(self._heed, attachment, keys, fate)
+
+        # Shielded, so that a daemon which is stopping does not give the same notice again when it starts.
+        with trio.move_on_after(25, shield=True):
+            await self._node.harnesses.wake(session, text, interrupt=interrupt, report=report)
+            await self._node.store.insist(functools.partial(self._record, attachment, keys, "sent", None))
+
+    async def _heed(self, attachment: Attachment, keys: list[Key], fate: Fate) -> None:
+        state = "sent" if fate.kind == "released" else fate.kind
+        reason = None if state == "sent" else Reason(code=f"notice_{state}", text=fate.reason[:1000])
+        async with self.speaking:
+            await self._node.store.insist(functools.partial(self._record, attachment, keys, state, reason))
+
+    def _record(
+        self, attachment: Attachment, keys: list[Key], state: str, reason: Reason | None, tx: Transaction
+    ) -> None:
+        current = mailboxes.attachment(tx, self._mailbox)
+        if current is not None and current.id == attachment.id:
+            notices.record(self._node, tx, keys, state, reason)
+
+    async def _let_it_start(self, session: Session, noticed: Delivery) -> None:
+        with self._node.signals.watch(("message", noticed.id), ("attachment", self._mailbox)) as watch:
+            rows = await self._node.store.insist(lambda tx: deliveries.with_keys(tx, notices.keys([noticed])))
+            if rows[0].unread:
+                await self._any_change(watch, session, trio.current_time() + _STARTING_SECONDS)
+
+    async def _stand_by(
+        self, watch: Watch, session: Session | None, reason: Reason, until: float = math.inf
+    ) -> None:
+        """Say why the owed notices wait, then wait for anything that may change that."""
+        cursor = self._explained[1] if self._explained[0] == reason else 0
+
+        def explain(tx: Transaction) -> list[Delivery]:
+            rows = deliveries.notice_owed(tx, self._mailbox, _EXPLAINED_AT_ONCE, after=cursor)
+            ledger.explain(self._node, tx, (row for row in rows if row.reason != reason), reason)
+            return rows
+
+        while rows := await self._node.store.insist(explain):
+            cursor = rows[-1].message
+        self._explained = (reason, cursor)
+        await self._any_change(watch, session, until)
+
+    async def _any_change(self, watch: Watch, session: Session | None, until: float) -> None:
+        async def session_changes(session: Session) -> None:
+            await self._node.harnesses.changed(session)
+            watch.wake(("notice", self._mailbox))
+
+        with trio.move_on_at(until):
+            async with trio.open_nursery() as nursery:
+                if session is not None:
+                    nursery.start_soon(session_changes, session)
+                if ("attachment", self._mailbox) in await watch.wait():
+                    self._blocked_since, self._explained = None, (None, 0)
+                nursery.cancel_scope.cancel()
+
+    def _retry_at(self) -> float:
+        now = trio.current_time()
+        if self._blocked_since is None:
+            self._blocked_since = now
+        return now + pause_after(now - self._blocked_since)
+
+
+def _urgent(rows: list[Delivery]) -> bool:
+    return any(row.attention == "interrupt" for row in rows)
+
+
+def _unreachable(cause: str | None) -> Reason:
+    return Reason(code="unreachable", text=f"the session cannot be woken: {cause}"[:1000])

@@ -1,0 +1,45 @@
+"""The input and output of hooks, which Claude Code and Codex shape alike."""
+
+import json
+from typing import Literal, NamedTuple
+
+import msgspec
+
+Moment = Literal["start", "prompt", "tool", "stop"]
+
+_MOMENTS: dict[str, Moment] = {
+    "SessionStart": "start",
+    "UserPromptSubmit": "prompt",
+    "PostToolUse": "tool",
+    "Stop": "stop",
+}
+
+
+class Event(NamedTuple):
+    name: str
+    moment: Moment
+    session: str
+    in_subagent: bool
+
+
+class _Input(msgspec.Struct):
+    hook_event_name: str
+    session_id: str
+    agent_id: str | None = None
+
+
+def parse(data: bytes) -> Event | None:
+    """None for an event or a shape that ax does not know."""
+    try:
+        given = msgspec.json.decode(data, type=_Input)
+    except (ValueError, RecursionError):
+        return None
+    moment = _MOMENTS.get(given.hook_event_name)
+    return Event(given.hook_event_name, moment, given.session_id, bool(given.agent_id)) if moment else None
+
+
+def output(event: Event, text: str) -> str:
+    """What to print so that the model reads `text`. At a stop, that makes the turn go on."""
+    if event.moment == "stop":
+        return json.dumps({"decision": "block", "reason": text})
+    return json.dumps({"hookSpecificOutput": {"hookEventName": event.name, "additionalContext": text}})
