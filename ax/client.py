@@ -15,8 +15,9 @@ from ax.protocol.ids import new_id
 from ax.protocol.paths import Home
 from ax.protocol.requests import Paging
 from ax.protocol.requests import agents as agent_requests
+from ax.protocol.requests import conversations as talk
 from ax.protocol.requests import mail as requests
-from ax.protocol.results import Header, Mailbox, Message, Page, Sent, Status
+from ax.protocol.results import Entry, Header, Mailbox, Message, Owed, Page, Post, Sent, Session, Status, Todo
 
 StrPath = str | os.PathLike[str]
 
@@ -98,6 +99,12 @@ class Client:
         )
         return page
 
+    def sessions(
+        self, host: str | None = None, *, limit: int | None = None, after: str | None = None
+    ) -> Page[Session]:
+        page: Page[Session] = self._connection.call(agent_requests.ListSessions(host, Paging(limit, after)))
+        return page
+
     def show(self, address: str) -> Mailbox:
         mailbox: Mailbox = self._connection.call(agent_requests.ShowAgent(address))
         return mailbox
@@ -136,8 +143,8 @@ class Client:
         page: Page[Status] = self._connection.call(requests.Sent(Paging(limit, after)))
         return page
 
-    def fetch(self, id: str) -> Message:
-        message = mail.fetch(self._connection, [id])["items"][0]
+    def fetch(self, id: str, *, save_to: StrPath | None = None) -> Message:
+        message = mail.fetch(self._connection, [id], save_to=save_to)["items"][0]
         self._connection.post(requests.Shown())
         return message
 
@@ -176,6 +183,49 @@ class Client:
     def retry(self, id: str) -> Status:
         status: Status = self._connection.call(requests.Retry(id), repeatable=False)
         return status
+
+    def handoff(self, to: str, text: str, *, thread: str, **options: Unpack[Options]) -> Sent:
+        return self._send(text, options, to=to, handoff=thread)
+
+    def mark(self, id: str, state: str, note: str | None = None) -> Status:
+        status: Status = self._connection.call(talk.Mark(id, state, note))
+        return status
+
+    def resolve(self, id: str) -> Status:
+        status: Status = self._connection.call(talk.Resolve(id))
+        return status
+
+    def pending(
+        self,
+        direction: str | None = None,
+        *,
+        stale: bool = False,
+        limit: int | None = None,
+        after: str | None = None,
+    ) -> Page[Owed]:
+        page: Page[Owed] = self._connection.call(talk.Pending(direction, stale, Paging(limit, after)))
+        return page
+
+    def todo(self) -> Todo:
+        todo: Todo = self._connection.call(talk.Todo())
+        return todo
+
+    def thread(
+        self, id: str, *, full: bool = False, limit: int | None = None, after: str | None = None
+    ) -> Page[Entry]:
+        return mail.thread(self._connection, id, full, Paging(limit, after))
+
+    def search(self, text: str, *, limit: int | None = None, after: str | None = None) -> Page[Entry]:
+        page: Page[Entry] = self._connection.call(talk.Search(text, Paging(limit, after)))
+        return page
+
+    def post(self, text: str) -> Post:
+        post: Post = self._connection.call(talk.Post(text), repeatable=False)
+        return post
+
+    def board(self, *, limit: int | None = None, after: str | None = None) -> Page[Post]:
+        page: Page[Post] = self._connection.call(talk.Board(Paging(limit, after)))
+        return page
 
     def _send(self, text: str, options: Options, **destination: Any) -> Sent:
         fields: dict[str, Any] = {**options, **destination}

@@ -7,12 +7,10 @@ import os
 import socket
 from typing import Any
 
-import msgpack
-
 from ax.protocol import VERSION, limits, wire
 from ax.protocol.errors import AxError, too_large
 from ax.protocol.paths import Home
-from ax.protocol.requests import CALLER_VARIABLES, Caller
+from ax.protocol.requests import Caller
 
 PATIENCE_SECONDS = 60
 LOST = ("daemon_lost", "daemon_stopping")
@@ -28,7 +26,7 @@ def this_caller(
         cwd = os.getcwd().encode().decode()
     return Caller(
         cwd,
-        {name: os.environ[name] for name in CALLER_VARIABLES if name in os.environ},
+        wire.caller_variables(),
         None if workspace is None else absolute(workspace),
         agent or os.environ.get("AX_AGENT") or None,
         more.pop("session", None) or os.environ.get("AX_SESSION") or None,
@@ -75,6 +73,7 @@ class Connection:
         """What waits for the acting mailbox, as of the last answer that said."""
         self._socket: socket.socket | None = None
         self._unread = 0
+        self._aborted = False
 
     def call(
         self, request: tuple[Any, ...], *, repeatable: bool = True, patience: float | None = PATIENCE_SECONDS
@@ -101,6 +100,8 @@ class Connection:
                 self._unread += 1
 
     def connect(self, *, start: bool = True) -> bool:
+        if self._aborted:
+            raise AxError("interrupted", "The call was cancelled.", stored=None)
         if self._socket is not None and not self._is_idle(self._socket):
             self._drop()
         if self._socket is None:
@@ -115,6 +116,13 @@ class Connection:
         if self._socket is not None:
             self._is_idle(self._socket)
             self._drop()
+
+    def abort(self) -> None:
+        """From another thread: end the call that is under way, and allow no other."""
+        self._aborted = True
+        with contextlib.suppress(OSError):
+            if sock := self._socket:
+                sock.shutdown(socket.SHUT_RDWR)
 
     def command(self, text: str) -> str:
         """An agent's command, with what it takes to select this caller's mailbox."""
@@ -146,7 +154,7 @@ class Connection:
         try:
             sock.settimeout(patience)
             sock.sendall(payload)
-            answer = _receive(sock)
+            answer = wire.receive(sock)
         except BaseException as error:
             self._drop()  # also on Ctrl-C, since a late answer would be taken for the next request's
             if isinstance(error, TimeoutError):
@@ -178,7 +186,7 @@ class Connection:
             sock.settimeout(PATIENCE_SECONDS)
             while self._unread:
                 self._unread -= 1
-                if "error" in _receive(sock):
+                if "error" in wire.receive(sock):
                     return False
             sock.settimeout(0)
             sock.recv(1, socket.MSG_PEEK)
@@ -201,19 +209,3 @@ class Connection:
         self._drop()
         launch.stop(self.home)
         return True
-
-
-def _receive(sock: socket.socket) -> Any:
-    size = int.from_bytes(_exactly(sock, wire.HEADER_BYTES), "big")
-    return msgpack.unpackb(_exactly(sock, size))
-
-
-def _exactly(sock: socket.socket, size: int) -> bytearray:
-    buffer = bytearray(size)
-    rest = memoryview(buffer)
-    while rest:
-        count = sock.recv_into(rest)
-        if not count:
-            raise ConnectionResetError
-        rest = rest[count:]
-    return buffer

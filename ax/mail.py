@@ -14,10 +14,11 @@ from ax.protocol import limits
 from ax.protocol.errors import AxError
 from ax.protocol.ids import new_id
 from ax.protocol.requests import Paging
+from ax.protocol.requests.conversations import Thread
 from ax.protocol.requests.mail import Draft, Fetch, Send, Wait
 
 if TYPE_CHECKING:
-    from ax.protocol.results import Message, Page, Sent
+    from ax.protocol.results import Entry, Message, Page, Sent
 
 Paths = Iterable[str | os.PathLike[str]]
 
@@ -70,8 +71,21 @@ def await_reply(connection: Connection, sent: Sent, timeout: float | None) -> Se
     return sent
 
 
-def fetch(connection: Connection, ids: Sequence[str], paging: Paging | None = None) -> Page[Message]:
+def fetch(
+    connection: Connection,
+    ids: Sequence[str],
+    paging: Paging | None = None,
+    save_to: str | os.PathLike[str] | None = None,
+) -> Page[Message]:
     """The caller posts `Shown` once the result has reached its reader."""
+    if save_to is not None:
+        from ax import saving
+
+        with saving.attachments_to(connection, save_to) as save:
+            fetched = fetch(connection, ids, paging)
+            for message in fetched["items"]:
+                save(message)
+        return fetched
     page: Page[Message] = connection.call(Fetch(ids, paging or Paging()))
     for message in page["items"]:
         parse_data(message)
@@ -96,8 +110,20 @@ def wait(connection: Connection, request: Wait) -> Message:
         while stopped and not (deadline and time.monotonic() > deadline):
             time.sleep(0.2)
             stopped = not connection.connect(start=False)
+        if stopped:
+            again = f"ax messages wait{f' --reply-to {request.reply_to}' if request.reply_to else ''}"
+            raise AxError(
+                "timeout", "Nothing came in time, and the daemon is stopped.", next=connection.command(again)
+            )
         if deadline:
             request = request._replace(timeout=max(0.001, deadline - time.monotonic()))
+
+
+def thread(connection: Connection, message_id: str, full: bool, paging: Paging) -> Page[Entry]:
+    page: Page[Entry] = connection.call(Thread(message_id, full, paging))
+    for entry in page["items"]:
+        parse_data(entry)
+    return page
 
 
 def parse_data(message: Any) -> None:

@@ -54,7 +54,5 @@ def retry(run: Run, id: str) -> None:
 @owning
 def send(run: Run, label: str | None, **given: Any) -> None:
     """Send a message as the person, with no mailbox."""
-    to = composing.take_destination(given)
-    if to is None:
-        raise click.UsageError("Give an ADDRESS. `ax agent list` shows them.")
+    to = composing.take_destination(given) or composing.pick(run, given, owner=True)
     composing.send(run, given | {"to": to}, owner=True, label=label)

@@ -9,7 +9,16 @@ import click
 from ax.cli.frame import Run, acting, command, group, paged
 from ax.connection import absolute
 from ax.protocol.requests import Paging
-from ax.protocol.requests.agents import Detach, ListAgents, MoveAgent, RemoveAgent, Setup, ShowAgent, WhoAmI
+from ax.protocol.requests.agents import (
+    Detach,
+    ListAgents,
+    ListSessions,
+    MoveAgent,
+    RemoveAgent,
+    Setup,
+    ShowAgent,
+    WhoAmI,
+)
 from ax.text import agents as render
 
 agent = group("agent", "Set up mailboxes, and find other agents.", "ax agent setup --name ann")
@@ -56,6 +65,15 @@ def list_(
 ) -> None:
     """List mailboxes, here or on a peer."""
     run.show(run.call(ListAgents(host, paging, match, _split(tags), all_hosts)), render.mailboxes)
+
+
+@command(group=agent, example="ax agent sessions desk")
+@click.argument("host", required=False)
+@paged
+@acting
+def sessions(run: Run, host: str | None, paging: Paging) -> None:
+    """List running sessions, with or without a mailbox: here and on every peer, or on one host."""
+    run.show(run.call(ListSessions(host, paging)), render.sessions)
 
 
 @command(group=agent, example="ax agent show desk/bob")

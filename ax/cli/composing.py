@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from ax import files, mail
-from ax.cli.frame import Duration, F, Run, options
+from ax.cli.frame import Duration, F, Run, options, read_input
 from ax.protocol import limits
 from ax.protocol.errors import AxError
 from ax.protocol.requests.mail import Send, Shown
@@ -78,6 +78,21 @@ def take_destination(given: dict[str, Any]) -> str | None:
     return f"{host or 'localhost'}/{harness}{f':{session}' if session else workspace}"
 
 
+def pick(run: Run, given: dict[str, Any], *, owner: bool = False) -> str:
+    """Let the person at the terminal choose the destination, and write the text if none was given."""
+    if not (sys.stdin and sys.stdin.isatty() and sys.stdout.isatty()) or given["message_file"] == "-":
+        raise click.UsageError(
+            "Give an ADDRESS, since there is no terminal to pick one at. See `ax agent list`."
+        )
+    from ax.screens.picker import choose
+
+    written = given["message"] is not None or given["message_file"] is not None
+    address, text = choose(run.connection, owner=owner, write=not written)
+    if not written:
+        given["text"] = text
+    return address
+
+
 def take_text(run: Run, given: dict[str, Any], *, required: bool = True) -> str:
     text, message, path = given.pop("text"), given.pop("message"), given.pop("message_file")
     sources = [source for source in (text, message, path) if source is not None]
@@ -87,9 +102,7 @@ def take_text(run: Run, given: dict[str, Any], *, required: bool = True) -> str:
         return str(sources[0]) if sources else ""
     if path != "-":
         return files.decode(files.read(run.connection, path, limits.BODY_BYTES), path, limits.BODY_BYTES)
-    if sys.stdin is None:
-        raise AxError("file_error", "Standard input is closed.", "Give the text another way.")
-    return files.decode(sys.stdin.buffer.read(limits.BODY_BYTES + 1), "Standard input", limits.BODY_BYTES)
+    return files.decode(read_input(limits.BODY_BYTES + 1), "Standard input", limits.BODY_BYTES)
 
 
 def send(run: Run, given: dict[str, Any], *, owner: bool = False, label: str | None = None) -> None:

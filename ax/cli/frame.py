@@ -34,17 +34,16 @@ class Run:
         self.call = connection.call
 
     def show(self, data: T, render: Callable[[T, text.Command], Iterable[str]]) -> None:
-        attention = self.connection.attention
         if self.as_json:
-            write(
-                json.dumps({"ok": True, "data": data} | ({"attention": attention} if attention else {}))
-                + "\n"
-            )
-            return
-        lines = list(render(data, self.connection.command))
-        if attention:
-            lines.insert(len(lines) - lines[-1].startswith("Next: "), f"Also waiting: {attention}")
-        write(text.join(lines))
+            write(json.dumps(text.envelope(data, self.connection)) + "\n")
+        else:
+            write(text.join(text.success(data, render, self.connection)))
+
+
+def read_input(limit: int) -> bytes:
+    if sys.stdin is None:
+        raise AxError("file_error", "Standard input is closed.", "Give it as an argument instead.")
+    return sys.stdin.buffer.read(limit)
 
 
 def write(output: str) -> None:

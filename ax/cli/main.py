@@ -13,19 +13,27 @@ import sys
 import click
 
 from ax import text
-from ax.cli.frame import FORMATS, format_option
+from ax.cli.frame import FORMATS, acting, format_option
 from ax.protocol import VERSION
-from ax.protocol.errors import AxError
+from ax.protocol.errors import AxError, file_error
 
 # Loaded on demand: start-up is most of a command's time.
 _COMMANDS = {
     "send": "send",
     "reply": "send",
     "messages": "messages",
+    "todo": "conversations",
+    "handoff": "conversations",
+    "board": "conversations",
     "agent": "agent",
     "admin": "admin",
     "peer": "peer",
     "daemon": "daemon",
+    "install": "harnesses",
+    "uninstall": "harnesses",
+    "skill": "harnesses",
+    "mcp": "harnesses",
+    "doctor": "doctor",
     "completion": "completion",
 }
 
@@ -44,13 +52,30 @@ class _Root(click.Group):
 
 @click.group(
     cls=_Root,
+    invoke_without_command=True,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog="\b\nExample:\n  ax agent setup --name ann\n  ax send desk/bob 'The tests pass.'",
 )
 @click.version_option(VERSION, message="ax %(version)s")
 @format_option
-def root(form: str | None) -> None:
-    """Messaging between coding agents, across machines, with no server."""
+@acting
+@click.pass_context
+def root(context: click.Context, form: str | None, workspace: str | None, agent: str | None) -> None:
+    """Messaging between coding agents, across machines, with no server.
+
+    With no command, shows your to-do list.
+    """
+    if context.invoked_subcommand is None:
+        from ax.cli.conversations import todo
+
+        try:
+            context.invoke(todo, workspace=workspace, agent=agent)
+        except AxError as error:
+            if error.code == "no_agent":  # most likely a person's first look
+                error.hint = f"{error.hint} `ax --help` lists the commands."
+            raise
+    elif workspace or agent:
+        raise click.UsageError("Put --agent and --workspace after the command.")
 
 
 def main() -> None:
@@ -77,6 +102,10 @@ def main() -> None:
         failure = AxError("interrupted", "Interrupted.")
     except AxError as error:
         failure = error
+    except OSError as error:
+        failure = file_error("use", error.filename or "the output or the current folder", error)
+        with contextlib.suppress(OSError):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
     said = (
         json.dumps({"ok": False, "error": failure.as_dict()}) + "\n"
         if form == "json"

@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import click
 
 from ax import mail
-from ax.cli.composing import ATTENTION
+from ax.cli import composing
 from ax.cli.frame import Duration, Run, acting, command, group, paged
 from ax.protocol.requests import Paging
+from ax.protocol.requests.conversations import Mark, Pending, Resolve, Search
 from ax.protocol.requests.mail import Cancel, Inbox, Retry, Sent, Shown, Status, Wait
+from ax.text import conversations
 from ax.text import mail as render
 
 messages = group("messages", "Read mail, and follow what you sent.", "ax messages fetch --all")
+
+_OUTCOMES = ("acknowledged", "deferred", "escalated", "handled", "rejected", "closed")
 
 
 @command(group=messages, example="ax messages inbox --all --limit 10")
@@ -34,13 +40,14 @@ def sent(run: Run, paging: Paging) -> None:
 @command(group=messages, example="ax messages fetch m_4kq2")
 @click.argument("ids", nargs=-1, metavar="[ID]...")
 @click.option("--all", "everything", is_flag=True, help="A page of the inbox.")
+@click.option("--save-to", metavar="DIR", help="Save attachments here. Nothing is overwritten.")
 @paged
 @acting
-def fetch(run: Run, ids: tuple[str, ...], everything: bool, paging: Paging) -> None:
+def fetch(run: Run, ids: tuple[str, ...], everything: bool, save_to: str | None, paging: Paging) -> None:
     """Record the pickup of messages, then print them."""
     if bool(ids) == everything:
         raise click.UsageError("Give one or more IDs, or else --all.")
-    page = mail.fetch(run.connection, ids, paging)
+    page = mail.fetch(run.connection, ids, paging, save_to)
     if len(ids) == 1:
         run.show(page["items"][0], render.message)
     else:
@@ -50,18 +57,31 @@ def fetch(run: Run, ids: tuple[str, ...], everything: bool, paging: Paging) -> N
 
 @command(group=messages, example="ax messages wait --timeout 10m")
 @click.option("--timeout", type=Duration(), help="Default: 0, no limit.")
-@click.option("--min-attention", type=ATTENTION, default="fyi", help="Pass over mail below this level.")
+@click.option(
+    "--min-attention", type=composing.ATTENTION, default="fyi", help="Pass over mail below this level."
+)
 @click.option("--wake-on-cc", is_flag=True, help="Return for a copy too.")
 @click.option("--reply-to", metavar="ID", help="Only the reply to this message.")
 @click.option("--peek", is_flag=True, help="Give the header, and leave it unfetched.")
+@click.option("--out-dir", metavar="DIR", help="Also write the result here, with exit.code last.")
 @acting
-def wait(
-    run: Run, timeout: float | None, min_attention: str, wake_on_cc: bool, reply_to: str | None, peek: bool
-) -> None:
+def wait(run: Run, out_dir: str | None, **given: Any) -> None:
     """Block for one message, and fetch it."""
-    found = mail.wait(run.connection, Wait(timeout, min_attention, wake_on_cc, reply_to, peek))
-    run.show(found, render.peeked if peek else render.message)
-    run.connection.post(Shown())
+    request = Wait(**given)
+    show = render.peeked if request.peek else render.message
+    if out_dir is None:
+        run.show(mail.wait(run.connection, request), show)
+        run.connection.post(Shown())
+        return
+    import signal
+
+    from ax import saving
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that `kill` leaves an exit.code too
+    with saving.out_dir(run.connection, out_dir) as write_message:
+        write_message(found := mail.wait(run.connection, request))
+        run.call(Shown())
+    run.show(found, show)
 
 
 @command(group=messages, example="ax messages status m_4kq2")
@@ -86,3 +106,53 @@ def cancel(run: Run, id: str) -> None:
 def retry(run: Run, id: str) -> None:
     """Give an expired message three more days, under the same ID."""
     run.show(run.call(Retry(id), repeatable=False), render.status)
+
+
+@command(group=messages, example="ax messages mark m_4kq2 deferred --note 'After the release.'")
+@click.argument("id")
+@click.argument("state", type=click.Choice(_OUTCOMES, case_sensitive=False), metavar="STATE")
+@click.option("--note", help="Shown to the sender.")
+@acting
+def mark(run: Run, id: str, state: str, note: str | None) -> None:
+    """Tell the sender what became of a message.
+
+    acknowledged, deferred and escalated leave a request open; handled, rejected and closed end it.
+    """
+    run.show(run.call(Mark(id, state, note)), conversations.marked)
+
+
+@command(group=messages, example="ax messages pending --direction incoming")
+@click.option("--direction", type=click.Choice(["incoming", "outgoing"], case_sensitive=False))
+@click.option("--stale", is_flag=True, help="Only those over 24 hours old, or whose sender was removed.")
+@paged
+@acting
+def pending(run: Run, direction: str | None, stale: bool, paging: Paging) -> None:
+    """List open requests, oldest first."""
+    run.show(run.call(Pending(direction, stale, paging)), conversations.pending)
+
+
+@command(group=messages, example="ax messages resolve m_4kq2")
+@click.argument("id")
+@acting
+def resolve(run: Run, id: str) -> None:
+    """Withdraw your own request. Its message can still be read."""
+    run.show(run.call(Resolve(id)), conversations.resolved)
+
+
+@command(group=messages, example="ax messages thread m_4kq2 --full")
+@click.argument("id")
+@click.option("--full", is_flag=True, help="Whole bodies, of what you sent or fetched.")
+@paged
+@acting
+def thread(run: Run, id: str, full: bool, paging: Paging) -> None:
+    """Show a message's thread, oldest first. Fetches nothing."""
+    run.show(mail.thread(run.connection, id, full, paging), conversations.entries)
+
+
+@command(group=messages, example="ax messages search 'parser timeout'")
+@composing.text_options
+@paged
+@acting
+def search(run: Run, paging: Paging, **given: Any) -> None:
+    """Find your mail that has all of these words, newest first. Fetches nothing."""
+    run.show(run.call(Search(composing.take_text(run, given), paging)), conversations.entries)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ax import service, text
-from ax.cli.frame import F, Run, command, group, options, owning, paged, write
+from ax.cli.frame import F, Run, command, group, options, owning, paged, read_input, write
 from ax.protocol.errors import AxError
 from ax.protocol.requests import Paging
 from ax.protocol.requests.hosts import (
@@ -97,7 +97,7 @@ def add(run: Run, pasted: str, **given: Any) -> None:
     """Trust the host of a card. It must add this host's card too."""
     if pasted == "-":
         try:
-            pasted = sys.stdin.buffer.read(_LONGEST_CARD).decode()
+            pasted = read_input(_LONGEST_CARD).decode()
         except UnicodeDecodeError as error:
             raise AxError("invalid_card", "The card is not UTF-8 text.", "Save it as UTF-8.") from error
     _paired(run, run.call(AddPeer(pasted, _terms(**given))))

@@ -19,10 +19,9 @@ def send(run: Run, **given: Any) -> None:
     """Send a message.
 
     ADDRESS is NAME on this host, HOST/NAME, HOST/HARNESS/ABSOLUTE/PATH, @TAG or @all.
+    With none, at a terminal, you choose from a list.
     """
-    to = composing.take_destination(given)
-    if to is None:
-        raise click.UsageError("Give an ADDRESS. `ax agent list` shows them.")
+    to = composing.take_destination(given) or composing.pick(run, given)
     composing.send(run, given | {"to": to})
 
 

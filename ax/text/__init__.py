@@ -6,13 +6,16 @@ A renderer returns lines. `join` escapes each one, so nothing that a sender wrot
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from ax.protocol.errors import AxError
 from ax.protocol.terminal import lines, one_line
 
 if TYPE_CHECKING:
+    from ax.connection import Connection
     from ax.protocol.results import Page
+
+T = TypeVar("T")
 
 # Completes an agent's command with what selects its mailbox.
 Command = Callable[[str], str]
@@ -51,6 +54,21 @@ def ending(page: Page[Any]) -> list[str]:
     missing = [problem["message"] for problem in page.get("errors", ())]
     missing += [skipped["message"] for skipped in page.get("skipped", ())]
     return missing + ([f"More follow: add --after {page['next_after']}"] if page["has_more"] else [])
+
+
+def success(data: T, render: Callable[[T, Command], Iterable[str]], connection: Connection) -> list[str]:
+    rendered = list(render(data, connection.command))
+    if connection.attention:
+        before_next = len(rendered) - rendered[-1].startswith("Next: ")
+        rendered.insert(
+            before_next, f"Waiting for you: {connection.attention}. See: {connection.command('ax todo')}"
+        )
+    return rendered
+
+
+def envelope(data: object, connection: Connection) -> dict[str, Any]:
+    """The JSON that stands beside the text of a success."""
+    return {"ok": True, "data": data} | ({"attention": connection.attention} if connection.attention else {})
 
 
 def failure(error: AxError) -> list[str]:

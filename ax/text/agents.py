@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import shlex
 from typing import TYPE_CHECKING
 
 from ax.text import Command, duration, ending, quoted, row
 
 if TYPE_CHECKING:
-    from ax.protocol.results import Mailbox, Page
+    from ax.protocol.results import Mailbox, Page, Session
 
 
 def mailbox(shown: Mailbox, command: Command) -> list[str]:
@@ -35,11 +36,28 @@ def mailbox(shown: Mailbox, command: Command) -> list[str]:
 
 
 def mailboxes(page: Page[Mailbox], command: Command) -> list[str]:
+    lines = [row(one["address"], summary(one)) for one in page["items"]]
+    return [*(lines or ["No mailboxes."]), *ending(page)]
+
+
+def summary(one: Mailbox) -> str:
+    return row(one["harness"], _presence(one), _backlog(one), one["workspace"], *_about(one))
+
+
+def sessions(page: Page[Session], command: Command) -> list[str]:
     lines = [
-        row(one["address"], one["harness"], _presence(one), _backlog(one), one["workspace"], *_about(one))
+        row(
+            shlex.quote(one["address"]),
+            one["session"],
+            one["status"],
+            f"mailbox {one['mailbox']}" if one["mailbox"] else "no mailbox",
+            one["workspace"] not in one["address"] and one["workspace"],
+            not one["reachable"] and "not reachable:",
+            one["reason"],
+        )
         for one in page["items"]
     ]
-    return [*(lines or ["No mailboxes."]), *ending(page)]
+    return [*lines, *ending(page)] or ["No session is running."]
 
 
 def _presence(shown: Mailbox) -> str | None:

@@ -66,7 +66,7 @@ def inbox(page: Page[Header], command: Command) -> list[str]:
 def content(shown: Content) -> list[str]:
     lines = fenced(shown["body"]) if shown["body"] else []
     if shown["data"] is not None:
-        lines += ["Data:", *fenced(json.dumps(shown["data"], ensure_ascii=False))]
+        lines += ["Data:", *fenced(_handoff(shown["data"]) or json.dumps(shown["data"], ensure_ascii=False))]
     lines += [f"Ref, on the sender's host: {quoted(path)}" for path in shown["refs"]]
     for file in shown["attachments"]:
         saved = f", saved as {file['saved_to']}" if "saved_to" in file else ""
@@ -162,6 +162,33 @@ def queue(page: Queue, command: Command) -> list[str]:
         )
         lines.append("Next: ax admin status --all")
     return lines
+
+
+def _handoff(data: object) -> str | None:
+    """A handoff's data as prose. It is the sender's account, so it is fenced like any body."""
+    match data:
+        case {
+            "workspace": folder,
+            "branch": branch,
+            "commit": commit,
+            "thread": list(thread),
+            "omitted": omitted,
+            "data": more,
+        }:
+            parts = [row(f"Work in {folder}", branch and f"branch {branch}", commit and f"commit {commit}")]
+            parts += [f"{omitted} earlier messages are left out."] if omitted else []
+            parts += [_carried(one) for one in thread]
+            return "\n\n".join(parts + ([] if more is None else [json.dumps(more, ensure_ascii=False)]))
+    return None
+
+
+def _carried(message: object) -> str:
+    match message:
+        case {"id": message_id, "from": sender, "subject": subject, "body": body}:
+            return (
+                f"{row(message_id, f'from {sender}', subject)}\n{'(not fetched)' if body is None else body}"
+            )
+    return json.dumps(message, ensure_ascii=False)
 
 
 def _recipient(one: Recipient) -> str:

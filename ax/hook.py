@@ -1,0 +1,39 @@
+"""`ax-hook HARNESS`: run by a harness at each prompt and tool call.
+
+It passes its input to the daemon and prints the answer. It must never break or stall the harness,
+so it starts no daemon, ends in silence on any fault, and gives up after a few seconds.
+"""
+
+import os
+import signal
+import socket
+import sys
+
+_PATIENCE_SECONDS = 4
+
+
+def main() -> None:
+    try:
+        signal.signal(signal.SIGALRM, lambda *_: os._exit(0))
+        signal.alarm(_PATIENCE_SECONDS)
+        _relay(sys.argv[1])
+    finally:
+        os._exit(0)
+
+
+def _relay(harness: str) -> None:
+    from ax.protocol import VERSION, wire
+    from ax.protocol.paths import Home
+
+    if harness.startswith("-"):
+        os.write(1, b"Usage: ax-hook HARNESS\nA harness runs this by itself, after `ax install HARNESS`.\n")
+        return
+    given = sys.stdin.buffer.read()
+    caller = [None, wire.caller_variables()]
+    with socket.socket(socket.AF_UNIX) as sock:
+        sock.connect(Home().socket)
+        sock.sendall(wire.frame([VERSION, "Hook", caller, [harness, given]]))
+        if output := wire.receive(sock).get("data"):
+            print(output, flush=True)
+            sock.sendall(wire.frame([VERSION, "Shown", caller, []]))
+            wire.receive(sock)

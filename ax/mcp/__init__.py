@@ -1,0 +1,1 @@
+"""`ax mcp`: the agent commands as a few tools, on the official SDK."""

@@ -1,0 +1,1 @@
+"""Full-screen parts, on Textual. Only the commands that draw import this."""

@@ -1,0 +1,96 @@
+"""Open requests, threads, search results and the board as text."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, cast
+
+from ax.text import Command, duration, ending, fenced, mail, moment, quoted, row
+
+if TYPE_CHECKING:
+    from ax.protocol.results import Content, Entry, Owed, Page, Post, Status, Todo
+
+
+def todo(result: Todo, command: Command) -> list[str]:
+    sections = (
+        ("You owe an answer:", result["owes"]),
+        ("Unread:", result["unread"]),
+        ("You await an answer:", result["awaits"]),
+    )
+    lines = [
+        line
+        for title, items in sections
+        if items
+        for line in (title, *(f"  {_owed(one, command)}" for one in items))
+    ]
+    if result["has_more"]:
+        lines.append(f"More: {command('ax messages pending')}, {command('ax messages inbox')}")
+    return lines or [f"Nothing waits for {result['mailbox']}."]
+
+
+def pending(page: Page[Owed], command: Command) -> list[str]:
+    return [*(_owed(one, command) for one in page["items"]), *ending(page)] or ["No open requests."]
+
+
+def marked(status: Status, command: Command) -> list[str]:
+    return [f"{status['id']} is marked {outcome['state']}." for outcome in [status["outcome"]] if outcome]
+
+
+def resolved(status: Status, command: Command) -> list[str]:
+    return [f"{status['id']} needs no answer any more. It is {status['label']}."]
+
+
+def entries(page: Page[Entry], command: Command) -> list[str]:
+    return [*(line for entry in page["items"] for line in _entry(entry, command)), *ending(page)] or [
+        "Nothing found."
+    ]
+
+
+def posted(post: Post, command: Command) -> list[str]:
+    return [f"Posted from {post['worktree']}."]
+
+
+def board(page: Page[Post], command: Command) -> list[str]:
+    lines = [
+        line
+        for post in page["items"]
+        for line in (
+            row(moment(post["at"]), post["author"], post["worktree"], post["branch"]),
+            *fenced(post["text"]),
+        )
+    ]
+    return [*lines, *ending(page)] or ["The board is empty."]
+
+
+def _owed(one: Owed, command: Command) -> str:
+    who = f"from {one['from']}" if one["direction"] == "incoming" else f"to {one['to']} ({one['label']})"
+    stale = one["why_stale"] and f"stale: {one['why_stale']}"
+    return row(
+        who,
+        f"{duration(one['age'])} ago",
+        quoted(one["subject"]),
+        one["outcome"],
+        stale,
+        f"-> {command(one['next'])}",
+    )
+
+
+def _entry(entry: Entry, command: Command) -> list[str]:
+    outcome = entry["outcome"]
+    facts = (
+        entry["request"] and "request",
+        outcome and outcome["state"],
+        entry["state"] != "fetched" and entry["label"],
+    )
+    marks = ", ".join(fact for fact in facts if isinstance(fact, str))
+    line = row(
+        entry["id"],
+        moment(entry["sent_at"]),
+        f"{entry['from']} to {entry['to']}",
+        marks and f"[{marks}]",
+        quoted(entry["subject"]),
+    )
+    if "body" in entry:
+        return [line, *mail.content(cast("Content", entry))]
+    if entry["preview"] is None and entry["state"] == "delivered":
+        return [line, f"  Not fetched: {command('ax messages fetch ' + entry['id'])}"]
+    return [line, *(fenced(entry["preview"]) if entry["preview"] else [])]
