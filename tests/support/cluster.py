@@ -10,6 +10,7 @@ import contextlib
 import random
 import shutil
 
+import pytest
 import trio
 
 from ax.protocol import VERSION, wire
@@ -21,6 +22,10 @@ from axd import daemon, pickup
 from axd.api import server
 from axd.api.call import Client
 from axd.config import Config
+from axd.exchange.frames import Records
+from axd.exchange.intake import Intake
+from axd.store import peers
+from crypto import records
 from tests.support.wires import MemoryNet
 
 NEW_YEAR = 1_798_761_600_000
@@ -40,6 +45,14 @@ async def until(condition, seconds=600):
             await trio.sleep(pause)
             pause = min(2 * pause, max(0.05, seconds / 200))
     return result
+
+
+async def refused(code, call):
+    """The error of a call that must fail with this code."""
+    with pytest.raises(AxError) as caught:
+        await call
+    assert caught.value.code == code, caught.value
+    return caught.value
 
 
 class Cluster:
@@ -154,6 +167,42 @@ class Host:
 
         return await until(there, seconds)
 
+    async def sql(self, statement, *values):
+        def job(tx):
+            result = tx.db.exec_driver_sql(statement, values)
+            return [tuple(row) for row in result] if result.returns_rows else None
+
+        return await self.node.store.run(job)
+
+    async def record(self, message_id):
+        """A message's signed bytes."""
+        [(signed,)] = await self.sql("SELECT record FROM messages WHERE id = ?", message_id)
+        return signed
+
+    async def drained(self):
+        """Wait until peers have confirmed every control record."""
+
+        async def empty():
+            return not await self.sql("SELECT 1 FROM outbox")
+
+        await until(empty)
+
+    def signed(self, kind, **fields):
+        """A record under this host's key, which may claim anything."""
+        return records.sign(kind(**{"by": self.id, **fields}), self.key)
+
+    def letter(self, host, target, **fields):
+        """A message from this host's owner that is in no outbox."""
+        to = (records.Recipient(host=host.id, target=target),)
+        usual = {"id": new_id("m"), "to": to, "sent_at": self.now(), "body": "text"}
+        return self.signed(records.Message, **usual | fields)
+
+    async def offer(self, other, *signed):
+        """Hand records to another host as if over this one's link. Gives the codes of its deferrals."""
+        peer = await other.node.store.run(lambda tx: peers.get(tx, self.id))
+        taken = await Intake(other.node, peer).take(Records(records=signed, fresh=True))
+        return [deferral.reason.code for deferral in taken.deferred]
+
 
 class Agent:
     def __init__(self, host, name, workspace, session):
@@ -174,6 +223,13 @@ class Agent:
 
     async def inbox(self, everything=False):
         return (await self.call(mail.Inbox(everything, Paging(1000))))["items"]
+
+    async def unread(self):
+        return [header["id"] for header in await self.inbox()]
+
+    async def reports(self):
+        """Fetch what ax itself has told this agent."""
+        return [await self.fetch(one["id"]) for one in await self.inbox() if one["kind"] == "report"]
 
     async def fetch(self, message_id, **more):
         return (await self.call(mail.Fetch([message_id]), **more))["items"][0]

@@ -1,0 +1,43 @@
+from pathlib import Path
+
+import pytest
+
+from registry import fence
+
+HOME = Path("/home/me")
+PRIVATE = [HOME / ".ax", HOME / "claude-config"]
+TEMPORARY = Path("/tmp").resolve()
+
+
+@pytest.mark.parametrize(
+    ("path", "workspace"),
+    [
+        (HOME / "app/src/.gitignore", HOME / "app"),
+        (TEMPORARY / "report.txt", HOME / "app"),
+        (HOME / "app/.claude/worktrees/fix/main.py", HOME / "app/.claude/worktrees/fix"),
+    ],
+    ids=str,
+)
+def test_a_sessions_own_files_are_not_refused(path, workspace):
+    fence.check(path, workspace, PRIVATE)
+
+
+@pytest.mark.parametrize(
+    ("path", "workspace"),
+    [
+        (HOME / ".ssh/id_ed25519", HOME / "app"),
+        (HOME / "app-secrets/key", HOME / "app"),
+        (HOME / "app/.git/hooks/pre-commit", HOME / "app"),
+        (HOME / "app/vendor/.GIT/config", HOME / "app"),
+        (HOME / "app/.claude/settings.json", HOME / "app"),
+        (HOME / "app/.mcp.json", HOME / "app"),
+        (TEMPORARY / "clone/.codex/config.toml", HOME / "app"),
+        (HOME / ".ax/host.key", HOME),
+        (HOME / ".AX/host.key", HOME),  # the same file, on macOS
+        (HOME / "claude-config/settings.json", HOME),
+    ],
+    ids=str,
+)
+def test_other_folders_keys_and_settings_are_refused(path, workspace):
+    with pytest.raises(fence.OutOfBounds):
+        fence.check(path, workspace, PRIVATE)
