@@ -15,10 +15,11 @@ from axd.store.messages import Head
 from axd.store.peers import Peer
 from axd.store.writer import Transaction
 from crypto import records
-from crypto.records import Message, Reason, Recipient, Sender, Standing
+from crypto.records import Message, Reason, Recipient, Sender, Standing, Target
 
-# A sending mailbox (None for the owner) and a receiving one ("" while mail is held).
-Pair = tuple[str | None, str]
+# A sending mailbox (None for the owner) and a receiving one: "" while mail is held, and the
+# target itself while no harness says which it is.
+Pair = tuple[str | None, str | Target]
 
 FILES = Reason(code="files", text="Its attachments are on their way.")
 _FULL = Reason(code="mailbox_full", text="The mailbox holds too much unfetched mail from this host.")
@@ -91,6 +92,8 @@ class Admission:
         message = arrival.message
         if (message.id, "cancelled") in self._tombstones:
             return None
+        sender = arrival.sender.id if arrival.sender else None
+        as_written = (sender, to.target)
         try:
             contents.check(message)
             team = (message.team or mailboxes.DEFAULT_TEAM) if arrival.sender else None
@@ -98,11 +101,13 @@ class Admission:
         except AxError as error:
             return Reason(code=error.code, text=error.message[:200])
         except Undecided as error:
-            return Delay(Reason(code="harness_error", text=str(error)[:200]), stalls=False)
+            self.stalled[as_written] = Reason(code="harness_error", text=str(error)[:200])
+        if as_written in self.stalled:
+            return Delay(self.stalled[as_written], stalls=True)
         if isinstance(where, Reason):
             return where
         mailbox = where.id if isinstance(where, Mailbox) else ""
-        pair = (arrival.sender.id if arrival.sender else None, mailbox)
+        pair = (sender, mailbox)
         if pair not in self.stalled:
             if not self._take_room(mailbox, size_of(message, arrival.signed)):
                 self.stalled[pair] = _FULL

@@ -83,6 +83,7 @@ async def running(home: Home, config: Config, world: World) -> AsyncIterator[Nod
         await peering.refresh(node)
         node.untried = set(node.hosts)
         async with trio.open_nursery() as nursery:
+            node.nursery = nursery
             await nursery.start(node.harnesses.run)
             await nursery.start(node.network.run)
             await nursery.start(node.notifier.run)

@@ -42,6 +42,7 @@ class Node:
     rng: random.Random
     network: Network = field(init=False)
     notifier: Notifier = field(init=False)
+    nursery: trio.Nursery = field(init=False)
 
     stopping: trio.Event = field(default_factory=trio.Event)
     links: dict[str, Exchange] = field(default_factory=dict)
@@ -53,6 +54,7 @@ class Node:
     next_deadline: float = math.inf
     awaited: Counter[str] = field(default_factory=Counter)
     """Messages whose sender is waiting on them, and so needs no report of a failure."""
+    unreported: dict[str, list[tuple[int, int]]] = field(default_factory=dict)
     waiters: set[str] = field(default_factory=set)
     """Mailboxes that have a general waiter."""
 

@@ -1,14 +1,17 @@
 """Telling an agent, as with a message, that its mail expired, failed, or arrived after all."""
 
-from collections.abc import Iterable
+import contextlib
+import functools
+from collections.abc import Iterable, Iterator
 
+from ax.protocol.errors import AxError
 from ax.protocol.ids import new_id
 from axd.filing import Filing
 from axd.naming import Names
 from axd.node import Node
 from axd.states import LABELS
-from axd.store import mailboxes
-from axd.store.deliveries import Delivery
+from axd.store import deliveries, mailboxes
+from axd.store.deliveries import Delivery, Key
 from axd.store.writer import Transaction
 from crypto import records
 from crypto.records import Message, Recipient, Target
@@ -16,12 +19,54 @@ from crypto.records import Message, Recipient, Target
 # Three days' backlog may expire at once, and should not come back as one report a message.
 _MESSAGES_IN_A_REPORT = 500
 
+# A reason's own text may be a peer's, and must not speak as ax. Status shows it.
+_CAUSES = {
+    "unknown_recipient": " No such mailbox is open to you there.",
+    "unknown_session": " No such session is running.",
+    "unknown_workspace": " That folder does not exist there.",
+    "ambiguous_destination": " Several agents could be meant.",
+    "mailbox_removed": " The mailbox was removed before it fetched this.",
+    "peer_removed": " Its host was removed from this one's peers.",
+}
+
+
+@contextlib.contextmanager
+def awaiting(node: Node, ids: list[str]) -> Iterator[None]:
+    """Hold back reports on messages whose sender is waiting on them, since it is told directly.
+
+    It is told by an error that names the message. Whatever else ends the wait releases the report.
+    """
+    node.awaited.update(ids)
+    told = None
+    try:
+        yield
+    except AxError as error:
+        told = error.id if error.code != "timeout" else None
+        raise
+    finally:
+        for message_id in ids:
+            node.awaited[message_id] -= 1
+            if not node.awaited[message_id]:
+                del node.awaited[message_id]
+                if (keys := node.unreported.pop(message_id, None)) and message_id != told:
+                    node.nursery.start_soon(node.store.insist, functools.partial(_release, node, keys))
+
+
+def _release(node: Node, keys: list[Key], tx: Transaction) -> None:
+    send(node, tx, (row for row in deliveries.with_keys(tx, keys) if row.state in ("expired", "failed")))
+
+
+def _is_held_back(node: Node, row: Delivery) -> bool:
+    # Noted before it is checked: whichever thread then takes the note gives the report.
+    node.unreported.setdefault(row.id, []).append(row.key)
+    return bool(node.awaited[row.id]) or node.unreported.pop(row.id, None) is None
+
 
 def send(node: Node, tx: Transaction, rows: Iterable[Delivery]) -> None:
     names = Names(node, tx)
     alike: dict[tuple[str, str, str, str], list[str]] = {}
     for row in rows:
-        if row.origin == node.id and row.sender and not node.awaited[row.id]:
+        if row.origin == node.id and row.sender and not _is_held_back(node, row):
             alike.setdefault((row.sender, *_wording(names, row)), []).append(row.id)
 
     filing = Filing(node, tx)
@@ -51,7 +96,7 @@ def send(node: Node, tx: Transaction, rows: Iterable[Delivery]) -> None:
 def _wording(names: Names, row: Delivery) -> tuple[str, str, str]:
     """The subject, the account, and the command to run next."""
     to = names.address(row.host, row.target)
-    cause = f" {row.reason.text}" if row.reason else ""
+    cause = _CAUSES.get(row.reason.code, "") if row.reason else ""
     if row.state == "expired" and row.uncertain:
         return (
             "Expired, but may have arrived",

@@ -19,7 +19,7 @@ class OutOfBounds(Exception):
 def check(path: Path, workspace: Path, private: Iterable[Path]) -> None:
     """All paths have their links resolved."""
     for folder in private:
-        if path.is_relative_to(folder):
+        if Path(str(path).lower()).is_relative_to(str(folder).lower()):  # macOS ignores letter case
             raise OutOfBounds(f"{path} is in {folder}, which agent commands never touch.")
     temporary = [Path(os.path.realpath(folder)) for folder in (tempfile.gettempdir(), "/tmp")]
     for top in (workspace, *temporary):

@@ -20,7 +20,7 @@ def common_folder(folder: Path) -> Path | None:
     if own is None:
         return None
     pointer = own / "commondir"
-    return (own / _first_line(pointer)).resolve() if pointer.is_file() else own
+    return _if_git(own / _first_line(pointer)) if pointer.is_file() else own
 
 
 def head(folder: Path) -> tuple[str | None, str | None]:
@@ -33,7 +33,7 @@ def head(folder: Path) -> tuple[str | None, str | None]:
 def exclude(folder: Path, name: str) -> None:
     """Keep files of this name out of Git, without touching anything tracked."""
     common = common_folder(folder)
-    if common is None:
+    if common is None or (common / "info").is_symlink():
         return
     (common / "info").mkdir(exist_ok=True)
     flags = os.O_RDWR | os.O_CREAT | os.O_APPEND | os.O_NOFOLLOW
@@ -56,7 +56,12 @@ def _git_folder(top: Path) -> Path | None:
     git = top / ".git"
     if os.path.isfile(git):
         git = top / _first_line(git).removeprefix("gitdir: ")
-    return git.resolve() if os.path.isfile(git / "HEAD") else None
+    return _if_git(git)
+
+
+def _if_git(folder: Path) -> Path | None:
+    """Files in the workspace point here, so it is taken only if it is a repository already."""
+    return folder.resolve() if os.path.isfile(folder / "HEAD") else None
 
 
 def _first_line(path: Path) -> str:

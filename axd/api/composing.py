@@ -12,7 +12,7 @@ from ax.protocol.errors import AxError, too_large
 from ax.protocol.requests.mail import Draft
 from axd import contents, outcomes
 from axd.api.routing import Router
-from axd.api.views import Views
+from axd.api.views import Views, open_record
 from axd.filing import Filing, Held
 from axd.naming import did_you_mean
 from axd.node import Node
@@ -98,8 +98,9 @@ class Composer:
 
     def _store(self, draft: Draft, files: tuple[File, ...], retried: Head | None) -> results.Sent:
         if retried is not None:  # its client lost the daemon before it heard of the commit
-            if retried.sender != self._sender_id:
-                raise AxError("key_conflict", f"The ID {draft.id} is taken.", "Send it again.")
+            first = open_record(retried, messages.records(self._tx, [retried.seq])[retried.seq])
+            if (retried.sender, first.body, first.files) != (self._sender_id, draft.text, files):
+                raise AxError("key_conflict", f"Another message has the ID {draft.id}.", "Use a new ID.")
             return self._views.sent(retried, deliveries.of(self._tx, retried.seq), duplicate=False)
         message, parent = self._compose(draft, files)
         guarded = draft.repeats != "allow"

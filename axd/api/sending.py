@@ -1,8 +1,7 @@
 """Send and reply."""
 
-import contextlib
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import trio
 
@@ -15,6 +14,7 @@ from axd.api.call import Call
 from axd.api.composing import Composer, refusal
 from axd.api.views import Views
 from axd.node import Node
+from axd.reports import awaiting
 from axd.store import deliveries, messages
 from axd.store.deliveries import Delivery
 from axd.store.writer import Transaction
@@ -56,19 +56,6 @@ async def send(call: Call, request: Send) -> Sequence[results.Sent | results.Pre
 
 async def check_paths(call: Call, request: CheckPaths) -> list[str]:
     return await call.check_paths(list(request.paths))
-
-
-@contextlib.contextmanager
-def awaiting(node: Node, ids: list[str]) -> Iterator[None]:
-    """Meanwhile a failure is told to the caller, and so not by a report as well."""
-    node.awaited.update(ids)
-    try:
-        yield
-    finally:
-        for message_id in ids:
-            node.awaited[message_id] -= 1
-            if not node.awaited[message_id]:
-                del node.awaited[message_id]
 
 
 async def _manifest(node: Node, draft: Draft) -> tuple[File, ...]:

@@ -12,7 +12,7 @@ from axd.api import paging
 from axd.api.call import Call
 from axd.api.views import Views
 from axd.states import Event
-from axd.store import deliveries, messages
+from axd.store import deliveries, messages, peers
 from axd.store.deliveries import Delivery
 from axd.store.messages import Head, Scope
 from axd.store.writer import Transaction
@@ -58,7 +58,12 @@ async def cancel(call: Call, request: Cancel) -> results.Status:
     node = call.node
 
     def change(tx: Transaction, head: Head, rows: list[Delivery]) -> None:
-        ledger.advance(node, tx, (row for row in rows if row.host != node.id), Event.CANCEL)
+        remote = [row for row in rows if row.host != node.id]
+        # A removed peer can never answer, so what may have reached it stays as it is.
+        beyond = [row for row in remote if _is_removed(tx, row.host) and (row.uncertain or row.state == "delivered")]
+        if len(beyond) == len(rows):
+            raise _no_longer_paired(head)
+        ledger.advance(node, tx, (row for row in remote if row not in beyond), Event.CANCEL)
         ledger.advance(node, tx, (row for row in rows if row.host == node.id), Event.CANCELLED)
 
     head, scope = await _change(call, request.id, request.owner, change)
@@ -95,14 +100,9 @@ async def retry(call: Call, request: Retry) -> results.Status:
                 next=f"ax messages status {head.id}",
                 id=head.id,
             )
-        paired = [row for row in expired if (peer := views.names.peer(row.host)) and not peer.removed]
+paired = [row for row in expired if not _is_removed(tx, row.host)]
         if not paired:
-            raise AxError(
-                "unknown_host",
-                f"The host that {head.id} is for is no longer paired.",
-                next="ax peer list",
-                id=head.id,
-            )
+            raise _no_longer_paired(head)
         deadline = tx.now + limits.LIFETIME_SECONDS * 1000
         ledger.advance(node, tx, (row._replace(expires_at=deadline) for row in paired), Event.RETRY)
 
@@ -137,6 +137,16 @@ async def _status(call: Call, message: str | Head, scope: Scope | None) -> resul
         return views.status(message if isinstance(message, Head) else views.find(message, scope), scope)
 
     return await call.node.store.run(job)
+
+
+def _is_removed(tx: Transaction, host: str) -> bool:
+    peer = peers.get(tx, host)
+    return peer is None or peer.removed
+
+
+def _no_longer_paired(head: Head) -> AxError:
+    message = f"The host that {head.id} is for is no longer paired."
+    return AxError("unknown_host", message, "Pair the hosts again first.", next="ax peer list", id=head.id)
 
 
 def _discreet(found: results.Status) -> results.Status:

@@ -13,9 +13,9 @@ from ax.protocol.requests.mail import Wait
 from axd import attaching, notices
 from axd.api.call import Call
 from axd.api.reading import Taking
-from axd.api.sending import awaiting
 from axd.api.views import Views
 from axd.node import Node
+from axd.reports import awaiting
 from axd.signals import Topic, Watch
 from axd.store import deliveries, history, mailboxes, messages
 from axd.store.deliveries import Delivery, Key

@@ -1,5 +1,6 @@
 """The tables as the newest migration leaves them. Times are milliseconds of this host's wall clock."""
 
+import logging
 from typing import Any
 
 import msgspec
@@ -21,25 +22,34 @@ from sqlalchemy import (
 
 from crypto.records import Entry, Reason, Target
 
+log = logging.getLogger(__name__)
+
 REVISION = "0001"
 
 
 class Json(TypeDecorator[Any]):
-    """A typed value as JSON text."""
+    """A typed value as JSON text. Where `if_damaged` will do instead, one bad row fails no query."""
 
     impl = Text
     cache_ok = True
 
-    def __init__(self, kind: Any) -> None:
+    def __init__(self, kind: Any, if_damaged: Any = None) -> None:
         super().__init__()
         self.kind = kind
+        self.if_damaged = if_damaged
         self._decoder = msgspec.json.Decoder(kind)
 
     def process_bind_param(self, value: Any, dialect: Dialect) -> str | None:
         return None if value is None else msgspec.json.encode(value).decode()
 
     def process_result_value(self, value: str | None, dialect: Dialect) -> Any:
-        return None if value is None else self._decoder.decode(value)
+        try:
+            return None if value is None else self._decoder.decode(value)
+        except (msgspec.DecodeError, TypeError):
+            if self.if_damaged is None:
+                raise
+            log.error("the store holds a damaged %s", self.kind.__name__)
+            return self.if_damaged
 
 
 def _required(name: str, kind: Any, *, key: bool = False) -> Column[Any]:
@@ -152,12 +162,12 @@ deliveries = Table(
     _required("message", Integer, key=True),
     _required("position", Integer, key=True),
     _required("host", Text),
-    _required("target", Json(Target)),
+    _required("target", Json(Target, Target())),
     _required("role", Text),
     _required("state", Text),
     _required("uncertain", Boolean),
     _required("changed_at", Integer),
-    Column("reason", Json(Reason)),
+    Column("reason", Json(Reason, Reason(code="damaged", text="its reason cannot be read"))),
     _required("revision", Integer),
     _required("open", Boolean),  # a request that awaits its answer
     # At the origin

@@ -39,7 +39,7 @@ class StoreError(AxError):
     """The store cannot be read or written just now."""
 
 
-def store_error(error: sqlite3.Error) -> StoreError:
+def store_error(error: Exception) -> StoreError:
     code = getattr(error, "sqlite_errorcode", 0) & 0xFF
     if code == sqlite3.SQLITE_FULL:
         return StoreError("disk_full", "The disk that holds AX_HOME is full.", "Free some space there.")
@@ -116,7 +116,12 @@ class Store:
     async def _commit_queue(self) -> None:
         batch, self._queue = self._queue, []
         now = self._now()
-        await self._offload(lambda: self._commit(batch, now))
+        try:
+            await self._offload(lambda: self._commit(batch, now))
+        except Exception as error:
+            log.exception("a commit failed")
+            for job in batch:
+                job.error, job.committed = store_error(error), None
         for job in batch:
             job.done = True
             if job.committed is not None:
@@ -126,13 +131,13 @@ class Store:
 
     def _commit(self, batch: list[_Job], now: int) -> None:
         try:
+            self._driver.rollback()  # does nothing, unless an earlier one failed
             self._driver.execute("BEGIN IMMEDIATE")
             for job in batch:
                 self._attempt(job, Transaction(self._db, now))
             self._driver.execute("COMMIT")
         except sqlite3.Error as error:
-            if self._driver.in_transaction:
-                self._driver.execute("ROLLBACK")
+            self._driver.rollback()
             for job in batch:
                 job.error, job.committed = store_error(error), None
                 if len(batch) > 1:  # alone, a job that only reads still works on a full disk
