@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from axd.node import Node
-from axd.store import deliveries, holds, messages
+from axd.store import deliveries, facts, holds, messages
 from axd.store.deliveries import Delivery
 from axd.store.holds import Hold
 from axd.store.mailboxes import Mailbox
@@ -42,7 +42,7 @@ class Filing:
     def __init__(self, node: Node, tx: Transaction) -> None:
         self._node = node
         self._tx = tx
-        self._seq: int | None = None
+        self._number: int | None = None
         self._messages: list[tuple[Head, bytes | None]] = []
         self._deliveries: list[Delivery] = []
         self._holds: list[tuple[Delivery, Hold]] = []
@@ -59,14 +59,13 @@ class Filing:
         guarded: bool = False,
     ) -> Head:
         """`sender` is a mailbox, or else the message's `source`. Without `keep` no record is stored."""
-        self._seq = (messages.last_seq(self._tx) if self._seq is None else self._seq) + 1
         if isinstance(sender, Sender):
             source, sender_id, name = "mailbox", sender.id, sender.name
         else:
             # A label with a slash could pass for an address.
             source, sender_id, name = sender, None, (message.label or sender).replace("/", "-")
         head = Head(
-            self._seq,
+            self._next_number(),
             message.id,
             message.by,
             source,
@@ -105,6 +104,9 @@ class Filing:
         self, head: Head, position: int, to: Recipient, where: Mailbox | Held, *, withdrawn: bool = False
     ) -> Delivery:
         row = self._row(head, position, to)
+        if head.seq != self._number:  # stored before, for another recipient
+            row = row._replace(arrival=self._next_number())
+            facts.put(self._tx, "spent", row.arrival)
         row = row._replace(
             mailbox=where.id if isinstance(where, Mailbox) else None,
             reason=where.reason if isinstance(where, Held) else None,
@@ -135,6 +137,10 @@ class Filing:
         holds.save(self._tx, self._holds)
         self._messages, self._deliveries, self._holds = [], [], []
 
+    def _next_number(self) -> int:
+        self._number = (messages.last_number(self._tx) if self._number is None else self._number) + 1
+        return self._number
+
     def _row(self, head: Head, position: int, to: Recipient) -> Delivery:
         asks = head.request and to.role == "to"
         return Delivery(
@@ -149,6 +155,7 @@ class Filing:
             to.target,
             to.role,
             head.sender if asks and head.origin == self._node.id else None,
+            head.seq,
             "delivered",
             self._tx.now,
             asks,

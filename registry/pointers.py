@@ -76,6 +76,8 @@ def _rewrite(path: Path, host: str, name: str, pointer: Pointer | None) -> None:
             del entries[index]
     if pointer is not None:
         entries.append(msgspec.structs.asdict(pointer))
+    elif not entries:
+        del document["mailbox"]
     text = tomlkit.dumps(document)
     if text.strip() == _HEADING.strip():
         path.unlink()

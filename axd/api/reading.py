@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import itertools
 from collections.abc import Sequence
 
 from ax.protocol import limits, results
@@ -31,7 +32,7 @@ async def inbox(call: Call, request: Inbox) -> results.Page[results.Header]:
             rows = deliveries.received(tx, mailbox.id, place, probe)
         else:
             rows = deliveries.unread(tx, mailbox.id, place or 0, probe)
-        return paging.page(request.paging, rows, lambda row: row.message, Views(call.node, tx).headers)
+        return paging.page(request.paging, rows, lambda row: row.arrival, Views(call.node, tx).headers)
 
     return await call.node.store.run(job)
 
@@ -64,7 +65,8 @@ async def fetch(call: Call, request: Fetch) -> results.Page[results.Message]:
         page: results.Page[results.Message] = {"items": taking.items, "has_more": False, "next_after": None}
         wanted: Sequence[str | Head] = list(dict.fromkeys(request.ids))
         if not wanted:
-            wanted, page["has_more"] = _next_unread(tx, mailbox.id, request)
+            wanted, page["next_after"] = _next_unread(tx, mailbox.id, request)
+            page["has_more"] = page["next_after"] is not None
         errors = []
         for one in wanted:
             try:
@@ -73,8 +75,6 @@ async def fetch(call: Call, request: Fetch) -> results.Page[results.Message]:
             except AxError as error:
                 error.id = error.id or (one if isinstance(one, str) else None)
                 errors.append(error)
-        if page["has_more"] and isinstance(wanted[-1], Head):
-            page["next_after"] = str(wanted[-1].seq)
         if errors and request.ids and not taking.items:
             raise errors[0]
         if errors:
@@ -163,14 +163,11 @@ def received(tx: Transaction, head: Head, mailbox: str) -> list[Delivery]:
     return rows
 
 
-def _next_unread(tx: Transaction, mailbox: str, request: Fetch) -> tuple[list[Head], bool]:
+def _next_unread(tx: Transaction, mailbox: str, request: Fetch) -> tuple[list[Head], str | None]:
+    """A page of them, and its cursor if more follow."""
     rows = deliveries.unread(tx, mailbox, paging.seq(request.paging) or 0, paging.probe(request.paging))
-    heads = sorted(
-        messages.by_seqs(tx, (row.message for row in rows[: paging.size(request.paging)])).values()
-    )
-    total, fitting = 0, []
-    for head in heads:
-        if total < _PAGE_BYTES:
-            fitting.append(head)
-        total += head.size
-    return fitting, len(rows) > paging.size(request.paging) or len(fitting) < len(heads)
+    heads = messages.by_seqs(tx, (row.message for row in rows))
+    totals = itertools.accumulate(heads[row.message].size for row in rows[: paging.size(request.paging)])
+    chosen = rows[: max(1, sum(total <= _PAGE_BYTES for total in totals))]
+    following = str(chosen[-1].arrival) if len(chosen) < len(rows) else None
+    return list(dict.fromkeys(heads[row.message] for row in chosen)), following

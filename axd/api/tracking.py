@@ -60,7 +60,9 @@ async def cancel(call: Call, request: Cancel) -> results.Status:
     def change(tx: Transaction, head: Head, rows: list[Delivery]) -> None:
         remote = [row for row in rows if row.host != node.id]
         # A removed peer can never answer, so what may have reached it stays as it is.
-        beyond = [row for row in remote if _is_removed(tx, row.host) and (row.uncertain or row.state == "delivered")]
+        beyond = [
+            row for row in remote if _is_removed(tx, row.host) and (row.uncertain or row.state == "delivered")
+        ]
         if len(beyond) == len(rows):
             raise _no_longer_paired(head)
         ledger.advance(node, tx, (row for row in remote if row not in beyond), Event.CANCEL)
@@ -100,7 +102,7 @@ async def retry(call: Call, request: Retry) -> results.Status:
                 next=f"ax messages status {head.id}",
                 id=head.id,
             )
-paired = [row for row in expired if not _is_removed(tx, row.host)]
+        paired = [row for row in expired if not _is_removed(tx, row.host)]
         if not paired:
             raise _no_longer_paired(head)
         deadline = tx.now + limits.LIFETIME_SECONDS * 1000

@@ -155,7 +155,7 @@ class _Waiter:
         roles = ("to", "cc") if self._request.wake_on_cc else ("to",)
         after = 0
         while row := deliveries.next_unread(tx, self._mailbox.id, after, levels, roles):
-            head, after = messages.by_seqs(tx, [row.message])[row.message], row.message
+            head, after = messages.by_seqs(tx, [row.message])[row.message], row.arrival
             if not (head.parent and self._node.awaited[head.parent]):  # else it is another waiter's
                 yield head, row
 

@@ -27,6 +27,7 @@ class Delivery(NamedTuple):
     target: Target
     role: str
     asker: str | None
+    arrival: int
     # Changing
     state: State
     changed_at: int
@@ -63,7 +64,11 @@ _OF_SEQS = ROWS.where(_d.message.in_(bindparam("seqs", expanding=True))).order_b
 _OF_IDS = ROWS.where(_m.id.in_(bindparam("ids", expanding=True)), _m.origin == bindparam("origin"))
 _PAGED = ROWS.where(_d.message > bindparam("after")).order_by(_d.message).limit(bindparam("limit"))
 _WAITING = _PAGED.add_columns(_m.size).where(WAITING, _d.host == bindparam("host"))
-_UNREAD = _PAGED.where(_d.mailbox == bindparam("mailbox"), _d.unread)
+_UNREAD = (
+    ROWS.where(_d.mailbox == bindparam("mailbox"), _d.unread, _d.arrival > bindparam("after"))
+    .order_by(_d.arrival)
+    .limit(bindparam("limit"))
+)
 _NEXT_UNREAD = _UNREAD.where(
     _m.attention.in_(bindparam("levels", expanding=True)), _d.role.in_(bindparam("roles", expanding=True))
 )
@@ -154,7 +159,7 @@ def asked(tx: Transaction, mailbox: str, after: int, limit: int) -> list[int]:
     return list(tx.db.scalars(query.order_by(_d.message).limit(limit)))
 
 
-# At the destination. A limit of -1 is none.
+# At the destination. Unread and received mail is paged by `arrival`. A limit of -1 is none.
 
 
 def unread(tx: Transaction, mailbox: str, after: int = 0, limit: int = -1) -> list[Delivery]:
@@ -175,8 +180,8 @@ def counted(tx: Transaction, mailbox: str, limit: int) -> list[Delivery]:
 
 def received(tx: Transaction, mailbox: str, before: int | None, limit: int) -> list[Delivery]:
     query = ROWS.where(_d.mailbox == mailbox, _d.state.concat("").in_(("delivered", "fetched")))
-    query = query if before is None else query.where(_d.message < before)
-    return rows(tx, query.order_by(_d.message.desc()).limit(limit))
+    query = query if before is None else query.where(_d.arrival < before)
+    return rows(tx, query.order_by(_d.arrival.desc()).limit(limit))
 
 
 def open_for(tx: Transaction, mailbox: str, after: int = 0, limit: int = -1) -> list[Delivery]:

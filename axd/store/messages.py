@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Select, bindparam, exists, func, select
+from sqlalchemy import ColumnElement, Integer, Select, bindparam, cast, exists, func, select
 
-from axd.store.schema import deliveries, messages
+from axd.store.schema import deliveries, facts, messages
 from axd.store.writer import Transaction
 
 
@@ -51,6 +51,8 @@ class Scope(NamedTuple):
 _m = messages.c
 HEADS: Select[*tuple[Any, ...]] = select(*(_m[name] for name in Head._fields))
 _LAST = select(func.coalesce(func.max(_m.seq), 0))
+_SPENT = select(cast(facts.c.value, Integer)).where(facts.c.name == "spent").scalar_subquery()
+_LAST_NUMBER = select(func.max(_LAST.scalar_subquery(), func.coalesce(_SPENT, 0)))
 _BY_SEQS = HEADS.where(_m.seq.in_(bindparam("seqs", expanding=True)))
 _BY_IDS = HEADS.where(_m.id.in_(bindparam("ids", expanding=True)), _m.origin == bindparam("origin"))
 _BY_ID = HEADS.where(_m.id == bindparam("id"))
@@ -83,6 +85,12 @@ def within(scope: Scope) -> ColumnElement[bool]:
 def last_seq(tx: Transaction) -> int:
     seq: int = tx.db.execute(_LAST).scalar_one()
     return seq
+
+
+def last_number(tx: Transaction) -> int:
+    """The highest `seq`, or the higher number that the fact "spent" says an `arrival` has used."""
+    number: int = tx.db.execute(_LAST_NUMBER).scalar_one()
+    return number
 
 
 def insert(tx: Transaction, rows: Iterable[tuple[Head, bytes | None]]) -> None:
