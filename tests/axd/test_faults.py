@@ -60,12 +60,13 @@ async def test_a_full_mailbox_stalls_no_other_and_keeps_its_order(cluster, autoj
     assert [(await bob.wait())["id"] for _ in ids] == ids
 
 
-async def test_a_small_message_does_not_overtake_one_that_is_too_large_for_now(cluster, autojump_clock):
+@pytest.mark.parametrize("cc", [[], ["b/bea"]], ids=["alone", "shared"])
+async def test_a_small_message_does_not_overtake_one_that_is_too_large_for_now(cluster, autojump_clock, cc):
     a, b = await cluster.paired("a", "b", quota_bytes=300_000)
     ann, amy, bob = await a.agent("ann"), await a.agent("amy"), await b.agent("bob")
     await b.agent("bea")
     drafts = [mail.Draft(new_id("m"), text, "b/bob") for text in (LARGE, LARGE, "small")]
-    drafts.append(mail.Draft(new_id("m"), "shared", "b/bob", cc=["b/bea"]))
+    drafts.append(mail.Draft(new_id("m"), "last", "b/bob", cc=cc))
     await ann.call(mail.Send(drafts))
     ids = [draft.id for draft in drafts]
     others = await amy.send("b/bob")
@@ -136,7 +137,9 @@ async def test_a_damaged_body_is_never_shown_and_hides_no_other(two, autojump_cl
 async def test_a_full_disk_there_gives_no_receipt_and_recovers_in_order(two, autojump_clock):
     a, b, ann, bob = two
     await fill_disk(b)
-    ids = [(await ann.send("b/bob", text))["id"] for text in (LARGE, "small")]
+    # Two frames, so that the one which would fit has left before the other is deferred.
+    drafts = [mail.Draft(new_id("m"), text, "b/bob") for text in (3 * LARGE, "small")]
+    ids = [sent["id"] for sent in await ann.call(mail.Send(drafts))]
     await trio.sleep(30)
     assert (await with_reason(a, ids[0], "is full"))["state"] == "waiting"
     assert await bob.inbox() == []

@@ -120,3 +120,15 @@ async def test_a_prefix_of_an_id_must_be_unique(two, autojump_clock):
         await two.ann.send("b/bob", id=message_id)
     assert (await refused("ambiguous_id", two.bob.fetch("m_aaa"))).details["choices"] == [one, other]
     assert (await two.bob.fetch(other[:13].upper()))["id"] == other
+
+
+async def test_a_known_id_with_other_content_is_not_taken_for_sent(two, autojump_clock):
+    sent = await two.ann.send("b/bob")
+    await refused("key_conflict", two.ann.send("b/bob", "other", id=sent["id"]))
+
+
+async def test_a_second_failure_in_a_batch_is_not_lost_behind_the_first(two, autojump_clock):
+    drafts = [mail.Draft(new_id("m"), "text", to) for to in ("b/nobody", "b/no-one")]
+    assert (await refused("unknown_recipient", two.ann.call(mail.Send(drafts)))).id == drafts[0].id
+    assert drafts[1].id in (await two.ann.wait())["body"]
+    assert await two.ann.inbox() == []
