@@ -58,6 +58,20 @@ class Shell:
         assert b"Traceback" not in err, err.decode()
         return subprocess.CompletedProcess(arguments, process.returncode, out.decode(), err.decode())
 
+    def sh(self, script, env=None):
+        """A line as a person would type it, whatever the exit status."""
+        done = subprocess.run(
+            [*self.machine.prefix, "/bin/sh", "-c", script],
+            env=self.machine.env | (env or {}),
+            cwd=self.cwd,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            encoding="utf-8",
+            timeout=120,
+        )
+        assert "Traceback" not in done.stderr, done.stderr
+        return done
+
     def ax(self, *arguments, env=None, **more):
         """The `data` of a command that must succeed."""
         done = self.run(*arguments, env={"AX_FORMAT": "json", **(env or {})}, **more)
@@ -113,6 +127,14 @@ class Machine(Shell):
         assert self.pid is not None
         return Client(agent=agent, home=self.home)
 
+    def serve(self, *command):
+        """Run this command as the daemon, in the foreground, and return its process once it answers."""
+        process = subprocess.Popen([*self.prefix, *command], env=self.env, cwd="/", stdin=subprocess.DEVNULL)
+        self.started.append(process)
+        eventually(lambda: self.pid == process.pid or process.poll() is not None)
+        assert process.poll() is None, "the daemon ended as it started"
+        return process
+
     def trust(self, other, *flags):
         return self.ax("peer", "add", other.ax("peer", "card")["card"], *flags)
 
@@ -158,6 +180,10 @@ class Machines:
             machine.home.mkdir()
             (machine.home / "store.db").write_bytes(self.empty_store.read_bytes())
         return machine
+
+    def close(self):
+        for machine in self.all:
+            machine.close()
 
     def paired(self, *names):
         """New machines, each paired and linked with every other."""

@@ -1,0 +1,32 @@
+import contextlib
+import itertools
+
+import pytest
+
+from tests.support.machines import Machines
+
+_numbers = itertools.count()
+
+
+@pytest.fixture(scope="module")
+def shared(tmp_path_factory, empty_store):
+    """Machines for a whole module, since a daemon takes a second to start."""
+    with contextlib.closing(Machines(tmp_path_factory.mktemp("shared"), empty_store)) as made:
+        yield made
+
+
+@pytest.fixture(scope="module")
+def desk(shared):
+    """A running host. A test leaves it running, and keeps to mailboxes of its own."""
+    machine = shared.new("desk")
+    machine.ax("daemon", "start")
+    return machine
+
+
+@pytest.fixture
+def me(desk):
+    """A shell in the workspace of a new mailbox on `desk`, called `me.name`."""
+    name = f"agent{next(_numbers)}"
+    shell = desk.agent(name)
+    shell.name = name
+    return shell

@@ -1,0 +1,59 @@
+"""`ax daemon install`, against stand-ins for systemd's programs that record how they are called."""
+
+import sys
+from pathlib import Path
+
+import pytest
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="systemd is Linux's")
+
+
+def with_systemd(machines, *, systemctl='case "$2" in start) axd --detach;; esac', linger="no"):
+    a = machines.new("a")
+    (programs := a.cwd / "bin").mkdir()
+    for name, script in (("systemctl", systemctl), ("loginctl", f"echo Linger={linger}")):
+        (programs / name).write_text(f'#!/bin/sh\necho {name} "$@" >>"$HOME/calls"\n{script}\n')
+        (programs / name).chmod(0o755)
+    a.env["PATH"] = f"{programs}:{a.env['PATH']}"
+    return a
+
+
+def calls(machine):
+    """Those since the last look."""
+    made = (machine.cwd / "calls").read_text().splitlines()
+    (machine.cwd / "calls").write_text("")
+    return made
+
+
+def test_the_service_takes_over_from_a_running_daemon_until_it_is_removed(machines):
+    a = with_systemd(machines)
+    before = a.ax("daemon", "start")["pid"]
+    installed = a.ax("daemon", "install")
+    unit = a.cwd / ".config/systemd/user/axd.service"
+    assert Path(installed["path"]) == unit
+    assert "loginctl enable-linger" in installed["warnings"][0]
+    assert [call for call in calls(a) if call.startswith("systemctl")] == [
+        "systemctl --user daemon-reload",
+        "systemctl --user enable axd.service",
+        "systemctl --user start axd.service",
+    ]
+    assert a.pid not in (None, before)
+
+    a.ax("daemon", "restart")
+    assert calls(a) == ["systemctl --user start axd.service"]
+    a.ax("daemon", "uninstall")
+    assert (calls(a), unit.exists()) == (["systemctl --user disable --now axd.service"], False)
+
+
+def test_a_service_that_cannot_start_does_not_keep_commands_from_working(machines):
+    a = with_systemd(machines, systemctl='test "$2" != start', linger="yes")
+    assert a.ax("daemon", "install")["warnings"] == []
+    assert a.ax("daemon", "status")["running"] is True
+
+
+def test_a_failed_install_gives_the_cause_and_leaves_no_unit(machines):
+    a = with_systemd(machines, systemctl="echo Failed to connect to bus >&2; exit 1")
+    error = a.fails("daemon", "install")
+    assert error["code"] == "service_failed"
+    assert "Failed to connect to bus" in error["message"]
+    assert list(a.cwd.rglob("*.service")) == []
