@@ -1,6 +1,8 @@
 """Help, version and completion, none of which needs a daemon."""
 
+import re
 import shlex
+from pathlib import Path
 
 import click
 import pytest
@@ -68,3 +70,11 @@ def test_bash_completes_commands_and_flags(shell, typed, completed):
 @pytest.mark.parametrize("name", ["zsh", "fish"])
 def test_other_shells_get_their_own_script(shell, name):
     assert f"_AX_COMPLETE={name}_complete" in shell.run("completion", name).stdout
+
+
+def test_no_message_suggests_a_command_that_does_not_exist():
+    source = "".join(path.read_text() for path in Path(__file__).parents[2].glob("ax*/**/*.py"))
+    suggested = set(re.findall(r"""(?:`|next=f?"|Next: |command\(f?")(ax(?: [a-z]+){1,2})""", source))
+    leaves = [path for path, command in COMMANDS.items() if not isinstance(command, click.Group)]
+    assert "ax agent setup" in suggested
+    assert [one for one in suggested if one not in COMMANDS and one.rpartition(" ")[0] not in leaves] == []
