@@ -80,7 +80,7 @@ class Connection:
     ) -> Any:
         """A repeatable request is made again if the daemon goes away before it answers."""
         payload = self._encode(request)
-        replaced = False
+        replaced = lost = False
         tries = _TRIES if repeatable else 1
         while True:
             try:
@@ -88,7 +88,11 @@ class Connection:
             except AxError as error:
                 if error.code == "version_mismatch" and not replaced:
                     replaced = self._replace_old_daemon(error)
-                elif error.code not in LOST or not (tries := tries - 1):
+                elif error.code in LOST and (tries := tries - 1):
+                    lost = True
+                else:
+                    if lost and error.stored is False:
+                        error.stored = None  # the try that was lost may have stored it
                     error.next = self.command(error.next) if error.next else None
                     raise
 

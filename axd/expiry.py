@@ -40,10 +40,10 @@ async def run(node: Node) -> None:
                 due = True
             if due or node.now() >= node.next_deadline:
                 await node.store.insist(lambda tx: _sweep(node, tx))
+            due = False
             pause = max(0, node.next_deadline - node.now() + 1) / 1000
-            with trio.move_on_after(min(pause, _CLOCK_CHECK_SECONDS if node.hosts else math.inf)) as timer:
-                await watch.wait()
-            due = not timer.cancelled_caught
+            with trio.move_on_after(min(pause, _CLOCK_CHECK_SECONDS if node.hosts else math.inf)):
+                due = ("deadline", "") in await watch.wait()
 
 
 def _skew(node: Node) -> float:
@@ -52,8 +52,11 @@ def _skew(node: Node) -> float:
 
 def _sweep(node: Node, tx: Transaction) -> None:
     """Expire what is due, and note the next deadline."""
-    rows = deliveries.soonest(tx, list(node.untried), _BATCH)
-    ledger.advance(node, tx, (row for row in rows if (row.expires_at or 0) <= tx.now), Event.DEADLINE)
-    # Set here, in step with the jobs that compare new deadlines against it.
-    following = deliveries.soonest(tx, list(node.untried), 1)
+    spared = list(node.untried)
+    following = deliveries.soonest(tx, spared, 1)
+    if following and (following[0].expires_at or 0) <= tx.now:
+        rows = deliveries.soonest(tx, spared, _BATCH)
+        ledger.advance(node, tx, (row for row in rows if (row.expires_at or 0) <= tx.now), Event.DEADLINE)
+    # Set here, in step with the jobs that compare new deadlines against it. After a batch it is in
+    # the past, which brings on the next sweep.
     node.next_deadline = (following[0].expires_at or 0) if following else math.inf

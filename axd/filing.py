@@ -156,6 +156,7 @@ class Filing:
             to.role,
             head.sender if asks and head.origin == self._node.id else None,
             head.seq,
+            head.attention != "fyi",
             "delivered",
             self._tx.now,
             asks,

@@ -7,7 +7,7 @@ the report to the sender are always committed with the change itself.
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from axd import control, reports
+from axd import control, outcomes, reports
 from axd.node import Node
 from axd.states import STAGES, Event, Stage, after
 from axd.store import deliveries, history, holds, peers
@@ -16,6 +16,7 @@ from axd.store.writer import Transaction
 from crypto.records import Reason
 
 _GIVEN_UP = ("expired", "failed")
+_LOST = ("cancelled", "failed")
 
 
 class Move(NamedTuple):
@@ -51,6 +52,7 @@ def apply(node: Node, tx: Transaction, moves: list[Move]) -> list[Delivery]:
     asked = [new for move, new in changes if move.event is Event.CANCEL and new.state == "cancel_pending"]
     control.issue_cancellations(node, tx, asked)
     reports.send(node, tx, [new for move, new in changes if _is_news(move, new)])
+    outcomes.retract(node, tx, [new for new in changed if new.origin == node.id and new.state in _LOST])
     return changed
 
 

@@ -1,29 +1,33 @@
 """Outcomes: what a recipient did about a message, kept as history at both ends."""
 
+from typing import cast
+
 from axd import control
 from axd.node import Node
-from axd.store import deliveries, history
+from axd.store import deliveries, history, messages
 from axd.store.deliveries import Delivery
 from axd.store.writer import Transaction
 from crypto.records import Mark, Outcome
 
 ENDING = ("handled", "rejected", "closed")
+_LOST = ("cancelled", "failed")
 
 
 def mark(
     node: Node, tx: Transaction, row: Delivery, state: Mark, note: str | None, reply: str | None = None
 ) -> None:
-    earlier = [one.counter for one in history.markings(tx, row.message) if one.position == row.position]
+    """An outcome overtakes mail, so it names the latest reply: the asker then knows that one is coming."""
+    last = latest(tx, row.message).get(row.position)
     outcome = Outcome(
         by=node.id,
         audience=row.origin,
         id=row.id,
         position=row.position,
-        counter=max(earlier, default=0) + 1,
+        counter=last.counter + 1 if last else 1,
         state=state,
         at=tx.now,
         note=note,
-        reply=reply,
+        reply=reply or _latest_reply(node, tx, row),
     )
     merge(tx, row, outcome, control.issue(node, tx, outcome))
 
@@ -37,9 +41,35 @@ def merge(tx: Transaction, row: Delivery, outcome: Outcome, signed: bytes) -> No
     tx.log(f"marked {outcome.state}", [row.id])
 
 
+def retract(node: Node, tx: Transaction, lost: list[Delivery]) -> None:
+    """These deliveries from here will never be fetched. Tell whoever was promised one as a reply."""
+    replies = {row.message: row for row in lost if row.sender and row.position == 0}  # the rest are copies
+    for head in messages.by_seqs(tx, replies).values() if replies else ():
+        reply = replies[head.seq]
+        asked = deliveries.of_ids(tx, reply.host, [head.parent]) if head.parent else {}
+        for row in (row for row in asked.values() if row.mailbox == head.sender):
+            last = latest(tx, row.message).get(row.position)
+            if last and last.reply == head.id:
+                note = f"Its reply {'was cancelled' if reply.state == 'cancelled' else 'failed'}."
+                mark(node, tx, row, "closed" if last.state in ENDING else cast(Mark, last.state), note)
+
+
+def latest(tx: Transaction, message: int) -> dict[int, history.Marking]:
+    """By recipient's position."""
+    return {one.position: one for one in history.markings(tx, message)}
+
+
 def withdraw(tx: Transaction, rows: list[Delivery]) -> None:
     history.add_events(tx, ((row, "withdrawn") for row in rows if row.open))
     _close(tx, rows)
+
+
+def _latest_reply(node: Node, tx: Transaction, row: Delivery) -> str | None:
+    own = [
+        head for head in messages.replies(tx, row.id) if (head.origin, head.sender) == (node.id, row.mailbox)
+    ]
+    standing = (head for head in reversed(own) if deliveries.of(tx, head.seq)[0].state not in _LOST)
+    return next((head.id for head in standing), None)
 
 
 def _close(tx: Transaction, rows: list[Delivery]) -> None:

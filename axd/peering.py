@@ -1,5 +1,6 @@
 """Between the peer table and the network: whom to link with, and what became of each try."""
 
+import functools
 import logging
 
 import trio
@@ -21,6 +22,8 @@ log = logging.getLogger(__name__)
 
 _HINTS_KEPT = 8
 
+_card = functools.lru_cache(maxsize=1024)(parse_card)  # each link would else check every card again
+
 
 async def refresh(node: Node) -> None:
     """Hand the network the peer table as it now is."""
@@ -28,7 +31,7 @@ async def refresh(node: Node) -> None:
     contacts = []
     for peer in paired:
         try:
-            contacts.append(Contact(parse_card(peer.card), peer.all_addresses))
+            contacts.append(Contact(_card(peer.card), peer.all_addresses))
         except ProtocolError as error:
             log.error("%s is set aside, since its stored card is damaged: %s", peer.alias, error)
     node.network.set_contacts(contacts)

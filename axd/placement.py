@@ -30,18 +30,18 @@ class Survey:
 
     sessions: list[Session] = field(default_factory=list)
     errors: dict[str, str] = field(default_factory=dict)
-    mailboxes: dict[tuple[str, str], list[str]] = field(default_factory=dict)  # by harness and session
+    mailboxes: dict[tuple[str, int], list[str]] = field(default_factory=dict)  # by session and process
     folders: dict[str, str | None] = field(default_factory=dict)  # as written: real, if it exists
 
     def attached(self, session: Session) -> list[str]:
-        return self.mailboxes.get((session.harness, session.id), [])
+        return self.mailboxes.get((session.id, session.pid), [])
 
 
 async def survey_sessions(node: Node) -> Survey:
     found = Survey(*await attaching.discover(node))
     for session in found.sessions:
         rows = await attaching.of_session(node, session)
-        found.mailboxes[session.harness, session.id] = [row.mailbox for row in rows]
+        found.mailboxes[session.id, session.pid] = [row.mailbox for row in rows]
     return found
 
 
@@ -130,7 +130,7 @@ class Placer:
             if harness in self._survey.errors:
                 raise Undecided(self._survey.errors[harness])
             return Reason(code="unknown_session", text=f"No such {harness} session is running.")
-        session = matches[0]
+        session = max(matches, key=self._survey.attached)  # one conversation can be open twice
         attached = [mailboxes.get(self._tx, mailbox) for mailbox in self._survey.attached(session)]
         if attached:
             return self._only([mailbox for mailbox in attached if mailbox], team)

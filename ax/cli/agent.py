@@ -50,7 +50,10 @@ def setup(run: Run, session: str | None, tags: tuple[str, ...], **given: Any) ->
     if session:
         run.connection.caller = run.connection.caller._replace(session=session)
     request = Setup(tags=_split(tags) if tags else None, **given)
-    run.show(run.call(request, repeatable=not request.private), render.mailbox)
+    mailbox = run.call(request, repeatable=not request.private)
+    if "handle" in mailbox:  # the commands that follow need it
+        run.connection.caller = run.connection.caller._replace(agent=mailbox["handle"])
+    run.show(mailbox, render.mailbox)
 
 
 @command("list", group=agent, example="ax agent list --all-hosts --match parser")

@@ -113,7 +113,7 @@ def send(run: Run, given: dict[str, Any], *, owner: bool = False, label: str | N
     body = take_text(run, given, required=not (given["attach"] or given["data"] or given["refs"]))
     given["request"] |= waits
     draft = mail.draft(run.connection, body, repeats="again" if given.pop("again") else "guard", **given)
-    request = Send([draft], dry_run=dry_run, owner=owner, label=label)
+    request = Send([draft], dry_run=dry_run, owner=owner, label=label, awaits=waits)
     if dry_run:
         run.show(run.call(request)[0], render.preview)
         return

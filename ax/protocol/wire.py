@@ -28,8 +28,8 @@ CALLER_VARIABLES = (
 )
 
 
-def frame(value: object) -> bytes:
-    payload = msgpack.packb(value)
+def frame(value: object, unicode_errors: str = "strict") -> bytes:
+    payload = msgpack.packb(value, unicode_errors=unicode_errors)
     return len(payload).to_bytes(HEADER_BYTES, "big") + payload
 
 

@@ -1,5 +1,6 @@
 """One request, and who is making it. ax fails rather than guesses."""
 
+import contextlib
 import hashlib
 import os
 import shlex
@@ -26,6 +27,7 @@ class Client:
     pid: int
     fetched: list[Key] = field(default_factory=list)  # and not yet confirmed
     noticed: list[Key] = field(default_factory=list)  # through a hook, and not yet confirmed
+    carried: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)  # into its next request
 
 
 def handle_hash(handle: str) -> bytes:
@@ -82,13 +84,13 @@ class Call:
         path = self.caller.workspace
         return None if path is None else await self.node.offload(lambda: real_path(path))
 
-    async def attached(self) -> list[Mailbox]:
-        """The mailboxes of the calling session, within `--workspace`."""
+    async def attached(self, *, anywhere: bool = False) -> list[Mailbox]:
+        """The mailboxes of the calling session, within `--workspace` unless `anywhere`."""
         session = await self.session()
         rows = await attaching.of_session(self.node, session) if session else []
         if not rows:
             return []
-        workspace = await self.workspace()
+        workspace = None if anywhere else await self.workspace()
         found = await self.node.store.run(lambda tx: [mailboxes.get(tx, row.mailbox) for row in rows])
         return [one for one in found if one and workspace in (None, one.workspace)]
 
@@ -153,8 +155,7 @@ class Call:
         )
         mailbox = named or held
         if mailbox is None:
-            viewers = await self.attached()
-            teams = {one.team for one in viewers} or {mailboxes.DEFAULT_TEAM}
+            teams = {one.team for one in await self.attached(anywhere=True)} or {mailboxes.DEFAULT_TEAM}
             known = [one.name for one in await store.run(mailboxes.active) if one.team in teams]
             choices = names.near(agent.lower(), known)
             shown = "that handle" if agent.startswith("h_") else f"the name {agent[:80]!r}"
@@ -187,6 +188,9 @@ class Call:
 
     async def _only_one_here(self) -> Mailbox:
         chosen, cwd = await self.workspace(), self.caller.cwd
+        if chosen is None and cwd is None:
+            message = "The current folder is gone, or its path is not UTF-8."
+            raise AxError("no_agent", message, "Select a mailbox with --agent or --workspace.")
         folder = (
             Path(chosen)
             if chosen
@@ -239,12 +243,9 @@ def read_pointers(workspace: Path) -> list[pointers.Pointer] | None:
     try:
         return pointers.read(workspace)
     except pointers.DamagedPointer as error:
-        raise AxError(
-            "invalid_workspace_file",
-            str(error),
-            "It holds no mail. Correct it, or delete it and run setup again.",
-            next=shlex.join(["ax", "agent", "setup", "--workspace", str(workspace)]),
-        ) from error
+        setup = shlex.join(["ax", "agent", "setup", "--workspace", str(workspace)])
+        hint = f"It holds no mail. Correct it, or delete it and run: {setup}"
+        raise AxError("invalid_workspace_file", str(error), hint) from error
     except OSError as error:
         raise file_error("read", workspace / pointers.NAME, error) from error
 

@@ -1,6 +1,7 @@
 """Finding agents: mailboxes on this host and on peers. A team sees only its own members."""
 
 from collections.abc import Awaitable, Callable
+from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 import trio
@@ -8,7 +9,7 @@ import trio
 from ax.protocol import results
 from ax.protocol.errors import AxError
 from ax.protocol.requests.agents import ListAgents, ShowAgent
-from axd import directory
+from axd import attaching, directory
 from axd.api import paging, routing
 from axd.api.call import Call
 from axd.directory import Listed
@@ -20,7 +21,7 @@ from axd.store.mailboxes import Mailbox
 from axd.store.peers import Peer
 from axd.store.writer import Transaction
 from crypto.records import Entry
-from registry import names
+from registry import names, pointers
 from registry.addresses import Named
 
 T = TypeVar("T")
@@ -80,12 +81,27 @@ async def describe(node: Node, mailbox: Mailbox) -> results.Mailbox:
 
 
 async def team_filter(call: Call) -> Callable[[Entry], bool]:
-    """A person sees every team; a session with no mailbox, the default one."""
-    viewers = (
-        [await call.mailbox()] if call.caller.workspace and not call.caller.agent else await call.viewers()
+    own = await teams(call)
+    return lambda entry: own is None or entry.team is None or entry.team in own
+
+
+async def teams(call: Call) -> set[str] | None:
+    """The teams that a caller may see: those that it could send as. None is all, for a person elsewhere."""
+    if viewers := await call.viewers():
+        return {one.team for one in viewers}
+    node, session = call.node, await call.session()
+    # `--workspace` may have ruled out a session's own mailboxes, which takes it to no other team.
+    if session and (rows := await attaching.of_session(node, session)):
+        attached = await node.store.run(lambda tx: [mailboxes.get(tx, row.mailbox) for row in rows])
+        return {one.team for one in attached if one}
+    if viewers is not None:
+        return {mailboxes.DEFAULT_TEAM}
+    chosen, cwd = await call.workspace(), call.caller.cwd
+    folder = (
+        Path(chosen) if chosen else await node.offload(lambda: pointers.nearest(Path(cwd)) if cwd else None)
     )
-    teams = None if viewers is None else {one.team for one in viewers} or {mailboxes.DEFAULT_TEAM}
-    return lambda entry: teams is None or entry.team is None or entry.team in teams
+    here = await node.store.run(lambda tx: mailboxes.in_workspace(tx, str(folder))) if folder else []
+    return {one.team for one in here} or None
 
 
 async def hosts(node: Node, named: str | None, *, everywhere: bool) -> list[Host]:

@@ -9,7 +9,7 @@ from ax.protocol import limits, results
 from ax.protocol.errors import AxError, file_error, too_large
 from ax.protocol.requests.mail import CheckPaths, Draft, Send
 from axd import placement
-from axd.api import handoff, routing
+from axd.api import handoff, routing, waiting
 from axd.api.call import Call
 from axd.api.composing import Composer, refusal
 from axd.api.views import Views
@@ -29,6 +29,8 @@ async def send(call: Call, request: Send) -> Sequence[results.Sent | results.Pre
         request.drafts
     ):
         raise too_large("The batch repeats an ID, or it", f"{limits.DRAFTS} messages")
+    if not request.drafts:
+        return []
     if request.owner:
         await call.require_owner()
     sender = None if request.owner else await call.mailbox()
@@ -49,6 +51,8 @@ async def send(call: Call, request: Send) -> Sequence[results.Sent | results.Pre
     if any(files for _, files in drafts):
         await node.store.run(preview)  # so that a send which is refused leaves no file behind
         await node.offload(lambda: _keep_files(node, drafts))
+    if request.awaits and sender is not None:
+        call.client.carried.enter_context(waiting.claimed(node, sender.id, request.drafts[0].id))
     with awaiting(node, [draft.id for draft in request.drafts if request.settle]):
         sent = await node.store.run(lambda tx: Composer(node, tx, sender, label, found).store(drafts))
         return [await _settle(node, one) for one in sent] if request.settle else sent

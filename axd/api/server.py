@@ -17,7 +17,7 @@ from axd import notices, pickup
 from axd.api import routes
 from axd.api.call import Call, Client
 from axd.node import Node
-from axd.store.writer import StoreError
+from axd.store.writer import StoreError, Transaction
 from crypto.codec import ProtocolError, shape, unpack
 from registry import processes
 
@@ -58,17 +58,35 @@ async def _converse(node: Node, stream: trio.SocketStream) -> None:
             nursery.start_soon(_read, stream, sender, nursery.cancel_scope)
             with contextlib.suppress(*_GONE):
                 while (payload := await requests.receive()) is not None:
-                    await stream.send_all(wire.frame(await answer(node, client, payload)))
+                    await stream.send_all(_framed(await answer(node, client, payload)))
                 await stream.send_all(wire.frame({"error": too_large("The request", "20 MiB").as_dict()}))
             nursery.cancel_scope.cancel()
     finally:
-        with trio.move_on_after(1, shield=True), contextlib.suppress(StoreError, *_GONE):
-            if client.fetched:
-                await node.store.run(lambda tx: pickup.abandon(tx, client.fetched))
-            if client.noticed:
-                await node.store.run(lambda tx: notices.record(node, tx, client.noticed, "owed"))
-            if node.stopping.is_set():  # so that a waiter does not start the daemon again
+        client.carried.close()
+        if client.fetched or client.noticed:
+            await _take_back(node, client)
+        if node.stopping.is_set():  # so that a waiter does not start the daemon again
+            with trio.move_on_after(1, shield=True), contextlib.suppress(*_GONE):
                 await stream.send_all(wire.frame({"error": _STOPPING.as_dict()}))
+
+
+async def _take_back(node: Node, client: Client) -> None:
+    """What a client was given and did not confirm has reached nobody."""
+
+    def job(tx: Transaction) -> None:
+        pickup.abandon(tx, client.fetched)
+        notices.record(node, tx, client.noticed, "owed")
+
+    with trio.CancelScope(shield=True):
+        try:
+            await node.store.run(job)
+        except StoreError:
+            node.nursery.start_soon(node.store.insist, job)
+
+
+def _framed(answered: dict[str, Any]) -> bytes:
+    # A path that is not UTF-8 can be in any answer, and is better shown escaped than not at all.
+    return wire.frame(answered, unicode_errors="backslashreplace")
 
 
 async def _read(
@@ -94,7 +112,8 @@ async def _read(
 
 async def answer(node: Node, client: Client, payload: bytes) -> dict[str, Any]:
     try:
-        return await routes.dispatch(*_parse(node, client, payload))
+        with client.carried.pop_all():
+            return await routes.dispatch(*_parse(node, client, payload))
     except AxError as error:
         return {"error": error.as_dict()}
     except Exception as error:

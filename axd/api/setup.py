@@ -143,6 +143,10 @@ async def _existing(call: Call, request: Setup, session: Session | None) -> Mail
             and mailbox not in attached
             and mailbox.workspace != (workspace := await _workspace(call, session))
         ):
+            if (teams := await roster.teams(call)) and mailbox.team not in teams:
+                raise AxError(
+                    "name_taken", f"The name {name} is taken on this host.", "Choose another --name."
+                )
             move = shlex.join(["ax", "agent", "move", name, "--workspace", workspace])
             raise AxError(
                 "name_taken",

@@ -66,15 +66,18 @@ async def remove(call: Call, request: RemoveAgent) -> results.Mailbox:
 
 
 async def _named(call: Call, name: str) -> Mailbox:
-    mailbox = await call.node.store.run(lambda tx: _find(tx, name.lower()))
+    teams = await roster.teams(call)
+    mailbox = await call.node.store.run(lambda tx: _find(tx, name.lower(), teams))
     await call.refuse_anothers(mailbox)
     return mailbox
 
 
-def _find(tx: Transaction, name: str) -> Mailbox:
+def _find(tx: Transaction, name: str, teams: set[str] | None = None) -> Mailbox:
     mailbox = mailboxes.by_name(tx, name)
     if mailbox is None:
-        choices = names.near(name, (one.name for one in mailboxes.active(tx)))
+        choices = names.near(
+            name, (one.name for one in mailboxes.active(tx) if not teams or one.team in teams)
+        )
         raise AxError(
             "no_agent",
             f"No mailbox is called {name[:80]!r}.",

@@ -114,10 +114,12 @@ class Views:
     def message(self, head: Head, row: Delivery, message: Message, *, repeat: bool) -> results.Message:
         answers = messages.replies(self._tx, head.id) if repeat else []
         peer = None if head.origin == self._node.id else self.names.peer(head.origin)
+        # An owner writes across teams, and none may learn of another's members.
+        shown = message.to if head.source == "mailbox" else [message.to[row.position]]
         return {
             **self.header(head, row),
             **self.content(message),
-            "recipients": [self.names.address(to.host, to.target) for to in message.to],
+            "recipients": [self.names.address(to.host, to.target) for to in shown],
             "repeat": repeat,
             "replies": [
                 one.id for one in answers if (one.origin, one.sender) == (self._node.id, row.mailbox)

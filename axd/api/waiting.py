@@ -10,14 +10,14 @@ import trio
 from ax.protocol import results
 from ax.protocol.errors import AxError
 from ax.protocol.requests.mail import Wait
-from axd import attaching, notices
+from axd import attaching, notices, outcomes
 from axd.api.call import Call
 from axd.api.reading import Taking
 from axd.api.views import Views
 from axd.node import Node
 from axd.reports import awaiting
 from axd.signals import Topic, Watch
-from axd.store import deliveries, history, mailboxes, messages
+from axd.store import deliveries, mailboxes, messages
 from axd.store.deliveries import Delivery, Key
 from axd.store.mailboxes import Attachment, Mailbox
 from axd.store.messages import Head
@@ -47,39 +47,58 @@ async def wait(call: Call, request: Wait) -> results.Message | results.Header:
             raise AxError(
                 "unknown_message", f"{asked.id} is not a message that you sent.", next="ax messages sent"
             )
-    attachment = await node.store.run(lambda tx: mailboxes.attachment(tx, mailbox.id))
+    attachment = await _attachment(node, mailbox)
     session = await attaching.live(node, attachment)
     waiter = _Waiter(call, mailbox, request, asked, attachment if session else None)
 
     topics: list[Topic] = [("mailbox", mailbox.id), ("attachment", mailbox.id)]
     if asked is not None:
         topics.append(("message", asked.id))
-    with (
-        _registered(node, mailbox, asked),
-        node.signals.watch(*topics) as watch,
-    ):
+    with contextlib.ExitStack() as held:
+        if asked is None:
+            held.enter_context(_sole_waiter(node, mailbox))
+        else:
+            # With several recipients, one's failure does not end this wait, and so needs its report.
+            if len(await node.store.run(lambda tx: deliveries.of(tx, asked.seq))) == 1:
+                held.enter_context(awaiting(node, [asked.id]))
+            held.enter_context(claimed(node, mailbox.id, asked.id))
+        watch = held.enter_context(node.signals.watch(*topics))
         while (found := await waiter.look()) is None:
             with trio.move_on_at(deadline) as timer:
-                await _any_change(node, watch, attachment if session else None, session)
+                fired = await _any_change(node, watch, attachment, session)
             if timer.cancelled_caught:
-                raise _timeout(asked)
+                raise _timeout(request, asked)
             if session is not None:
                 now = await attaching.live(node, attachment)
                 if now is None or now.id != session.id:
                     raise _ended(mailbox)
                 session = now
+            elif ("attachment", mailbox.id) in fired and await _attachment(node, mailbox) is None:
+                raise _ended(mailbox)  # `detach` ends a waiter that has no session too
         return found
 
 
 @contextlib.contextmanager
-def _registered(node: Node, mailbox: Mailbox, asked: Head | None) -> Iterator[None]:
-    if asked is not None:
-        try:
-            with awaiting(node, [asked.id]):
-                yield
-        finally:  # a reply that this waiter was to have may now go to the general one
-            node.signals.fire([("mailbox", mailbox.id)])
-        return
+def claimed(node: Node, mailbox: str, message_id: str) -> Iterator[None]:
+    """Meanwhile this mailbox's general waiter passes over replies to this message."""
+    try:
+        with awaiting(node, [_claim(mailbox, message_id)]):
+            yield
+    finally:
+        node.signals.fire([("mailbox", mailbox)])
+
+
+def _claim(mailbox: str, message_id: str) -> str:
+    """Not the ID alone, which a plain send also holds, and which would keep a copy from another mailbox."""
+    return f"{mailbox}/{message_id}"
+
+
+async def _attachment(node: Node, mailbox: Mailbox) -> Attachment | None:
+    return await node.store.run(lambda tx: mailboxes.attachment(tx, mailbox.id))
+
+
+@contextlib.contextmanager
+def _sole_waiter(node: Node, mailbox: Mailbox) -> Iterator[None]:
     if mailbox.id in node.waiters:
         raise AxError(
             "already_waiting", f"{mailbox.name} already has a waiter.", "Use its result, or end it first."
@@ -93,10 +112,9 @@ def _registered(node: Node, mailbox: Mailbox, asked: Head | None) -> Iterator[No
 
 async def _any_change(
     node: Node, watch: Watch, attachment: Attachment | None, session: Session | None
-) -> None:
+) -> set[Topic]:
     if attachment is None or session is None or not (attachment.pid or attachment.watch_pid):
-        await watch.wait()
-        return
+        return await watch.wait()
     async with trio.open_nursery() as nursery:
 
         async def session_changes() -> None:
@@ -111,8 +129,9 @@ async def _any_change(
             nursery.start_soon(session_changes)
         if attachment.watch_pid:
             nursery.start_soon(process_ends, attachment.watch_pid)
-        await watch.wait()
+        fired = await watch.wait()
         nursery.cancel_scope.cancel()
+    return fired
 
 
 class _Waiter:
@@ -156,18 +175,20 @@ class _Waiter:
         after = 0
         while row := deliveries.next_unread(tx, self._mailbox.id, after, levels, roles):
             head, after = messages.by_seqs(tx, [row.message])[row.message], row.arrival
-            if not (head.parent and self._node.awaited[head.parent]):  # else it is another waiter's
+            if not (head.parent and self._node.awaited[_claim(self._mailbox.id, head.parent)]):
                 yield head, row
 
     def _replies(self, tx: Transaction, asked: Head) -> Iterator[tuple[Head, Delivery]]:
-        heads = {head.seq: head for head in messages.replies(tx, asked.id)}
+        everyone = deliveries.of(tx, asked.seq)
+        hosts = {row.host for row in everyone}
+        heads = {head.seq: head for head in messages.replies(tx, asked.id) if head.origin in hosts}
         rows = [row for row in deliveries.of(tx, *heads) if row.mailbox == self._mailbox.id]
         yield from ((heads[row.message], row) for row in rows if row.unread)
-        sent = [row for row in deliveries.of(tx, asked.seq) if row.role == "to"]
+        sent = [row for row in everyone if row.role == "to"]
         if any(row.open and row.state not in ("expired", "failed") for row in sent):
             return
         # An outcome overtakes the reply that it names.
-        markings = history.markings(tx, asked.seq)
+        markings = outcomes.latest(tx, asked.seq).values()
         if {one.reply for one in markings if one.reply} - {head.id for head in heads.values()}:
             return
         yield from ((heads[row.message], row) for row in reversed(rows) if row.state == "fetched")
@@ -175,14 +196,21 @@ class _Waiter:
             raise _no_reply(Views(self._node, tx).status(asked, None))
 
 
-def _timeout(asked: Head | None) -> AxError:
+def _timeout(request: Wait, asked: Head | None) -> AxError:
+    flags = (
+        asked and f"--reply-to {asked.id}",
+        request.min_attention != _LEVELS[0] and f"--min-attention {request.min_attention}",
+        request.wake_on_cc and "--wake-on-cc",
+        request.peek and "--peek",
+    )
+    again = " ".join(["ax messages wait", *(flag for flag in flags if isinstance(flag, str))])
     if asked is None:
-        return AxError("timeout", "No message came in time.", next="ax messages wait")
+        return AxError("timeout", "No message came in time.", next=again)
     return AxError(
         "timeout",
         f"No reply to {asked.id} came in time.",
         "It is stored: do not send it again.",
-        next=f"ax messages wait --reply-to {asked.id}",
+        next=again,
         retry="never",
         stored=True,
         id=asked.id,
@@ -195,9 +223,11 @@ def _ended(mailbox: Mailbox) -> AxError:
 
 
 def _no_reply(status: results.Status) -> AxError:
-    outcome = status["outcome"]
+    marked = (one["outcome"] for one in status["recipients"] if one["role"] == "to")
+    outcome = next((one for one in marked if one and one["state"] in outcomes.ENDING), None)
     if outcome:
-        cause = f"it was marked {outcome['state']}" + (f" ({outcome['note']})" if outcome["note"] else "")
+        note = f", with the note {outcome['note']!r}" if outcome["note"] else ""
+        cause = f"it was marked {outcome['state']}{note}"
     elif status["state"] in ("expired", "failed", "cancelled"):
         cause = status["label"] + (", though it may have arrived" if status["uncertain"] else "")
     else:

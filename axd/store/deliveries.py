@@ -28,6 +28,7 @@ class Delivery(NamedTuple):
     role: str
     asker: str | None
     arrival: int
+    counted: bool
     # Changing
     state: State
     changed_at: int
@@ -64,6 +65,11 @@ _OF_SEQS = ROWS.where(_d.message.in_(bindparam("seqs", expanding=True))).order_b
 _OF_IDS = ROWS.where(_m.id.in_(bindparam("ids", expanding=True)), _m.origin == bindparam("origin"))
 _PAGED = ROWS.where(_d.message > bindparam("after")).order_by(_d.message).limit(bindparam("limit"))
 _WAITING = _PAGED.add_columns(_m.size).where(WAITING, _d.host == bindparam("host"))
+_SOONEST = (
+    ROWS.where(WAITING, ~(_d.uncertain & _d.host.in_(bindparam("spared", expanding=True))))
+    .order_by(_d.expires_at)
+    .limit(bindparam("limit"))
+)
 _UNREAD = (
     ROWS.where(_d.mailbox == bindparam("mailbox"), _d.unread, _d.arrival > bindparam("after"))
     .order_by(_d.arrival)
@@ -72,7 +78,7 @@ _UNREAD = (
 _NEXT_UNREAD = _UNREAD.where(
     _m.attention.in_(bindparam("levels", expanding=True)), _d.role.in_(bindparam("roles", expanding=True))
 )
-_COUNTED = _UNREAD.where(_m.attention != "fyi")
+_COUNTED = _UNREAD.where(_d.counted)
 _NOTICE_OWED = _PAGED.where(_d.mailbox == bindparam("mailbox"), NOTICE_OWED)
 _URGENT = _NOTICE_OWED.where(_m.attention == "interrupt")
 
@@ -131,8 +137,7 @@ def count_waiting(tx: Transaction, host: str) -> int:
 
 def soonest(tx: Transaction, spared: Collection[str], limit: int) -> list[Delivery]:
     """By deadline, leaving out what may have reached one of the `spared` hosts."""
-    query = ROWS.where(WAITING, ~(_d.uncertain & _d.host.in_(spared)))
-    return rows(tx, query.order_by(_d.expires_at).limit(limit))
+    return rows(tx, _SOONEST, spared=list(spared), limit=limit)
 
 
 def unfinished_for(tx: Transaction, host: str) -> list[Delivery]:

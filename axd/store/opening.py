@@ -1,6 +1,7 @@
 """Opening the store: create it or migrate it if need be, and refuse one that cannot be trusted."""
 
 import contextlib
+import functools
 import os
 import sqlite3
 import subprocess
@@ -8,7 +9,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from sqlalchemy import Connection, NullPool, create_engine
+from sqlalchemy import Connection, Engine, NullPool, create_engine
 
 from ax.protocol import VERSION
 from ax.protocol.errors import AxError
@@ -20,6 +21,12 @@ _WAL_KEPT_BYTES = 16 * 1024 * 1024
 
 def connect(path: str, *, read_only: bool = False) -> Connection:
     """A connection on which nothing begins or commits a transaction but its user."""
+    return _engine(path, read_only).connect()
+
+
+@functools.lru_cache(maxsize=16)
+def _engine(path: str, read_only: bool) -> Engine:
+    """Kept for its compiled statements. It holds no connection."""
 
     def create() -> sqlite3.Connection:
         uri = f"{Path(path).as_uri()}?mode={'ro' if read_only else 'rwc'}"
@@ -32,7 +39,7 @@ def connect(path: str, *, read_only: bool = False) -> Connection:
             driver.execute(f"PRAGMA journal_size_limit = {_WAL_KEPT_BYTES}")
         return driver
 
-    return create_engine("sqlite://", creator=create, poolclass=NullPool, hide_parameters=True).connect()
+    return create_engine("sqlite://", creator=create, poolclass=NullPool, hide_parameters=True)
 
 
 @contextlib.contextmanager

@@ -32,6 +32,7 @@ class Peer(NamedTuple):
 
 _BY_ID = select(peers).where(peers.c.id == bindparam("id"))
 _BY_ALIAS = select(peers).where(peers.c.alias == bindparam("alias"), ~peers.c.removed)
+_SAVE = peers.update().where(peers.c.id == bindparam("of"))
 _PAIRED = select(peers).where(~peers.c.removed).order_by(peers.c.alias)
 
 
@@ -52,7 +53,7 @@ def paired(tx: Transaction) -> list[Peer]:
 
 def save(tx: Transaction, peer: Peer) -> None:
     # Not OR REPLACE, which would delete another peer that has this alias.
-    if not tx.db.execute(peers.update().where(peers.c.id == peer.id), peer._asdict()).rowcount:
+    if not tx.db.execute(_SAVE, {**peer._asdict(), "of": peer.id}).rowcount:
         tx.db.execute(peers.insert(), peer._asdict())
 
 

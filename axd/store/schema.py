@@ -181,6 +181,7 @@ deliveries = Table(
     Column("mailbox", Text),
     # A mailbox's order: its message's `seq`, or a later number if it was deferred while others were not.
     _required("arrival", Integer),
+    _required("counted", Boolean),  # more than "fyi"
     _required("unread", Boolean),  # unfetched, or fetched by a client that vanished
     _required("unconfirmed", Boolean),  # fetched by a client that has yet to confirm its output
     Column("notice", Text),  # "owed", "sent", "held" or "dropped"; null for mail that wakes nobody
@@ -202,6 +203,7 @@ Index("deliveries_unfinished", _d.message, sqlite_where=UNFINISHED)
 Index("deliveries_given_up", _d.changed_at, sqlite_where=GIVEN_UP)
 Index("deliveries_by_mailbox", _d.mailbox, _d.arrival, sqlite_where=_d.mailbox.is_not(None))
 Index("deliveries_unread", _d.mailbox, _d.unread, _d.arrival, sqlite_where=_d.unread == true())
+Index("deliveries_counted", _d.mailbox, _d.unread, _d.counted, _d.arrival, sqlite_where=_d.unread == true())
 Index("deliveries_unconfirmed", _d.unconfirmed, sqlite_where=_d.unconfirmed == true())
 Index("deliveries_notice_owed", _d.mailbox, _d.notice, _d.message, sqlite_where=NOTICE_OWED)
 Index("deliveries_open", _d.mailbox, _d.open, _d.message, sqlite_where=_d.open == true())

@@ -57,12 +57,12 @@ def store_error(error: Exception) -> StoreError:
 class Transaction:
     db: Connection
     now: int
-    topics: set[Topic] = field(default_factory=set)
+    topics: dict[Topic, None] = field(default_factory=dict)  # ordered, so that a simulated run repeats
     lines: list[str] = field(default_factory=list)
 
     def announce(self, topic: Topic) -> None:
         """Fire this topic after the commit."""
-        self.topics.add(topic)
+        self.topics[topic] = None
 
     def log(self, what: str, ids: Iterable[str]) -> None:
         """Log this after the commit. IDs only: never what a sender wrote."""

@@ -36,6 +36,7 @@ class Send(NamedTuple):
     dry_run: bool = False
     owner: bool = False
     label: str | None = None
+    awaits: bool = False  # a `Wait` for the reply follows, so no other waiter may take it
 
 
 class Inbox(NamedTuple):

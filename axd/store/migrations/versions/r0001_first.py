@@ -54,12 +54,13 @@ CREATE TABLE deliveries (
     role TEXT NOT NULL, state TEXT NOT NULL, uncertain BOOLEAN NOT NULL, changed_at INTEGER NOT NULL,
     reason TEXT, revision INTEGER NOT NULL, open BOOLEAN NOT NULL, asker TEXT, expires_at INTEGER,
     attempts_before INTEGER NOT NULL, attempts INTEGER NOT NULL, mailbox TEXT, arrival INTEGER NOT NULL,
-    unread BOOLEAN NOT NULL, unconfirmed BOOLEAN NOT NULL, notice TEXT, noticed_at INTEGER,
-    PRIMARY KEY (message, position)
+    counted BOOLEAN NOT NULL, unread BOOLEAN NOT NULL, unconfirmed BOOLEAN NOT NULL, notice TEXT,
+    noticed_at INTEGER, PRIMARY KEY (message, position)
 ) WITHOUT ROWID;
 CREATE INDEX deliveries_asked ON deliveries (asker, open, message) WHERE open = 1;
 CREATE INDEX deliveries_by_deadline ON deliveries (expires_at) WHERE state = 'waiting';
 CREATE INDEX deliveries_by_mailbox ON deliveries (mailbox, arrival) WHERE mailbox IS NOT NULL;
+CREATE INDEX deliveries_counted ON deliveries (mailbox, unread, counted, arrival) WHERE unread = 1;
 CREATE INDEX deliveries_given_up ON deliveries (changed_at) WHERE state IN ('expired', 'failed');
 CREATE INDEX deliveries_notice_owed ON deliveries (mailbox, notice, message) WHERE notice = 'owed';
 CREATE INDEX deliveries_open ON deliveries (mailbox, open, message) WHERE open = 1;
