@@ -1,5 +1,8 @@
 """The Python API."""
 
+# The daemon builds each result under its type, and the wire forgets it. The signatures here restate it.
+# mypy: warn-return-any=False
+
 from __future__ import annotations
 
 import json
@@ -70,19 +73,21 @@ class Client:
         team: str | None = None,
         watch_pid: int | None = None,
         takeover: bool = False,
+        private: bool = False,
+        reissue: bool = False,
     ) -> Mailbox:
         """Create or find a mailbox, and act as it from now on."""
         connection = self._connection
-        mailbox: Mailbox = connection.call(
-            agent_requests.Setup(name, None, takeover, description, tags, team, watch_pid)
+        request = agent_requests.Setup(
+            name, None, takeover, description, tags, team, watch_pid, private, reissue
         )
-        if not (connection.caller.agent or "").startswith("h_"):
-            connection.caller = connection.caller._replace(agent=mailbox["name"])
+        mailbox: Mailbox = connection.call(request, repeatable=not private)
+        if "handle" in mailbox or not (connection.caller.agent or "").startswith("h_"):
+            connection.caller = connection.caller._replace(agent=mailbox.get("handle", mailbox["name"]))
         return mailbox
 
     def whoami(self) -> Mailbox:
-        mailbox: Mailbox = self._connection.call(agent_requests.WhoAmI())
-        return mailbox
+        return self._connection.call(agent_requests.WhoAmI())
 
     def agents(
         self,
@@ -94,24 +99,20 @@ class Client:
         limit: int | None = None,
         after: str | None = None,
     ) -> Page[Mailbox]:
-        page: Page[Mailbox] = self._connection.call(
+        return self._connection.call(
             agent_requests.ListAgents(host, Paging(limit, after), match, tags, all_hosts)
         )
-        return page
 
     def sessions(
         self, host: str | None = None, *, limit: int | None = None, after: str | None = None
     ) -> Page[Session]:
-        page: Page[Session] = self._connection.call(agent_requests.ListSessions(host, Paging(limit, after)))
-        return page
+        return self._connection.call(agent_requests.ListSessions(host, Paging(limit, after)))
 
     def show(self, address: str) -> Mailbox:
-        mailbox: Mailbox = self._connection.call(agent_requests.ShowAgent(address))
-        return mailbox
+        return self._connection.call(agent_requests.ShowAgent(address))
 
     def detach(self) -> Mailbox:
-        mailbox: Mailbox = self._connection.call(agent_requests.Detach())
-        return mailbox
+        return self._connection.call(agent_requests.Detach())
 
     def send(self, to: str, text: str = "", **options: Unpack[Options]) -> Sent:
         return self._send(text, options, to=to)
@@ -136,12 +137,10 @@ class Client:
         return sent
 
     def inbox(self, *, all: bool = False, limit: int | None = None, after: str | None = None) -> Page[Header]:
-        page: Page[Header] = self._connection.call(requests.Inbox(all, Paging(limit, after)))
-        return page
+        return self._connection.call(requests.Inbox(all, Paging(limit, after)))
 
     def sent(self, *, limit: int | None = None, after: str | None = None) -> Page[Status]:
-        page: Page[Status] = self._connection.call(requests.Sent(Paging(limit, after)))
-        return page
+        return self._connection.call(requests.Sent(Paging(limit, after)))
 
     def fetch(self, id: str, *, save_to: StrPath | None = None) -> Message:
         message = mail.fetch(self._connection, [id], save_to=save_to)["items"][0]
@@ -173,27 +172,22 @@ class Client:
         return mail.wait(self._connection, requests.Wait(timeout, min_attention, wake_on_cc, reply_to, True))
 
     def status(self, id: str) -> Status:
-        status: Status = self._connection.call(requests.Status(id))
-        return status
+        return self._connection.call(requests.Status(id))
 
     def cancel(self, id: str) -> Status:
-        status: Status = self._connection.call(requests.Cancel(id))
-        return status
+        return self._connection.call(requests.Cancel(id))
 
     def retry(self, id: str) -> Status:
-        status: Status = self._connection.call(requests.Retry(id), repeatable=False)
-        return status
+        return self._connection.call(requests.Retry(id), repeatable=False)
 
     def handoff(self, to: str, text: str, *, thread: str, **options: Unpack[Options]) -> Sent:
         return self._send(text, options, to=to, handoff=thread)
 
     def mark(self, id: str, state: str, note: str | None = None) -> Status:
-        status: Status = self._connection.call(talk.Mark(id, state, note))
-        return status
+        return self._connection.call(talk.Mark(id, state, note))
 
     def resolve(self, id: str) -> Status:
-        status: Status = self._connection.call(talk.Resolve(id))
-        return status
+        return self._connection.call(talk.Resolve(id))
 
     def pending(
         self,
@@ -203,12 +197,10 @@ class Client:
         limit: int | None = None,
         after: str | None = None,
     ) -> Page[Owed]:
-        page: Page[Owed] = self._connection.call(talk.Pending(direction, stale, Paging(limit, after)))
-        return page
+        return self._connection.call(talk.Pending(direction, stale, Paging(limit, after)))
 
     def todo(self) -> Todo:
-        todo: Todo = self._connection.call(talk.Todo())
-        return todo
+        return self._connection.call(talk.Todo())
 
     def thread(
         self, id: str, *, full: bool = False, limit: int | None = None, after: str | None = None
@@ -216,16 +208,13 @@ class Client:
         return mail.thread(self._connection, id, full, Paging(limit, after))
 
     def search(self, text: str, *, limit: int | None = None, after: str | None = None) -> Page[Entry]:
-        page: Page[Entry] = self._connection.call(talk.Search(text, Paging(limit, after)))
-        return page
+        return self._connection.call(talk.Search(text, Paging(limit, after)))
 
     def post(self, text: str) -> Post:
-        post: Post = self._connection.call(talk.Post(text), repeatable=False)
-        return post
+        return self._connection.call(talk.Post(text), repeatable=False)
 
     def board(self, *, limit: int | None = None, after: str | None = None) -> Page[Post]:
-        page: Page[Post] = self._connection.call(talk.Board(Paging(limit, after)))
-        return page
+        return self._connection.call(talk.Board(Paging(limit, after)))
 
     def _send(self, text: str, options: Options, **destination: Any) -> Sent:
         fields: dict[str, Any] = {**options, **destination}

@@ -37,6 +37,9 @@ class Blobs:
             stream.seek(offset)
             return stream.read(length)
 
+    def is_intact(self, origin: str, file: File) -> bool:
+        return _matches(self._path(origin, file), file)
+
     def lacks_from(self, origin: str, file: File) -> int | None:
         """The offset to resume at, or None when the file is whole."""
         path = self._path(origin, file)
@@ -55,9 +58,7 @@ class Blobs:
         with partial.open("ab" if offset else "wb") as stream:
             stream.write(chunk)
         if offset + len(chunk) >= file.size:
-            with partial.open("rb") as whole:
-                intact = hashlib.file_digest(whole, "sha256").digest() == file.sha256
-            if intact:
+            if _matches(partial, file):
                 _publish(partial, path)
             else:
                 partial.unlink()
@@ -74,6 +75,11 @@ class Blobs:
         path = self._path(origin, file)
         path.parent.mkdir(parents=True, exist_ok=True)
         return path
+
+
+def _matches(path: Path, file: File) -> bool:
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").digest() == file.sha256
 
 
 def _publish(scratch: Path, path: Path) -> None:

@@ -11,8 +11,9 @@ if TYPE_CHECKING:
 
 
 def todo(result: Todo, command: Command) -> list[str]:
+    owed = result["counts"]["owes"]
     sections = (
-        ("You owe an answer:", result["owes"]),
+        (f"You owe {owed} answer{'s' * (owed != 1)}:", result["owes"]),
         ("Unread:", result["unread"]),
         ("You await an answer:", result["awaits"]),
     )
@@ -23,7 +24,8 @@ def todo(result: Todo, command: Command) -> list[str]:
         for line in (title, *(f"  {_owed(one, command)}" for one in items))
     ]
     if result["has_more"]:
-        lines.append(f"More: {command('ax messages pending')}, {command('ax messages inbox')}")
+        lines.append(f"All requests: {command('ax messages pending')}")
+        lines.append(f"All unread mail: {command('ax messages inbox')}")
     return lines or [f"Nothing waits for {result['mailbox']}."]
 
 
@@ -62,7 +64,10 @@ def board(page: Page[Post], command: Command) -> list[str]:
 
 
 def _owed(one: Owed, command: Command) -> str:
-    who = f"from {one['from']}" if one["direction"] == "incoming" else f"to {one['to']} ({one['label']})"
+    """The command holds the ID. An ID is a dozen tokens, so it is not written twice."""
+    first, *others = one["to"].split(",")
+    to = f"{first} and {len(others)} more" if len(others) > 2 else one["to"]
+    who = f"from {one['from']}" if one["direction"] == "incoming" else f"to {to} ({one['label']})"
     stale = one["why_stale"] and f"stale: {one['why_stale']}"
     return row(
         who,

@@ -184,10 +184,10 @@ def _handoff(data: object) -> str | None:
 
 def _carried(message: object) -> str:
     match message:
-        case {"id": message_id, "from": sender, "subject": subject, "body": body}:
-            return (
-                f"{row(message_id, f'from {sender}', subject)}\n{'(not fetched)' if body is None else body}"
-            )
+        case {"id": message_id, "from": sender, "subject": subject, "body": body, **more}:
+            text = "(not fetched)" if body is None else body
+            parts = (row(message_id, f"from {sender}", subject), text, more.get("data"))
+            return "\n".join(str(part) for part in (*parts, more.get("cut") and "(cut short)") if part)
     return json.dumps(message, ensure_ascii=False)
 
 

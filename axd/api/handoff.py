@@ -1,21 +1,24 @@
 """What a handoff carries as its data: the thread so far, and where the sender's work stands."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
 
-from ax.protocol import limits
+from ax.protocol import limits, results
 from ax.protocol.requests.mail import Draft
 from axd import contents
 from axd.api import looking_back, workspaces
 from axd.api.call import Call
-from axd.api.views import Views
 from axd.store import messages
 from axd.store.writer import Transaction
 from registry import repositories
 
 _LATEST = 200
 _MARGIN = 8 * limits.KIB
+_EXCERPT = 2000
+# `data` stays JSON text, so that handing on a handoff keeps its thread and nests no deeper.
+_CARRIED = ("id", "from", "to", "sent_at", "subject", "body", "data")
 
 
 async def prepare(call: Call, draft: Draft) -> Draft:
@@ -27,17 +30,10 @@ async def prepare(call: Call, draft: Draft) -> Draft:
         contents.check_data(draft.data)
 
     def job(tx: Transaction) -> Draft:
-        head = Views(node, tx).find(named, scope)
-        heads = messages.in_thread(tx, head.root, scope, 0, -1)
-        room = limits.DATA_BYTES - _MARGIN - len((draft.data or "").encode())
-        carried: list[dict[str, Any]] = []
-        for one in reversed(heads[-_LATEST:]):  # the latest matter most, if not all fit
-            [entry] = looking_back.entries(node, tx, scope, [one], full=True)
-            part = {key: entry.get(key) for key in ("id", "from", "to", "sent_at", "subject", "body")}
-            room -= len(msgspec.json.encode(part)) + 1
-            if room < 0:
-                break
-            carried.append(part)
+        heads = messages.in_thread(tx, looking_back.root_of(node, tx, named, scope), scope, 0, -1)
+        # The latest matter most, if not all fit.
+        latest = (looking_back.entries(node, tx, scope, [one], full=True)[0] for one in heads[::-1][:_LATEST])
+        carried = _fitting(latest, limits.DATA_BYTES - _MARGIN - len((draft.data or "").encode()))
         data = {
             "workspace": str(folder),
             "branch": branch,
@@ -46,8 +42,10 @@ async def prepare(call: Call, draft: Draft) -> Draft:
             "omitted": len(heads) - len(carried),
             "data": None if draft.data is None else msgspec.Raw(draft.data),
         }
-        subject = draft.subject or f"Handoff: {head.subject or head.root}"[: limits.SUBJECT_CHARACTERS]
+        topic = (heads[0].subject or heads[0].root).removeprefix("Handoff: ")
+        subject = draft.subject or f"Handoff: {topic}"[: limits.SUBJECT_CHARACTERS]
         return draft._replace(
+            handoff=heads[0].id,
             request=True,
             kind=draft.kind or "handoff",
             subject=subject,
@@ -55,3 +53,22 @@ async def prepare(call: Call, draft: Draft) -> Draft:
         )
 
     return await node.store.run(job)
+
+
+def _fitting(entries: Iterable[results.Entry], room: int) -> list[dict[str, Any]]:
+    """An entry that the sender has not fetched has no body or data to carry."""
+    carried = []
+    for entry in entries:
+        part: dict[str, Any] = {key: entry.get(key) for key in _CARRIED}
+        # One long message must not crowd out the rest of its thread.
+        if _size(part) > max(room // 2, 8 * _EXCERPT):
+            part |= {"body": part["body"] and part["body"][:_EXCERPT], "data": None, "cut": True}
+        room -= _size(part)
+        if room < 0:
+            break
+        carried.append(part)
+    return carried
+
+
+def _size(part: dict[str, Any]) -> int:
+    return len(msgspec.json.encode(part)) + 1

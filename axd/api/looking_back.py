@@ -29,7 +29,7 @@ async def thread(call: Call, request: Thread) -> results.Page[results.Entry]:
     node, scope = call.node, await call.scope()
 
     def job(tx: Transaction) -> results.Page[results.Entry]:
-        root = _root(Views(node, tx), tx, request.id, scope)
+        root = root_of(node, tx, request.id, scope)
         heads = messages.in_thread(
             tx, root, scope, paging.seq(request.paging) or 0, paging.probe(request.paging)
         )
@@ -100,9 +100,9 @@ def entries(
     return found
 
 
-def _root(views: Views, tx: Transaction, text: str, scope: Scope) -> str:
+def root_of(node: Node, tx: Transaction, text: str, scope: Scope) -> str:
     try:
-        return views.find(text, scope).root
+        return Views(node, tx).find(text, scope).root
     except AxError:
         # One who was brought in later knows the thread's ID, and never had its first message.
         if messages.in_thread(tx, text.strip().lower(), scope, 0, 1):

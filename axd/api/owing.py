@@ -1,5 +1,6 @@
 """Requests: what a mailbox owes and awaits, and the ways that one ends."""
 
+import functools
 import heapq
 import itertools
 from collections.abc import Iterator
@@ -9,12 +10,13 @@ from ax.protocol import limits, results
 from ax.protocol.errors import AxError, too_large
 from ax.protocol.requests.conversations import Mark, Pending, Resolve, Todo
 from axd import control, outcomes, states
-from axd.api import paging
+from axd.api import paging, routing
 from axd.api.call import Call
 from axd.api.reading import received
+from axd.api.routing import Absence
 from axd.api.views import Views, timestamp
 from axd.node import Node
-from axd.store import deliveries, history, mailboxes, messages, peers
+from axd.store import deliveries, mailboxes, messages
 from axd.store.deliveries import Delivery
 from axd.store.mailboxes import Mailbox
 from axd.store.messages import Head
@@ -25,6 +27,7 @@ from crypto.records import Withdrawal
 _STALE_MS = 24 * 3600 * 1000
 _LISTED = 10
 _AT_ONCE = 64
+_NEXT_FOR_ASKER = {"expired": "retry", "failed": "resolve", "cancel_pending": "status"}
 
 
 async def mark(call: Call, request: Mark) -> results.Status:
@@ -42,15 +45,15 @@ async def mark(call: Call, request: Mark) -> results.Status:
         views = Views(node, tx)
         head = views.find(request.id, scope)
         for row in received(tx, head, mailbox.id):
-            last = [one for one in history.markings(tx, head.seq) if one.position == row.position][-1:]
-            if last and last[0].state in outcomes.ENDING and request.state not in outcomes.ENDING:
+            last = outcomes.latest(tx, head.seq).get(row.position)
+            if last and last.state in outcomes.ENDING and request.state not in outcomes.ENDING:
                 raise AxError(
                     "too_late",
-                    f"{head.id} is already {last[0].state}.",
+                    f"{head.id} is already {last.state}.",
                     "Reply if there is more to say.",
                     id=head.id,
                 )
-            if [(one.state, one.note) for one in last] != [(request.state, request.note)]:
+            if last is None or (last.state, last.note) != (request.state, request.note):
                 outcomes.mark(node, tx, row, cast(records.Mark, request.state), request.note)
         return views.status(head, scope)
 
@@ -90,11 +93,12 @@ async def pending(call: Call, request: Pending) -> results.Page[results.Owed]:
 
     def job(tx: Transaction) -> results.Page[results.Owed]:
         book = _Book(call.node, tx, mailbox)
-        incoming = book.owes(after) if request.direction != "outgoing" else iter(())
-        outgoing = book.awaits(after) if request.direction != "incoming" else iter(())
+        incoming = book.owes(after, only_stale=request.stale) if request.direction != "outgoing" else iter(())
+        outgoing = (
+            book.awaits(after, only_stale=request.stale) if request.direction != "incoming" else iter(())
+        )
         merged = heapq.merge(incoming, outgoing, key=lambda item: item[0])
-        wanted = (item for item in merged if item[1]["stale"] or not request.stale)
-        found = list(itertools.islice(wanted, paging.probe(request.paging)))
+        found = list(itertools.islice(merged, paging.probe(request.paging)))
         return paging.page(request.paging, found, lambda item: item[0], lambda some: [one for _, one in some])
 
     return await call.node.store.run(job)
@@ -135,55 +139,63 @@ class _Book:
     """One mailbox's open business, oldest first, each item with its place for paging."""
 
     def __init__(self, node: Node, tx: Transaction, mailbox: Mailbox) -> None:
-        self._node = node
         self._tx = tx
         self._mailbox = mailbox
         self._names = Views(node, tx).names
-        self._gone: dict[tuple[str, str], bool] = {}
+        self._absence = functools.cache(functools.partial(routing.absence, node, tx))
 
-    def owes(self, after: int) -> Iterator[tuple[int, results.Owed]]:
+    def owes(self, after: int, *, only_stale: bool = False) -> Iterator[tuple[int, results.Owed]]:
         while rows := deliveries.open_for(self._tx, self._mailbox.id, after, _AT_ONCE):
-            heads = messages.by_seqs(self._tx, (row.message for row in rows))
-            yield from ((row.message, self._incoming(heads[row.message], row)) for row in rows)
+            for head, row in self._with_heads(rows):
+                if not only_stale or self._why_stale(head, row):
+                    yield head.seq, self._incoming(head, row)
             after = rows[-1].message
 
-    def awaits(self, after: int) -> Iterator[tuple[int, results.Owed]]:
+    def awaits(self, after: int, *, only_stale: bool = False) -> Iterator[tuple[int, results.Owed]]:
         while seqs := deliveries.asked(self._tx, self._mailbox.id, after, _AT_ONCE):
             heads, rows = messages.by_seqs(self._tx, seqs), deliveries.by_message(self._tx, seqs)
-            yield from (
-                (seq, self._outgoing(heads[seq], [row for row in rows[seq] if row.open])) for seq in seqs
-            )
+            for seq in seqs:
+                item = self._outgoing(heads[seq], [row for row in rows[seq] if row.open])
+                if only_stale and not item["stale"]:
+                    return  # the rest are younger still
+                yield seq, item
             after = seqs[-1]
 
     def unread(self, limit: int) -> list[results.Owed]:
         rows = deliveries.counted(self._tx, self._mailbox.id, limit)
-        heads = messages.by_seqs(self._tx, (row.message for row in rows))
-        return [self._incoming(heads[row.message], row) for row in rows]
+        return [self._incoming(head, row) for head, row in self._with_heads(rows)]
+
+    def _with_heads(self, rows: list[Delivery]) -> list[tuple[Head, Delivery]]:
+        """One for each message, though it may have reached this mailbox by two addresses."""
+        by_message = {row.message: row for row in rows}
+        heads = messages.by_seqs(self._tx, by_message)
+        return [(heads[seq], row) for seq, row in by_message.items()]
 
     def _incoming(self, head: Head, row: Delivery) -> results.Owed:
-        gone = row.open and self._sender_is_gone(head)
+        absence = self._absence(head.origin, head.sender) if head.sender else None
         if row.unread:
             command = f"ax messages fetch {head.id}"
-        elif gone or head.sender is None:
-            command = f"ax messages mark {head.id} {'closed' if gone else 'handled'}"
+        elif absence is Absence.REMOVED:
+            command = f"ax messages mark {head.id} closed"
+        elif absence or head.sender is None:
+            command = f"ax messages mark {head.id} handled --note 'TEXT'"
         else:
             command = f"ax reply {head.id} 'TEXT'"
-        item = self._item(head, [row], "incoming", command)
-        return {**item, "stale": True, "why_stale": "its sender was removed"} if gone else item
+        return self._item(head, [row], "incoming", command)
 
     def _outgoing(self, head: Head, rows: list[Delivery]) -> results.Owed:
-        state = states.least_advanced(row.state for row in rows)
-        verb = {"expired": "retry", "failed": "resolve"}.get(state, "wait --reply-to")
+        verb = _NEXT_FOR_ASKER.get(states.least_advanced(row.state for row in rows), "wait --reply-to")
+        if all((peer := self._names.peer(row.host)) and peer.removed for row in rows):
+            verb = "resolve"
         return self._item(head, rows, "outgoing", f"ax messages {verb} {head.id}")
 
     def _item(
         self, head: Head, rows: list[Delivery], direction: Literal["incoming", "outgoing"], command: str
     ) -> results.Owed:
         state = states.least_advanced(row.state for row in rows)
-        positions = {row.position for row in rows}
-        marks = [one.state for one in history.markings(self._tx, head.seq) if one.position in positions]
-        age = max(0, self._tx.now - head.stored_at)
-        stale = rows[0].open and age > _STALE_MS
+        latest = outcomes.latest(self._tx, head.seq)
+        marks = [latest[row.position].state for row in rows if row.position in latest]
+        why_stale = self._why_stale(head, rows[0])
         return {
             "id": head.id,
             "thread": head.root,
@@ -192,27 +204,19 @@ class _Book:
             "to": ",".join(self._names.address(row.host, row.target) for row in rows),
             "subject": head.subject,
             "sent_at": timestamp(head.sent_at),
-            "age": age / 1000,
+            "age": max(0, self._tx.now - head.stored_at) / 1000,
             "state": state,
             "label": states.LABELS[state],
             "outcome": marks[-1] if marks else None,
-            "stale": stale,
-            "why_stale": "over 24 hours old" if stale else None,
+            "stale": why_stale is not None,
+            "why_stale": why_stale,
             "next": command,
         }
 
-    def _sender_is_gone(self, head: Head) -> bool:
-        if head.sender is None:
-            return False
-        if (head.origin, head.sender) not in self._gone:
-            self._gone[head.origin, head.sender] = self._is_gone(head.origin, head.sender)
-        return self._gone[head.origin, head.sender]
-
-    def _is_gone(self, host: str, sender: str) -> bool:
-        if host == self._node.id:
-            mailbox = mailboxes.get(self._tx, sender)
-            return mailbox is None or mailbox.removed
-        peer, listing = self._names.peer(host), peers.listing(self._tx, host)
-        return (
-            peer is None or peer.removed or (listing is not None and all(one.id != sender for one in listing))
-        )
+    def _why_stale(self, head: Head, row: Delivery) -> str | None:
+        if not row.open:
+            return None
+        absence = self._absence(head.origin, head.sender) if head.sender else None
+        if absence and absence is not Absence.HIDDEN:
+            return str(absence)
+        return "over 24 hours old" if self._tx.now - head.stored_at > _STALE_MS else None

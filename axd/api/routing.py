@@ -1,5 +1,6 @@
 """From the addresses in a draft to the recipients in a signed record. Groups are expanded here."""
 
+import enum
 from collections.abc import Iterable, Iterator
 
 from ax.protocol.errors import AxError
@@ -38,6 +39,29 @@ def local_targets(node: Node, texts: Iterable[str]) -> list[Target]:
     return [
         target_of(address) for address in parsed if address.host in here or node.id.startswith(address.host)
     ]
+
+
+class Absence(enum.StrEnum):
+    """Why a message's sender can take no reply. The value is for its recipient to read."""
+
+    REMOVED = "its sender was removed"
+    HIDDEN = "its sender takes no mail from this host"
+    # A host lists nothing both when it has no mailbox left and for a guest that it allows none.
+    UNLISTED = "its sender was removed, or takes no mail from this host"
+
+
+def absence(node: Node, tx: Transaction, host: str, sender: str) -> Absence | None:
+    if host == node.id:
+        mailbox = mailboxes.get(tx, sender)
+        return Absence.REMOVED if mailbox is None or mailbox.removed else None
+    peer, listing = peers.get(tx, host), peers.listing(tx, host)
+    if peer is None or peer.removed:
+        return Absence.REMOVED
+    if listing is None or any(entry.id == sender for entry in listing):
+        return None
+    if not listing:
+        return Absence.UNLISTED
+    return Absence.HIDDEN if listing[0].team is None else Absence.REMOVED  # a guest is told no teams
 
 
 class Router:
@@ -98,12 +122,16 @@ class Router:
         return members
 
     def _everyone(self) -> Iterator[tuple[str, Entry]]:
-        """Peers' mailboxes as last listed, so that a host which is away is included."""
+        """Peers' mailboxes as last listed, so that a host which is away is included.
+
+        A guest writes its own listing, and could join any group by it, so it is written to only by name.
+        """
         for mailbox in mailboxes.active(self._tx):
             if entry := control.entry_for(None, mailbox):
                 yield self._node.id, entry
         for peer in peers.paired(self._tx):
-            yield from ((peer.id, entry) for entry in peers.listing(self._tx, peer.id) or ())
+            if not peer.guest:
+                yield from ((peer.id, entry) for entry in peers.listing(self._tx, peer.id) or ())
 
     def _sender_of(self, parent: Head) -> Recipient:
         if parent.sender is None:
@@ -116,5 +144,13 @@ class Router:
                 "unknown_host",
                 f"{parent.id} is from {peer.alias}, which is no longer paired.",
                 "Pair the hosts again.",
+            )
+        if absence(self._node, self._tx, parent.origin, parent.sender) is Absence.REMOVED:
+            raise AxError(
+                "unknown_recipient",
+                f"Nobody could read a reply to {parent.id}: {Absence.REMOVED}.",
+                "Answer with an outcome instead, which can have a --note.",
+                next=f"ax messages mark {parent.id} closed",
+                choices=[],
             )
         return Recipient(host=parent.origin, target=Target(mailbox=parent.sender, name=parent.sender_name))

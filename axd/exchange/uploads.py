@@ -34,44 +34,51 @@ class Uploads:
             self._wanted.setdefault(sha256, _Upload(message, offset))
 
     async def next_chunk(self) -> tuple[Chunk | None, bool]:
-        """A chunk, and whether its message is now worth offering again at once.
+        """A chunk, and whether the mail that was deferred for its file is worth offering again at once.
 
-        It is not if the peer has had the whole file before: then the bytes here are damaged, and
-        sending them without a pause would never end.
+        It is not if the peer has had the whole file before: then it cannot keep it, and sending it
+        without a pause would never end.
         """
         sha256, upload = next(iter(self._wanted.items()))
-        file = await self._node.store.insist(lambda tx: self._owed(tx, sha256, upload))
-        data = await self._read(file, upload) if file else b""
-        if file is None or not data:
+        if not await self._node.store.insist(lambda tx: self._is_owed(tx, upload)):
+            del self._wanted[sha256]
+            return None, True  # cancelled, say, so that what waited behind it may go
+        data = await self._read(sha256, upload)
+        if upload.file is None or not data:
             del self._wanted[sha256]
             return None, False
         chunk = Chunk(sha256=sha256, offset=upload.offset, data=data)
         upload.offset += len(data)
-        if upload.offset < file.size:
+        if upload.offset < upload.file.size:
             return chunk, False
         del self._wanted[sha256]
         first_time = sha256 not in self._completed
         self._completed.add(sha256)
         return chunk, first_time
 
-    def _owed(self, tx: Transaction, sha256: bytes, upload: _Upload) -> File | None:
+    def _is_owed(self, tx: Transaction, upload: _Upload) -> bool:
         """A peer gets only the files of mail that still waits for it."""
-        if not any(
-            row.host == self._host and row.state == "waiting" for row in deliveries.of(tx, upload.message)
-        ):
-            return None
-        if upload.file is None:
-            message = records.read_message(messages.records(tx, [upload.message])[upload.message] or b"")
-            upload.file = next((file for file in message.files if file.sha256 == sha256), None)
-        return upload.file
+        rows = deliveries.of(tx, upload.message)
+        return any(row.host == self._host and row.state == "waiting" for row in rows)
 
-    async def _read(self, file: File, upload: _Upload) -> bytes:
+    async def _read(self, sha256: bytes, upload: _Upload) -> bytes:
         node = self._node
-        try:
-            return await node.offload(lambda: node.blobs.read(node.id, file, upload.offset, CHUNK_BYTES))
-        except OSError as error:
-            reason = Reason(code="set_aside", text=f"Its attachment cannot be read here: {error.strerror}.")
-            await node.store.insist(
-                lambda tx: ledger.explain_waiting(tx, self._host, {upload.message: reason})
-            )
+        starting = upload.file is None
+        file = upload.file = upload.file or await node.store.insist(lambda tx: _listed(tx, upload, sha256))
+        if file is None:
             return b""
+        try:
+            # Checked first, or the peer would ask for all of it again in each pass, for three days.
+            if not starting or await node.offload(lambda: node.blobs.is_intact(node.id, file)):
+                return await node.offload(lambda: node.blobs.read(node.id, file, upload.offset, CHUNK_BYTES))
+            fault = "is damaged here"
+        except OSError as error:
+            fault = f"cannot be read here: {error.strerror}"
+        reason = Reason(code="set_aside", text=f"Its attachment {fault}. Cancel it, and send it again.")
+        await node.store.insist(lambda tx: ledger.explain_waiting(tx, self._host, {upload.message: reason}))
+        return b""
+
+
+def _listed(tx: Transaction, upload: _Upload, sha256: bytes) -> File | None:
+    message = records.read_message(messages.records(tx, [upload.message])[upload.message] or b"")
+    return next((file for file in message.files if file.sha256 == sha256), None)
