@@ -1,5 +1,7 @@
 """Attachments: which running session each mailbox belongs to."""
 
+from dataclasses import replace
+
 from ax.protocol.ids import new_id
 from axd import ledger
 from axd.node import Node
@@ -34,15 +36,7 @@ async def live(node: Node, row: Attachment | None) -> Session | None:
     try:
         return await node.harnesses.follow(stored)
     except HarnessError as error:
-        return Session(
-            stored.harness,
-            stored.id,
-            stored.workspace,
-            stored.pid,
-            stored.started,
-            stored.config,
-            reason=str(error),
-        )
+        return replace(stored, reason=str(error))
 
 
 async def discover(node: Node) -> tuple[list[Session], dict[str, str]]:
@@ -63,7 +57,8 @@ async def of_session(node: Node, session: Session) -> list[Attachment]:
     found = []
     for row in near:
         now = await live(node, row)
-        if (now.id if now else row.session) == session.id:
+        # One conversation can be open in two processes. Its mailbox stays with the first while that runs.
+        if (now.id, now.pid) == (session.id, session.pid) if now else row.session == session.id:
             found.append(row)
     return await node.store.run(lambda tx: _follow(node, tx, found, session)) if found else []
 

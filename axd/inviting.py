@@ -1,5 +1,6 @@
 """Asking a session that has mail and no mailbox to set itself up. ax never does that for it."""
 
+import contextlib
 import math
 import os
 from typing import NamedTuple
@@ -25,46 +26,58 @@ class Plea(NamedTuple):
 
 
 async def run(node: Node) -> None:
-    async with trio.open_nursery() as nursery:
-        with node.signals.watch(("hold", "")) as watch:
+    since = trio.current_time()
+
+    async def step() -> None:
+        nonlocal since
+        pause = math.inf
+        if await node.store.insist(holds.places):
+            await _round(node, nursery)
+            pause = notifier.pause_after(trio.current_time() - since)
+        with trio.move_on_after(pause):
+            await watch.wait()
             since = trio.current_time()
 
-            async def step() -> None:
-                nonlocal since
-                unasked = await _round(node, nursery)
-                with trio.move_on_after(
-                    notifier.pause_after(trio.current_time() - since) if unasked else math.inf
-                ):
-                    await watch.wait()
-                    since = trio.current_time()
-
+    with node.signals.watch(("hold", "")) as watch:
+        async with trio.open_nursery() as nursery:
             await notifier.guarded("asking a session to run setup", step)
 
 
 async def plea(node: Node, session: Session, sessions: list[Session]) -> Plea | None:
-    """What to ask of this session, unless it was asked before or nothing that wakes is held for it."""
-
-    def held(tx: Transaction) -> list[Delivery]:
-        here = holds.at(tx, session.harness, session.workspace)
-        if any(hold.asked == session.id for _, hold in here):
-            return []
-        return [row for row, hold in here if row.notice and _only(hold, sessions) == session.id]
-
-    rows = await node.store.run(held)
-    if not rows:
+    """What to ask of this session, unless it was asked before or nothing that wakes is held for it alone."""
+    here = await node.store.run(lambda tx: holds.at(tx, session.harness, session.workspace))
+    rows = [
+        row
+        for row, hold in here
+        if row.notice and [one.id for one in holding.meant_for(hold, sessions)] == [session.id]
+    ]
+    if not rows or any(hold.asked == session.id for _, hold in here):
         return None
-    name = await free_name(node, session)
+    name = await _free_name(node, session)
     return Plea(await node.store.run(lambda tx: notices.of_held_mail(Names(node, tx), rows, name)), rows)
 
 
-def record(tx: Transaction, session: Session, asking: Plea) -> None:
+async def record(node: Node, session: Session, asking: Plea) -> None:
     """Note that this session was asked."""
-    here = holds.at(tx, session.harness, session.workspace)
     asked = set(notices.keys(asking.rows))
-    holds.save(tx, ((row, hold._replace(asked=session.id)) for row, hold in here if row.key in asked))
+
+    def job(tx: Transaction) -> None:
+        here = holds.at(tx, session.harness, session.workspace)
+        holds.save(tx, ((row, hold._replace(asked=session.id)) for row, hold in here if row.key in asked))
+
+    await node.store.insist(job)
 
 
-async def free_name(node: Node, session: Session) -> str | None:
+def ask_again(node: Node, tx: Transaction, harness: str) -> None:
+    """Forget the pleas that this harness dropped."""
+    held = [one for place in holds.places(tx) if place[0] == harness for one in holds.at(tx, *place)]
+    dropped = [(row, hold) for row, hold in held if row.reason and row.reason.code == "setup_dropped"]
+    holds.save(tx, ((row, hold._replace(asked=None)) for row, hold in dropped))
+    ledger.explain(node, tx, (row for row, _ in dropped), NO_MAILBOX)
+    tx.announce(("hold", ""))
+
+
+async def _free_name(node: Node, session: Session) -> str | None:
     """A `--name` for this session's setup, where one without would be refused."""
     active = await node.store.run(mailboxes.active)
     here = [one for one in active if (one.workspace, one.harness) == (session.workspace, session.harness)]
@@ -76,61 +89,49 @@ async def free_name(node: Node, session: Session) -> str | None:
     return names.unused(usual, {one.name for one in active}) if here else None
 
 
-async def _round(node: Node, nursery: trio.Nursery) -> bool:
-    """Ask whoever can be asked now. True if mail waits for a session that has yet to be."""
-    if not await node.store.insist(holds.places):
-        return False
+async def _round(node: Node, nursery: trio.Nursery) -> None:
     found = await placement.survey_sessions(node)
+    await node.store.insist(lambda tx: _review(node, tx, found))
     for session in found.sessions:
-        ready = session.reachable and not notifier.is_busy(session) and not found.attached(session)
+        ready = session.takes_notices and not session.in_turn and not found.attached(session)
         if ready and (asking := await plea(node, session, found.sessions)):
             await _ask(node, nursery, session, asking)
-    return await node.store.insist(lambda tx: _review(node, tx, found))
 
 
 async def _ask(node: Node, nursery: trio.Nursery, session: Session, asking: Plea) -> None:
     def heed(fate: Fate, tx: Transaction) -> None:
-        reason = (
-            NO_MAILBOX
-            if fate.kind == "released"
-            else Reason(code="setup_held", text=f"{NO_MAILBOX.text}; {fate.reason}"[:1000])
-        )
+        stuck = Reason(code=f"setup_{fate.kind}", text=f"{NO_MAILBOX.text}; {fate.reason}"[:1000])
         rows = deliveries.with_keys(tx, notices.keys(asking.rows))
-        ledger.explain(node, tx, (row for row in rows if row.unread and row.mailbox is None), reason)
+        still_held = (row for row in rows if row.unread and row.mailbox is None)
+        ledger.explain(node, tx, still_held, NO_MAILBOX if fate.kind == "released" else stuck)
 
     def report(fate: Fate) -> None:
-        if not node.stopping.is_set():
+        with contextlib.suppress(RuntimeError):  # the daemon is stopping
             nursery.start_soon(node.store.insist, lambda tx: heed(fate, tx))
 
-    try:
+    with contextlib.suppress(Unreachable):  # it is asked in a later round
         await node.harnesses.wake(session, asking.text, interrupt=False, report=report)
-    except Unreachable:
-        return
-    await node.store.insist(lambda tx: record(tx, session, asking))
+        await record(node, session, asking)
 
 
-def _review(node: Node, tx: Transaction, found: Survey) -> bool:
+def _review(node: Node, tx: Transaction, found: Survey) -> None:
     """Keep each sender's reason true, and pass on mail whose session has a mailbox after all."""
-    unasked = False
-    for harness, workspace in holds.places(tx):
-        held = holds.at(tx, harness, workspace)
-        asked = {hold.asked for _, hold in held}
-        reasons: dict[Reason, list[Delivery]] = {}
-        for row, hold in held:
-            sessions = holding.meant_for(hold, found.sessions)
-            attached = found.attached(sessions[0]) if len(sessions) == 1 else []
-            if len(attached) == 1 and hold.session == sessions[0].id:
-                holding.hand_over(node, tx, attached[0], [row])
-                continue
-            unasked |= row.notice is not None and not asked.intersection(one.id for one in sessions)
-            reason = NO_MAILBOX if sessions else NO_SESSION
-            if row.reason != reason and not (sessions and row.reason and row.reason.code == "setup_held"):
-                reasons.setdefault(reason, []).append(row)
-        for reason, rows in reasons.items():
-            ledger.explain(node, tx, rows, reason)
-    return unasked
+    reasons: dict[Reason, list[Delivery]] = {}
+    for row, hold in (one for place in holds.places(tx) for one in holds.at(tx, *place)):
+        sessions = holding.meant_for(hold, found.sessions)
+        own = [mailbox for one in sessions if one.id == hold.session for mailbox in found.attached(one)]
+        if len(own) == 1:
+            holding.hand_over(node, tx, own[0], [row])
+        elif (reason := _reason(row, hold, sessions, found)) != row.reason:
+            reasons.setdefault(reason, []).append(row)
+    for reason, rows in reasons.items():
+        ledger.explain(node, tx, rows, reason)
 
 
-def _only(hold: Hold, sessions: list[Session]) -> str | None:
-    meant = holding.meant_for(hold, sessions)
-    return meant[0].id if len(meant) == 1 else None
+def _reason(row: Delivery, hold: Hold, sessions: list[Session], found: Survey) -> Reason:
+    if hold.harness in found.errors and row.reason:
+        return row.reason
+    if not sessions or (hold.session and all(map(found.attached, sessions))):
+        return NO_SESSION
+    heard = row.reason and row.reason.code.startswith("setup_") and hold.asked in {s.id for s in sessions}
+    return row.reason if row.reason and heard else NO_MAILBOX

@@ -9,6 +9,7 @@ import functools
 import logging
 import math
 from collections.abc import Awaitable, Callable
+from typing import NamedTuple
 
 import trio
 
@@ -28,15 +29,20 @@ log = logging.getLogger(__name__)
 
 # A woken session takes a moment to show as busy, and mail that comes meanwhile belongs in one notice.
 _STARTING_SECONDS = 2
+_SHIELDED_SECONDS = 30  # longer than any wake may take
 _EXPLAINED_AT_ONCE = 500
+
+
+class Obstacle(NamedTuple):
+    reason: Reason
+    until: float = math.inf
+    """When to try again, if nothing changes first."""
+
+
 _BUSY = Reason(code="busy", text="the agent is busy, and is told when its turn ends")
 _BRAKED = Reason(
     code="braked", text="the loop brake is delaying its notice, after many wakes in a short time"
 )
-
-
-def is_busy(session: Session) -> bool:
-    return session.status == "busy" or (session.status == "waiting" and session.waiting_for != "dialog open")
 
 
 def pause_after(seconds: float) -> float:
@@ -105,60 +111,55 @@ class Courier:
             return
         session = await attaching.live(self._node, attachment)
         if session is None:
-            await self._stand_by(watch, None, placement.NO_SESSION, self._retry_at())
+            await self._stand_by(watch, None, Obstacle(placement.NO_SESSION, self._retry_at()))
             await placement.survey_sessions(self._node)  # which attaches it again if it was resumed
         elif not attaching.is_current(attachment, session):
             await attaching.of_session(self._node, session)
-        elif not session.reachable:
-            await self._stand_by(watch, session, _unreachable(session.reason))
-        else:
-            await self._notify(watch, attachment, session)
+        elif obstacle := await self._notify(attachment, session):
+            await self._stand_by(watch, session, obstacle)
 
     def _look(self, tx: Transaction) -> tuple[Attachment | None, bool]:
         return mailboxes.attachment(tx, self._mailbox), bool(deliveries.notice_owed(tx, self._mailbox, 1))
 
-    async def _notify(self, watch: Watch, attachment: Attachment, session: Session) -> None:
-        node, busy = self._node, is_busy(session)
-
+    async def _notify(self, attachment: Attachment, session: Session) -> Obstacle | None:
         def compose(tx: Transaction) -> tuple[list[Delivery], str]:
-            mailbox, rows = mailboxes.get(tx, self._mailbox), notices.due(tx, self._mailbox, urgent_only=busy)
+            mailbox = mailboxes.get(tx, self._mailbox)
+            rows = notices.due(tx, self._mailbox, urgent_only=session.in_turn)
             if mailbox is None or not rows or mailboxes.attachment(tx, self._mailbox) != attachment:
                 return [], ""
-            return rows, notices.of_mail(Names(node, tx), mailbox, rows)
+            return rows, notices.of_mail(Names(self._node, tx), mailbox, rows)
 
-        reason, until = _BUSY if busy else None, math.inf
+        if not session.takes_notices:
+            return Obstacle(_unreachable(session.reason))
         async with self.speaking:
-            rows, text = await node.store.insist(compose)  # only now, so that what was fetched is left out
-            exempt = any(row.source == "owner" for row in rows)
-            if rows and self.brake.holding and not exempt:
-                reason, until = _BRAKED, self.brake.released_at
-            elif rows:
-                try:
-                    await self._wake(
-                        attachment, session, notices.keys(rows), text, interrupt=busy or _urgent(rows)
-                    )
-                except Unreachable as error:
-                    reason, until = _unreachable(str(error)), self._retry_at()
-                else:
-                    reason, self._blocked_since = None, None
-                    if not exempt:
-                        self.brake.count_wake()
-        if reason is not None:
-            await self._stand_by(watch, session, reason, until)
-        elif rows:
-            await self._let_it_start(session, rows[0])
+            rows, text = await self._node.store.insist(compose)  # only now, to leave out what was fetched
+            if not rows:
+                return Obstacle(_BUSY) if session.in_turn else None
+            if not self.brake.allows(rows):
+                return Obstacle(_BRAKED, self.brake.released_at)
+            try:
+                await self._wake(attachment, session, rows, text)
+            except Unreachable as error:
+                return Obstacle(_unreachable(str(error)), self._retry_at())
+            self.brake.count_wake(rows)
+        self._blocked_since = None
+        await self._let_it_start(session, rows[0])
+        return None
 
-    async def _wake(
-        self, attachment: Attachment, session: Session, keys: list[Key], text: str, *, interrupt: bool
-    ) -> None:
+    async def _wake(self, attachment: Attachment, session: Session, rows: list[Delivery], text: str) -> None:
+        keys, interrupt = notices.keys(rows), any(row.attention == "interrupt" for row in rows)
+
         def report(fate: Fate) -> None:
             with contextlib.suppress(RuntimeError):  # the daemon is stopping
                 self._nursery.start_soon(self._heed, attachment, keys, fate)
 
         # Shielded, so that a daemon which is stopping does not give the same notice again when it starts.
-        with trio.move_on_after(25, shield=True):
+        sent = functools.partial(self._record, attachment, keys, "sent", None)
+        with trio.move_on_after(_SHIELDED_SECONDS, shield=True):
             await self._node.harnesses.wake(session, text, interrupt=interrupt, report=report)
-            await self._node.store.insist(functools.partial(self._record, attachment, keys, "sent", None))
+            await self._node.store.insist(sent)
+            return
+        await self._node.store.insist(sent)  # a full disk is no reason to give it again either
 
     async def _heed(self, attachment: Attachment, keys: list[Key], fate: Fate) -> None:
         state = "sent" if fate.kind == "released" else fate.kind
@@ -179,10 +180,9 @@ class Courier:
             if rows[0].unread:
                 await self._any_change(watch, session, trio.current_time() + _STARTING_SECONDS)
 
-    async def _stand_by(
-        self, watch: Watch, session: Session | None, reason: Reason, until: float = math.inf
-    ) -> None:
+    async def _stand_by(self, watch: Watch, session: Session | None, obstacle: Obstacle) -> None:
         """Say why the owed notices wait, then wait for anything that may change that."""
+        reason, until = obstacle
         cursor = self._explained[1] if self._explained[0] == reason else 0
 
         def explain(tx: Transaction) -> list[Delivery]:
@@ -213,10 +213,6 @@ class Courier:
         if self._blocked_since is None:
             self._blocked_since = now
         return now + pause_after(now - self._blocked_since)
-
-
-def _urgent(rows: list[Delivery]) -> bool:
-    return any(row.attention == "interrupt" for row in rows)
 
 
 def _unreachable(cause: str | None) -> Reason:

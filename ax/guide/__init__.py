@@ -6,7 +6,8 @@ _NOTES = {
     "claude": "Mail wakes you by itself, also after `/clear`. "
     "A subagent shares your mailbox: leave mail to the main agent.",
     "codex": "The sandbox lets only a plain `ax` command through: no `cd &&`, pipe, redirect or `$`. "
-    "For awkward text use `--message-file` or the MCP tools. After `/new`, run setup again.",
+    "For awkward text use `--message-file` or the MCP tools. After `/new`, run setup again: "
+    "the old thread keeps the mailbox for a minute.",
 }
 
 

@@ -13,7 +13,7 @@ from sqlalchemy.exc import DBAPIError
 from ax.protocol import VERSION, limits
 from ax.protocol.requests.hosts import CheckHealth, Renotify, RequireOwner
 from ax.protocol.results import Check
-from axd import attaching, notices
+from axd import attaching, inviting, notices
 from axd.api.call import Call
 from axd.node import Node
 from axd.store import deliveries, mailboxes, peers
@@ -27,23 +27,19 @@ _LOW_SPACE = 100 * limits.MIB
 async def check_health(call: Call, request: CheckHealth) -> list[Check]:
     node = call.node
     checks = await node.offload(lambda: [*_store(node), *_keys(node)])
-    checks += await node.store.run(lambda tx: [*_network(node, tx), *_notices(tx)])
+    checks.append(_network(node))
+    checks += await node.store.run(lambda tx: [*_peers(node, tx), *_notices(tx)])
     sessions, errors = await attaching.discover(node)
     checks.append(_check("sessions", "ok", f"{len(sessions)} running"))
     checks += [
         _check(harness, "warning", cause, "Mail to it is kept meanwhile.")
         for harness, cause in errors.items()
     ]
-    checks += [
-        _check(
-            one.harness,
-            "warning",
-            f"Session {one.id} {'has a caveat' if one.reachable else 'cannot be woken'}.",
-            one.reason,
-        )
-        for one in sessions
-        if one.reason
-    ]
+    for one in sessions:
+        if one.reason:
+            trouble = "is stalled" if one.reachable else "cannot be woken"
+            detail = f"Session {one.id}, in {one.workspace}, {trouble}."
+            checks.append(_check(one.harness, "warning", detail, one.reason))
     return checks + [
         _check(harness, "warning", fault, fix) for harness, fault, fix in node.harnesses.faults()
     ]
@@ -58,6 +54,7 @@ async def renotify(call: Call, request: Renotify) -> None:
         for row in mailboxes.all_attachments(tx):
             if row.harness == request.harness:
                 notices.record(call.node, tx, notices.keys(notices.dropped(tx, row.mailbox)), "owed")
+        inviting.ask_again(call.node, tx, request.harness)
 
     await call.require_owner()
     await call.node.store.run(job)
@@ -102,22 +99,17 @@ def _keys(node: Node) -> Iterator[Check]:
         yield _check("keys", "ok", f"{node.config.name} is {node.id}")
 
 
-def _network(node: Node, tx: Transaction) -> Iterator[Check]:
+def _network(node: Node) -> Check:
     if problem := node.network.problem:
-        yield _check(
-            "network",
-            "fault",
-            problem,
-            "Check `listen` in config.toml. A cloned machine needs a new AX_HOME.",
-        )
-    else:
-        yield _check(
-            "network",
-            "ok",
-            f"listening on {node.network.listen}"
-            if node.network.listen
-            else "no port open, since there are no peers",
-        )
+        fix = "Check `listen` in config.toml. A cloned machine needs a new AX_HOME."
+        return _check("network", "fault", problem, fix)
+    listen = node.network.listen
+    return _check(
+        "network", "ok", f"listening on {listen}" if listen else "no port open, since there are no peers"
+    )
+
+
+def _peers(node: Node, tx: Transaction) -> Iterator[Check]:
     for peer in peers.paired(tx):
         if peer.id not in node.links:
             cause, queued = peer.last_error or "being dialled", deliveries.count_waiting(tx, peer.id)

@@ -1,6 +1,7 @@
 """What `ax-hook` prints. Hooks re-attach, remind and carry notices; they never create a mailbox."""
 
 import contextlib
+import math
 
 import trio
 
@@ -29,6 +30,8 @@ async def hook(call: Call, request: Hook) -> str:
         session = await call.harness_session()
     if session is None or session.harness != request.harness:
         return ""
+    if event.mode:
+        call.node.harnesses.note_mode(session, event.mode)
     attached = await call.attached()
     if not attached:
         said = await _without_mailbox(call.node, session, event)
@@ -44,26 +47,25 @@ async def hook(call: Call, request: Hook) -> str:
 async def _notice(call: Call, session: Session, mailbox: Mailbox, event: hooks.Event) -> str:
     """A notice that cannot be pushed. The courier gives all others."""
     node, courier = call.node, call.node.notifier.courier(mailbox.id)
-    wakes = event.moment == "stop"
 
-    def job(tx: Transaction) -> tuple[list[Delivery], str]:
+    def compose(tx: Transaction) -> tuple[list[Delivery], str]:
         rows = []
         if event.moment == "tool" or not session.reachable:
             rows = notices.due(tx, mailbox.id, urgent_only=event.moment == "tool")
         if event.moment == "prompt":
             rows = rows or notices.dropped(tx, mailbox.id)
-        if not rows or (braked and not any(row.source == "owner" for row in rows)):
-            return [], ""
-        notices.record(node, tx, notices.keys(rows), "sent")
         return rows, notices.of_mail(Names(node, tx), mailbox, rows)
 
-    braked = event.moment != "prompt" and courier.brake.holding
-    with trio.move_on_after(1):  # the courier may be in a slow wake, and a hook must not stall
+    with trio.move_on_after(1) as patience:  # the courier may be in a slow wake, and a hook must not stall
         async with courier.speaking:
-            rows, text = await node.store.run(job)
-            call.client.noticed += notices.keys(rows)
-            if rows and wakes:
-                courier.brake.count_wake()
+            patience.deadline = math.inf
+            rows, text = await node.store.run(compose)
+            if not rows or not (event.moment == "prompt" or courier.brake.allows(rows)):
+                return ""
+            call.client.noticed += notices.keys(rows)  # first, so that it is owed again if the hook vanishes
+            await node.store.run(lambda tx: notices.record(node, tx, notices.keys(rows), "sent"))
+            if event.moment != "prompt":
+                courier.brake.count_wake(rows)
             return text
     return ""
 
@@ -85,8 +87,9 @@ def _reminder(tx: Transaction, mailbox: Mailbox) -> str:
 
 
 async def _without_mailbox(node: Node, session: Session, event: hooks.Event) -> list[str]:
-    if event.moment == "start":
+    if event.moment in ("start", "stop"):  # it can soon be asked
         node.signals.fire([("hold", "")])
+    if event.moment == "start":
         here = await node.store.run(
             lambda tx: [
                 (one, mailboxes.attachment(tx, one.id))
@@ -100,14 +103,18 @@ async def _without_mailbox(node: Node, session: Session, event: hooks.Event) -> 
     asking = await inviting.plea(node, session, await holding.running(node, session.harness))
     if asking is None:
         return []
-    await node.store.run(lambda tx: inviting.record(tx, session, asking))
+    await inviting.record(node, session, asking)
     return [asking.text]
 
 
 async def _offer(node: Node, mailbox: Mailbox, attachment: mailboxes.Attachment | None) -> str:
+    setup = f"ax agent setup --name {mailbox.name}"
     if await attaching.live(node, attachment):
-        return f"ax: this workspace's mailbox {mailbox.name} belongs to another running session."
+        # That may be this terminal's last thread, which Codex keeps for a minute after `/new`.
+        return (
+            f"ax: this workspace's mailbox {mailbox.name} belongs to another running session. "
+            f"Only if the user says that this session replaces that one, run:\n{setup} --takeover"
+        )
     return (
-        f"ax: this workspace has the mailbox {mailbox.name}. To take its mail in this session, run:\n"
-        f"ax agent setup --name {mailbox.name}"
+        f"ax: this workspace has the mailbox {mailbox.name}. To take its mail in this session, run:\n{setup}"
     )

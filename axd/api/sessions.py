@@ -56,11 +56,11 @@ def _shown(host: str, found: Sessions, visible: Callable[[Entry], bool]) -> list
         mailboxes = [entry.name for entry in one.mailboxes if visible(entry)]
         if one.mailboxes and not mailboxes:
             continue
-        # The folder is the address that outlasts a session, but only where it leaves no doubt.
-        plain = crowd[one.harness, one.workspace] == 1 and one.sole_in_workspace
+        # The folder is the address that outlasts a session, if it leaves no doubt and works as printed.
+        alone = crowd[one.harness, one.workspace] == 1 and one.sole_in_workspace
         place = (
             addresses.workspace_place(one.harness, one.workspace)
-            if plain
+            if alone and one.workspace.isprintable()
             else addresses.session_place(one.harness, one.session.id)
         )
         items.append(

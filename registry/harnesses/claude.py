@@ -6,12 +6,14 @@ The key files beside the records are secrets that sending does not need, and are
 import os
 import stat
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import ClassVar
 
 import msgspec
 import trio
 
 from registry import processes
+from registry.harnesses import claude_holds
 from registry.harnesses.claude_inbox import Courier
 from registry.harnesses.interface import (
     Background,
@@ -57,6 +59,7 @@ class _State(msgspec.Struct, rename="camel"):
 
 
 class _Record(msgspec.Struct):
+    process: Process
     session: Session
     inbox: str | None
 
@@ -68,6 +71,7 @@ class Claude:
 
     def __init__(self, env: Mapping[str, str], background: Background) -> None:
         self._courier = Courier(background)
+        self._modes: dict[tuple[int, float], str] = {}
 
     def config(self, env: Mapping[str, str]) -> str | None:
         return config_folder(env, "CLAUDE_CONFIG_DIR", ".claude")
@@ -75,7 +79,7 @@ class Claude:
     async def discover(self, config: str, found: Callable[[Session], None]) -> None:
         async def read(process: Process) -> None:
             if record := await _read(config, process):
-                found(record.session)
+                found(self._session(record))
 
         await ask_each(read, _recorded_processes(config))
 
@@ -87,18 +91,18 @@ class Claude:
         # CLAUDE_CODE_SESSION_ID is not compared: in an MCP server or a background shell it outlives /clear.
         for pause in _SETTLE_PAUSES:
             if record and caller.session in (None, record.session.id):
-                return record.session
+                return self._session(record)
             await trio.sleep(pause)
             record = await _read(config, ancestor) if config else None
         if record is None:
             raise HarnessError(f"Claude Code (pid {ancestor.pid}) has no session record; is it up to date?")
         if caller.session not in (None, record.session.id):
             raise HarnessError(f"Claude Code is running session {record.session.id}, not {caller.session}")
-        return record.session
+        return self._session(record)
 
     async def follow(self, session: Session) -> Session | None:
         record = await _reread(session)
-        return record.session if record else None
+        return self._session(record) if record else None
 
     async def wake(self, session: Session, text: str, *, interrupt: bool, report: Report) -> None:
         record = await _reread(session)
@@ -106,8 +110,20 @@ class Claude:
             raise Unreachable("the session has just closed its inbox; resume it or start another")
         await self._courier.send(record.session, record.inbox, text, interrupt=interrupt, report=report)
 
+    def note_mode(self, session: Session, mode: str) -> None:
+        key = (session.pid, session.started)
+        if key not in self._modes:
+            self._modes = {k: known for k, known in self._modes.items() if processes.started(k[0]) == k[1]}
+        self._modes[key] = mode
+
     def faults(self) -> list[tuple[str, str]]:
         return self._courier.faults()
+
+    def _session(self, record: _Record) -> Session:
+        session = record.session
+        mode = self._modes.get((session.pid, session.started))
+        hold = record.inbox and claude_holds.forecast(record.process, session.config, session.workspace, mode)
+        return replace(session, reachable=False, holding=True, reason=hold) if hold else session
 
 
 def _recorded_processes(config: str) -> list[Process]:
@@ -176,7 +192,7 @@ def _parse(path: str, config: str, process: Process) -> _Record | None:
         waiting_for=state.waiting_for if state.status == "waiting" else None,
         pane=state.tmux,
     )
-    return _Record(session, None if obstacle else state.messaging_socket_path)
+    return _Record(process, session, None if obstacle else state.messaging_socket_path)
 
 
 def _is_live(identity: _Identity, process: Process) -> bool:

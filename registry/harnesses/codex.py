@@ -82,6 +82,9 @@ class Codex:
         if queued and session.reason == STALLED:
             self._background.start(functools.partial(self._report_stall, session, report))
 
+    def note_mode(self, session: Session, mode: str) -> None:
+        """Codex takes notices in every mode."""
+
     def faults(self) -> list[tuple[str, str]]:
         return []
 

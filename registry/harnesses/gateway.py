@@ -103,7 +103,7 @@ class Harnesses:
             current = await self.follow(session)
             if current is None:
                 raise Unreachable("the session is no longer running; resume it or start another")
-            if not current.reachable:
+            if not current.takes_notices:
                 raise Unreachable(current.reason)
             harness = self._harnesses[current.harness]
             with bounded(harness.title, WAKE_SECONDS):
@@ -114,6 +114,9 @@ class Harnesses:
             raise Unreachable(
                 "a harness takes only UTF-8, and the workspace's name is not; rename it"
             ) from error
+
+    def note_mode(self, session: Session, mode: str) -> None:
+        self._harnesses[session.harness].note_mode(session, mode)
 
     def faults(self) -> list[tuple[str, str, str]]:
         """(harness, fault, fix), for doctor."""

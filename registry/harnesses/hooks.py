@@ -20,12 +20,14 @@ class Event(NamedTuple):
     moment: Moment
     session: str
     in_subagent: bool
+    mode: str | None
 
 
 class _Input(msgspec.Struct):
     hook_event_name: str
     session_id: str
     agent_id: str | None = None
+    permission_mode: str | None = None
 
 
 def parse(data: bytes) -> Event | None:
@@ -34,8 +36,9 @@ def parse(data: bytes) -> Event | None:
         given = msgspec.json.decode(data, type=_Input)
     except (ValueError, RecursionError):
         return None
-    moment = _MOMENTS.get(given.hook_event_name)
-    return Event(given.hook_event_name, moment, given.session_id, bool(given.agent_id)) if moment else None
+    if (moment := _MOMENTS.get(given.hook_event_name)) is None:
+        return None
+    return Event(given.hook_event_name, moment, given.session_id, bool(given.agent_id), given.permission_mode)
 
 
 def output(event: Event, text: str) -> str:

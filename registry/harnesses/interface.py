@@ -30,6 +30,17 @@ class Session:
     """Why it is not reachable, or a caveat if it is, with the fix."""
     waiting_for: str | None = None
     pane: str | None = None
+    holding: bool = False
+    """Not reachable only because it is expected to hold a notice for a person's approval."""
+
+    @property
+    def in_turn(self) -> bool:
+        return self.status == "busy" or (self.status == "waiting" and self.waiting_for != "dialog open")
+
+    @property
+    def takes_notices(self) -> bool:
+        """A held notice may be approved. But during a turn a hook can give it, and needs no approval."""
+        return self.reachable or (self.holding and not self.in_turn)
 
 
 class HarnessError(Exception):
@@ -93,7 +104,10 @@ class Harness(Protocol):
         """The session as it is now, or None if it has ended."""
 
     async def wake(self, session: Session, text: str, *, interrupt: bool, report: Report) -> None:
-        """Hand a notice to a session that `follow` has just found reachable."""
+        """Hand a notice to a session that `follow` has just found to take one."""
+
+    def note_mode(self, session: Session, mode: str) -> None:
+        """Learn the permission mode that a hook of this session was told."""
 
     def faults(self) -> list[tuple[str, str]]:
         """What is known to be wrong, each with its fix."""
