@@ -9,7 +9,7 @@ from ax.install.wanted import AGENT_COMMANDS, Entry, Programs, Wanted, hooks
 
 # Codex gives an MCP server almost no environment. These say which daemon to use, and how to start it.
 _FORWARDED = ["AX_HOME", "AX_NAME", "AX_LISTEN", "AX_MDNS", "CODEX_HOME", "CLAUDE_CONFIG_DIR"]
-# Longer than the wait for a reply.
+# Longer than any wait of ax's tools.
 _TOOL_SECONDS = 600
 
 _RULES_HEADER = """\

@@ -66,11 +66,6 @@ def installed(harness: str, env: Mapping[str, str], skill: str | None = None) ->
     return _states(wanted, any_skill=skill is None)
 
 
-def accepts_inbound(env: Mapping[str, str]) -> bool:
-    """Whether Claude Code lets notices into sessions that bypass permissions."""
-    return _states(claude.wanted(env, _programs(env), "", accept_inbound=True))["inbound"] == "current"
-
-
 def _installation(wanted: Wanted, earlier: Ledger) -> tuple[list[Change], Ledger]:
     changes = []
     new = Ledger(dict(earlier.files), earlier.folders)

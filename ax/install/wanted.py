@@ -11,7 +11,7 @@ Part = Literal["skill", "mcp", "hooks", "rules", "inbound"]
 # whole subcommand: `ax` or `ax agent` would let the owner's commands through as well.
 _MESSAGES = "inbox sent fetch wait status retry mark pending resolve cancel thread search"
 AGENT_COMMANDS = (
-    *("send", "reply", "handoff", "ask", "todo", "skill"),
+    *("send", "reply", "handoff", "todo", "skill"),
     *(f"messages {name}" for name in _MESSAGES.split()),
     *("board post", "board list"),
     *(f"agent {name}" for name in ("setup", "list", "whoami", "sessions", "show", "detach")),

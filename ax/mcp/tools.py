@@ -13,7 +13,7 @@ from mcp.types import CallToolResult, ToolAnnotations
 from ax import mail
 from ax.connection import Connection
 from ax.mcp.calls import Render, serve
-from ax.protocol import VERSION
+from ax.protocol import VERSION, limits
 from ax.protocol.errors import AxError
 from ax.protocol.requests import Paging
 from ax.protocol.requests import agents as agent_requests
@@ -25,8 +25,8 @@ from ax.text import mail as mail_text
 
 Attention = Literal["interrupt", "next-checkpoint", "background", "fyi"]
 
-# Codex gives up on a tool after a minute, and the ID of a stored message must reach the model first.
-_WAIT_SECONDS = 50
+# `ax install` has Codex give a tool ten minutes, and the ID of a stored message must reach the model first.
+_LONGEST_WAIT_SECONDS = 540
 
 server = MCPServer(
     "ax",
@@ -38,6 +38,10 @@ server = MCPServer(
 )
 tool = server.tool(structured_output=False)
 reading_tool = server.tool(structured_output=False, annotations=ToolAnnotations(read_only_hint=True))
+
+
+def _bounded(timeout: float) -> float:
+    return min(timeout or _LONGEST_WAIT_SECONDS, _LONGEST_WAIT_SECONDS)
 
 
 @tool
@@ -90,7 +94,7 @@ async def send(
     subject: str = "",
     request: bool = False,
     wait: bool = False,
-    timeout: float = _WAIT_SECONDS,
+    timeout: float = limits.REPLY_WAIT_SECONDS,
     attention: Attention = "next-checkpoint",
     cc: Sequence[str] = (),
     attach: Sequence[str] = (),
@@ -131,7 +135,7 @@ async def send(
         if dry_run:
             return connection.call(mail_requests.Send([draft], dry_run=True))[0], mail_text.preview
         [sent] = mail.send(connection, mail_requests.Send([draft]))
-        return mail.await_reply(connection, sent, timeout) if wait else sent, mail_text.sent
+        return mail.await_reply(connection, sent, _bounded(timeout)) if wait else sent, mail_text.sent
 
     return await serve(context, agent, work)
 
@@ -152,14 +156,14 @@ async def fetch(
 async def wait(
     context: Context,
     reply_to: str = "",
-    timeout: float = _WAIT_SECONDS,
+    timeout: float = limits.REPLY_WAIT_SECONDS,
     min_attention: Attention = "fyi",
     wake_on_cc: bool = False,
     peek: bool = False,
     agent: str = "",
 ) -> CallToolResult:
     """Block for one message, or for the reply to one of yours, and read it."""
-    request = mail_requests.Wait(timeout, min_attention, wake_on_cc, reply_to or None, peek)
+    request = mail_requests.Wait(_bounded(timeout), min_attention, wake_on_cc, reply_to or None, peek)
     render: Render = mail_text.peeked if peek else mail_text.message
     return await serve(context, agent, lambda connection: (mail.wait(connection, request), render))
 

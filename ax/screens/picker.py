@@ -14,6 +14,7 @@ from ax.protocol.errors import AxError
 from ax.protocol.requests import Paging
 from ax.protocol.requests.agents import ListAgents, ListSessions, WhoAmI
 from ax.protocol.requests.hosts import RequireOwner
+from ax.protocol.results import Session
 from ax.protocol.terminal import one_line
 from ax.text import agents, row
 
@@ -35,22 +36,27 @@ def choose(connection: Connection, *, owner: bool, write: bool) -> tuple[str, st
     ]
     destinations = [Destination(one["address"], agents.summary(one)) for one in others]
     destinations += [
-        Destination(one["address"], row("no mailbox yet", one["status"], one["workspace"]))
-        for one in sessions["items"]
-        if not one["mailbox"]
+        Destination(one["address"], _about(one)) for one in sessions["items"] if not one["mailbox"]
     ]
+    # A host that could not be asked is in both lists.
+    errors = [*mailboxes["errors"], *(one for one in sessions["errors"] if one["harness"])]
+    problems = " ".join(problem["message"] for problem in errors)
     if not destinations:
         raise AxError(
             "unknown_recipient",
-            "There is nobody to send to.",
+            f"There is nobody to send to. {problems}".strip(),
             "Start an agent, or pair a host.",
             next="ax agent sessions",
         )
-    problems = " ".join(problem["message"] for problem in mailboxes["errors"])
     chosen = Picker(destinations, problems, write=write).run()
     if chosen is None:
         raise AxError("interrupted", "Nothing was sent.")
     return chosen
+
+
+def _about(session: Session) -> str:
+    folder = session["workspace"]
+    return row("no mailbox yet", session["status"], folder not in session["address"] and folder)
 
 
 def _plain(text: str) -> Content:

@@ -6,7 +6,7 @@ import tomllib
 
 import pytest
 
-from ax.install import HARNESSES, InstallError, accepts_inbound, claude, installed, plan, planning
+from ax.install import HARNESSES, InstallError, claude, installed, plan, planning
 from ax.install.wanted import AGENT_COMMANDS, Programs
 
 SKILL = "---\nname: ax\ndescription: Mail\n---\nThe guide.\n"
@@ -255,10 +255,10 @@ def test_a_rule_that_a_newer_ax_drops_is_withdrawn(home, monkeypatch):
 def test_consent_to_inbound_is_asked_for_and_lasts_until_uninstall(home):
     home.write({SETTINGS: '{"crossSessionInbound": "hold"}'})
     home.install("claude")
-    assert not accepts_inbound(home.env)
+    assert home.data(SETTINGS)["crossSessionInbound"] == "hold"
     home.install("claude", accept_inbound=True)
     home.install("claude")
-    assert accepts_inbound(home.env)
+    assert home.data(SETTINGS)["crossSessionInbound"] == "accept"
     home.edit(SETTINGS, lambda settings: settings.update(model="x"))
     home.uninstall("claude")
     assert home.data(SETTINGS) == {"crossSessionInbound": "hold", "model": "x"}
