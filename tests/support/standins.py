@@ -29,7 +29,7 @@ PATIENCE = 30
 class StandInClaude:
     """`env` is added to the environment of its commands. `record` overrides fields of its record."""
 
-    def __init__(self, home, workspace, *, env=None, session=None, config=None, **record):
+    def __init__(self, home, workspace, *, env=None, session=None, config=None, flags=(), **record):
         self.workspace = Path(workspace)
         self.config = Path(config or Path(home, ".claude"))
         # pytest's temporary folders are too long for a socket's address.
@@ -42,7 +42,7 @@ class StandInClaude:
         self.env |= {"CLAUDE_CONFIG_DIR": str(config)} if config else {}
         self.env |= {name: str(value) for name, value in (env or {}).items()}
         self._process = subprocess.Popen(
-            [sys.executable, "-I", "-S", __file__, self.config, self._sockets],
+            [sys.executable, "-I", "-S", __file__, self.config, self._sockets, *flags],
             cwd=workspace,
             env=self.env,
             stdin=subprocess.PIPE,
@@ -226,6 +226,6 @@ def _serve(path, answer):
 
 
 if __name__ == "__main__":
-    _Program(*sys.argv[1:])
+    _Program(*sys.argv[1:3])
     print("ready", flush=True)
     sys.stdin.read()  # Ends with the test's process, however that ends.
