@@ -5,7 +5,9 @@ share. Commands run there as that namespace's root.
 """
 
 import contextlib
+import functools
 import os
+import re
 import signal
 import subprocess
 import time
@@ -50,6 +52,10 @@ class LanHost:
         namespace.ip("link set lo up")
         self.set_address(ip)
         self.link(True)
+
+    @functools.cached_property
+    def mac(self):
+        return re.search(r"link/ether (\S+)", self._namespace.ip("link show eth0"))[1]
 
     def set_address(self, ip):
         """Give it this address, in a /24, in place of the one it had."""
