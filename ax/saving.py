@@ -54,6 +54,7 @@ def out_dir(connection: Connection, path: str) -> Iterator[Callable[[object], No
     try:
         with files.folder(real, create=True) as folder, _claimed(folder, real):
             try:
+                _replace(folder, "wait.pid", str(os.getpid()))  # from here on it may be killed
                 yield lambda message: _replace(folder, "message.json", json.dumps(message))
             except (AxError, KeyboardInterrupt) as error:
                 failure = error if isinstance(error, AxError) else AxError("interrupted", "Interrupted.")
@@ -78,7 +79,6 @@ def _claimed(folder: int, path: str) -> Iterator[None]:
         for name in _RESULTS:
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(name, dir_fd=folder)
-        _replace(folder, "wait.pid", str(os.getpid()))
         yield
     finally:
         os.close(descriptor)
