@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 @dataclass
 class Node:
-    """Store jobs run on a worker thread, so they treat what is not in the store as a hint."""
+    """The store is the truth. What is kept here besides is lost in a restart, and is only a hint."""
 
     home: Home
     config: Config
@@ -62,11 +62,7 @@ class Node:
     def id(self) -> str:
         return self.key.id
 
-    def pauses(self) -> dict[str, float | None]:
-        """Seconds until each peer is next dialled, or next offered what it deferred."""
-        return {
-            host: self.links[host].outbox.next_pass_in
-            if host in self.links
-            else self.network.next_attempt_in(host)
-            for host in self.hosts
-        }
+    def next_attempt_in(self, host: str) -> float | None:
+        """Seconds until a peer is next dialled, or next offered what it deferred."""
+        link = self.links.get(host)
+        return link.outbox.next_pass_in if link else self.network.next_attempt_in(host)

@@ -57,9 +57,9 @@ def _release(node: Node, keys: list[Key], tx: Transaction) -> None:
 
 
 def _is_held_back(node: Node, row: Delivery) -> bool:
-    # Noted before it is checked: whichever thread then takes the note gives the report.
-    node.unreported.setdefault(row.id, []).append(row.key)
-    return bool(node.awaited[row.id]) or node.unreported.pop(row.id, None) is None
+    if node.awaited[row.id]:
+        node.unreported.setdefault(row.id, []).append(row.key)
+    return row.id in node.unreported
 
 
 def send(node: Node, tx: Transaction, rows: Iterable[Delivery]) -> None:

@@ -61,10 +61,10 @@ async def mark(call: Call, request: Mark) -> results.Status:
 
 
 async def resolve(call: Call, request: Resolve) -> results.Status:
-    node, scope, pauses = call.node, await call.scope(), call.node.pauses()
+    node, scope = call.node, await call.scope()
 
     def job(tx: Transaction) -> results.Status:
-        views = Views(node, tx, pauses)
+        views = Views(node, tx)
         head = views.find(request.id, scope)
         if not scope.sent(head):
             hint = "Only its sender withdraws a request."

@@ -38,7 +38,7 @@ async def inbox(call: Call, request: Inbox) -> results.Page[results.Header]:
 
 
 async def sent(call: Call, request: Sent) -> results.Page[results.Status]:
-    node, mailbox, scope, pauses = call.node, await call.mailbox(), await call.scope(), call.node.pauses()
+    node, mailbox, scope = call.node, await call.mailbox(), await call.scope()
 
     def job(tx: Transaction) -> results.Page[results.Status]:
         heads = messages.sent(
@@ -48,7 +48,7 @@ async def sent(call: Call, request: Sent) -> results.Page[results.Status]:
             request.paging,
             heads,
             lambda head: head.seq,
-            lambda some: Views(node, tx, pauses).statuses(some, scope),
+            lambda some: Views(node, tx).statuses(some, scope),
         )
 
     return await node.store.run(job)

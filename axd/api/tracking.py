@@ -29,7 +29,7 @@ async def status(call: Call, request: Status) -> results.Status:
 
 
 async def queue(call: Call, request: Queue) -> results.Queue:
-    node, pauses = call.node, call.node.pauses()
+    node = call.node
     place, probe = paging.seq(request.paging), paging.probe(request.paging)
 
     def job(tx: Transaction) -> results.Queue:
@@ -41,7 +41,7 @@ async def queue(call: Call, request: Queue) -> results.Queue:
             request.paging,
             heads,
             lambda head: head.seq,
-            lambda some: Views(node, tx, pauses).statuses(some, None),
+            lambda some: Views(node, tx).statuses(some, None),
         )
         return {
             **page,
@@ -132,10 +132,8 @@ async def _change(
 
 
 async def _status(call: Call, message: str | Head, scope: Scope | None) -> results.Status:
-    pauses = call.node.pauses()
-
     def job(tx: Transaction) -> results.Status:
-        views = Views(call.node, tx, pauses)
+        views = Views(call.node, tx)
         return views.status(message if isinstance(message, Head) else views.find(message, scope), scope)
 
     return await call.node.store.run(job)

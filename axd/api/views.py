@@ -1,7 +1,7 @@
 """Stored mail as the results that clients get."""
 
 import datetime
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Literal
 
 from ax.protocol import VERSION, results
@@ -64,10 +64,8 @@ def open_record(head: Head, signed: bytes | None) -> Message:
 class Views:
     """Lives for one transaction."""
 
-    def __init__(self, node: Node, tx: Transaction, pauses: Mapping[str, float | None] | None = None) -> None:
-        """`pauses` are the seconds until each peer is next tried, which only trio's thread can read."""
+    def __init__(self, node: Node, tx: Transaction) -> None:
         self.names = Names(node, tx)
-        self._pauses = pauses or {}
         self._node = node
         self._tx = tx
 
@@ -154,7 +152,7 @@ class Views:
         recipients = self._recipients(rows, markings)
         lagging = _lagging(recipients)
         waiting = [row for row in rows if row.state in ("waiting", "cancel_pending")]
-        pauses = [pause for row in waiting if (pause := self._pauses.get(row.host)) is not None]
+        pauses = [pause for row in waiting if (pause := self._node.next_attempt_in(row.host)) is not None]
         deadlines = [row.expires_at for row in rows if row.expires_at and row.state in ("waiting", "expired")]
         outcomes = [one["outcome"] for one in recipients if one["outcome"]]
         return {

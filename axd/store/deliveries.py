@@ -1,12 +1,13 @@
 """Deliveries: where each message stands with each recipient."""
 
 from collections.abc import Collection, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from sqlalchemy import Select, bindparam, func, select
+from sqlalchemy import bindparam, func, select
 
 from ax.protocol.results import State
-from axd.store.schema import GIVEN_UP, NOTICE_OWED, UNFINISHED, WAITING, deliveries, messages
+from axd.store.prepared import Bulk, Prepared, Query, among, select_rows
+from axd.store.schema import GIVEN_UP, NOTICE_OWED, UNFINISHED, WAITING, as_json, deliveries, messages
 from axd.store.writer import Transaction
 from crypto.records import Reason, Target
 
@@ -50,55 +51,57 @@ class Delivery(NamedTuple):
         return self.message, self.position
 
 
-_JOINED = Delivery._fields.index("message")
-_CHANGING = Delivery._fields.index("state")
+_JOINED, _TARGET, _CHANGING, _REASON = map(Delivery._fields.index, ("message", "target", "state", "reason"))
 
 _d, _m = deliveries.c, messages.c
-Query = Select[*tuple[Any, ...]]
 ROWS: Query = select(
     *(_m[name] for name in Delivery._fields[:_JOINED]), *(_d[name] for name in Delivery._fields[_JOINED:])
 ).join_from(deliveries, messages, _d.message == _m.seq)
 
-_INSERT = deliveries.insert()
-_SAVE = deliveries.update().where(_d.message == bindparam("of"), _d.position == bindparam("at"))
-_OF_SEQS = ROWS.where(_d.message.in_(bindparam("seqs", expanding=True))).order_by(_d.message, _d.position)
-_OF_IDS = ROWS.where(_m.id.in_(bindparam("ids", expanding=True)), _m.origin == bindparam("origin"))
+_INSERT = Bulk(deliveries.insert(), Delivery._fields[_JOINED:])
+_SAVE = Bulk(
+    deliveries.update().where(_d.message == bindparam("of"), _d.position == bindparam("at")),
+    Delivery._fields[_CHANGING:],
+)
+_OF_SEQS = Prepared(ROWS.where(among(_d.message, "seqs")).order_by(_d.message, _d.position))
+_OF_IDS = Prepared(ROWS.where(among(_m.id, "ids"), _m.origin == bindparam("origin")))
 _PAGED = ROWS.where(_d.message > bindparam("after")).order_by(_d.message).limit(bindparam("limit"))
-_WAITING = _PAGED.add_columns(_m.size).where(WAITING, _d.host == bindparam("host"))
-_SOONEST = (
-    ROWS.where(WAITING, ~(_d.uncertain & _d.host.in_(bindparam("spared", expanding=True))))
+_WAITING = Prepared(_PAGED.add_columns(_m.size).where(WAITING, _d.host == bindparam("host")))
+_SOONEST = Prepared(
+    ROWS.where(WAITING, ~(_d.uncertain & among(_d.host, "spared")))
     .order_by(_d.expires_at)
     .limit(bindparam("limit"))
 )
-_UNREAD = (
+_UNREAD_ROWS = (
     ROWS.where(_d.mailbox == bindparam("mailbox"), _d.unread, _d.arrival > bindparam("after"))
     .order_by(_d.arrival)
     .limit(bindparam("limit"))
 )
-_NEXT_UNREAD = _UNREAD.where(
-    _m.attention.in_(bindparam("levels", expanding=True)), _d.role.in_(bindparam("roles", expanding=True))
-)
-_COUNTED = _UNREAD.where(_d.counted)
-_NOTICE_OWED = _PAGED.where(_d.mailbox == bindparam("mailbox"), NOTICE_OWED)
-_URGENT = _NOTICE_OWED.where(_m.attention == "interrupt")
+_NEXT_UNREAD = Prepared(_UNREAD_ROWS.where(among(_m.attention, "levels"), among(_d.role, "roles")))
+_COUNTED = Prepared(_UNREAD_ROWS.where(_d.counted))
+_UNREAD = Prepared(_UNREAD_ROWS)
+_OWED_ROWS = _PAGED.where(_d.mailbox == bindparam("mailbox"), NOTICE_OWED)
+_NOTICE_OWED = Prepared(_OWED_ROWS)
+_OPEN = Prepared(_PAGED.where(_d.mailbox == bindparam("mailbox"), _d.open))
+_URGENT = Prepared(_OWED_ROWS.where(_m.attention == "interrupt"))
 
 
-def rows(tx: Transaction, query: Query, **values: object) -> list[Delivery]:
-    return [Delivery._make(row) for row in tx.db.execute(query, values)]
+def rows(tx: Transaction, query: Prepared | Query, **values: object) -> list[Delivery]:
+    return [Delivery._make(row) for row in select_rows(tx, query, **values)]
 
 
 def insert(tx: Transaction, new: Sequence[Delivery]) -> None:
-    names = Delivery._fields[_JOINED:]
-    tx.db.execute(_INSERT, [dict(zip(names, row[_JOINED:], strict=True)) for row in new])
+    _INSERT.run(tx, [_values(row)[_JOINED:] for row in new])
 
 
 def save(tx: Transaction, changed: Sequence[Delivery]) -> None:
-    names = Delivery._fields[_CHANGING:]
-    values = [
-        dict(zip(names, row[_CHANGING:], strict=True), of=row.message, at=row.position) for row in changed
-    ]
-    if values:
-        tx.db.execute(_SAVE, values)
+    _SAVE.run(tx, [(*_values(row)[_CHANGING:], row.message, row.position) for row in changed])
+
+
+def _values(row: Delivery) -> list[object]:
+    values: list[object] = list(row)
+    values[_TARGET], values[_REASON] = as_json(row.target), as_json(row.reason)
+    return values
 
 
 def of(tx: Transaction, *seqs: int) -> list[Delivery]:
@@ -126,7 +129,7 @@ def of_ids(tx: Transaction, origin: str, ids: Iterable[str]) -> dict[tuple[str, 
 
 def waiting(tx: Transaction, host: str, after: int, limit: int) -> list[tuple[Delivery, int]]:
     """Oldest first, each with its message's size."""
-    found = tx.db.execute(_WAITING, {"host": host, "after": after, "limit": limit})
+    found = _WAITING.rows(tx, host=host, after=after, limit=limit)
     return [(Delivery._make(row[:-1]), row[-1]) for row in found]
 
 
@@ -190,7 +193,7 @@ def received(tx: Transaction, mailbox: str, before: int | None, limit: int) -> l
 
 
 def open_for(tx: Transaction, mailbox: str, after: int = 0, limit: int = -1) -> list[Delivery]:
-    return rows(tx, _PAGED.where(_d.mailbox == mailbox, _d.open), after=after, limit=limit)
+    return rows(tx, _OPEN, mailbox=mailbox, after=after, limit=limit)
 
 
 def unconfirmed(tx: Transaction) -> list[Delivery]:

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 from sqlalchemy import bindparam, select
 
 from axd.store.deliveries import Delivery
+from axd.store.prepared import Bulk, Prepared, among
 from axd.store.schema import events, outcomes, tombstones
 from axd.store.writer import Transaction
 from crypto.records import Outcome
@@ -29,33 +30,30 @@ class Marking(NamedTuple):
     reply: str | None
 
 
-_ADD = events.insert()
-_EVENTS = (
+_ADD = Bulk(events.insert(), ("message", "position", "at", "event"))
+_EVENTS = Prepared(
     select(events.c.position, events.c.at, events.c.event)
     .where(events.c.message == bindparam("message"))
     .order_by(events.c.seq)
 )
-_MARKINGS = (
+_MARKINGS = Prepared(
     select(*(outcomes.c[name] for name in Marking._fields))
     .where(outcomes.c.message == bindparam("message"))
     .order_by(outcomes.c.position, outcomes.c.counter)
 )
-_TOMBSTONES = select(tombstones.c.id, tombstones.c.kind).where(
-    tombstones.c.id.in_(bindparam("ids", expanding=True)), tombstones.c.origin == bindparam("origin")
+_TOMBSTONES = Prepared(
+    select(tombstones.c.id, tombstones.c.kind).where(
+        among(tombstones.c.id, "ids"), tombstones.c.origin == bindparam("origin")
+    )
 )
 
 
 def add_events(tx: Transaction, happened: Iterable[tuple[Delivery, str]]) -> None:
-    values = [
-        {"message": row.message, "position": row.position, "at": tx.now, "event": event}
-        for row, event in happened
-    ]
-    if values:
-        tx.db.execute(_ADD, values)
+    _ADD.run(tx, [(row.message, row.position, tx.now, event) for row, event in happened])
 
 
 def events_of(tx: Transaction, message: int) -> list[Happening]:
-    return [Happening._make(row) for row in tx.db.execute(_EVENTS, {"message": message})]
+    return [Happening._make(row) for row in _EVENTS.rows(tx, message=message)]
 
 
 def add_outcome(tx: Transaction, message: int, outcome: Outcome, record: bytes) -> None:
@@ -66,7 +64,7 @@ def add_outcome(tx: Transaction, message: int, outcome: Outcome, record: bytes) 
 
 
 def markings(tx: Transaction, message: int) -> list[Marking]:
-    return [Marking._make(row) for row in tx.db.execute(_MARKINGS, {"message": message})]
+    return [Marking._make(row) for row in _MARKINGS.rows(tx, message=message)]
 
 
 def add_tombstone(tx: Transaction, origin: str, message_id: str, kind: Tombstone) -> None:
@@ -76,4 +74,4 @@ def add_tombstone(tx: Transaction, origin: str, message_id: str, kind: Tombstone
 
 
 def tombstones_of(tx: Transaction, origin: str, ids: Iterable[str]) -> set[tuple[str, Tombstone]]:
-    return {(name, kind) for name, kind in tx.db.execute(_TOMBSTONES, {"origin": origin, "ids": list(ids)})}
+    return {(name, kind) for name, kind in _TOMBSTONES.rows(tx, origin=origin, ids=list(ids))}

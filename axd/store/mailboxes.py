@@ -2,8 +2,9 @@
 
 from typing import NamedTuple
 
-from sqlalchemy import Select, bindparam, func, select
+from sqlalchemy import bindparam, func, select
 
+from axd.store.prepared import Prepared
 from axd.store.schema import attachments, mailboxes, tallies
 from axd.store.writer import Transaction
 
@@ -44,24 +45,26 @@ class Tally(NamedTuple):
 
 _m = mailboxes.c
 _ACTIVE = select(mailboxes).where(~_m.removed).order_by(_m.name)
-_BY_ID = select(mailboxes).where(_m.id == bindparam("value"))
-_BY_NAME = _ACTIVE.where(_m.name == bindparam("value"))
-_BY_HANDLE = _ACTIVE.where(_m.handle == bindparam("value"))
-_IN_WORKSPACE = _ACTIVE.where(_m.workspace == bindparam("workspace"))
-_ATTACHMENT = select(attachments).where(attachments.c.mailbox == bindparam("mailbox"))
-_NEAR_SESSION = select(attachments).where(
-    attachments.c.harness == bindparam("harness"),
-    (attachments.c.session == bindparam("session")) | (attachments.c.pid == bindparam("pid")),
+_BY_ID = Prepared(select(mailboxes).where(_m.id == bindparam("value")))
+_BY_NAME = Prepared(_ACTIVE.where(_m.name == bindparam("value")))
+_BY_HANDLE = Prepared(_ACTIVE.where(_m.handle == bindparam("value")))
+_IN_WORKSPACE = Prepared(_ACTIVE.where(_m.workspace == bindparam("workspace")))
+_ATTACHMENT = Prepared(select(attachments).where(attachments.c.mailbox == bindparam("mailbox")))
+_NEAR_SESSION = Prepared(
+    select(attachments).where(
+        attachments.c.harness == bindparam("harness"),
+        (attachments.c.session == bindparam("session")) | (attachments.c.pid == bindparam("pid")),
+    )
 )
-_TALLY = select(*(func.coalesce(func.sum(tallies.c[name]), 0) for name in Tally._fields)).where(
+_TALLIES = select(*(func.coalesce(func.sum(tallies.c[name]), 0) for name in Tally._fields)).where(
     tallies.c.mailbox == bindparam("mailbox")
 )
-_TALLY_FROM = _TALLY.where(tallies.c.origin == bindparam("origin"))
+_TALLY = Prepared(_TALLIES)
+_TALLY_FROM = Prepared(_TALLIES.where(tallies.c.origin == bindparam("origin")))
 
 
-def _one(tx: Transaction, query: Select[*tuple[object, ...]], value: object) -> Mailbox | None:
-    row = tx.db.execute(query, {"value": value}).first()
-    return Mailbox._make(row) if row else None
+def _one(tx: Transaction, query: Prepared, value: object) -> Mailbox | None:
+    return next(map(Mailbox._make, query.rows(tx, value=value)), None)
 
 
 def get(tx: Transaction, mailbox_id: str) -> Mailbox | None:
@@ -82,7 +85,7 @@ def active(tx: Transaction) -> list[Mailbox]:
 
 
 def in_workspace(tx: Transaction, workspace: str) -> list[Mailbox]:
-    return [Mailbox._make(row) for row in tx.db.execute(_IN_WORKSPACE, {"workspace": workspace})]
+    return [Mailbox._make(row) for row in _IN_WORKSPACE.rows(tx, workspace=workspace)]
 
 
 def save(tx: Transaction, mailbox: Mailbox) -> None:
@@ -91,8 +94,7 @@ def save(tx: Transaction, mailbox: Mailbox) -> None:
 
 
 def attachment(tx: Transaction, mailbox_id: str) -> Attachment | None:
-    row = tx.db.execute(_ATTACHMENT, {"mailbox": mailbox_id}).first()
-    return Attachment._make(row) if row else None
+    return next(map(Attachment._make, _ATTACHMENT.rows(tx, mailbox=mailbox_id)), None)
 
 
 def all_attachments(tx: Transaction) -> list[Attachment]:
@@ -101,8 +103,9 @@ def all_attachments(tx: Transaction) -> list[Attachment]:
 
 def attachments_near(tx: Transaction, harness: str, session: str, pid: int) -> list[Attachment]:
     """Those with this session's ID, or with its process."""
-    values = {"harness": harness, "session": session, "pid": pid}
-    return [Attachment._make(row) for row in tx.db.execute(_NEAR_SESSION, values)]
+    return [
+        Attachment._make(row) for row in _NEAR_SESSION.rows(tx, harness=harness, session=session, pid=pid)
+    ]
 
 
 def save_attachment(tx: Transaction, row: Attachment) -> None:
@@ -115,4 +118,4 @@ def delete_attachment(tx: Transaction, mailbox_id: str) -> None:
 
 def tally(tx: Transaction, mailbox_id: str, origin: str | None = None) -> Tally:
     query = _TALLY if origin is None else _TALLY_FROM
-    return Tally._make(tx.db.execute(query, {"mailbox": mailbox_id, "origin": origin}).one())
+    return Tally._make(query.rows(tx, mailbox=mailbox_id, origin=origin)[0])

@@ -1,10 +1,11 @@
 """Messages: their headers, and the signed records that hold the rest."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, Integer, Select, bindparam, cast, exists, func, select
+from sqlalchemy import ColumnElement, Integer, bindparam, cast, exists, func, select
 
+from axd.store.prepared import Bulk, Prepared, Query, among, select_rows
 from axd.store.schema import deliveries, facts, messages
 from axd.store.writer import Transaction
 
@@ -49,30 +50,35 @@ class Scope(NamedTuple):
 
 
 _m = messages.c
-HEADS: Select[*tuple[Any, ...]] = select(*(_m[name] for name in Head._fields))
+HEADS: Query = select(*(_m[name] for name in Head._fields))
 _LAST = select(func.coalesce(func.max(_m.seq), 0))
 _SPENT = select(cast(facts.c.value, Integer)).where(facts.c.name == "spent").scalar_subquery()
-_LAST_NUMBER = select(func.max(_LAST.scalar_subquery(), func.coalesce(_SPENT, 0)))
-_BY_SEQS = HEADS.where(_m.seq.in_(bindparam("seqs", expanding=True)))
-_BY_IDS = HEADS.where(_m.id.in_(bindparam("ids", expanding=True)), _m.origin == bindparam("origin"))
-_BY_ID = HEADS.where(_m.id == bindparam("id"))
-_RECORDS = select(_m.seq, _m.record).where(_m.seq.in_(bindparam("seqs", expanding=True)))
-_INSERT = messages.insert()
+_LAST_NUMBER = Prepared(select(func.max(_LAST.scalar_subquery(), func.coalesce(_SPENT, 0))))
+_BY_SEQS = Prepared(HEADS.where(among(_m.seq, "seqs")))
+_BY_IDS = Prepared(HEADS.where(among(_m.id, "ids"), _m.origin == bindparam("origin")))
+_BY_ID = Prepared(HEADS.where(_m.id == bindparam("id")))
+_RECORDS = Prepared(select(_m.seq, _m.record).where(among(_m.seq, "seqs")))
+_INSERT = Bulk(messages.insert(), (*Head._fields, "record"))
 
 # `|| ''` keeps the planner off the sender's index, which may span the whole store.
 _FROM_SENDER = (
     _m.sender.concat("").is_not_distinct_from(bindparam("sender")),
     _m.origin == bindparam("origin"),
 )
-_BY_KEY = HEADS.where(_m.key == bindparam("key"), *_FROM_SENDER)
-_ALIKE = HEADS.where(
-    _m.guarded, _m.fingerprint == bindparam("fingerprint"), _m.stored_at > bindparam("since"), *_FROM_SENDER
-).order_by(_m.seq.desc())
-_REPLIES = HEADS.where(_m.parent == bindparam("parent")).order_by(_m.seq)
+_BY_KEY = Prepared(HEADS.where(_m.key == bindparam("key"), *_FROM_SENDER))
+_ALIKE = Prepared(
+    HEADS.where(
+        _m.guarded,
+        _m.fingerprint == bindparam("fingerprint"),
+        _m.stored_at > bindparam("since"),
+        *_FROM_SENDER,
+    ).order_by(_m.seq.desc())
+)
+_REPLIES = Prepared(HEADS.where(_m.parent == bindparam("parent")).order_by(_m.seq))
 
 
-def heads(tx: Transaction, query: Select[*tuple[Any, ...]], **values: object) -> list[Head]:
-    return [Head._make(row) for row in tx.db.execute(query, values)]
+def heads(tx: Transaction, query: Prepared | Query, **values: object) -> list[Head]:
+    return [Head._make(row) for row in select_rows(tx, query, **values)]
 
 
 def within(scope: Scope) -> ColumnElement[bool]:
@@ -89,14 +95,12 @@ def last_seq(tx: Transaction) -> int:
 
 def last_number(tx: Transaction) -> int:
     """The highest `seq`, or the higher number that the fact "spent" says an `arrival` has used."""
-    number: int = tx.db.execute(_LAST_NUMBER).scalar_one()
+    number: int = _LAST_NUMBER.rows(tx)[0][0]
     return number
 
 
 def insert(tx: Transaction, rows: Iterable[tuple[Head, bytes | None]]) -> None:
-    tx.db.execute(
-        _INSERT, [dict(zip(Head._fields, head, strict=True), record=record) for head, record in rows]
-    )
+    _INSERT.run(tx, [(*head, record) for head, record in rows])
 
 
 def keep_record(tx: Transaction, seq: int, record: bytes) -> None:
@@ -122,7 +126,7 @@ def with_prefix(tx: Transaction, prefix: str, scope: Scope | None, limit: int) -
 
 
 def records(tx: Transaction, seqs: Iterable[int]) -> dict[int, bytes | None]:
-    return dict(tx.db.execute(_RECORDS, {"seqs": list(seqs)}).all())
+    return {row[0]: row[1] for row in _RECORDS.rows(tx, seqs=list(seqs))}
 
 
 def by_key(tx: Transaction, origin: str, sender: str | None, key: str) -> Head | None:

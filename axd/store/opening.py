@@ -17,6 +17,7 @@ from axd.store.schema import REVISION
 from axd.store.writer import RECOVERY, store_error
 
 _WAL_KEPT_BYTES = 16 * 1024 * 1024
+_CACHE_KIB = 16 * 1024  # IDs are random, so a burst of mail touches their whole index
 
 
 def connect(path: str, *, read_only: bool = False) -> Connection:
@@ -36,6 +37,7 @@ def _engine(path: str, read_only: bool) -> Engine:
             driver.execute("PRAGMA synchronous = FULL")
             driver.execute("PRAGMA fullfsync = ON")
             driver.execute("PRAGMA temp_store = MEMORY")  # savepoints' journals
+            driver.execute(f"PRAGMA cache_size = -{_CACHE_KIB}")
             driver.execute(f"PRAGMA journal_size_limit = {_WAL_KEPT_BYTES}")
         return driver
 

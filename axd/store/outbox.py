@@ -4,34 +4,32 @@ from collections.abc import Iterable
 
 from sqlalchemy import bindparam, select
 
+from axd.store.prepared import Bulk, Prepared
 from axd.store.schema import outbox
 from axd.store.writer import Transaction
 
 _o = outbox.c
-_INSERT = outbox.insert()
-_OWED = (
+_INSERT = Bulk(outbox.insert(), ("host", "kind", "digest", "record"))
+_OWED = Prepared(
     select(_o.seq, _o.record)
     .where(_o.host == bindparam("host"), _o.seq > bindparam("after"))
     .order_by(_o.seq)
     .limit(bindparam("limit"))
 )
-_CONFIRM = outbox.delete().where(_o.digest == bindparam("confirmed"), _o.host == bindparam("by"))
+_CONFIRM = Bulk(outbox.delete().where(_o.digest == bindparam("confirmed"), _o.host == bindparam("by")))
 
 
 def add(tx: Transaction, host: str, kind: str, digest: bytes, record: bytes) -> None:
-    tx.db.execute(_INSERT, {"host": host, "kind": kind, "digest": digest, "record": record})
+    _INSERT.run(tx, [(host, kind, digest, record)])
     tx.announce(("outbox", host))
 
 
 def owed(tx: Transaction, host: str, after: int, limit: int) -> list[tuple[int, bytes]]:
-    return [
-        (seq, record) for seq, record in tx.db.execute(_OWED, {"host": host, "after": after, "limit": limit})
-    ]
+    return [(seq, record) for seq, record in _OWED.rows(tx, host=host, after=after, limit=limit)]
 
 
 def confirm(tx: Transaction, host: str, digests: Iterable[bytes]) -> None:
-    if values := [{"confirmed": digest, "by": host} for digest in digests]:
-        tx.db.execute(_CONFIRM, values)
+    _CONFIRM.run(tx, [(digest, host) for digest in digests])
 
 
 def supersede(tx: Transaction, host: str, kind: str) -> None:

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from sqlalchemy import bindparam, select
 
+from axd.store.prepared import Prepared
 from axd.store.schema import listings, peers
 from axd.store.writer import Transaction
 from crypto.records import Entry, Listing
@@ -30,25 +31,23 @@ class Peer(NamedTuple):
         return tuple(dict.fromkeys(self.addresses + self.hints))
 
 
-_BY_ID = select(peers).where(peers.c.id == bindparam("id"))
-_BY_ALIAS = select(peers).where(peers.c.alias == bindparam("alias"), ~peers.c.removed)
+_BY_ID = Prepared(select(peers).where(peers.c.id == bindparam("id")))
+_BY_ALIAS = Prepared(select(peers).where(peers.c.alias == bindparam("alias"), ~peers.c.removed))
 _SAVE = peers.update().where(peers.c.id == bindparam("of"))
-_PAIRED = select(peers).where(~peers.c.removed).order_by(peers.c.alias)
+_PAIRED = Prepared(select(peers).where(~peers.c.removed).order_by(peers.c.alias))
 
 
 def get(tx: Transaction, host: str) -> Peer | None:
     """Removed peers too."""
-    row = tx.db.execute(_BY_ID, {"id": host}).first()
-    return Peer._make(row) if row else None
+    return next(map(Peer._make, _BY_ID.rows(tx, id=host)), None)
 
 
 def by_alias(tx: Transaction, alias: str) -> Peer | None:
-    row = tx.db.execute(_BY_ALIAS, {"alias": alias}).first()
-    return Peer._make(row) if row else None
+    return next(map(Peer._make, _BY_ALIAS.rows(tx, alias=alias)), None)
 
 
 def paired(tx: Transaction) -> list[Peer]:
-    return [Peer._make(row) for row in tx.db.execute(_PAIRED)]
+    return [Peer._make(row) for row in _PAIRED.rows(tx)]
 
 
 def save(tx: Transaction, peer: Peer) -> None:

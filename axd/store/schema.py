@@ -27,6 +27,10 @@ log = logging.getLogger(__name__)
 REVISION = "0001"
 
 
+def as_json(value: object) -> str | None:
+    return None if value is None else msgspec.json.encode(value).decode()
+
+
 class Json(TypeDecorator[Any]):
     """A typed value as JSON text. Where `if_damaged` will do instead, one bad row fails no query."""
 
@@ -40,7 +44,7 @@ class Json(TypeDecorator[Any]):
         self._decoder = msgspec.json.Decoder(kind)
 
     def process_bind_param(self, value: Any, dialect: Dialect) -> str | None:
-        return None if value is None else msgspec.json.encode(value).decode()
+        return as_json(value)
 
     def process_result_value(self, value: str | None, dialect: Dialect) -> Any:
         try:
@@ -164,14 +168,18 @@ deliveries = Table(
     _required("host", Text),
     _required("target", Json(Target, Target())),
     _required("role", Text),
+    Column("asker", Text),  # at the origin: the mailbox that sent a request
+    # A mailbox's order: its message's `seq`, or a later number if it was deferred while others were not.
+    _required("arrival", Integer),
+    _required("counted", Boolean),  # more than "fyi"
+    # The rest changes.
     _required("state", Text),
-    _required("uncertain", Boolean),
     _required("changed_at", Integer),
+    _required("open", Boolean),  # a request that awaits its answer
+    _required("uncertain", Boolean),
     Column("reason", Json(Reason, Reason(code="damaged", text="its reason cannot be read"))),
     _required("revision", Integer),
-    _required("open", Boolean),  # a request that awaits its answer
     # At the origin
-    Column("asker", Text),  # the mailbox that sent a request
     Column("expires_at", Integer),
     # A failed dial updates one peer and not its whole queue: while a row waits, its attempts are
     # the peer's less `attempts_before`.
@@ -179,9 +187,6 @@ deliveries = Table(
     _required("attempts", Integer),
     # At the destination
     Column("mailbox", Text),
-    # A mailbox's order: its message's `seq`, or a later number if it was deferred while others were not.
-    _required("arrival", Integer),
-    _required("counted", Boolean),  # more than "fyi"
     _required("unread", Boolean),  # unfetched, or fetched by a client that vanished
     _required("unconfirmed", Boolean),  # fetched by a client that has yet to confirm its output
     Column("notice", Text),  # "owed", "sent", "held" or "dropped"; null for mail that wakes nobody

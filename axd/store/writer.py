@@ -2,8 +2,13 @@
 
 Jobs are plain functions of a `Transaction`. Those that arrive during a commit share the next one,
 each under its own savepoint. Nobody hears a job's result before its transaction is on disk.
+
+Jobs run on trio's own thread, and only a commit that has to wait for the disk goes to another. A hop
+costs more than most jobs do, two threads would only take turns at the interpreter, and this way a
+job may use the daemon's state freely. The price is that a job has to be short: indexed, and paged.
 """
 
+import contextlib
 import logging
 import sqlite3
 from collections.abc import Awaitable, Callable, Iterable
@@ -12,7 +17,7 @@ from typing import Any, Protocol, TypeVar, cast
 
 import trio
 from sqlalchemy import Connection
-from sqlalchemy.exc import DBAPIError, IntegrityError
+from sqlalchemy.exc import DBAPIError
 
 from ax.protocol.errors import AxError
 from axd.signals import Signals, Topic
@@ -56,6 +61,7 @@ def store_error(error: Exception) -> StoreError:
 @dataclass
 class Transaction:
     db: Connection
+    driver: sqlite3.Connection  # the one under `db`
     now: int
     topics: dict[Topic, None] = field(default_factory=dict)  # ordered, so that a simulated run repeats
     lines: list[str] = field(default_factory=list)
@@ -115,13 +121,7 @@ class Store:
 
     async def _commit_queue(self) -> None:
         batch, self._queue = self._queue, []
-        now = self._now()
-        try:
-            await self._offload(lambda: self._commit(batch, now))
-        except Exception as error:
-            log.exception("a commit failed")
-            for job in batch:
-                job.error, job.committed = store_error(error), None
+        await self._commit(batch)
         for job in batch:
             job.done = True
             if job.committed is not None:
@@ -129,28 +129,34 @@ class Store:
                 for line in job.committed.lines:
                     log.info("%s", line)
 
-    def _commit(self, batch: list[_Job], now: int) -> None:
+    async def _commit(self, batch: list[_Job]) -> None:
+        driver, now = self._driver, self._now()
         try:
-            self._driver.rollback()  # does nothing, unless an earlier one failed
-            self._driver.execute("BEGIN IMMEDIATE")
+            driver.rollback()  # does nothing, unless the last one failed too
+            driver.execute("BEGIN IMMEDIATE")
+            changes = driver.total_changes
             for job in batch:
-                self._attempt(job, Transaction(self._db, now))
-            self._driver.execute("COMMIT")
-        except sqlite3.Error as error:
-            self._driver.rollback()
+                self._attempt(job, Transaction(self._db, driver, now))
+            if driver.total_changes == changes:
+                driver.execute("COMMIT")
+            else:
+                await self._offload(lambda: driver.execute("COMMIT"))
+        except Exception as error:
+            with contextlib.suppress(sqlite3.Error):
+                driver.rollback()
             for job in batch:
                 job.error, job.committed = store_error(error), None
                 if len(batch) > 1:  # alone, a job that only reads still works on a full disk
-                    self._commit([job], now)
+                    await self._commit([job])
 
     def _attempt(self, job: _Job, tx: Transaction) -> None:
         self._driver.execute("SAVEPOINT job")
         try:
             job.result, job.error, job.committed = job.work(tx), None, tx
         except Exception as error:
-            # After these SQLite may have rolled back the whole transaction.
-            if isinstance(error, DBAPIError) and not isinstance(error, IntegrityError):
-                raise cast(sqlite3.Error, error.orig) from error
+            cause = error.orig if isinstance(error, DBAPIError) else error
+            if isinstance(cause, sqlite3.Error) and not isinstance(cause, sqlite3.IntegrityError):
+                raise cause from None  # SQLite may have rolled back the whole transaction
             job.error = error
             self._driver.execute("ROLLBACK TO job")
         self._driver.execute("RELEASE job")

@@ -9,7 +9,6 @@ import trio
 import trio.testing
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
-from sqlalchemy import event
 
 from ax.protocol.errors import AxError
 from ax.protocol.requests import Paging, agents, mail
@@ -180,13 +179,16 @@ async def test_tallies_do_not_drift_from_a_recount(two, autojump_clock):
     (b.folder / "later").mkdir()
 
     async def check():
-        kept = await b.sql("SELECT * FROM tallies WHERE unread OR bytes OR counted OR open ORDER BY 1, 2")
-        assert kept == await b.sql(
+        queries = (
+            "SELECT * FROM tallies WHERE unread OR bytes OR counted OR open ORDER BY 1, 2",
             "SELECT coalesce(mailbox, ''), origin, sum(unread), sum(unread * size), "
             "sum(unread AND attention != 'fyi'), sum(open) "
-            "FROM deliveries JOIN messages ON seq = message WHERE unread OR open GROUP BY 1, 2 ORDER BY 1, 2"
+            "FROM deliveries JOIN messages ON seq = message WHERE unread OR open GROUP BY 1, 2 ORDER BY 1, 2",
         )
-        assert kept
+        kept, counted = await b.node.store.run(
+            lambda tx: [tx.db.exec_driver_sql(one).all() for one in queries]
+        )
+        assert kept == counted != []
 
     ids = [(await ann.send("b/bob", "x" * size, request=size > 1))["id"] for size in range(1, 5)]
     steps = [
@@ -209,13 +211,9 @@ async def test_tallies_do_not_drift_from_a_recount(two, autojump_clock):
 
 async def test_no_query_on_a_messages_way_reads_a_whole_table(two, autojump_clock):
     a, b, ann, bob = two
-    seen = {}
-
-    def note(connection, cursor, statement, values, context, many):
-        seen[statement] = values[0] if many else values
-
+    seen = set()
     for host in (a, b):
-        await host.node.store.run(lambda tx: event.listen(tx.db, "before_cursor_execute", note))
+        await host.node.store.run(lambda tx: tx.driver.set_trace_callback(seen.add))
     sent = await ann.send("b/bob", key="key", request=True)
     await bob.inbox()
     await bob.wait()
@@ -233,6 +231,6 @@ async def test_no_query_on_a_messages_way_reads_a_whole_table(two, autojump_cloc
     # A range of rowids is a scan too, when nothing else narrows it.
     scan = re.compile(rf"SCAN ({growing})$|SEARCH ({growing}) USING (INTEGER )?PRIMARY KEY \(\w+[<>]")
     assert len(seen) > 30
-    for statement, values in list(seen.items()):
-        plan = await a.sql(f"EXPLAIN QUERY PLAN {statement}", *values)
+    for statement in [one for one in seen if one.startswith(("SELECT", "UPDATE", "DELETE"))]:
+        plan = await a.sql(f"EXPLAIN QUERY PLAN {statement}")
         assert not [step for *_, step in plan if scan.match(step)], statement

@@ -24,7 +24,7 @@ class Tripwire:
     def __getattr__(self, name):
         return getattr(self._driver, name)
 
-    def execute(self, statement):
+    def execute(self, statement, *values):
         if statement == "COMMIT":
             before, self._changes = self._changes, self._driver.total_changes
             if before != self._changes and os.path.exists(self._armed):
@@ -33,7 +33,7 @@ class Tripwire:
             if self._moment == "after":
                 self._driver.execute(statement)
             os.kill(os.getpid(), signal.SIGKILL)
-        return self._driver.execute(statement)
+        return self._driver.execute(statement, *values)
 
 
 def run(moment, nth, armed):

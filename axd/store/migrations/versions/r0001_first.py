@@ -51,11 +51,11 @@ CREATE INDEX messages_by_thread ON messages (thread) WHERE thread IS NOT NULL;
 
 CREATE TABLE deliveries (
     message INTEGER NOT NULL, position INTEGER NOT NULL, host TEXT NOT NULL, target TEXT NOT NULL,
-    role TEXT NOT NULL, state TEXT NOT NULL, uncertain BOOLEAN NOT NULL, changed_at INTEGER NOT NULL,
-    reason TEXT, revision INTEGER NOT NULL, open BOOLEAN NOT NULL, asker TEXT, expires_at INTEGER,
-    attempts_before INTEGER NOT NULL, attempts INTEGER NOT NULL, mailbox TEXT, arrival INTEGER NOT NULL,
-    counted BOOLEAN NOT NULL, unread BOOLEAN NOT NULL, unconfirmed BOOLEAN NOT NULL, notice TEXT,
-    noticed_at INTEGER, PRIMARY KEY (message, position)
+    role TEXT NOT NULL, asker TEXT, arrival INTEGER NOT NULL, counted BOOLEAN NOT NULL,
+    state TEXT NOT NULL, changed_at INTEGER NOT NULL, open BOOLEAN NOT NULL, uncertain BOOLEAN NOT NULL,
+    reason TEXT, revision INTEGER NOT NULL, expires_at INTEGER, attempts_before INTEGER NOT NULL,
+    attempts INTEGER NOT NULL, mailbox TEXT, unread BOOLEAN NOT NULL, unconfirmed BOOLEAN NOT NULL,
+    notice TEXT, noticed_at INTEGER, PRIMARY KEY (message, position)
 ) WITHOUT ROWID;
 CREATE INDEX deliveries_asked ON deliveries (asker, open, message) WHERE open = 1;
 CREATE INDEX deliveries_by_deadline ON deliveries (expires_at) WHERE state = 'waiting';

@@ -1,0 +1,64 @@
+"""Statements on a message's way: built and compiled by SQLAlchemy once, then run on the driver.
+
+Going through `Connection.execute` costs several times SQLite's own work on an indexed row, and a
+message takes some sixty statements. Whatever is built for one use goes the ordinary way.
+"""
+
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from sqlalchemy import ColumnElement, Delete, Insert, Select, Update, bindparam, column, func, select
+from sqlalchemy.dialects import sqlite
+
+from axd.store.schema import as_json
+from axd.store.writer import Transaction
+
+Query = Select[*tuple[Any, ...]]
+
+
+def among(subject: ColumnElement[Any], name: str) -> ColumnElement[bool]:
+    """`IN` a list of any length, with one text for the statement. The list is bound as JSON."""
+    return subject.in_(select(column("value")).select_from(func.json_each(bindparam(name))))
+
+
+class Prepared:
+    def __init__(self, query: Query) -> None:
+        self._query = query
+
+    @functools.cached_property
+    def _compiled(self) -> tuple[str, dict[str, Any], list[tuple[int, Callable[[Any], Any]]]]:
+        """The text, the values that it holds, and the columns to convert. Late, to start quickly."""
+        dialect = sqlite.dialect(paramstyle="named")
+        compiled = self._query.compile(dialect=dialect)
+        constants = {name: one.value for one, name in compiled.bind_names.items() if not one.required}
+        converters = [one.type.result_processor(dialect, None) for one in self._query.selected_columns]
+        return str(compiled), constants, [(index, one) for index, one in enumerate(converters) if one]
+
+    def rows(self, tx: Transaction, **values: object) -> list[list[Any]]:
+        sql, constants, converters = self._compiled
+        bound = {name: as_json(one) if isinstance(one, list | tuple) else one for name, one in values.items()}
+        rows = list(map(list, tx.driver.execute(sql, constants | bound)))
+        for index, convert in converters:
+            for row in rows:
+                row[index] = convert(row[index])
+        return rows
+
+
+def select_rows(tx: Transaction, query: Prepared | Query, **values: object) -> Iterable[Sequence[Any]]:
+    return query.rows(tx, **values) if isinstance(query, Prepared) else tx.db.execute(query, values)
+
+
+class Bulk:
+    """A row has the values of `columns`, in the table's order, and then those of the WHERE clause."""
+
+    def __init__(self, statement: Insert | Update | Delete, columns: Sequence[str] = ()) -> None:
+        if not isinstance(statement, Delete):
+            statement = statement.values({name: bindparam(name) for name in columns})
+        compiled = statement.compile(dialect=sqlite.dialect())
+        assert list(compiled.positiontup or ())[: len(columns)] == list(columns), "not in the table's order"
+        self._sql = str(compiled)
+
+    def run(self, tx: Transaction, rows: Sequence[Sequence[object]]) -> None:
+        if rows:
+            tx.driver.executemany(self._sql, rows)
