@@ -1,0 +1,215 @@
+"""Holds a history against ax's promises. It imports nothing of ax, so that it shares none of its mistakes.
+
+A run tells it what clients asked and were told. For what is true it reads each destination's store
+with plain SQL, on a connection of its own, which sees only what is committed.
+"""
+
+import collections
+import contextlib
+import itertools
+import sqlite3
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+KINDS = ("lost", "duplicated", "false state", "wrong content", "out of order", "unsettled", "untold")
+
+_ROWS = """
+SELECT m.id, d.position, d.state, d.mailbox, m.sender, d.arrival
+FROM messages m JOIN deliveries d ON d.message = m.seq
+WHERE d.host = (SELECT value FROM facts WHERE name = 'host') AND m.source != 'ax'
+"""
+
+
+class Row(NamedTuple):
+    id: str
+    position: int
+    state: str
+    mailbox: str | None
+    sender: str | None
+    arrival: int
+
+
+@dataclass
+class Mail:
+    origin: str
+    to: list  # of (host, mailbox name), by position
+    body: str
+    began: int
+    deadline: float  # on its origin's clock
+    ended: int | None = None  # when its sender learned that it was stored
+    refused: bool = False
+    cancel_asked: bool = False
+    unordered: bool = False  # retried after it expired, or carried by a stray frame
+    told: bool = False  # of its expiry or failure
+    claims: dict = field(default_factory=lambda: collections.defaultdict(set))
+    readers: collections.Counter = field(default_factory=collections.Counter)
+
+
+class Checker:
+    def __init__(self, stores):
+        """`stores` has the path of each host's store, by name."""
+        self.stores = stores
+        self.mail = {}
+        self.violations = []
+        self.claims = 0
+        self.severed = set()  # (origin, host) where the origin has at some time removed the host
+        self._ticks = itertools.count()
+        self._connections = {}
+
+    def close(self):
+        for connection in self._connections.values():
+            connection.close()
+        self._connections.clear()
+
+    # What clients did and were told
+
+    def sending(self, message_id, origin, to, body, deadline=float("inf")):
+        self.mail[message_id] = Mail(origin, to, body, next(self._ticks), deadline)
+
+    def accepted(self, message_id):
+        self.mail[message_id].ended = next(self._ticks)
+
+    def refused(self, message_id):
+        """Its sender was told that nothing was stored."""
+        self.mail[message_id].refused = True
+
+    def claimed(self, status, *, clock=None, at_rest=False):
+        """A sender was shown this status. Call it after the answer came, so that the truth is no older.
+
+        `clock` is the latest that the origin's clock has shown. `at_rest` says that nothing can have
+        moved since the answer, which a claim that a message has not left needs.
+        """
+        mail = self.mail[status["id"]]
+        for position, recipient in enumerate(status["recipients"]):
+            state, unsure = recipient["state"], recipient["uncertain"]
+            row = self._row(mail.to[position][0], status["id"], position)
+            self.claims += 1
+            mail.claims[position].add((state, unsure))
+            if fault := self._fault(mail, state, unsure, row and row.state, clock, at_rest):
+                self._flag("false state", status["id"], f"{state} for {mail.to[position]}, but {fault}")
+
+    def fetched(self, host, name, message, *, confirmed=True):
+        """A mailbox was given this message. `confirmed` if the daemon has recorded that it was shown."""
+        mail = self.mail.get(message["id"])
+        if mail is None or (host, name) not in mail.to or mail.body != message["body"]:
+            self._flag("wrong content", message["id"], f"{host}/{name} got what nobody sent it")
+            return
+        position = mail.to.index((host, name))
+        row = self._row(host, message["id"], position)
+        if row is None or row.state != "fetched":
+            self._flag(
+                "false state", message["id"], f"its body was given out while it was {row and row.state}"
+            )
+        if not message["repeat"] and mail.readers[position]:
+            self._flag("duplicated", message["id"], f"{host}/{name} was given it as new twice")
+        mail.readers[position] += confirmed
+
+    # Once faults have stopped and all has had time to settle
+
+    def finish(self, statuses, clocks=None):
+        """`statuses` has each message's last status at its origin, by ID, or None if it is unknown there."""
+        truth = {host: self._all_rows(host) for host in self.stores}
+        for message_id, mail in self.mail.items():
+            rows = [truth[host].get((message_id, position)) for position, (host, _) in enumerate(mail.to)]
+            status = statuses.get(message_id)
+            if status is None:
+                if mail.ended is not None:
+                    self._flag("lost", message_id, "its origin accepted it and does not know it")
+                elif any(rows):
+                    self._flag("false state", message_id, "it arrived, and its origin does not know it")
+                continue
+            if mail.refused:
+                self._flag("false state", message_id, "it is stored, and its sender was told otherwise")
+            clock = clocks[mail.origin] if clocks else None
+            for position, (row, recipient) in enumerate(zip(rows, status["recipients"], strict=True)):
+                self._settle(message_id, mail, position, row, recipient, clock)
+        for host, rows in truth.items():
+            self._check_order(host, rows.values())
+            for row in rows.values():
+                if row.id not in self.mail:
+                    self._flag("duplicated", row.id, f"{host} holds a message that nobody sent")
+        return self.violations
+
+    def owed(self, host):
+        """How many control records a host still has to get confirmed."""
+        return self._query(host, "SELECT count(*) FROM outbox")[0][0]
+
+    def counts(self):
+        found = collections.Counter(kind for kind, _, _ in self.violations)
+        return {kind: found[kind] for kind in KINDS}
+
+    @staticmethod
+    def _fault(mail, state, unsure, truth, clock, at_rest):
+        accepted = truth in ("delivered", "fetched")
+        if state == "delivered" and truth is None:
+            return "its destination has not committed it"
+        if state == "fetched" and truth != "fetched":
+            return f"its destination has it as {truth}"
+        if state in ("cancelled", "cancel_pending") and not mail.cancel_asked:
+            return "nobody cancelled it"
+        if state == "expired" and clock is not None and clock < mail.deadline:
+            return "its deadline has not come"
+        final = state in ("cancelled", "failed")
+        if not unsure and accepted and (final or (at_rest and state in ("waiting", "expired"))):
+            return f"it is called certain, and its destination has it as {truth}"
+        return None
+
+    def _settle(self, message_id, mail, position, row, recipient, clock):
+        state, unsure, truth = recipient["state"], recipient["uncertain"], row and row.state
+        if fault := self._fault(mail, state, unsure, truth, clock, at_rest=True):
+            self._flag(
+                "lost" if truth is None and state in ("delivered", "fetched") else "false state",
+                message_id,
+                f"{state} in the end, but {fault}",
+            )
+        for claim, was_unsure in mail.claims[position]:
+            if claim in ("cancelled", "failed") and not was_unsure and truth in ("delivered", "fetched"):
+                self._flag("false state", message_id, f"it was called {claim}, and is {truth}")
+        if state in ("waiting", "cancel_pending") or (
+            truth is not None and state != truth and not self._both_dead(state, truth)
+        ):
+            self._flag("unsettled", message_id, f"{state} at its origin, and {truth} at {mail.to[position]}")
+        if truth is None and state == "failed" and (mail.origin, mail.to[position][0]) not in self.severed:
+            self._flag("lost", message_id, "it failed, though nobody refused it or removed its host")
+
+    @staticmethod
+    def _both_dead(state, truth):
+        """A cancellation and a refusal can cross. Neither is ever fetched, so either word is true."""
+        return {state, truth} == {"cancelled", "failed"}
+
+    def _check_order(self, host, rows):
+        pairs = collections.defaultdict(list)
+        for row in sorted(rows, key=lambda row: row.arrival):
+            mail = self.mail.get(row.id)
+            if mail and row.mailbox and not mail.unordered:
+                pairs[mail.origin, row.sender, row.mailbox].append((row.id, mail))
+        for arrived in pairs.values():
+            latest_began = -1
+            for message_id, mail in arrived:
+                if mail.ended is not None and mail.ended < latest_began:
+                    self._flag("out of order", message_id, f"later mail is ahead of it at {host}")
+                latest_began = max(latest_began, mail.began)
+
+    def _flag(self, kind, message_id, detail):
+        self.violations.append((kind, message_id, detail))
+
+    def _row(self, host, message_id, position):
+        found = self._query(host, f"{_ROWS} AND m.id = ? AND d.position = ?", message_id, position)
+        if len(found) > 1:
+            self._flag("duplicated", message_id, f"{host} holds it {len(found)} times")
+        return Row(*found[0]) if found else None
+
+    def _all_rows(self, host):
+        rows = [Row(*row) for row in self._query(host, _ROWS)]
+        for key, count in collections.Counter(row[:2] for row in rows).items():
+            if count > 1:
+                self._flag("duplicated", key[0], f"{host} holds it {count} times")
+        return {row[:2]: row for row in rows}
+
+    def _query(self, host, statement, *values):
+        if host not in self._connections:
+            self._connections[host] = sqlite3.connect(
+                f"file:{self.stores[host]}?mode=ro", uri=True, timeout=30
+            )
+        with contextlib.closing(self._connections[host].execute(statement, values)) as cursor:
+            return cursor.fetchall()
