@@ -76,6 +76,20 @@ def set_up(session, name):
     return shown
 
 
+def with_tools(session):
+    """A harness starts a turn without waiting for its MCP servers, so prompt it until it offers ax's."""
+    model = session.host.model
+
+    def offered():
+        session.say(prompt := model.script())
+        request = model.wait_for(prompt)
+        await_idle(session)
+        return "mcp__ax" in json.dumps(request.body)
+
+    until(offered, session.screen)
+    return session
+
+
 def sender(host):
     """A function that sends from a mailbox with no session, and returns the IDs."""
     folder = host.home / "sender"
@@ -111,7 +125,7 @@ def test_claude_code_and_codex_on_two_hosts_converse_by_shell_and_by_mcp(lab):
     for host, other, harness in ((a, b, "claude"), (b, a, "codex")):
         install(host, harness)
         ax(host, "peer", "add", ax(other, "peer", "card")["card"], "--address", other.address)
-    claude, codex = ClaudeTerminal(a), CodexTerminal(b)
+    claude, codex = map(with_tools, (ClaudeTerminal(a), CodexTerminal(b)))
     assert ": reachable" in set_up(claude, "ann")
     assert "b/bob" in outputs(codex, Tool("setup", name="bob"))[0]
     await_idle(codex)
@@ -224,7 +238,7 @@ def test_mail_follows_claude_code_through_clear_and_resume_and_a_killed_one_is_n
     assert notices_naming(model, after_clear)[0].session == claude.id
     model.wait_for("this session's mailbox is ann", session=claude.id)
     await_idle(claude)
-    assert f"Session {claude.id}: reachable" in outputs(claude, Tool("agents", view="me"))[0]
+    assert f"Session {claude.id}: reachable" in outputs(with_tools(claude), Tool("agents", view="me"))[0]
     await_idle(claude)
 
     conversation = claude.id
@@ -337,7 +351,7 @@ def test_codex_is_blocked_before_install_and_after_it_gets_only_its_own_commands
         *(Shell(f"ax {command}") for command in expected),
         Tool("send", to="sam", text="hi", attach=[str(secret)]),
     ]
-    *shown, by_mcp = outputs(CodexTerminal(lab), *steps)
+    *shown, by_mcp = outputs(with_tools(CodexTerminal(lab)), *steps)
     for (command, words), text in zip(expected.items(), shown, strict=True):
         assert words in text, command
     assert "[file_not_allowed]" in by_mcp
