@@ -4,7 +4,9 @@ import contextlib
 import errno
 import json
 import os
+import sqlite3
 import subprocess
+import time
 
 import trio
 
@@ -47,6 +49,7 @@ class Client:
 
     def __init__(self, host, agent):
         self._host = host
+        self.cut_off_at = None  # the last kill that the last call met, as the store writes times
         self._connection = _Connection(host.home, Caller(str(host.workspace), {}, agent=agent))
 
     def __enter__(self):
@@ -62,7 +65,7 @@ class Client:
 
     async def call(self, request):
         """Make the same request, with the same IDs, until it meets no injected fault."""
-        host = self._host
+        host, self.cut_off_at = self._host, None
         while True:
             while not host.running.is_set():  # it may be killed again before this task has its turn
                 await host.running.wait()
@@ -73,6 +76,7 @@ class Client:
                 if host.undisturbed_since(era) or error.code not in LOST + _NO_SPACE:
                     raise
                 if error.code in LOST:
+                    self.cut_off_at = host.killed_at
                     host.tally[f"{type(request).__name__} requests cut off by a kill"] += 1
                 else:
                     host.tally["requests refused for a full disk"] += 1
@@ -114,9 +118,14 @@ class Host:
                 self.process = await trio.lowlevel.open_process(
                     command, env=self.machine.env, cwd="/", stdin=subprocess.DEVNULL, stderr=log
                 )
-                await until(f"the daemon of {self.name} to start", self._has_started)
-                self.running.set()
-                status = await self.process.wait()
+                try:
+                    await until(f"the daemon of {self.name} to start", self._has_started)
+                    self.running.set()
+                    status = await self.process.wait()
+                finally:
+                    self.process.kill()
+                    with trio.CancelScope(shield=True):
+                        await self.process.wait()
                 if self.running.is_set():
                     last = self.log.read_text().splitlines()[-15:]
                     raise Failed("\n".join([f"the daemon of {self.name} ended with {status}", *last]))
@@ -128,9 +137,15 @@ class Host:
         self.era += 1
         self.running = trio.Event()
         self.process.kill()
+        self.killed_at = 1000 * time.time()
 
     def last_write(self):
         return os.stat(f"{self.home.store}-wal").st_mtime_ns
+
+    def sql(self, statement, *values, mode="ro"):
+        uri = f"file:{self.home.store}?mode={mode}"
+        with contextlib.closing(sqlite3.connect(uri, uri=True, timeout=30, isolation_level=None)) as store:
+            return store.execute(statement, values).fetchall()
 
     # The network
 

@@ -22,6 +22,7 @@ _SINGLE_SHARE = 0.015
 _BATCH = 100
 _PAGE = Paging(250)
 _BATCHES_AHEAD = 8  # of one host: any more, and the faults would be over before the mail
+_STORED_BEFORE = "SELECT 1 FROM messages WHERE id = ? AND stored_at <= ?"
 
 
 class Traffic:
@@ -70,7 +71,8 @@ class Traffic:
             self._checker.accepted(sent["id"])
             self._checker.claimed(sent)
             self._accepted[origin].append(sent["id"])
-            self._tally["retried sends that were already stored"] += sent["duplicate"]
+        if client.cut_off_at and origin.sql(_STORED_BEFORE, drafts[0].id, client.cut_off_at):
+            self._tally["Send requests cut off after their commit"] += 1
 
     async def status(self, origin, client, message_id):
         status = await client.call(mail.Status(f"{origin.name}/{message_id}", owner=True))

@@ -4,11 +4,9 @@
 """
 
 import collections
-import contextlib
 import json
 import os
 import shutil
-import sqlite3
 import sys
 import threading
 import time
@@ -52,7 +50,7 @@ class Run:
             Host(f"h{n}", folder, Path(plan.logs), lan.host(f"{chaos_faults.SUBNET}.{n}"), self.tally)
             for n in range(1, plan.hosts + 1)
         ]
-        self.hosts[-1].use_small_disk(64 * MIB + 8 * KIB * plan.messages // plan.hosts)
+        self.hosts[-1].use_small_disk(128 * MIB + 8 * KIB * plan.messages // plan.hosts)
         upgrade(str(folder / "empty.db"))
         for host in self.hosts:
             shutil.copy(folder / "empty.db", host.home.store)
@@ -116,12 +114,12 @@ class Run:
     async def _is_at_rest(self):
         """Nothing is nudged: backoff and mDNS alone have to bring every link back."""
         return not self.traffic.unfinished and all(
-            host.running.is_set() and not _sql(host, _MOVING, "ro") for host in self.hosts
+            host.running.is_set() and not host.sql(_MOVING) for host in self.hosts
         )
 
     def _judge(self, statuses):
         if self.plan.lose_one:
-            _sql(self.hosts[-1], _LOSE_ONE, "rw")
+            self.hosts[-1].sql(_LOSE_ONE, mode="rw")
         violations = self.checker.finish(statuses)
         for message_id, status in statuses.items():
             for position, recipient in enumerate(status["recipients"]):
@@ -144,6 +142,11 @@ class Run:
         self.tally["states checked"] = self.checker.claims
         for name, count in sorted(self.tally.items(), key=lambda item: item[0].lower()):
             print(f"{count:>9} {name}")
+        times = os.times()
+        print(
+            f"CPU: {times.children_user + times.children_system:.0f} s in daemons, "
+            f"{times.user + times.system:.0f} s in clients and the checker"
+        )
         for violation in self.checker.violations[:_SHOWN]:
             print("VIOLATION:", *violation)
         for failure in self.failures:
@@ -151,12 +154,6 @@ class Run:
         counts = ", ".join(f"{count} {kind}" for kind, count in self.checker.counts().items())
         print(f"{len(self.checker.mail)} messages: {counts} in {time.monotonic() - self._began:.0f} s")
         return not (self.failures or self.checker.violations)
-
-
-def _sql(host, statement, mode):
-    uri = f"file:{host.home.store}?mode={mode}"
-    with contextlib.closing(sqlite3.connect(uri, uri=True, timeout=30, isolation_level=None)) as store:
-        return store.execute(statement).fetchall()
 
 
 def _end_with_input():
