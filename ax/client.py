@@ -224,7 +224,8 @@ class Client:
             fields["data"] = json.dumps(fields["data"], ensure_ascii=False, separators=(",", ":"))
         if isinstance(fields.get("cc"), str):
             fields["cc"] = [fields["cc"]]
-        [sent] = mail.send(self._connection, requests.Send([mail.draft(self._connection, text, **fields)]))
+        draft = mail.draft(self._connection, text, **fields)
+        [sent] = mail.send(self._connection, requests.Send([draft], awaits=waits))
         if waits:
             mail.await_reply(self._connection, sent, timeout)
             self._connection.post(requests.Shown())

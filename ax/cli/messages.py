@@ -122,7 +122,9 @@ def mark(run: Run, id: str, state: str, note: str | None) -> None:
 
 
 @command(group=messages, example="ax messages pending --direction incoming")
-@click.option("--direction", type=click.Choice(["incoming", "outgoing"], case_sensitive=False))
+@click.option(
+    "--direction", type=click.Choice(["incoming", "outgoing"], case_sensitive=False), help="Default: both."
+)
 @click.option("--stale", is_flag=True, help="Only those over 24 hours old, or whose sender was removed.")
 @paged
 @acting

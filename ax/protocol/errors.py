@@ -14,7 +14,6 @@ CATALOGUE: dict[str, tuple[str, int]] = {
     "invalid_data": ("after_fix", 1),
     "too_large": ("after_fix", 1),
     "file_error": ("after_fix", 1),
-    "file_exists": ("after_fix", 1),
     "file_not_allowed": ("after_fix", 1),
     # Who is acting
     "no_agent": ("after_fix", 1),
