@@ -4,21 +4,27 @@ It passes its input to the daemon and prints the answer. It must never break or 
 so it starts no daemon, ends in silence on any fault, and gives up after a few seconds.
 """
 
+# `socket` and `threading` would take as long to import as Python takes to start.
+import _socket
+import _thread
 import os
-import signal
-import socket
 import sys
+import time
 
 _PATIENCE_SECONDS = 4
 
 
 def main() -> None:
     try:
-        signal.signal(signal.SIGALRM, lambda *_: os._exit(0))
-        signal.alarm(_PATIENCE_SECONDS)
+        _thread.start_new_thread(_give_up, ())
         _relay(sys.argv[1])
     finally:
         os._exit(0)
+
+
+def _give_up() -> None:
+    time.sleep(_PATIENCE_SECONDS)
+    os._exit(0)
 
 
 def _relay(harness: str) -> None:
@@ -30,10 +36,10 @@ def _relay(harness: str) -> None:
         return
     given = sys.stdin.buffer.read()
     caller = [None, wire.caller_variables()]
-    with socket.socket(socket.AF_UNIX) as sock:
-        sock.connect(Home().socket)
-        sock.sendall(wire.frame([VERSION, "Hook", caller, [harness, given]]))
-        if output := wire.receive(sock).get("data"):
-            print(output, flush=True)
-            sock.sendall(wire.frame([VERSION, "Shown", caller, []]))
-            wire.receive(sock)
+    sock = _socket.socket(_socket.AF_UNIX)
+    sock.connect(Home().socket)
+    sock.sendall(wire.frame([VERSION, "Hook", caller, [harness, given]]))
+    if output := wire.receive(sock).get("data"):
+        print(output, flush=True)
+        sock.sendall(wire.frame([VERSION, "Shown", caller, []]))
+        wire.receive(sock)

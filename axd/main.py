@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import fcntl
+import gc
 import json
 import os
 import sys
@@ -46,8 +47,11 @@ def _run(home: Home, ready: Callable[[], None], *, echo: bool) -> None:
         os.chmod(home.root, 0o700)
         _lock(home)
         # Only now, so that a daemon which is not needed leaves before the slow imports.
+        gc.disable()  # nothing that is imported becomes garbage, so no collection need ever walk it
         from axd import config, logs, serving
 
+        gc.freeze()
+        gc.enable()
         logs.start(home.log, echo=echo)
         serving.run(home, config.load(home.config, os.environ), ready)
     except OSError as error:

@@ -55,8 +55,8 @@ class Node:
     awaited: Counter[str] = field(default_factory=Counter)
     """Messages whose sender is waiting on them, and so needs no report of a failure."""
     unreported: dict[str, list[tuple[int, int]]] = field(default_factory=dict)
-    waiters: set[str] = field(default_factory=set)
-    """Mailboxes that have a general waiter."""
+    waiters: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """Mailboxes that have a general waiter, with the attention levels that it takes."""
 
     @property
     def id(self) -> str:

@@ -109,6 +109,10 @@ class Courier:
             self._blocked_since, self._explained = None, (None, 0)
             await watch.wait()
             return
+        if owed[0].attention in self._node.waiters.get(self._mailbox, ()):
+            with trio.move_on_after(_STARTING_SECONDS):  # the waiter is about to take it, and needs no notice
+                await watch.wait()
+                return
         session = await attaching.live(self._node, attachment)
         if session is None:
             await self._stand_by(watch, None, Obstacle(placement.NO_SESSION, self._retry_at()))
@@ -118,8 +122,8 @@ class Courier:
         elif obstacle := await self._notify(attachment, session):
             await self._stand_by(watch, session, obstacle)
 
-    def _look(self, tx: Transaction) -> tuple[Attachment | None, bool]:
-        return mailboxes.attachment(tx, self._mailbox), bool(deliveries.notice_owed(tx, self._mailbox, 1))
+    def _look(self, tx: Transaction) -> tuple[Attachment | None, list[Delivery]]:
+        return mailboxes.attachment(tx, self._mailbox), deliveries.notice_owed(tx, self._mailbox, 1)
 
     async def _notify(self, attachment: Attachment, session: Session) -> Obstacle | None:
         def compose(tx: Transaction) -> tuple[list[Delivery], str]:

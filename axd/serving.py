@@ -1,6 +1,5 @@
 """The daemon as a process: serve local clients until a signal or a request says to stop."""
 
-import gc
 import logging
 import os
 import signal
@@ -41,7 +40,6 @@ async def _serve(home: Home, config: Config, ready: Callable[[], None]) -> None:
         ):
             nursery.start_soon(_stop_on_signal, signals, node.stopping)
             await nursery.start(server.serve, node)
-            gc.freeze()  # what was imported never becomes garbage, so collections need not walk it
             log.info("ax %s serves %s (%s)", VERSION, config.name, node.id)
             ready()
             await node.stopping.wait()

@@ -134,7 +134,7 @@ async def send(
         )
         if dry_run:
             return connection.call(mail_requests.Send([draft], dry_run=True))[0], mail_text.preview
-        [sent] = mail.send(connection, mail_requests.Send([draft]))
+        [sent] = mail.send(connection, mail_requests.Send([draft], awaits=wait))
         return mail.await_reply(connection, sent, _bounded(timeout)) if wait else sent, mail_text.sent
 
     return await serve(context, agent, work)

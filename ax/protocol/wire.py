@@ -10,7 +10,7 @@ import msgpack
 
 TYPE_CHECKING = False  # `ax-hook` loads this module, and does without `typing`
 if TYPE_CHECKING:
-    from socket import socket
+    from _socket import socket
     from typing import Any
 
 HEADER_BYTES = 4

@@ -27,6 +27,8 @@ class Destination(NamedTuple):
 def choose(connection: Connection, *, owner: bool, write: bool) -> tuple[str, str]:
     """An address and, if `write`, a text."""
     me = connection.call(RequireOwner() if owner else WhoAmI())  # first, so that nothing is written in vain
+    if owner:  # who reaches every team, whichever workspace this is run in
+        connection.caller = connection.caller._replace(cwd=None, agent=None)
     everything = Paging(limits.LARGEST_PAGE)
     mailboxes = connection.call(ListAgents(paging=everything, all_hosts=True))
     sessions = connection.call(ListSessions(paging=everything))

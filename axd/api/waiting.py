@@ -56,7 +56,7 @@ async def wait(call: Call, request: Wait) -> results.Message | results.Header:
         topics.append(("message", asked.id))
     with contextlib.ExitStack() as held:
         if asked is None:
-            held.enter_context(_sole_waiter(node, mailbox))
+            held.enter_context(_sole_waiter(node, mailbox, request))
         else:
             # With several recipients, one's failure does not end this wait, and so needs its report.
             if len(await node.store.run(lambda tx: deliveries.of(tx, asked.seq))) == 1:
@@ -98,16 +98,21 @@ async def _attachment(node: Node, mailbox: Mailbox) -> Attachment | None:
 
 
 @contextlib.contextmanager
-def _sole_waiter(node: Node, mailbox: Mailbox) -> Iterator[None]:
+def _sole_waiter(node: Node, mailbox: Mailbox, request: Wait) -> Iterator[None]:
     if mailbox.id in node.waiters:
         raise AxError(
             "already_waiting", f"{mailbox.name} already has a waiter.", "Use its result, or end it first."
         )
-    node.waiters.add(mailbox.id)
+    node.waiters[mailbox.id] = _levels(request)
     try:
         yield
     finally:
-        node.waiters.remove(mailbox.id)
+        del node.waiters[mailbox.id]
+        node.signals.fire([("notice", mailbox.id)])
+
+
+def _levels(request: Wait) -> tuple[str, ...]:
+    return _LEVELS[_LEVELS.index(request.min_attention) :]
 
 
 async def _any_change(
@@ -170,7 +175,7 @@ class _Waiter:
         return None, []
 
     def _unread(self, tx: Transaction) -> Iterator[tuple[Head, Delivery]]:
-        levels = _LEVELS[_LEVELS.index(self._request.min_attention) :]
+        levels = _levels(self._request)
         roles = ("to", "cc") if self._request.wake_on_cc else ("to",)
         after = 0
         while row := deliveries.next_unread(tx, self._mailbox.id, after, levels, roles):
