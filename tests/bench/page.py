@@ -29,7 +29,7 @@ def _draw(results, path):
     axes = figure.subplots()
     shares = [result.share for result in results]
     bars = axes.barh(
-        [result.title.replace("`", "") for result in results],
+        [report.marked_title(result).replace("`", "") for result in results],
         shares,
         height=0.6,
         color=[_COLOURS[result.met] for result in results],
@@ -39,6 +39,7 @@ def _draw(results, path):
     axes.axvline(1, color="#444444", linewidth=1, linestyle="--")
     axes.set_xlim(0, max(1, *shares) * 1.35)
     axes.set_xlabel("Time taken, where 1 is the target. Shorter is better.")
+    figure.supxlabel(" ".join(report.notes(results)), fontsize="small")
     axes.invert_yaxis()
     axes.tick_params(left=False)
     axes.spines[["top", "right", "left"]].set_visible(False)

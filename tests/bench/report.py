@@ -42,13 +42,17 @@ def target(result):
     return ""
 
 
+def marked_title(result):
+    return result.title + (" †" if result.api_against_process else "")
+
+
 def _cells(result):
     def beside(series):
         return f"{figure(median(series.samples), result.unit)}, {series.label}" if series else ""
 
     has_tail = result.unit == "ms" and len(result.samples) > 1
     return (
-        result.title + (" †" if result.api_against_process else ""),
+        marked_title(result),
         figure(median(result.samples), result.unit),
         figure(p95(result.samples), result.unit) if has_tail else "",
         beside(result.reference),
