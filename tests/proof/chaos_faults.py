@@ -12,7 +12,7 @@ import trio
 from ax.protocol.errors import AxError
 from ax.protocol.requests import mail
 from tests.proof.chaos_hosts import Failed, until
-from tests.proof.chaos_mail import AGENT
+from tests.proof.chaos_mail import AGENT, SCOUT
 from transport.endpoints import DEFAULT_PORT
 
 KILL = "kill -9"
@@ -142,7 +142,7 @@ class Faults:
         # The store's log has room of its own, which has to be used up first.
         async def held_back():
             host.fill_disk()
-            probe = await self._probe(witness, host, _PROBE_BYTES)
+            probe = await self._probe(witness, host, SCOUT, _PROBE_BYTES)
             status = await self._watch(
                 witness,
                 probe,
@@ -171,9 +171,9 @@ class Faults:
             host.free_disk()
             await self._arrival(witness, probe, f"{host.name} once its disk had room")
 
-    async def _probe(self, origin, target, padding=0):
+    async def _probe(self, origin, target, agent=AGENT, padding=0):
         draft = self._traffic.draft(origin, [target.name], padding)
-        with origin.client(AGENT) as client:
+        with origin.client(agent) as client:
             await self._traffic.send(origin, client, [draft])
         self._tally["probes"] += 1
         return draft.id

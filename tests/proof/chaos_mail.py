@@ -1,7 +1,7 @@
 """The mail of a chaos run. Whatever a client is told goes to the checker.
 
-Each host has two mailboxes. BULK sends batches, one after another. AGENT sends singly, cancels and
-replies, and receives everything.
+Each host has three mailboxes. BULK sends batches, one after another. AGENT sends singly, cancels and
+replies, and receives everything. SCOUT sends only to a full disk, so that no other mail is ahead of its own.
 """
 
 import collections
@@ -16,7 +16,7 @@ from ax.protocol.errors import AxError
 from ax.protocol.ids import new_id
 from ax.protocol.requests import Paging, mail
 
-BULK, AGENT = "bulk", "agent"
+MAILBOXES = BULK, AGENT, SCOUT = "bulk", "agent", "scout"
 
 _SINGLE_SHARE = 0.015
 _BATCH = 100
@@ -80,7 +80,7 @@ class Traffic:
         return status
 
     async def last_statuses(self, host, into):
-        for agent in (BULK, AGENT):
+        for agent in MAILBOXES:
             with host.client(agent) as client:
                 page = {"has_more": True, "next_after": None}
                 while page["has_more"]:

@@ -21,7 +21,7 @@ from ax.protocol.requests import agents, hosts
 from axd.store.migrations.__main__ import upgrade
 from tests.proof import chaos_faults
 from tests.proof.chaos_hosts import Failed, Host, until
-from tests.proof.chaos_mail import AGENT, BULK, Traffic
+from tests.proof.chaos_mail import MAILBOXES, Traffic
 from tests.proof.checker import Checker
 from tests.support.lan import Lan
 
@@ -91,7 +91,7 @@ class Run:
         for host in self.hosts:
             with host.client() as client:
                 cards[host] = (await client.call(hosts.OwnCard()))["card"]
-                for name in (BULK, AGENT):
+                for name in MAILBOXES:
                     await client.call(agents.Setup(name))
         for host in self.hosts:
             with host.client() as client:
