@@ -16,6 +16,7 @@ from ax.protocol.ids import new_id
 from ax.protocol.paths import Home
 from axd import expiry, indexer, inviting, peering, pickup
 from axd.blobs import Blobs
+from axd.children import run_child
 from axd.config import DEFAULT_PORT, Config
 from axd.node import Node
 from axd.notifier import Notifier
@@ -23,9 +24,16 @@ from axd.signals import Signals
 from axd.store import facts
 from axd.store.opening import open_store
 from axd.store.writer import RECOVERY, Offload, Store, StoreError, Transaction
-from crypto.identity import DamagedIdentity, Identity, create_identity, load_identity
+from crypto.identity import DamagedIdentity, Identity, load_identity
 from registry.harnesses import Harnesses
 from transport.network import Network, Settings, Wires
+
+
+def _create_identity_elsewhere(folder: Path) -> Identity:
+    """In a child, so that the daemon does not carry the library that writes certificates for life."""
+    code = "import pathlib, sys, crypto.identity as i; i.create_identity(pathlib.Path(sys.argv[1]))"
+    run_child(f"make a key in {folder}", "-c", code, str(folder))
+    return load_identity(folder)
 
 
 @dataclass(frozen=True)
@@ -37,6 +45,7 @@ class World:
     offload: Offload = trio.to_thread.run_sync
     rng: random.Random = field(default_factory=random.Random)
     wires: Wires | None = None
+    create_identity: Callable[[Path], Identity] = _create_identity_elsewhere
 
 
 @contextlib.contextmanager
@@ -58,7 +67,7 @@ async def running(home: Home, config: Config, world: World) -> AsyncIterator[Nod
     with open_home(home) as (db, loaded):
         signals = Signals()
         store = Store(db, signals, world.now, world.offload)
-        identity, epoch, port = await store.run(lambda tx: _identify(tx, home, loaded))
+        identity, epoch, port = await store.run(lambda tx: _identify(tx, home, loaded, world))
         with contextlib.suppress(StoreError):  # a full disk is no reason not to start
             await store.run(pickup.abandon)
         node = Node(
@@ -94,11 +103,13 @@ async def running(home: Home, config: Config, world: World) -> AsyncIterator[Nod
             nursery.cancel_scope.cancel()
 
 
-def _identify(tx: Transaction, home: Home, identity: Identity | None) -> tuple[Identity, str, int]:
+def _identify(
+    tx: Transaction, home: Home, identity: Identity | None, world: World
+) -> tuple[Identity, str, int]:
     """This host's identity, its store's epoch, and the port that it last listened on."""
     owner = facts.get(tx, "host")
     if owner is None:
-        identity = identity or create_identity(Path(home.root))
+        identity = identity or world.create_identity(Path(home.root))
         facts.put(tx, "host", identity.key.id)
         facts.put(tx, "epoch", new_id("e"))
     elif identity is None or identity.key.id != owner:

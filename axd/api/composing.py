@@ -41,9 +41,10 @@ def refusal(reason: Reason, address: str, choices: list[str], message_id: str | 
     hint = (
         f"Choose one: {', '.join(choices)}." if ambiguous else did_you_mean(choices) or "Check the address."
     )
+    cause = reason.text if message_id is None else f"That host says: {reason.text[:200]!r}"
     return AxError(
         reason.code if known else "delivery_failed",
-        f"Cannot send to {address}. {reason.text}",
+        f"Cannot send to {address}. {cause}",
         hint,
         next=f"ax agent {'sessions' if sessions else 'list'} {host}",
         stored=message_id is not None,

@@ -117,7 +117,7 @@ def _raise_failures(sent: results.Sent, rows: list[Delivery]) -> None:
     refused = ", ".join(one["to"] for one, _ in failed)
     raise AxError(
         "partly_failed",
-        f"Stored as {sent['id']}, but refused for {refused}. {one['reason']}",
+        f"Stored as {sent['id']}, but refused for {refused}: {(one['reason'] or '')[:200]!r}",
         "Do not send it again to the others.",
         next=f"ax messages status {sent['id']}",
         stored=True,

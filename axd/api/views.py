@@ -202,6 +202,9 @@ class Views:
             peer = self.names.peer(row.host)
             cause = f": {peer.last_error}" if peer and peer.last_error else ""
             return f"{self.names.host(row.host)} is not connected{cause}"
+        if row.state == "waiting" and row.reason is None:
+            ahead = self._node.links[row.host].outbox.stalled_by.get((row.sender, row.target))
+            return f"Behind earlier mail. {ahead.text}" if ahead else None
         if row.reason and row.reason.code == "version_too_new":
             return f"{row.reason.text} This host runs ax {VERSION}."
         return row.reason.text if row.reason else None

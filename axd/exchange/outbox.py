@@ -59,6 +59,8 @@ class Outbox:
         self._uploads = Uploads(node, host)
         self._unanswered: deque[_Unanswered] = deque()
         self._caught_up = False
+        self.stalled_by: dict[Pair, Reason] = {}
+        """For status: why a pair's later mail, which is not even offered, has to wait."""
         # What answers have said, until the next step commits it.
         self._confirmed: list[bytes] = []
         self._reasons: dict[int, Reason] = {}
@@ -81,6 +83,7 @@ class Outbox:
                 self._uploads.want(message, deferral.wants)
                 if deferral.stalls and pair:
                     self._stalled.add(pair)
+                    self.stalled_by[pair] = deferral.reason
         if taken.deferred and self._next_pass == math.inf:
             log.info("%s deferred a record: %s", self._host, taken.deferred[0].reason.code)
             self._next_pass = trio.current_time() + self._backoff.next()
@@ -135,6 +138,7 @@ class Outbox:
             return True
         if not moved and not self._unanswered and self._next_pass == math.inf:
             self._backoff.reset()
+            self.stalled_by.clear()
         return moved
 
     def _has_room(self, *, bulk: bool) -> bool:

@@ -4,8 +4,6 @@ import contextlib
 import functools
 import os
 import sqlite3
-import subprocess
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -13,6 +11,8 @@ from sqlalchemy import Connection, Engine, NullPool, create_engine
 
 from ax.protocol import VERSION
 from ax.protocol.errors import AxError
+from axd.children import run_child
+from axd.store import wal
 from axd.store.schema import REVISION
 from axd.store.writer import RECOVERY, store_error
 
@@ -55,6 +55,9 @@ def open_store(path: str, *, must_exist: bool) -> Iterator[Connection]:
 
 
 def _bring_up_to_date(path: str, must_exist: bool) -> None:
+    if must_exist and wal.has_lost_commits(path):
+        message = f"{path}-wal, which holds the newest changes, is damaged or missing."
+        raise AxError("damaged_store", message, f"{RECOVERY} To go on without them, delete {path}-shm.")
     revision = _revision(path)
     if revision == REVISION:
         return
@@ -69,15 +72,11 @@ def _bring_up_to_date(path: str, must_exist: bool) -> None:
     if revision is not None:
         _back_up(path, f"{path}.before-{REVISION}")
     # In a child, so that the daemon does not carry Alembic for the rest of its life.
-    command = [sys.executable, "-I", "-m", "axd.store.migrations", path]
-    child = subprocess.run(command, capture_output=True, text=True, check=False)
-    if child.returncode:
-        cause = child.stderr.strip().rpartition("\n")[2]
-        raise AxError("store_failed", f"Cannot prepare {path}: {cause}", "It is unchanged. Check the disk.")
+    run_child(f"prepare {path}", "-m", "axd.store.migrations", path)
 
 
 def _revision(path: str) -> str | None:
-    if not os.path.exists(path):
+    if not os.path.exists(path) or not os.path.getsize(path):  # opening an empty one would delete its log
         return None
     with contextlib.closing(sqlite3.connect(path)) as db:
         if not db.execute("SELECT 1 FROM sqlite_master WHERE name = 'alembic_version'").fetchone():

@@ -10,6 +10,7 @@ job may use the daemon's state freely. The price is that a job has to be short: 
 
 import contextlib
 import logging
+import os
 import sqlite3
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
@@ -45,6 +46,8 @@ class StoreError(AxError):
 
 
 def store_error(error: Exception) -> StoreError:
+    if isinstance(error, StoreError):
+        return error
     code = getattr(error, "sqlite_errorcode", 0) & 0xFF
     if code == sqlite3.SQLITE_FULL:
         return StoreError("disk_full", "The disk that holds AX_HOME is full.", "Free some space there.")
@@ -88,6 +91,8 @@ class Store:
     def __init__(self, db: Connection, signals: Signals, now: Callable[[], int], offload: Offload) -> None:
         self._db = db
         self._driver = cast(sqlite3.Connection, db.connection.driver_connection)
+        self._path = self._driver.execute("PRAGMA database_list").fetchone()[2]
+        self._inode = self._inode_now()
         self._signals = signals
         self._now = now
         self._offload = offload
@@ -139,6 +144,9 @@ class Store:
                 self._attempt(job, Transaction(self._db, driver, now))
             if driver.total_changes == changes:
                 driver.execute("COMMIT")
+            elif self._inode_now() != self._inode:  # SQLite would go on writing to a file with no name
+                message = "The store in AX_HOME was removed or replaced while the daemon ran."
+                raise StoreError("damaged_store", message, RECOVERY, next="ax daemon stop")
             else:
                 await self._offload(lambda: driver.execute("COMMIT"))
         except Exception as error:
@@ -148,6 +156,12 @@ class Store:
                 job.error, job.committed = store_error(error), None
                 if len(batch) > 1:  # alone, a job that only reads still works on a full disk
                     await self._commit([job])
+
+    def _inode_now(self) -> int | None:
+        try:
+            return os.stat(self._path).st_ino
+        except FileNotFoundError:
+            return None
 
     def _attempt(self, job: _Job, tx: Transaction) -> None:
         self._driver.execute("SAVEPOINT job")

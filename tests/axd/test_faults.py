@@ -225,3 +225,15 @@ async def test_a_restored_origin_gets_back_its_receipts(two, autojump_clock):
     await b.drained()
     await restore(a)
     await a.reaches(sent["id"], "fetched")
+
+
+async def test_mail_behind_a_deferred_message_does_not_hide_the_cause(two, autojump_clock):
+    a, b, ann, _ = two
+    await fill_disk(b)
+    for _ in range(3):
+        await ann.send("b/bob", 3 * LARGE)
+    last = await ann.send("b/bob", "never even offered")
+    await trio.sleep(60)
+    status = await a.status(last["id"])
+    assert status["state"] == "waiting"
+    assert "is full" in status["reason"]

@@ -26,6 +26,7 @@ from axd.exchange.frames import Records
 from axd.exchange.intake import Intake
 from axd.store import peers
 from crypto import records
+from crypto.identity import create_identity
 from tests.support.wires import MemoryNet
 
 NEW_YEAR = 1_798_761_600_000
@@ -100,7 +101,12 @@ class Host:
     async def start(self):
         rng = random.Random(self.cluster.rng.random())
         world = daemon.World(
-            {"HOME": str(self.folder)}, self.now, inline, rng, self.cluster.net.wires(self.ip)
+            {"HOME": str(self.folder)},
+            self.now,
+            inline,
+            rng,
+            self.cluster.net.wires(self.ip),
+            create_identity,
         )
         self._stopped = trio.Event()
 
