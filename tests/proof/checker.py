@@ -130,6 +130,11 @@ class Checker:
                     self._flag("duplicated", row.id, f"{host} holds a message that nobody sent")
         return self.violations
 
+    def has_arrived(self, message_id, host):
+        """For all of its recipients there."""
+        positions = [at for at, (name, _) in enumerate(self.mail[message_id].to) if name == host]
+        return all(self._row(host, message_id, position) for position in positions)
+
     def owed(self, host):
         """How many control records a host still has to get confirmed."""
         return self._query(host, "SELECT count(*) FROM outbox")[0][0]

@@ -305,17 +305,21 @@ class Run:
 
     async def _repeat_frame(self, _):
         """Any frame ever sent comes again, out of its turn, even if it was lost the first time."""
-        if not self.cluster.frames:
-            return
-        source, target, signed = self.rng.choice(self.cluster.frames)
+        if self.cluster.frames:
+            await self._stray(*self.rng.choice(self.cluster.frames[self.rng.choice([0, -10]) :]))
+
+    async def _stray(self, source, target, signed):
         if target.up and source.id in target.node.hosts:
-            for record in map(records.read, signed):
-                if isinstance(record, records.Message):
-                    self.checker.mail[record.id].unordered = True
+            for message_id in self._missing(target, signed):
+                self.checker.mail[message_id].unordered = True
             self.note("repeat", source.name, target.name, len(signed))
             self.tally["repeated frames"] += 1
             with contextlib.suppress(records.ProtocolError), target.serving():
                 await source.offer(target, *signed)
+
+    def _missing(self, host, signed):
+        mail = [record for record in map(records.read, signed) if isinstance(record, records.Message)]
+        return [one.id for one in mail if not self.checker.has_arrived(one.id, host.name)]
 
     async def _jump_clock(self, host):
         """One host sleeps or has its clock set, or time passes for all."""
@@ -349,6 +353,14 @@ class Run:
             for other in self.hosts:
                 if other is not host and other.id not in host.node.hosts:
                     await host.call(hosts.AddPeer(self._cards[other], hosts.Terms()))
+        await self._come_to_rest()
+        # Last, the frames that never arrived turn up: after their mail has expired, or was cancelled.
+        for source, target, signed in list(self.cluster.frames):
+            if self._missing(target, signed):
+                await self._stray(source, target, signed)
+        await self._come_to_rest()
+
+    async def _come_to_rest(self):
         # Nothing is nudged: backoff alone has to bring every link and deferred record back.
         deadline = trio.current_time() + 6 * HOUR
         pause = 2
