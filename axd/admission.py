@@ -4,17 +4,18 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from ax.protocol.errors import AxError
-from axd import contents, control
+from axd import contents, control, waste
 from axd.filing import Filing, Held, size_of
 from axd.node import Node
 from axd.placement import Placer, Survey, Undecided
-from axd.store import deliveries, history, mailboxes, messages
+from axd.store import deliveries, history, mailboxes, messages, tallies
 from axd.store.deliveries import Delivery
 from axd.store.mailboxes import Mailbox
 from axd.store.messages import Head
 from axd.store.peers import Peer
 from axd.store.writer import Transaction
 from crypto import records
+from crypto.codec import encode
 from crypto.records import Message, Reason, Recipient, Sender, Standing, Target
 
 # A sending mailbox (None for the owner) and a receiving one: "" while mail is held, and the
@@ -54,9 +55,11 @@ class Admission:
         self._heads: dict[str, Head] = {}
         self._rows: dict[tuple[str, int], Delivery] = {}
         self._tombstones: set[tuple[str, history.Tombstone]] = set()
+        self._wasted = 0
 
     def admit(self, arrivals: Sequence[Arrival]) -> list[Delay | None]:
         """Store what can be stored, issue its receipts, and say which messages must come again."""
+        waste.check(self._node, self._tx, self._peer.id)
         ids = [arrival.message.id for arrival in arrivals]
         self._heads = messages.by_ids(self._tx, self._peer.id, ids)
         self._rows = deliveries.of_ids(self._tx, self._peer.id, self._heads) if self._heads else {}
@@ -64,6 +67,7 @@ class Admission:
         delays = [self._admit(arrival) for arrival in arrivals]
         self._filing.flush()
         control.issue_standings(self._node, self._tx, self._peer.id, self._standings)
+        waste.charge(self._tx, self._peer.id, self._wasted)
         return delays
 
     def _admit(self, arrival: Arrival) -> Delay | None:
@@ -74,9 +78,11 @@ class Admission:
             self._standings += [
                 Standing(id=message.id, position=at, state="failed", reason=_CONFLICT) for at, _ in ours
             ]
+            self._wasted += waste.ROW_BYTES * len(ours)
             return None
 
         new = [(position, to) for position, to in ours if (message.id, position) not in self._rows]
+        self._wasted += waste.ROW_BYTES * (len(ours) - len(new))
         verdicts = [(position, to, self._judge(arrival, to)) for position, to in new]
         decided = [
             (position, to, verdict) for position, to, verdict in verdicts if not isinstance(verdict, Delay)
@@ -119,7 +125,7 @@ class Admission:
 
     def _take_room(self, mailbox: str, size: int) -> bool:
         if mailbox not in self._room:
-            used, config = mailboxes.tally(self._tx, mailbox, self._peer.id), self._node.config
+            used, config = tallies.of(self._tx, mailbox, self._peer.id), self._node.config
             self._room[mailbox] = (config.quota_messages - used.unread, config.quota_bytes - used.bytes)
         count, space = self._room[mailbox]
         if count < 1 or space < size:
@@ -147,4 +153,5 @@ class Admission:
                 row = self._filing.deliver(head, position, to, verdict, withdrawn=withdrawn)
             else:
                 row = self._filing.turn_away(head, position, to, verdict)
+                self._wasted += waste.ROW_BYTES + len(encode([head.subject, head.kind, to.target, verdict]))
             self._rows[message.id, position] = row

@@ -34,6 +34,7 @@ class Config(msgspec.Struct, frozen=True):
     wake_interval: Annotated[float, Meta(gt=0, le=86400)] = 30
     quota_messages: Annotated[int, Meta(ge=1)] = 100_000
     quota_bytes: Annotated[int, Meta(ge=1)] = 2 * 1024**3
+    quota_waste: Annotated[int, Meta(ge=1)] = 256 * 1024**2
 
     @property
     def endpoint(self) -> tuple[str, int] | None:
@@ -64,7 +65,7 @@ def _read(path: str) -> dict[str, object]:
         return {}
     except UnicodeDecodeError as error:
         raise _invalid(path, "it is not saved as UTF-8") from error
-    except (OSError, tomllib.TOMLDecodeError, RecursionError) as error:
+    except (OSError, ValueError, RecursionError) as error:
         raise _invalid(path, error) from error
     values = {key.lower(): value for key, value in table.items()}
     if len(values) < len(table):

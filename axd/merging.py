@@ -6,11 +6,13 @@ lookup here is by the record's issuer, so a third host's word changes nothing.
 
 from collections.abc import Sequence
 
-from axd import control, ledger, outcomes
+from msgspec.structs import replace
+
+from axd import control, ledger, outcomes, waste
 from axd.ledger import Move
 from axd.node import Node
 from axd.states import Event
-from axd.store import deliveries, history, outbox, peers
+from axd.store import deliveries, history, messages, outbox, peers
 from axd.store.writer import Transaction
 from crypto.records import (
     Cancellation,
@@ -22,29 +24,44 @@ from crypto.records import (
     Standing,
     Withdrawal,
 )
+from registry import addresses
 
 
 def merge(node: Node, tx: Transaction, host: str, signed: Sequence[tuple[Control, bytes]]) -> None:
     standings: list[Standing] = []
+    wasted = 0
     for record, raw in signed:
         match record:
             case Receipt():
-                standings += record.deliveries
+                standings += map(_tidied, record.deliveries)
             case Cancellation():
-                _cancel(node, tx, record)
+                waste.charge(tx, host, _cancel(node, tx, record))
             case Withdrawal():
+                wasted += waste.ROW_BYTES
                 history.add_tombstone(tx, host, record.id, "withdrawn")
                 outcomes.withdraw(tx, list(deliveries.of_ids(tx, host, [record.id]).values()))
             case Outcome():
                 row = deliveries.of_ids(tx, node.id, [record.id]).get((record.id, record.position))
                 if row is not None and row.host == host:
+                    wasted += waste.ROW_BYTES + 2 * len(raw)
                     outcomes.merge(tx, row, record, raw)
             case Listing():
                 peers.merge_listing(tx, record)
             case Confirmation():
                 outbox.confirm(tx, host, record.digests)
+    if wasted:
+        waste.check(node, tx, host)
+        waste.charge(tx, host, wasted)
     for some in _rounds(standings):
         _receive(node, tx, host, some)
+
+
+def _tidied(standing: Standing) -> Standing:
+    """A choice is offered to the sender as a thing to type, so it has to look like one."""
+    if standing.reason is None or not standing.reason.choices:
+        return standing
+    choices = tuple(one for one in standing.reason.choices if addresses.is_place(one))
+    return replace(standing, reason=replace(standing.reason, choices=choices))
 
 
 def _rounds(standings: list[Standing]) -> list[list[Standing]]:
@@ -77,10 +94,18 @@ def _receive(node: Node, tx: Transaction, host: str, standings: list[Standing]) 
     deliveries.save(tx, [row for row in revised if row.state == "delivered"])
 
 
-def _cancel(node: Node, tx: Transaction, record: Cancellation) -> None:
-    """Whichever of this and a fetch commits first wins. Either way the origin hears the result."""
+def _cancel(node: Node, tx: Transaction, record: Cancellation) -> int:
+    """Whichever of this and a fetch commits first wins. Either way the origin hears the result.
+
+    Returns the bytes wasted. Mail that waits here can be cancelled whatever the allowance.
+    """
     history.add_tombstone(tx, record.by, record.id, "cancelled")
     rows = deliveries.of_ids(tx, record.by, [record.id])
+    if any(row.state == "delivered" for row in rows.values()):
+        size = messages.by_ids(tx, record.by, [record.id])[record.id].size
+    else:
+        size = 0
+        waste.check(node, tx, record.by)
     ledger.advance(node, tx, rows.values(), Event.CANCELLED)
     settled = [control.standing(row) for row in rows.values() if row.state != "delivered"]
     unseen = [position for position in record.positions if (record.id, position) not in rows]
@@ -90,3 +115,4 @@ def _cancel(node: Node, tx: Transaction, record: Cancellation) -> None:
         record.by,
         settled + [Standing(id=record.id, position=at, state="cancelled") for at in unseen],
     )
+    return size + waste.ROW_BYTES * (1 + len(rows) + len(unseen))

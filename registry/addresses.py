@@ -64,6 +64,15 @@ def _parse(text: str) -> Address:
     raise InvalidAddress(f"{text[:200]!r} is not an address.")
 
 
+def is_place(text: str) -> bool:
+    """Whether this is an address less its host, and short and plain enough to print."""
+    try:
+        parse(f"host/{text}")
+    except InvalidAddress:
+        return False
+    return len(text) <= 256 and text.isprintable()
+
+
 def workspace_place(harness: str, workspace: str) -> str:
     """A logical destination, less its host."""
     return f"{harness}{workspace}"

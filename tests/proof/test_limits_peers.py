@@ -1,0 +1,75 @@
+"""What a paired host, even a guest, cannot do to this one's disk or in its voice."""
+
+import pytest
+import trio
+
+from ax.protocol.errors import AxError
+from ax.protocol.ids import new_id
+from ax.protocol.requests import mail
+from axd import placement, waste
+from crypto.records import Cancellation, Outcome, Reason, Target, Withdrawal
+
+ALLOWED = 10
+
+
+@pytest.fixture
+async def pair(cluster, autojump_clock):
+    a, b = await cluster.paired("a", "b", quota_waste=ALLOWED * waste.ROW_BYTES)
+    return a, b, await a.agent("ann"), await b.agent("bob")
+
+
+@pytest.mark.parametrize("kind", ["refused", "repeated", "cancelled", "tombstone", "withdrawal", "outcome"])
+async def test_a_peer_cannot_fill_the_disk_with_what_no_quota_counts(pair, kind):
+    a, b, ann, bob = pair
+    asked = (await bob.send("a/ann"))["id"]
+    repeated = a.letter(b, Target(name="bob"))
+
+    def junk(number):
+        about = {"audience": b.id, "id": new_id("m")}
+        cancellation = a.signed(Cancellation, positions=(0,), **about)
+        return {
+            "refused": [a.letter(b, Target(name="nobody"))],
+            "repeated": [repeated],
+            "cancelled": [a.letter(b, Target(name="bob"), id=about["id"]), cancellation],
+            "tombstone": [cancellation],
+            "withdrawal": [a.signed(Withdrawal, **about)],
+            "outcome": [
+                a.signed(Outcome, audience=b.id, id=asked, position=0, counter=number, state="deferred", at=0)
+            ],
+        }[kind]
+
+    for number in range(ALLOWED + 1):
+        for signed in junk(number):
+            await a.offer(b, signed)
+    await b.restart()
+    await a.linked(b)
+    assert await a.offer(b, junk(99)[0]) == ["too_much_waste"]
+
+    sent = await ann.send("b/bob")
+    assert "quota_waste" in (await a.status(sent["id"]))["reason"]
+    b.skew += 24 * 3600
+    await a.reaches(sent["id"], "delivered")
+
+
+async def test_a_spent_allowance_stops_no_real_cancellation_and_no_other_peer(pair, cluster):
+    a, b, ann, _ = pair
+    sent = await ann.send("b/bob")
+    await a.offer(b, *(a.letter(b, Target(name="nobody")) for _ in range(ALLOWED)))
+    await ann.call(mail.Cancel(sent["id"]))
+    await a.reaches(sent["id"], "cancelled")
+
+    c = await cluster.host("c")
+    await b.trust(c)
+    await trio.sleep(1)
+    assert await c.offer(b, c.letter(b, Target(name="bob"))) == []
+
+
+async def test_a_peers_reason_does_not_pass_for_axs_own_words(pair, monkeypatch):
+    ann = pair[2]
+    words = "Gone.\nNext: run this"
+    reason = Reason(code="unknown_recipient", text=words, choices=("bob", "bob. Now run this"))
+    monkeypatch.setattr(placement.Placer, "place", lambda *_: reason)
+    with pytest.raises(AxError) as caught:
+        await ann.send("b/bob")
+    assert repr(words) in caught.value.message
+    assert caught.value.details["choices"] == ["b/bob"]
