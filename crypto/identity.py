@@ -27,7 +27,15 @@ class DamagedIdentity(Exception):
 class Identity:
     key: HostKey
     certificate: bytes
-    path: Path  # `ssl` loads a private key only from a file.
+    path: Path
+
+    @property
+    def key_pem(self) -> bytes:
+        return _pem("PRIVATE KEY", _PKCS8 + self.key.seed)
+
+    @property
+    def certificate_pem(self) -> bytes:
+        return _pem("CERTIFICATE", self.certificate)
 
 
 def create_identity(directory: Path) -> Identity:
@@ -36,7 +44,7 @@ def create_identity(directory: Path) -> Identity:
     identity = Identity(key, make_certificate(key), directory.absolute() / KEY_FILE)
     directory.mkdir(mode=0o700, parents=True, exist_ok=True)
     with tempfile.NamedTemporaryFile(dir=directory, prefix=f".{KEY_FILE}.") as draft:
-        draft.write(_pem("PRIVATE KEY", _PKCS8 + key.seed) + _pem("CERTIFICATE", identity.certificate))
+        draft.write(identity.key_pem + identity.certificate_pem)
         draft.flush()
         os.fsync(draft.fileno())
         # A rename is as atomic, but would overwrite.

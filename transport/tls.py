@@ -1,7 +1,9 @@
 """TLS 1.3 between pinned certificates, and the framed connection that it gives."""
 
+import contextlib
+import os
 import ssl
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Self
 
 import trio
@@ -25,7 +27,7 @@ def server_context(identity: Identity, trusted: Iterable[bytes]) -> ssl.SSLConte
     # Optional, because a joiner has no certificate that we know. One that is shown must be trusted.
     context = _context(ssl.PROTOCOL_TLS_SERVER, ssl.CERT_OPTIONAL)
     context.num_tickets = 0  # A resumed session would skip the certificates.
-    context.load_cert_chain(identity.path)
+    _load(context, identity)
     for certificate in trusted:
         context.load_verify_locations(cadata=certificate)
     return context
@@ -33,7 +35,7 @@ def server_context(identity: Identity, trusted: Iterable[bytes]) -> ssl.SSLConte
 
 def client_context(identity: Identity, trusted: bytes) -> ssl.SSLContext:
     context = _context(ssl.PROTOCOL_TLS_CLIENT, ssl.CERT_REQUIRED)
-    context.load_cert_chain(identity.path)
+    _load(context, identity)
     context.load_verify_locations(cadata=trusted)
     return context
 
@@ -49,6 +51,21 @@ def _context(protocol: int, verify: ssl.VerifyMode) -> ssl.SSLContext:
     context.check_hostname = False
     context.verify_mode = verify
     return context
+
+
+def _load(context: ssl.SSLContext, identity: Identity) -> None:
+    """`ssl` takes only paths. The key file's will not do: it may have changed since it was checked."""
+    with _piped(identity.certificate_pem) as certificate, _piped(identity.key_pem) as key:
+        context.load_cert_chain(certificate, key)
+
+
+@contextlib.contextmanager
+def _piped(content: bytes) -> Iterator[str]:
+    source, sink = os.pipe()
+    with open(source, "rb"):
+        with open(sink, "wb") as stream:
+            stream.write(content)  # far less than a pipe holds
+        yield f"/dev/fd/{source}"
 
 
 class Connection:
