@@ -1,0 +1,179 @@
+"""Freeze what this version writes: a host's files with mail in every state, and one of each thing sent.
+
+usage: python -m tests.formats.freeze VERSION [--overwrite]
+
+A released version is never frozen again: every later ax has to open it as it is.
+"""
+
+import argparse
+import contextlib
+import gzip
+import json
+import os
+import shutil
+import sqlite3
+import tempfile
+from pathlib import Path
+
+import msgspec
+import trio
+import trio.testing
+
+from ax.protocol import VERSION
+from ax.protocol.requests import conversations, hosts, mail
+from axd.store.migrations.__main__ import upgrade
+from crypto import records
+from crypto.codec import encode
+from tests.support.cluster import Cluster
+from transport.hello import Hello
+
+WORKSPACE = "/nonexistent/ann"
+CONFIG = """\
+name = "a"
+listen = "0.0.0.0:7734"
+mdns = false
+wake_burst = 20
+wake_interval = 15.0
+quota_messages = 5000
+quota_bytes = 1000000000
+quota_waste = 100000000
+"""
+RICH = {"subject": "Größe", "kind": "review", "data": '{"n": [1]}', "refs": ["/srv/a.py"], "request": True}
+FILE = ("notes.txt", b"attached \xff bytes")
+
+
+async def converse(a, b, ann, bob):
+    """Leaves `b` stopped. Returns what `a` holds, by ID."""
+    held = {}
+
+    async def send(agent, to, state, **fields):
+        text = f"body {len(held)}: `$(x)` 中文\r\n"
+        sent = await agent.send(to, text, settle=False, **fields)
+        held[sent["id"]] = {"state": state, "text": text, "for_ann": to.endswith("ann")}
+        await trio.sleep(1)
+        return sent["id"]
+
+    asked = await send(ann, "b/bob", "fetched", files=[FILE], **RICH)
+    await bob.fetch(asked)
+    await bob.call(conversations.Mark(asked, "deferred", "tomorrow"))
+    await send(ann, "b/bob", "delivered", key="once")
+    await send(ann, "b/nobody", "failed")
+    await ann.call(mail.Cancel(await send(ann, "b/bob", "cancelled")))
+    await send(ann, "ann", "delivered")
+    await send(bob, "a/ann", "delivered", files=[FILE], **RICH)
+    await ann.fetch(await send(bob, "a/ann", "fetched"))
+    await bob.call(mail.Cancel(await send(bob, "a/ann", "cancelled")))
+    pending = await send(ann, "b/bob", "cancel_pending")
+    await b.drained()
+    await b.stop()
+    await trio.sleep(1)
+    await ann.call(mail.Cancel(pending))
+    await a.reaches(await send(ann, "b/bob", "expired", ttl=5), "expired")
+    await send(ann, "b/bob", "waiting")
+    await trio.sleep(10)
+    return held
+
+
+async def wire(a, b, message):
+    """What `b` sends, by file name."""
+    one = {"audience": a.id, "id": message}
+    reason = records.Reason(code="unknown_recipient", text="No.", choices=("bob",))
+    standing = records.Standing(
+        id=message, position=1, state="failed", revision=2, reason=reason, notice="held", noticed_at=3
+    )
+    entry = records.Entry(
+        id="b_" + "a" * 20,
+        name="bob",
+        harness="codex",
+        team="red",
+        workspace="/srv",
+        description="x",
+        tags=("t",),
+    )
+    signed = [
+        await a.record(message),
+        b.signed(records.Receipt, audience=a.id, deliveries=(standing,)),
+        b.signed(records.Cancellation, positions=(0, 1), **one),
+        b.signed(records.Withdrawal, **one),
+        b.signed(
+            records.Outcome, position=1, counter=2, state="handled", at=3, note="x", reply=message, **one
+        ),
+        b.signed(records.Listing, audience=a.id, counter=1, mailboxes=(entry,)),
+        b.signed(records.Confirmation, audience=a.id, digests=(bytes(32),)),
+    ]
+    return {records.read(each).KIND.decode(): each for each in signed}
+
+
+async def freeze(scratch, out):
+    upgrade(str(scratch / "empty.db"))
+    async with trio.open_nursery() as nursery:
+        a, b = await Cluster(nursery, scratch, scratch / "empty.db").paired("a", "b")
+        ann, bob = await a.agent("ann", description="reviews", tags=["python"]), await b.agent("bob")
+        card = (await b.call(hosts.OwnCard()))["card"]
+        held = await converse(a, b, ann, bob)
+        rich = [one["id"] for one in await ann.inbox() if one["subject"] == RICH["subject"]]
+        sent = await wire(a, b, rich[0])
+        now = a.now()
+        await a.stop()
+
+    hello = Hello(
+        software=VERSION,
+        name="b",
+        epoch="e",
+        instance="i",
+        serial=1,
+        port=7734,
+        addresses=("192.0.2.2:7734",),
+    )
+    expected = {
+        "host": a.id,
+        "peer": b.id,
+        "now": now,
+        "mail": held,
+        "with_file": rich[0],
+        "wire": {name: msgspec.to_builtins(records.read(signed)) for name, signed in sent.items()}
+        | {"hello": msgspec.to_builtins(hello)},
+    }
+    home = Path(a.home.root)
+    _anonymise(home / "store.db", scratch)
+    files = {f"wire/{name}": content for name, content in sent.items()} | {
+        "wire/hello": encode(hello),
+        "wire/card": card.encode(),
+        "home/store.db.gz": gzip.compress((home / "store.db").read_bytes(), mtime=0),
+        "home/host.key": (home / "host.key").read_bytes(),
+        "home/config.toml": CONFIG.encode(),
+        "pointer.toml": (ann.workspace / "agent.ax.toml").read_bytes(),
+        "expected.json": json.dumps(expected, indent=1).encode() + b"\n",
+    }
+    shutil.rmtree(out, ignore_errors=True)
+    shutil.copytree(home / "files", out / "home" / "files")
+    for name, content in files.items():
+        (out / name).parent.mkdir(exist_ok=True)
+        (out / name).write_bytes(content)
+
+
+def _anonymise(store, scratch):
+    with contextlib.closing(sqlite3.connect(store, isolation_level=None)) as db:
+        db.execute("UPDATE mailboxes SET workspace = ?", (WORKSPACE,))
+        db.execute("UPDATE listings SET mailboxes = replace(mailboxes, ?, '/nonexistent')", (str(scratch),))
+        db.execute("VACUUM")
+    assert bytes(scratch) not in store.read_bytes(), "the store names a folder of this machine"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("version", help="the folder's name, such as v2")
+    parser.add_argument("--overwrite", action="store_true", help="only for a version that was never released")
+    given = parser.parse_args()
+    if not (given.version.startswith("v") and given.version[1:].isdecimal()):
+        parser.error("a version is v and a number")
+    out = Path(__file__).parent / given.version
+    if out.exists() and not given.overwrite:
+        parser.error(f"{given.version} is frozen. Freeze a new version, or give --overwrite")
+    with tempfile.TemporaryDirectory() as scratch:
+        clock = trio.testing.MockClock(autojump_threshold=0)
+        trio.run(freeze, Path(os.path.realpath(scratch)), out, clock=clock)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,117 @@
+"""What earlier versions wrote, which this one must open whole. See freeze.py."""
+
+import gzip
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import msgspec
+import pytest
+
+from ax.protocol.requests import agents, conversations, hosts, mail
+from axd import config
+from axd.states import State
+from crypto import records
+from crypto.cards import parse_card
+from tests.support.cluster import NEW_YEAR, Agent, Host, refused
+from transport.frames import Frame, Kind
+from transport.hello import read_hello
+
+VERSIONS = sorted(Path(__file__).parent.glob("v*"), key=lambda path: int(path.name[1:]))
+
+
+@pytest.fixture(params=VERSIONS, ids=lambda path: path.name)
+def frozen(request):
+    return request.param
+
+
+@pytest.fixture
+def expected(frozen):
+    return json.loads((frozen / "expected.json").read_text())
+
+
+@pytest.fixture
+async def ann(cluster, autojump_clock, frozen, expected):
+    """The frozen host's mailbox, in a running copy whose clock goes on from the moment of freezing."""
+    host = Host(cluster, "a", "192.0.2.1", {})
+    home = shutil.copytree(frozen / "home", host.folder / "ax", dirs_exist_ok=True)
+    (home / "store.db").write_bytes(gzip.decompress((home / "store.db.gz").read_bytes()))
+    host.skew = (expected["now"] - NEW_YEAR) / 1000
+    await host.start()
+    return Agent(host, "ann", None, None)
+
+
+def covers(now, then):
+    """Equal, but for fields that were added since."""
+    if isinstance(then, dict):
+        return all(key in now and covers(now[key], value) for key, value in then.items())
+    if isinstance(then, list):
+        return len(now) == len(then) and all(map(covers, now, then))
+    return now == then
+
+
+async def test_no_message_loses_its_state_or_its_body(ann, expected):
+    host = ann.host
+    assert host.id == expected["host"]
+    for message_id, then in expected["mail"].items():
+        assert (await host.status(message_id))["state"] == then["state"]
+        if then["for_ann"] and then["state"] == "cancelled":
+            await refused("cancelled", ann.fetch(message_id))
+        elif then["for_ann"]:
+            fetched = await ann.fetch(message_id)
+            assert (fetched["body"], fetched["repeat"]) == (then["text"], then["state"] == "fetched")
+        else:
+            thread = await ann.call(conversations.Thread(message_id, True, mail.Paging()))
+            assert thread["items"][0]["body"] == then["text"]
+    file = await ann.call(conversations.ReadAttachment(expected["with_file"], 0))
+    assert file == b"attached \xff bytes"
+    assert (await ann.call(conversations.Search("body", mail.Paging())))["items"]
+
+
+async def test_no_stored_record_fails_its_signature(ann, expected, frozen):
+    host, peer = ann.host, parse_card((frozen / "wire" / "card").read_text())
+    keys = {host.id: host.key.public, peer.id: peer.key}
+    for table in ("messages", "outcomes", "outbox"):
+        stored = await host.sql(f"SELECT record FROM {table} WHERE record IS NOT NULL")
+        assert stored
+        for (signed,) in stored:
+            records.authenticate(signed, keys.get)
+    assert [one["id"] for one in (await host.call(hosts.ListPeers()))["items"]] == [expected["peer"]]
+
+
+async def test_the_pointer_and_the_config_still_mean_what_they_did(ann, frozen):
+    host = ann.host
+    workspace = host.folder / "moved"
+    workspace.mkdir()
+    shutil.copy(frozen / "pointer.toml", workspace / "agent.ax.toml")
+    await host.sql("UPDATE mailboxes SET workspace = ?", str(workspace))
+    assert (await host.call(agents.WhoAmI(), cwd=str(workspace)))["name"] == "ann"
+    settings = config.load(host.home.config, {})
+    assert (settings.name, settings.endpoint, settings.wake_burst) == ("a", ("0.0.0.0", 7734), 20)
+
+
+def test_what_a_frozen_peer_sends_is_verified_and_read_alike(frozen, expected):
+    peer = parse_card((frozen / "wire" / "card").read_text())
+    assert (peer.id, peer.name) == (expected["peer"], "b")
+    for name, then in expected["wire"].items():
+        sent = (frozen / "wire" / name).read_bytes()
+        if name == "hello":
+            now = read_hello(Frame(Kind.HELLO, sent), "now")
+        else:
+            now, _ = records.authenticate(sent, {peer.id: peer.key}.get)
+        assert covers(json.loads(msgspec.json.encode(now)), then), name
+
+
+def test_the_newest_fixture_lacks_no_state_and_no_kind_of_record():
+    newest = json.loads((VERSIONS[-1] / "expected.json").read_text())
+    assert {one["state"] for one in newest["mail"].values()} == set(State.__args__)
+    assert newest["wire"].keys() >= {kind.decode() for kind in records._KINDS}
+
+
+def test_a_frozen_version_is_not_overwritten_by_mistake():
+    command = [sys.executable, "-m", "tests.formats.freeze", VERSIONS[0].name]
+    done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    assert done.returncode == 2
+    assert "is frozen" in done.stderr
