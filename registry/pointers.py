@@ -61,7 +61,7 @@ def _text(path: Path) -> str | None:
 def _parse(path: Path, text: str) -> list[Pointer]:
     try:
         return msgspec.convert(tomllib.loads(text), _Document).mailbox
-    except (tomllib.TOMLDecodeError, msgspec.ValidationError, RecursionError) as error:
+    except (ValueError, msgspec.ValidationError, RecursionError) as error:
         raise DamagedPointer(f"{path} is damaged: {error}.") from error
 
 

@@ -9,7 +9,8 @@ from crypto.cards import MAX_ADDRESSES
 DEFAULT_PORT = 7734
 
 _HOST_NAME = re.compile(r"(?=.{1,253}\Z)(?:[A-Za-z0-9_-]{1,63}(?:\.|\Z))+")
-_IPV6 = re.compile(r"[0-9A-Fa-f:.]+(?:%[A-Za-z0-9_-][A-Za-z0-9._-]{0,14})?")
+# The resolver encodes even an address as IDNA, which raises on an empty label.
+_IPV6 = re.compile(r"(?!.*\.\.)[0-9A-Fa-f:.]+(?:%[A-Za-z0-9_-][A-Za-z0-9._-]{0,14})?")
 
 
 def parse_endpoint(

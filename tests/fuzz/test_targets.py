@@ -1,0 +1,54 @@
+"""The fuzzer's targets on a few seeded inputs. `scripts/fuzz` runs them for longer, guided by coverage."""
+
+import random
+
+import pytest
+from hypothesis import Phase, given, settings
+from hypothesis import strategies as st
+
+from axd.api import routes
+from tests.fuzz import daemon
+from tests.fuzz.mutation import mutate
+from tests.fuzz.parsers import TARGETS
+
+
+@pytest.fixture(scope="module", autouse=True)
+def rig():
+    yield
+    daemon.RIG.close()
+
+
+@pytest.mark.parametrize("name", TARGETS)
+def test_no_input_gives_more_than_the_one_error(name):
+    target = TARGETS[name]
+    for seed in target.seeds:
+        target(seed)
+
+    # A smaller number is not a smaller input, so there is nothing to shrink.
+    @settings(max_examples=max(100, 6 * len(target.seeds)), phases=[Phase.generate])
+    @given(st.sampled_from(target.seeds), st.integers(0, 2**64), st.integers(1, 3))
+    def mutated(data, number, changes):
+        rng = random.Random(number)
+        for _ in range(changes):
+            data = mutate(data, rng, target.seeds)
+        target(data)
+
+    mutated()
+
+
+@pytest.mark.parametrize(
+    ("name", "data"),
+    [
+        ("address", b"[fe80::1%e..h0]:7734"),
+        ("settings", b"listen = " + b"9" * 5000),
+        ("codex_record", b'{"type": "session_meta", "payload": {"cwd": "\\u0000"}}'),
+        ("codex_record", b'{"type": "\xff"}'),
+    ],
+    ids=["an empty label", "a long number", "NUL in a folder", "not UTF-8"],
+)
+def test_an_input_that_once_failed_fails_no_more(name, data):
+    TARGETS[name](data)
+
+
+def test_no_request_lacks_a_seed():
+    assert {type(one).__name__ for one in daemon.REQUESTS} == routes.REQUESTS.keys() - {"Stop"}
