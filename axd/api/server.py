@@ -19,6 +19,7 @@ from axd.api.call import Call, Client
 from axd.node import Node
 from axd.store.writer import StoreError, Transaction
 from crypto.codec import ProtocolError, shape, unpack
+from crypto.records import Line
 from registry import processes
 
 log = logging.getLogger(__name__)
@@ -126,7 +127,7 @@ async def answer(node: Node, client: Client, payload: bytes) -> dict[str, Any]:
 
 def _parse(node: Node, client: Client, payload: bytes) -> tuple[Call, tuple[Any, ...]]:
     try:
-        version, name, caller, fields = shape(unpack(payload), tuple[str, str, Any, Any])
+        version, name, caller, fields = shape(unpack(payload), tuple[Line, str, Any, Any])
         if name == Stop.__name__:
             return Call(node, client, Caller(None, {})), Stop()
         kind = routes.REQUESTS.get(name)

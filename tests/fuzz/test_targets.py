@@ -2,6 +2,7 @@
 
 import random
 
+import msgpack
 import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
@@ -40,11 +41,12 @@ def test_no_input_gives_more_than_the_one_error(name):
     ("name", "data"),
     [
         ("address", b"[fe80::1%e..h0]:7734"),
+        ("local_request", msgpack.packb(["9" * 5000, "Todo", [None, {}], []])),
         ("settings", b"listen = " + b"9" * 5000),
         ("codex_record", b'{"type": "session_meta", "payload": {"cwd": "\\u0000"}}'),
         ("codex_record", b'{"type": "\xff"}'),
     ],
-    ids=["an empty label", "a long number", "NUL in a folder", "not UTF-8"],
+    ids=["an empty label", "a long version", "a long number", "NUL in a folder", "not UTF-8"],
 )
 def test_an_input_that_once_failed_fails_no_more(name, data):
     TARGETS[name](data)
