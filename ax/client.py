@@ -24,6 +24,7 @@ from ax.protocol.results import Entry, Header, Mailbox, Message, Owed, Page, Pos
 
 StrPath = str | os.PathLike[str]
 
+_BATCH = 256  # the daemon does nothing else while it signs one, so a larger batch would starve its links
 _BATCH_CHARACTERS = limits.MIB
 
 
@@ -238,7 +239,7 @@ def _batches(messages: Iterable[tuple[str, str]]) -> Iterator[list[requests.Draf
     for to, text in messages:
         batch.append(requests.Draft(new_id("m"), text, to))
         size += len(text)
-        if len(batch) == limits.DRAFTS or size >= _BATCH_CHARACTERS:
+        if len(batch) == _BATCH or size >= _BATCH_CHARACTERS:
             yield batch
             batch, size = [], 0
     if batch:

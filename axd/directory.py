@@ -8,7 +8,7 @@ from ax.protocol import VERSION
 from axd import attaching, control, placement
 from axd.exchange.link import Unanswered
 from axd.node import Node
-from axd.store import deliveries, mailboxes, peers
+from axd.store import deliveries, mailboxes, peers, tallies
 from axd.store.mailboxes import Attachment, Mailbox
 from axd.store.peers import Peer
 from axd.store.writer import Transaction
@@ -69,7 +69,7 @@ async def listed(node: Node, peer: Peer | None = None, only: Mailbox | None = No
             None, (control.entry_for(peer, one) for one in ([only] if only else mailboxes.active(tx)))
         )
         return [
-            (one, mailboxes.attachment(tx, one.id), mailboxes.tally(tx, one.id).unread, _age(tx, one.id))
+            (one, mailboxes.attachment(tx, one.id), tallies.of(tx, one.id).unread, _age(tx, one.id))
             for one in entries
         ]
 

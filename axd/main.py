@@ -51,6 +51,7 @@ def _run(home: Home, ready: Callable[[], None], *, echo: bool) -> None:
         from axd import config, logs, serving
 
         gc.freeze()
+        gc.set_threshold(20_000)  # a batch of mail makes thousands of tuples, none of them in a cycle
         gc.enable()
         logs.start(home.log, echo=echo)
         serving.run(home, config.load(home.config, os.environ), ready)

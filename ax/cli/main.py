@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import importlib
 import io
 import itertools
@@ -79,6 +80,7 @@ def root(context: click.Context, form: str | None, workspace: str | None, agent:
 
 
 def main() -> None:
+    gc.freeze()  # or Python would spend a tenth of a command's time on collecting its modules as it exits
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

@@ -16,7 +16,7 @@ from axd.api.reading import received
 from axd.api.routing import Absence
 from axd.api.views import Views, timestamp
 from axd.node import Node
-from axd.store import deliveries, mailboxes, messages
+from axd.store import deliveries, messages, tallies
 from axd.store.deliveries import Delivery
 from axd.store.mailboxes import Mailbox
 from axd.store.messages import Head
@@ -108,7 +108,7 @@ async def todo(call: Call, request: Todo) -> results.Todo:
     mailbox = await call.mailbox()
 
     def job(tx: Transaction) -> results.Todo:
-        book, tally = _Book(call.node, tx, mailbox), mailboxes.tally(tx, mailbox.id)
+        book, tally = _Book(call.node, tx, mailbox), tallies.of(tx, mailbox.id)
         owes, awaits = (
             [one for _, one in itertools.islice(some, _LISTED + 1)] for some in (book.owes(0), book.awaits(0))
         )
@@ -128,7 +128,7 @@ async def todo(call: Call, request: Todo) -> results.Todo:
 
 def attention(tx: Transaction, mailbox: Mailbox) -> str | None:
     """A few words on what waits, for results that are about something else."""
-    tally = mailboxes.tally(tx, mailbox.id)
+    tally = tallies.of(tx, mailbox.id)
     parts = [
         f"{count} {what}" for count, what in ((tally.counted, "unread"), (tally.open, "to answer")) if count
     ]

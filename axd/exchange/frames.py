@@ -9,7 +9,7 @@ from crypto.records import Counter, Digest, Line, Reason, Text
 
 CHUNK_BYTES = 256 * 1024
 RECORDS_IN_A_FRAME = 256
-WINDOW = 2  # frames of control records, and of bulk, that may await their answers
+WINDOW = 4  # frames of control records, and of bulk, that may await their answers
 
 
 class Frame(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="type"):

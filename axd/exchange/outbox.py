@@ -27,7 +27,7 @@ from transport.backoff import Backoff
 
 log = logging.getLogger(__name__)
 
-_FRAME_BYTES = 512 * 1024  # a control record never waits behind much more than twice this
+_FRAME_BYTES = 384 * 1024  # a control record waits behind no more than a window of these
 _ROWS = 257  # more than one message can have
 _CONTROL_ROWS = 64
 
@@ -48,6 +48,7 @@ class _Batch(NamedTuple):
     cursor: int
     records: tuple[bytes, ...] = ()
     offers: tuple[_Offer, ...] = ()
+    more: bool = False  # may be owed beyond the cursor
 
 
 class Outbox:
@@ -126,20 +127,20 @@ class Outbox:
             )
 
         control, mail = await self._node.store.insist(job)
-        moved = (control.cursor, mail.cursor) != (self._control_cursor, self._mail_cursor)
+        more = control.more or mail.more
         self._control_cursor, self._mail_cursor = control.cursor, mail.cursor
         await self._offer(control, bulk=False)
         await self._offer(mail, bulk=True)
-        if control_room and not control.records and not self._caught_up:
+        if control_room and not control.more and not self._caught_up:
             self._caught_up = True
             await self._send(CaughtUp())
-        if bulk_room and not mail.records and self._uploads:
+        if not mail.more and self._has_room(bulk=True) and self._uploads:
             await self._upload()
             return True
-        if not moved and not self._unanswered and self._next_pass == math.inf:
+        if not more and not self._unanswered and self._next_pass == math.inf:
             self._backoff.reset()
             self.stalled_by.clear()
-        return moved
+        return more
 
     def _has_room(self, *, bulk: bool) -> bool:
         in_flight = sum(frame.bulk == bulk for frame in self._unanswered)
@@ -161,13 +162,18 @@ class Outbox:
 
     def _control(self, tx: Transaction) -> _Batch:
         owed = outbox.owed(tx, self._host, self._control_cursor, _CONTROL_ROWS)
-        owed = owed[: _fitting([len(record) for _, record in owed])]
-        return _Batch(owed[-1][0] if owed else self._control_cursor, tuple(record for _, record in owed))
+        some = owed[: _fitting([len(record) for _, record in owed])]
+        cursor = some[-1][0] if some else self._control_cursor
+        return _Batch(
+            cursor,
+            tuple(record for _, record in some),
+            more=len(some) < len(owed) or len(owed) == _CONTROL_ROWS,
+        )
 
     def _mail(self, tx: Transaction) -> _Batch:
         """The next mail of this pass, committed as "may have left"."""
         found = deliveries.waiting(tx, self._host, self._mail_cursor, _ROWS)
-        if len(found) == _ROWS:  # the last message may have more rows
+        if more := len(found) == _ROWS:  # the last message may have more rows
             found = [item for item in found if item[0].message != found[-1][0].message]
         sizes = {row.message: size for row, size in found}
         groups = [
@@ -177,13 +183,15 @@ class Outbox:
             rows for rows in groups if _pair(rows) not in self._stalled and (rows[0].expires_at or 0) > tx.now
         ]
         if not due:
-            return _Batch(max(sizes, default=self._mail_cursor))
+            return _Batch(max(sizes, default=self._mail_cursor), more=more)
         due = due[: _fitting([sizes[rows[0].message] for rows in due])]
         ledger.advance(self._node, tx, (row for rows in due for row in rows if not row.uncertain), Event.LEFT)
         offers = tuple(_Offer(rows[0].message, _pair(rows)) for rows in due)
         signed = messages.records(tx, (offer.message for offer in offers))
         # A record that is missing or damaged is offered all the same: the peer's deferral sets it aside.
-        return _Batch(offers[-1].message, tuple(signed[offer.message] or b"" for offer in offers), offers)
+        cursor = offers[-1].message
+        records = tuple(signed[offer.message] or b"" for offer in offers)
+        return _Batch(cursor, records, offers, more or cursor < max(sizes))
 
 
 def _pair(rows: list[Delivery]) -> Pair | None:

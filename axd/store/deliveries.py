@@ -6,6 +6,7 @@ from typing import NamedTuple
 from sqlalchemy import bindparam, func, select
 
 from ax.protocol.results import State
+from axd.store import tallies
 from axd.store.prepared import Bulk, Prepared, Query, among, select_rows
 from axd.store.schema import GIVEN_UP, NOTICE_OWED, UNFINISHED, WAITING, as_json, deliveries, messages
 from axd.store.writer import Transaction
@@ -91,11 +92,18 @@ def rows(tx: Transaction, query: Prepared | Query, **values: object) -> list[Del
 
 
 def insert(tx: Transaction, new: Sequence[Delivery]) -> None:
-    _INSERT.run(tx, [_values(row)[_JOINED:] for row in new])
+    with tallies.following(tx, _arrived(new)):
+        _INSERT.run(tx, [_values(row)[_JOINED:] for row in new])
 
 
 def save(tx: Transaction, changed: Sequence[Delivery]) -> None:
-    _SAVE.run(tx, [(*_values(row)[_CHANGING:], row.message, row.position) for row in changed])
+    with tallies.following(tx, _arrived(changed)):
+        _SAVE.run(tx, [(*_values(row)[_CHANGING:], row.message, row.position) for row in changed])
+
+
+def _arrived(some: Sequence[Delivery]) -> list[int]:
+    """The messages of those that are for this host. Only mail for another has a deadline."""
+    return [row.message for row in some if row.expires_at is None]
 
 
 def _values(row: Delivery) -> list[object]:

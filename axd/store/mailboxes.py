@@ -1,11 +1,11 @@
-"""This host's mailboxes, their attachments, and the counts of what waits in them."""
+"""This host's mailboxes, and their attachments."""
 
 from typing import NamedTuple
 
-from sqlalchemy import bindparam, func, select
+from sqlalchemy import bindparam, select
 
 from axd.store.prepared import Prepared
-from axd.store.schema import attachments, mailboxes, tallies
+from axd.store.schema import attachments, mailboxes
 from axd.store.writer import Transaction
 
 DEFAULT_TEAM = "default"
@@ -36,13 +36,6 @@ class Attachment(NamedTuple):
     watch_started: float | None = None
 
 
-class Tally(NamedTuple):
-    unread: int
-    bytes: int
-    counted: int
-    open: int
-
-
 _m = mailboxes.c
 _ACTIVE = select(mailboxes).where(~_m.removed).order_by(_m.name)
 _BY_ID = Prepared(select(mailboxes).where(_m.id == bindparam("value")))
@@ -56,11 +49,6 @@ _NEAR_SESSION = Prepared(
         (attachments.c.session == bindparam("session")) | (attachments.c.pid == bindparam("pid")),
     )
 )
-_TALLIES = select(*(func.coalesce(func.sum(tallies.c[name]), 0) for name in Tally._fields)).where(
-    tallies.c.mailbox == bindparam("mailbox")
-)
-_TALLY = Prepared(_TALLIES)
-_TALLY_FROM = Prepared(_TALLIES.where(tallies.c.origin == bindparam("origin")))
 
 
 def _one(tx: Transaction, query: Prepared, value: object) -> Mailbox | None:
@@ -114,8 +102,3 @@ def save_attachment(tx: Transaction, row: Attachment) -> None:
 
 def delete_attachment(tx: Transaction, mailbox_id: str) -> None:
     tx.db.execute(attachments.delete().where(attachments.c.mailbox == mailbox_id))
-
-
-def tally(tx: Transaction, mailbox_id: str, origin: str | None = None) -> Tally:
-    query = _TALLY if origin is None else _TALLY_FROM
-    return Tally._make(query.rows(tx, mailbox=mailbox_id, origin=origin)[0])

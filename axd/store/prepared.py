@@ -23,7 +23,7 @@ def among(subject: ColumnElement[Any], name: str) -> ColumnElement[bool]:
 
 
 class Prepared:
-    def __init__(self, query: Query) -> None:
+    def __init__(self, query: Query | Insert) -> None:
         self._query = query
 
     @functools.cached_property
@@ -32,7 +32,7 @@ class Prepared:
         dialect = sqlite.dialect(paramstyle="named")
         compiled = self._query.compile(dialect=dialect)
         constants = {name: one.value for one, name in compiled.bind_names.items() if not one.required}
-        converters = [one.type.result_processor(dialect, None) for one in self._query.selected_columns]
+        converters = [one.type.result_processor(dialect, None) for one in self._query.exported_columns]
         return str(compiled), constants, [(index, one) for index, one in enumerate(converters) if one]
 
     def rows(self, tx: Transaction, **values: object) -> list[list[Any]]:

@@ -214,7 +214,6 @@ Index("deliveries_notice_owed", _d.mailbox, _d.notice, _d.message, sqlite_where=
 Index("deliveries_open", _d.mailbox, _d.open, _d.message, sqlite_where=_d.open == true())
 Index("deliveries_asked", _d.asker, _d.open, _d.message, sqlite_where=_d.open == true())
 
-# Kept by triggers on `deliveries`, so that a quota or a count never scans a mailbox.
 tallies = Table(
     "tallies",
     metadata,

@@ -183,7 +183,8 @@ async def test_tallies_do_not_drift_from_a_recount(two, autojump_clock):
             "SELECT * FROM tallies WHERE unread OR bytes OR counted OR open ORDER BY 1, 2",
             "SELECT coalesce(mailbox, ''), origin, sum(unread), sum(unread * size), "
             "sum(unread AND attention != 'fyi'), sum(open) "
-            "FROM deliveries JOIN messages ON seq = message WHERE unread OR open GROUP BY 1, 2 ORDER BY 1, 2",
+            "FROM deliveries JOIN messages ON seq = message "
+            f"WHERE host = '{b.id}' AND (unread OR open) GROUP BY 1, 2 ORDER BY 1, 2",
         )
         kept, counted = await b.node.store.run(
             lambda tx: [tx.db.exec_driver_sql(one).all() for one in queries]

@@ -6,6 +6,7 @@ import sys
 import pytest
 
 import ax
+from ax.client import _BATCH
 from ax.protocol import limits
 
 
@@ -45,7 +46,7 @@ def test_a_programs_equal_sends_are_not_taken_for_duplicates(desk, me):
 
 
 def test_send_many_keeps_order_across_batches(desk, me):
-    count = limits.DRAFTS + 10
+    count = _BATCH + 10
     with desk.client(me.name) as client:
         sent = client.send_many((me.name, str(n)) for n in range(count))
         assert [one["id"] for one in client.inbox(limit=count + 1)["items"]] == [one["id"] for one in sent]
@@ -55,7 +56,7 @@ def test_send_many_keeps_order_across_batches(desk, me):
 def test_a_refused_send_many_says_what_was_stored(desk, me):
     with desk.client(me.name) as client:
         with pytest.raises(ax.AxError) as refused:
-            client.send_many([(me.name, "good")] * (limits.DRAFTS + 1) + [("nobody", "bad")])
+            client.send_many([(me.name, "good")] * (_BATCH + 1) + [("nobody", "bad")])
         stored = [one["id"] for one in client.inbox(limit=limits.LARGEST_PAGE)["items"]]
     assert (refused.value.code, refused.value.stored) == ("unknown_recipient", True)
     assert [one["id"] for one in refused.value.details["sent"]] == stored

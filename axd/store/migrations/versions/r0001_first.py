@@ -115,26 +115,7 @@ CREATE VIRTUAL TABLE search USING fts5(
 )
 """
 
-_TALLY = """
-INSERT INTO tallies (mailbox, origin, unread, bytes, counted, open)
-SELECT coalesce({row}.mailbox, ''), origin, {sign}{row}.unread, {sign}{row}.unread * size,
-    {sign}{row}.unread * (attention != 'fyi'), {sign}{row}.open
-FROM messages WHERE seq = {row}.message
-ON CONFLICT (mailbox, origin) DO UPDATE SET
-    unread = unread + excluded.unread, bytes = bytes + excluded.bytes,
-    counted = counted + excluded.counted, open = open + excluded.open;
-"""
-
 
 def upgrade() -> None:
     for statement in _TABLES.split(";"):
         op.execute(statement)
-    add, subtract = _TALLY.format(row="new", sign="+"), _TALLY.format(row="old", sign="-")
-    op.execute(
-        f"CREATE TRIGGER tally_insert AFTER INSERT ON deliveries WHEN new.unread OR new.open BEGIN {add} END"
-    )
-    op.execute(
-        "CREATE TRIGGER tally_update AFTER UPDATE OF mailbox, unread, open ON deliveries "
-        "WHEN (old.mailbox, old.unread, old.open) IS NOT (new.mailbox, new.unread, new.open) "
-        f"BEGIN {subtract} {add} END"
-    )
