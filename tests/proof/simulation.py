@@ -21,7 +21,8 @@ HOUR = 3600
 DAY = 24 * HOUR
 
 _STEPS = {
-    "send": 30,
+    "send": 22,
+    "burst": 3,
     "fetch": 14,
     "wait": 3,
     "look": 10,
@@ -151,6 +152,12 @@ class Run:
         addresses = [f"{name}/{agent}" for name, agent in to]
         await self._submit(host, self.rng.choice(AGENTS * 5 + (None,)), to, to=addresses[0], cc=addresses[1:])
 
+    async def _burst(self, host):
+        """One pair's messages in a row, so that their order can go wrong."""
+        agent, to = self.rng.choice(AGENTS), (self._other(host).name, self.rng.choice(AGENTS))
+        for _ in range(4):
+            await self._submit(host, agent, [to], to="/".join(to))
+
     async def _reply(self, _):
         if self._read:
             host, agent, message = self.rng.choice(self._read)
@@ -159,7 +166,7 @@ class Run:
 
     async def _submit(self, host, agent, recipients, /, **fields):
         message_id, ttl = new_id("m"), self.rng.choice([None, None, None, 5, HOUR])
-        files = [("file", self.rng.randbytes(100))] if self.rng.random() < 0.1 else []
+        files = [("file", self.rng.randbytes(100))] if self.rng.random() < 0.15 else []
         draft = mail.Draft(
             message_id,
             f"body of {message_id}",
@@ -206,22 +213,21 @@ class Run:
         await self._take(host, self.rng.choice(AGENTS), mail.Wait(10))
 
     async def _take(self, host, agent, request, confirm=True):
+        def show(result):
+            """A report that was shown counts, even if the host then dies before the call returns."""
+            for message in result.get("items", [result]):
+                if host.up and message["kind"] == "report":
+                    for message_id in message["body"].split("\n")[0].split():
+                        self.checker.mail[message_id].told = True
+
         sound = not (host.fates or host.disk_full)  # else the confirmation itself may be lost
-        result = await host.call(request, agent=agent, confirm=confirm)
+        result = await host.call(request, agent=agent, confirm=confirm, show=show)
+        sound = sound and not (host.fates or host.disk_full)
         for message in result.get("items", [result]):
             self.note("fetch", message["id"], host.name, agent, message["repeat"])
-            if message["kind"] == "report":
-                for message_id in message["body"].split("\n")[0].split():
-                    self.checker.mail[message_id].told = True
-            else:
-                self.checker.fetched(
-                    host.name,
-                    agent,
-                    message,
-                    confirmed=confirm and sound and not (host.fates or host.disk_full),
-                )
+            if message["kind"] != "report":
+                self.checker.fetched(host.name, agent, message, confirmed=confirm and sound)
                 self._read.append((host, agent, message))
-        return result
 
     async def _look(self, _):
         await self._about_some_message(mail.Status)

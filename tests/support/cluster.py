@@ -132,13 +132,17 @@ class Host:
         await self.stop()
         await self.start()
 
-    async def call(self, request, *, confirm=True, pid=0, **caller):
-        """One request on a connection of its own, through the same bytes as a real client's."""
+    async def call(self, request, *, confirm=True, pid=0, show=lambda data: None, **caller):
+        """One request on a connection of its own, through the same bytes as a real client's.
+
+        `show` gets what was fetched before that is confirmed, as a real reader does.
+        """
         node, client = self.node, Client(pid)
         who = Caller(str(self.folder), {"HOME": str(self.folder)})._replace(**caller)
         payload = wire.frame([VERSION, type(request).__name__, who, request])[wire.HEADER_BYTES :]
         answer = await server.answer(node, client, payload)
         if client.fetched:
+            show(answer["data"])
             with trio.CancelScope(shield=True), contextlib.suppress(AxError):
                 await node.store.run(
                     lambda tx: (pickup.confirm if confirm else pickup.abandon)(tx, client.fetched)
