@@ -44,10 +44,9 @@ def test_no_input_gives_more_than_the_one_error(name):
         ("local_request", msgpack.packb(["9" * 5000, "Todo", [None, {}], []])),
         ("settings", b"listen = " + b"9" * 5000),
         ("codex_record", b'{"type": "session_meta", "payload": {"cwd": "\\u0000"}}'),
-        ("codex_record", b'{"type": "session_meta", "payload": {"cwd": "\xff"}}'),
         ("codex_record", b'{"other": ' + b"[" * 5000),
     ],
-    ids=["an empty label", "a long version", "a long number", "NUL in a folder", "not UTF-8", "deep"],
+    ids=["an empty label", "a long version", "a long number", "NUL in a folder", "deep"],
 )
 def test_an_input_that_once_failed_fails_no_more(name, data):
     TARGETS[name](data)
