@@ -4,7 +4,6 @@ A record that is not taken is deferred, never dropped: its sender keeps it and o
 """
 
 import logging
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from ax.protocol import VERSION, limits
@@ -30,7 +29,12 @@ class _Offered(NamedTuple):
     record: Message | Control
     sender: Sender | None
     signed: bytes
-    lacking: tuple[tuple[File, int], ...]
+
+
+class Verified(NamedTuple):
+    offered: list[_Offered]
+    deferred: list[Deferral]
+    fresh: bool
 
 
 class _Removed(ProtocolError):
@@ -55,14 +59,17 @@ class Intake:
             return record, None
         raise ProtocolError("the record is meant for another host")
 
-    async def take(self, frame: Records) -> Taken:
+    async def verify(self, frame: Records) -> Verified:
+        """Touches no state, so it can run while the frame before is being committed."""
+        if sum(map(len, frame.records)) < _INLINE_BYTES:
+            return self._verify(frame)
+        return await self._node.offload(lambda: self._verify(frame))
+
+    async def take(self, frame: Verified) -> Taken:
         if frame.fresh:
             self._stalled, self._trouble, self._wanted = {}, None, {}
-        if sum(map(len, frame.records)) < _INLINE_BYTES:
-            offered, deferred = self._open(frame.records)
-        else:
-            offered, deferred = await self._node.offload(lambda: self._open(frame.records))
-        deferred += await self._commit(offered)
+        offered = frame.offered
+        deferred = frame.deferred + await self._commit(offered)
         left = {deferral.index for deferral in deferred}
         digests = [
             records.digest(one.signed)
@@ -89,9 +96,9 @@ class Intake:
                 )
         return Taken()
 
-    def _open(self, offers: Sequence[bytes]) -> tuple[list[_Offered], list[Deferral]]:
+    def _verify(self, frame: Records) -> Verified:
         offered, deferred = [], []
-        for index, signed in enumerate(offers):
+        for index, signed in enumerate(frame.records):
             try:
                 record, sender = self.authenticate(signed)
             except TooNew as error:
@@ -101,7 +108,7 @@ class Intake:
                 text = f"Set aside, since that host finds the record invalid: {str(error)[:200]}."
                 deferred.append(Deferral(index, Reason(code="set_aside", text=text)))
             else:
-                offered.append(_Offered(index, record, sender, signed, self._lacking(record)))
+                offered.append(_Offered(index, record, sender, signed))
         if deferred:
             log.warning(
                 "%d records from %s were not taken: %s",
@@ -109,10 +116,11 @@ class Intake:
                 self._peer.alias,
                 deferred[0].reason.code,
             )
-        return offered, deferred
+        return Verified(offered, deferred, frame.fresh)
 
     def _lacking(self, record: Message | Control) -> tuple[tuple[File, int], ...]:
-        files = record.files if isinstance(record, Message) else ()
+        if not (files := record.files if isinstance(record, Message) else ()):
+            return ()
         offsets = ((file, self._node.blobs.lacks_from(self._peer.id, file)) for file in files)
         return tuple((file, offset) for file, offset in offsets if offset is not None)
 
@@ -142,8 +150,9 @@ class Intake:
         node = self._node
         controls = [(one.record, one.signed) for one in offered if isinstance(one.record, Control)]
         mail = [one for one in offered if isinstance(one.record, Message)]
+        lacking = {one.place: self._lacking(one.record) for one in mail}
         arrivals = [
-            Arrival(one.record, one.sender, one.signed, not one.lacking)
+            Arrival(one.record, one.sender, one.signed, not lacking[one.place])
             for one in mail
             if isinstance(one.record, Message)
         ]
@@ -161,7 +170,6 @@ class Intake:
             return [Deferral(one.place, *delay) for one, delay in delays if delay], admission.stalled
 
         deferred, self._stalled = await node.store.run(job)
-        lacking = {one.place: one.lacking for one in mail}
         return [
             self._ask_for_files(one, lacking[one.index]) if one.reason == FILES else one for one in deferred
         ]

@@ -10,7 +10,7 @@ import trio
 from axd import expiry
 from axd.exchange import frames
 from axd.exchange.frames import Answer, CaughtUp, Chunk, Frame, Question, Records, Taken
-from axd.exchange.intake import Intake
+from axd.exchange.intake import Intake, Verified
 from axd.exchange.outbox import Outbox
 from axd.node import Node
 from axd.store.peers import Peer
@@ -32,6 +32,7 @@ class Unanswered(Exception):
 
 
 Answerer = Callable[[Node, str, str], Awaitable[object]]
+_Offer = Verified | Chunk | CaughtUp
 
 
 class Exchange:
@@ -49,7 +50,7 @@ class Exchange:
         """Until the link closes or the peer breaks the protocol, which is raised."""
         # The reader never sends, or two hosts with full buffers would wait on each other for ever.
         # A peer that keeps to its window never fills these; one that floods is simply not read.
-        offers, offered = trio.open_memory_channel[Records | Chunk | CaughtUp](2 * frames.WINDOW + 1)
+        offers, offered = trio.open_memory_channel[_Offer](2 * frames.WINDOW + 1)
         questions, questioned = trio.open_memory_channel[Question](_QUESTIONS_AT_ONCE)
         try:
             async with trio.open_nursery() as nursery:
@@ -88,12 +89,14 @@ class Exchange:
 
     async def _read(
         self,
-        offers: trio.MemorySendChannel[Records | Chunk | CaughtUp],
+        offers: trio.MemorySendChannel[_Offer],
         questions: trio.MemorySendChannel[Question],
     ) -> None:
         while True:
             match frame := frames.parse(await self._link.receive()):
-                case Records() | Chunk() | CaughtUp():
+                case Records():
+                    await offers.send(await self._intake.verify(frame))
+                case Chunk() | CaughtUp():
                     await offers.send(frame)
                 case Taken():
                     self.outbox.answered(frame, self._confirmed(frame.confirmation))
@@ -110,10 +113,10 @@ class Exchange:
             return ()
         return record.digests if isinstance(record, Confirmation) else ()
 
-    async def _take(self, offered: trio.MemoryReceiveChannel[Records | Chunk | CaughtUp]) -> None:
+    async def _take(self, offered: trio.MemoryReceiveChannel[_Offer]) -> None:
         async for frame in offered:
             match frame:
-                case Records():
+                case Verified():
                     await self._send(await self._intake.take(frame))
                 case Chunk():
                     await self._send(await self._intake.take_chunk(frame))

@@ -150,7 +150,7 @@ async def _read(config: str, process: Process) -> _Record | None:
             return _parse(path, config, process)
         except (FileNotFoundError, NotADirectoryError, PermissionError):
             return None
-        except (msgspec.DecodeError, ValueError) as error:
+        except (ValueError, RecursionError) as error:
             if _predates(path, process):
                 return None
             pause = next(pauses, None)

@@ -7,7 +7,7 @@ import glob
 import os
 from collections.abc import Iterator
 from datetime import datetime
-from typing import BinaryIO, Literal, NamedTuple
+from typing import Annotated, BinaryIO, Literal, NamedTuple
 
 import msgspec
 
@@ -25,7 +25,7 @@ _TURNS: dict[str | None, Turn] = {
 
 
 class _Meta(msgspec.Struct):
-    cwd: str
+    cwd: Annotated[str, msgspec.Meta(pattern=r"\A[^\x00]*\Z")]
     parent_thread_id: str | None = None
     source: object = None
 
@@ -64,7 +64,10 @@ def read(path: str) -> Rollout | None:
         first = file.readline()
         if not first.endswith(b"\n"):
             return None
-        meta = msgspec.json.decode(first, type=_FirstLine).payload
+        try:
+            meta = msgspec.json.decode(first, type=_FirstLine).payload
+        except (UnicodeDecodeError, RecursionError) as error:
+            raise msgspec.DecodeError(str(error)) from error
         subagent = bool(meta.parent_thread_id) or (
             isinstance(meta.source, dict) and "subagent" in meta.source
         )
@@ -75,7 +78,7 @@ def _last_turn(file: BinaryIO) -> tuple[Turn | None, float]:
     for raw in _lines_backward(file):
         try:
             line = msgspec.json.decode(raw, type=_Line)
-        except msgspec.DecodeError:
+        except (ValueError, RecursionError):
             continue  # Half written, or of a kind that says nothing of turns.
         if line.type == "event_msg" and line.payload.type in _TURNS:
             return _TURNS[line.payload.type], line.timestamp.timestamp()

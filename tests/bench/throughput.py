@@ -81,18 +81,24 @@ def backlog(stage):
     yield Result("backlog.rate", title, "msg/s", [count / elapsed], at_least=0.5, reference=reference)
     for role, peak in peaks.items():
         yield Result(f"backlog.{role}", f"Backlog: the {role}'s peak memory", "MB", [peak], at_most=150)
-    title = "Backlog: local commands meanwhile"
-    yield Result("backlog.commands", title, "ms", commands.result(), at_most=100, by_p95=True)
+    processes, calls = commands.result()
+    title = "Backlog: local commands meanwhile, whole process"
+    yield Result("backlog.commands", title, "ms", processes, at_most=100, by_p95=True)
+    title = "Backlog: local calls meanwhile, through `Client`"
+    yield Result("backlog.calls", title, "ms", calls, at_most=100, by_p95=True)
 
 
 def _time_commands(shells, drained):
-    samples = []
+    samples, calls = [], []
     for verb, shell in itertools.cycle(itertools.product(("send", "inbox", "fetch"), shells)):
-        arguments = ["send", "local", prose()] if verb == "send" else ["messages", verb]
-        samples.append(timed(run, ["ax", *arguments], shell.machine.env, shell.cwd))
+        arguments = {"send": ["send", "local", prose()], "fetch": ["messages", "fetch", "--all"]}
+        argv = ["ax", *arguments.get(verb, ["messages", verb])]
+        samples.append(timed(run, argv, shell.machine.env, shell.cwd))
+        with shell.machine.client("local") as client:
+            calls.append(timed(client.inbox) if verb != "send" else timed(client.send, "local", prose()))
         if drained.wait(_COMMAND_PAUSE_SECONDS):
             break
-    return samples
+    return samples, calls
 
 
 def _await_delivery(sender, last):

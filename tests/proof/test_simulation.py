@@ -35,7 +35,7 @@ def receipt_before_its_commit(patch):
 
     async def hasty(intake, frame):
         node, peer = intake._node, intake._peer
-        for message in map(records.read, frame.records):
+        for message in (one.record for one in frame.offered):
             if isinstance(message, records.Message) and peer.id in node.links:
                 ours = [at for at, to in enumerate(message.to) if to.host == node.id]
                 said = tuple(records.Standing(id=message.id, position=at, state="delivered") for at in ours)

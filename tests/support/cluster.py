@@ -210,7 +210,8 @@ class Host:
     async def offer(self, other, *signed):
         """Hand records to another host as if over this one's link. Gives the codes of its deferrals."""
         peer = await other.node.store.run(lambda tx: peers.get(tx, self.id))
-        taken = await Intake(other.node, peer).take(Records(records=signed, fresh=True))
+        intake = Intake(other.node, peer)
+        taken = await intake.take(await intake.verify(Records(records=signed, fresh=True)))
         return [deferral.reason.code for deferral in taken.deferred]
 
 
