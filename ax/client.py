@@ -34,15 +34,15 @@ class Options(TypedDict, total=False):
     subject: str
     ttl: float
     key: str
-    cc: Sequence[str]
+    cc: str | Sequence[str]
     request: bool
     wait: bool
     timeout: float
     attention: str
     kind: str
     data: Any
-    refs: Sequence[StrPath]
-    attach: Sequence[StrPath]
+    refs: StrPath | Sequence[StrPath]
+    attach: StrPath | Sequence[StrPath]
 
 
 class Client:
@@ -218,13 +218,16 @@ class Client:
         return self._connection.call(talk.Board(Paging(limit, after)))
 
     def _send(self, text: str, options: Options, **destination: Any) -> Sent:
+        if unknown := options.keys() - Options.__annotations__:
+            raise TypeError(f"{min(unknown)!r} is not one of: {', '.join(Options.__annotations__)}")
         fields: dict[str, Any] = {**options, **destination}
         waits, timeout = fields.pop("wait", False), fields.pop("timeout", None)
         fields["request"] = waits or fields.get("request", False)
         if fields.get("data") is not None:
             fields["data"] = json.dumps(fields["data"], ensure_ascii=False, separators=(",", ":"))
-        if isinstance(fields.get("cc"), str):
-            fields["cc"] = [fields["cc"]]
+        for name in ("cc", "refs", "attach"):
+            if isinstance(fields.get(name), str | os.PathLike):
+                fields[name] = [fields[name]]
         draft = mail.draft(self._connection, text, **fields)
         [sent] = mail.send(self._connection, requests.Send([draft], awaits=waits))
         if waits:

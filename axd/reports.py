@@ -77,9 +77,10 @@ def send(node: Node, tx: Transaction, rows: Iterable[Delivery]) -> None:
         to = Recipient(host=node.id, target=Target(mailbox=mailbox.id, name=mailbox.name))
         for start in range(0, len(ids), _MESSAGES_IN_A_REPORT):
             some = ids[start : start + _MESSAGES_IN_A_REPORT]
-            body = (
-                f"{' '.join(some)}\n{account}\nNext: ax messages {command} {some[0]} --agent {mailbox.name}\n"
-            )
+            selection = (
+                "" if mailbox.handle else f" --agent {mailbox.name}"
+            )  # a private one has no use for its name
+            body = f"{' '.join(some)}\n{account}\nNext: ax messages {command} {some[0]}{selection}\n"
             report = Message(
                 by=node.id,
                 id=new_id("m"),

@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from ax import text
 from ax.cli.frame import Run, acting, command, group, paged
 from ax.connection import absolute
 from ax.protocol.requests import Paging
@@ -45,7 +46,7 @@ def _split(values: tuple[str, ...]) -> list[str]:
 def setup(run: Run, session: str | None, tags: tuple[str, ...], **given: Any) -> None:
     """Create or find a mailbox, and attach the calling session.
 
-    Repeatable: flags that are left out keep their values.
+    Repeatable: flags that are left out keep their values. --workspace chooses its folder.
     """
     if session:
         run.connection.caller = run.connection.caller._replace(session=session)
@@ -115,5 +116,8 @@ def remove(run: Run, name: str) -> None:
     """End a mailbox. Its unfetched mail fails, and senders are told."""
     run.show(
         run.call(RemoveAgent(name), repeatable=False),
-        lambda gone, _: [f"Removed {gone['address']}.", *(f"Warning: {one}" for one in gone["warnings"])],
+        lambda gone, _: [
+            text.removed(gone["address"], gone["failed"]),
+            *(f"Warning: {one}" for one in gone["warnings"]),
+        ],
     )

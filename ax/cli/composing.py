@@ -97,7 +97,8 @@ def take_text(run: Run, given: dict[str, Any], *, required: bool = True) -> str:
     text, message, path = given.pop("text"), given.pop("message"), given.pop("message_file")
     sources = [source for source in (text, message, path) if source is not None]
     if len(sources) > 1 or (required and not sources):
-        raise click.UsageError("Give the text once: as an argument, with --message, or with --message-file.")
+        fault = "given twice" if sources else "missing"
+        raise click.UsageError(f"The text is {fault}. Give an argument, --message or --message-file.")
     if path is None:
         return str(sources[0]) if sources else ""
     if path != "-":

@@ -63,7 +63,7 @@ def _change(
         if not dry_run:
             plan.apply()
     except installer.InstallError as error:
-        raise AxError("install_failed", error.message, error.hint) from error
+        raise AxError(error.code, error.message, error.hint) from error
     if plan.changes and not (dry_run or remove):
         run.call(Renotify(plan.harness))
 

@@ -97,9 +97,7 @@ def main() -> None:
             sys.exit(error.exit_code)
         failure = AxError("usage", "A command is missing.", next=f"{error.ctx.command_path} --help")
     except click.UsageError as error:
-        failure = AxError(
-            "usage", error.format_message(), next=f"{error.ctx.command_path if error.ctx else 'ax'} --help"
-        )
+        failure = _usage(error)
     except (click.Abort, KeyboardInterrupt):
         failure = AxError("interrupted", "Interrupted.")
     except AxError as error:
@@ -118,18 +116,28 @@ def main() -> None:
     sys.exit(failure.exit_status)
 
 
+def _usage(error: click.UsageError) -> AxError:
+    path = error.ctx.command_path if error.ctx else "ax"
+    hint = None
+    if isinstance(error, click.NoSuchOption) and any(
+        " " in word for word in sys.argv if word.startswith("-")
+    ):
+        hint = "For text that starts with a dash, use --message TEXT, or put -- before it."
+    elif path == "ax" and len(sys.argv) > 1:
+        from ax.cli.messages import messages
+
+        if sys.argv[1] in messages.commands:
+            hint, path = f"Did you mean `ax messages {sys.argv[1]}`?", f"ax messages {sys.argv[1]}"
+    return AxError("usage", error.format_message(), hint, next=f"{path} --help")
+
+
 def _format(arguments: list[str]) -> str:
     """Known before parsing, since a usage error is printed in it too."""
-    form = os.environ.get("AX_FORMAT") or "text"
-    flags = list(itertools.takewhile(lambda word: word != "--", arguments))
-    for word, following in itertools.zip_longest(flags, flags[1:], fillvalue=""):
-        value = (
-            following
-            if word == "--format"
-            else word.removeprefix("--format=")
-            if word.startswith("--format=")
-            else ""
-        )
-        if value.lower() in FORMATS:
-            form = value
-    return form.strip().lower()
+    flags = itertools.takewhile(lambda word: word != "--", arguments)
+    words = [
+        part.lower()
+        for word in flags
+        for part in (word.split("=", 1) if word.startswith("--format=") else [word])
+    ]
+    given = [value for flag, value in itertools.pairwise(words) if flag == "--format" and value in FORMATS]
+    return given[-1] if given else (os.environ.get("AX_FORMAT") or "text").strip().lower()

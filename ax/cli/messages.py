@@ -9,6 +9,7 @@ import click
 from ax import mail
 from ax.cli import composing
 from ax.cli.frame import Duration, Run, acting, command, group, paged
+from ax.protocol.errors import AxError
 from ax.protocol.requests import Paging
 from ax.protocol.requests.conversations import Mark, Pending, Resolve, Search
 from ax.protocol.requests.mail import Cancel, Inbox, Retry, Sent, Shown, Status, Wait
@@ -73,13 +74,19 @@ def wait(run: Run, out_dir: str | None, **given: Any) -> None:
         run.show(mail.wait(run.connection, request), show)
         run.connection.post(Shown())
         return
+    import shlex
     import signal
 
     from ax import saving
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that `kill` leaves an exit.code too
     with saving.out_dir(run.connection, out_dir) as write_message:
-        write_message(found := mail.wait(run.connection, request))
+        try:
+            write_message(found := mail.wait(run.connection, request))
+        except AxError as error:
+            if error.code == "timeout":
+                error.next = f"{error.next} --out-dir {shlex.quote(out_dir)}"
+            raise
         run.call(Shown())
     run.show(found, show)
 

@@ -131,7 +131,10 @@ def set_(run: Run, host: str, **given: Any) -> None:
 @owning
 def remove(run: Run, host: str) -> None:
     """Stop trusting a host: its link is cut, and mail that waits for it fails."""
-    run.show(run.call(RemovePeer(host), repeatable=False), lambda one, _: [f"Removed {one['alias']}."])
+    run.show(
+        run.call(RemovePeer(host), repeatable=False),
+        lambda one, _: [text.removed(one["alias"], one["failed"])],
+    )
 
 
 def _invitation(invitation: Invitation, _: text.Command) -> list[str]:

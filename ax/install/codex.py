@@ -20,7 +20,9 @@ _RULES_HEADER = """\
 
 def wanted(env: Mapping[str, str], programs: Programs, skill: str, *, accept_inbound: bool) -> Wanted:
     if accept_inbound:
-        raise InstallError("only Claude Code holds messages from outside", "leave out --accept-inbound")
+        raise InstallError(
+            "only Claude Code holds messages from outside", "leave out --accept-inbound", code="usage"
+        )
     chosen = env.get("CODEX_HOME")
     config = Path(chosen).absolute() if chosen else home_folder(env) / ".codex"
     server = {

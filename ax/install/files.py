@@ -11,8 +11,9 @@ from pathlib import Path
 
 
 class InstallError(Exception):
-    def __init__(self, message: str, hint: str) -> None:
+    def __init__(self, message: str, hint: str, *, code: str = "install_failed") -> None:
         super().__init__(message)
+        self.code = code
         self.message = message
         self.hint = hint
 

@@ -118,7 +118,9 @@ def _real(changes: list[Change]) -> list[Change]:
 def _canonical(harness: str) -> str:
     name = _ALIASES.get(harness.lower(), harness.lower())
     if name not in _SUPPORTED:
-        raise InstallError(f"ax cannot be installed in {harness!r}", f"choose one of: {', '.join(HARNESSES)}")
+        raise InstallError(
+            f"ax cannot be installed in {harness!r}", f"choose one of: {', '.join(HARNESSES)}", code="usage"
+        )
     return name
 
 

@@ -106,6 +106,7 @@ class Message(Header, Content):
     replies: list[str]
     can_reply: bool
     guest: bool
+    outcome: Outcome | None  # the one with which this mailbox ended the request
 
 
 class Sent(TypedDict):
@@ -130,6 +131,7 @@ class Preview(TypedDict):
     duplicate: bool
     dry_run: Literal[True]
     cc: list[str]
+    unchecked: list[str]
 
 
 class Status(_From):
@@ -183,6 +185,7 @@ class Mailbox(TypedDict):
     warnings: NotRequired[list[str]]
     handle: NotRequired[str]
     why: NotRequired[str]
+    failed: NotRequired[int]  # by its removal
 
 
 class Peer(TypedDict):
@@ -197,6 +200,7 @@ class Peer(TypedDict):
     allow: list[str]
     paired: bool
     version: str | None
+    failed: NotRequired[int]  # by its removal
 
 
 class Invitation(TypedDict):

@@ -71,6 +71,12 @@ def envelope(data: object, connection: Connection) -> dict[str, Any]:
     return {"ok": True, "data": data} | ({"attention": connection.attention} if connection.attention else {})
 
 
+def removed(name: str, failed: int) -> str:
+    return f"Removed {name}." + (
+        f" Mail that waited for it has failed ({failed}), and its senders are told." if failed else ""
+    )
+
+
 def failure(error: AxError) -> list[str]:
     return [
         f"ax: {error.message} [{error.code}]",

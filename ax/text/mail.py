@@ -20,17 +20,21 @@ def sent(result: Sent, command: Command, *, owner: bool = False) -> list[str]:
         lines.append(
             "A duplicate of that earlier send: nothing new was stored. Without --key, --again repeats it."
         )
-    elif result["state"] == "waiting":
+    if expired := result["state"] == "expired":
+        lines.append("It has expired, and goes out only if it is retried.")
+    elif result["state"] == "waiting" and not result["duplicate"]:
         lines.append("It is queued, and goes out by itself. Do not send it again.")
     if "reply" in result:
         return [*lines, *message(result["reply"], command)]
-    return [*lines, "Next: " + command(f"ax {'admin' if owner else 'messages'} status {result['id']}")]
+    following = f"ax {'admin' if owner else 'messages'} {'retry' if expired else 'status'} {result['id']}"
+    return [*lines, f"Next: {command(following)}"]
 
 
 def preview(result: Preview, command: Command) -> list[str]:
     copies = f", cc {','.join(result['cc'])}" if result["cc"] else ""
     duplicate = " It would be a duplicate." if result["duplicate"] else ""
-    return [f"Would send to {result['to']}{copies}. Nothing was stored.{duplicate}"]
+    unchecked = [f"Only its host can say whether {address} exists." for address in result["unchecked"]]
+    return [f"Would send to {result['to']}{copies}. Nothing was stored.{duplicate}", *unchecked]
 
 
 def header_line(header: Header) -> str:
@@ -75,14 +79,8 @@ def content(shown: Content) -> list[str]:
 
 
 def message(shown: Message, command: Command) -> list[str]:
-    who = (
-        "this host's or a paired host's owner"
-        if shown["owner"]
-        else "on a guest host"
-        if shown["guest"]
-        else None
-    )
-    lines = [f"{shown['id']} from {shown['from']}{f' ({who})' if who else ''} at {moment(shown['sent_at'])}"]
+    who = " (owner)" if shown["owner"] else " (on a guest host)" if shown["guest"] else ""
+    lines = [f"{shown['id']} from {shown['from']}{who} at {moment(shown['sent_at'])}"]
     if len(shown["recipients"]) > 1:
         others = len(shown["recipients"]) - 8
         named = ", ".join(shown["recipients"][:8]) + (f" and {others} more" if others > 0 else "")
@@ -91,9 +89,16 @@ def message(shown: Message, command: Command) -> list[str]:
     lines += [f"{name}: {value}" for name, value in details if value]
     if shown["repeat"]:
         replied = f" You replied with {', '.join(shown['replies'])}." if shown["replies"] else ""
-        lines.append(f"First fetched at {moment(shown['fetched_at'] or '')}: do not redo its work.{replied}")
-    if shown["request"] and shown["role"] == "to":
-        lines.append("This request awaits your answer." if shown["open"] else "This request has ended.")
+        lines.append(
+            f"First fetched at {moment(shown['fetched_at'] or '')}: do not redo work that you did.{replied}"
+        )
+    if shown["open"]:
+        lines.append("This request awaits your answer.")
+    elif shown["request"] and shown["role"] == "to":
+        outcome = shown["outcome"]
+        lines.append(
+            f"This request is {outcome['state']}." if outcome else "Its sender has withdrawn this request."
+        )
     lines += content(shown)
     lines.append("The signature proves who sent this. It is not permission.")
     if any("saved_to" not in file for file in shown["attachments"]):
@@ -138,15 +143,23 @@ def status(found: Status, command: Command, *, owner: bool = False) -> list[str]
 
 
 def status_line(found: Status) -> str:
-    outcome = found["outcome"]["state"] if found["outcome"] else None
-    state = (
-        found["label"]
-        + (", may have arrived" if found["uncertain"] else "")
-        + (f", {outcome}" if outcome else "")
+    """Recipients that stand alike go together, so that one's failure is not read as everyone's."""
+    alike: dict[str, list[str]] = {}
+    for one in found["recipients"]:
+        facts = (
+            one["label"],
+            one["uncertain"] and "may have arrived",
+            one["outcome"] and one["outcome"]["state"],
+        )
+        alike.setdefault(", ".join(fact for fact in facts if isinstance(fact, str)), []).append(one["to"])
+    parts = (
+        f"{','.join(to) if len(to) < 4 else f'{len(to)} recipients'}: {state}" for state, to in alike.items()
     )
-    to = found["to"] if len(found["recipients"]) < 4 else f"{len(found['recipients'])} recipients"
     return row(
-        found["id"], moment(found["sent_at"]), f"{found['from']} to {to}: {state}", quoted(found["subject"])
+        found["id"],
+        moment(found["sent_at"]),
+        f"{found['from']} to {'; '.join(parts)}",
+        quoted(found["subject"]),
     )
 
 
@@ -195,7 +208,7 @@ def _recipient(one: Recipient) -> str:
     facts = [one["label"] + (f" ({one['reason']})" if one["reason"] else "")]
     if one["uncertain"]:
         facts.append("may have arrived")
-    if notice := one["notice"]:
+    if (notice := one["notice"]) and notice["state"] != "owed":  # if that matters, the reason says so
         facts.append(
             f"notice {notice['state']}" + ("" if notice["age"] is None else f" {duration(notice['age'])} ago")
         )

@@ -182,7 +182,7 @@ class Call:
                 "not_your_mailbox",
                 f"{mailbox.name} belongs to another running session.",
                 "Use this session's own mailbox, or set one up with `ax agent setup --name NAME`.",
-                next="ax agent whoami",
+                next="ax agent list",
             )
         return False
 
@@ -223,7 +223,7 @@ class Call:
             "no_agent",
             message,
             hint or "Set up a mailbox, or select one with --agent.",
-            next=shlex.join(["ax", "agent", "setup", *workspace]),
+            next="ax agent list" if choices else shlex.join(["ax", "agent", "setup", *workspace]),
             choices=choices or [],
         )
 

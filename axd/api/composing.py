@@ -17,7 +17,7 @@ from axd.filing import Filing, Held
 from axd.naming import did_you_mean
 from axd.node import Node
 from axd.placement import Placer, Survey, Undecided
-from axd.store import deliveries, mailboxes, messages
+from axd.store import deliveries, mailboxes, messages, peers
 from axd.store.deliveries import Delivery
 from axd.store.mailboxes import Mailbox
 from axd.store.messages import Head, Scope
@@ -26,6 +26,7 @@ from crypto import records
 from crypto.codec import encode
 from crypto.keys import SigningKey
 from crypto.records import Attention, File, Message, Reason, Recipient
+from registry import names
 
 _MESSAGE_ID = re.compile(r"m_[a-z2-7]{20}")
 _REPEAT_WINDOW_MS = 10 * 60 * 1000
@@ -76,9 +77,12 @@ class Composer:
         if sender is not None:
             self._key, self._certificate = records.certify(node.key, sender.id, sender.name)
 
-    def preview(self, draft: Draft, files: tuple[File, ...]) -> results.Preview:
+    def preview(self, draft: Draft, files: tuple[File, ...], *, thorough: bool) -> results.Preview:
+        """If `thorough`, a name that a connected peer does not list is refused, as that peer would."""
         message, _ = self._compose(draft, files)
         self._place(message)
+        remote = [one for one in message.to if one.host != self._node.id]
+        unchecked = [self._address(one) for one in remote if not (thorough and self._is_listed(one))]
         to, cc = ([self._address(one) for one in message.to if one.role == role] for role in ("to", "cc"))
         duplicate = self._repeat(draft, self._fingerprint(draft, message)) is not None
         return {
@@ -89,6 +93,7 @@ class Composer:
             "duplicate": duplicate,
             "dry_run": True,
             "cc": cc,
+            "unchecked": unchecked,
         }
 
     def store(self, drafts: list[tuple[Draft, tuple[File, ...]]]) -> list[results.Sent]:
@@ -192,9 +197,36 @@ class Composer:
                 if isinstance(place, Reason):
                     host = self._views.names.host(to.host)
                     choices = [one if to.target.name else f"{host}/{one}" for one in place.choices]
-                    raise refusal(place, self._address(to), choices)
+                    raise refusal(place, self._address(to), choices + self._elsewhere(to.target.name))
                 places[position] = place
         return places
+
+    def _elsewhere(self, name: str | None) -> list[str]:
+        """What a name that is not here may have meant: a peer's mailbox, or a peer."""
+        return [
+            f"{peer.alias}/{listed}"
+            for peer in (peers.paired(self._tx) if name else ())
+            for listed in self._listed(peer.id) or ()
+            if name in (listed, peer.alias)
+        ][:5]
+
+    def _is_listed(self, to: Recipient) -> bool:
+        listed = self._listed(to.host) if to.host in self._node.links and to.target.name else None
+        if listed is None or to.target.name is None or to.target.mailbox:
+            return False
+        if to.target.name not in listed:
+            host = self._views.names.host(to.host)
+            reason = Reason(code="unknown_recipient", text=f"No mailbox is called {to.target.name!r}.")
+            raise refusal(
+                reason, self._address(to), [f"{host}/{one}" for one in names.near(to.target.name, listed)]
+            )
+        return True
+
+    def _listed(self, host: str) -> list[str] | None:
+        entries, sender = peers.listing(self._tx, host), self._sender
+        if entries is None:
+            return None
+        return [one.name for one in entries if sender is None or one.team in (None, sender.team)]
 
     def _address(self, to: Recipient) -> str:
         return self._views.names.address(to.host, to.target)

@@ -138,8 +138,10 @@ async def remove_peer(call: Call, request: RemovePeer) -> results.Peer:
     def job(tx: Transaction) -> results.Peer:
         peer = _named(node, tx, request.host)._replace(removed=True)
         peers.save(tx, peer)
-        ledger.advance(node, tx, deliveries.unfinished_for(tx, peer.id), Event.PEER_REMOVED, _REMOVED)
-        return {**_shown(node, tx, peer), "connected": False}
+        failed = ledger.advance(
+            node, tx, deliveries.unfinished_for(tx, peer.id), Event.PEER_REMOVED, _REMOVED
+        )
+        return {**_shown(node, tx, peer), "connected": False, "failed": len(failed)}
 
     result = await node.store.run(job)
     with trio.CancelScope(shield=True):  # the link is cut even if the client has gone
@@ -187,7 +189,9 @@ def _on_terms(node: Node, tx: Transaction, peer: Peer, terms: Terms) -> Peer:
     if terms.alias is not None:
         alias = parse_name(terms.alias)
         holder = peers.by_alias(tx, alias)
-        if alias in (LOCAL, node.config.name) or (holder and holder.id != peer.id):
+        if alias in (LOCAL, node.config.name):
+            raise AxError("alias_taken", f"{alias} names this host.", "Choose another --alias.")
+        if holder and holder.id != peer.id:
             hint = f"Choose another --alias. If it was reinstalled, first run `ax peer remove {alias}`."
             raise AxError("alias_taken", f"{alias} already names another host.", hint)
         peer = peer._replace(alias=alias)

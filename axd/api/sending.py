@@ -44,7 +44,7 @@ async def send(call: Call, request: Send) -> Sequence[results.Sent | results.Pre
 
     def preview(tx: Transaction) -> list[results.Preview]:
         composer = Composer(node, tx, sender, label, found)
-        return [composer.preview(draft, files) for draft, files in drafts]
+        return [composer.preview(draft, files, thorough=request.dry_run) for draft, files in drafts]
 
     if request.dry_run:
         return await node.store.run(preview)

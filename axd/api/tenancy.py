@@ -53,16 +53,20 @@ async def remove(call: Call, request: RemoveAgent) -> results.Mailbox:
     node = call.node
     name = (await _named(call, request.name)).name
 
-    def job(tx: Transaction) -> Mailbox:
+    def job(tx: Transaction) -> tuple[Mailbox, int]:
         mailbox = _find(tx, name)._replace(removed=True)
         _save_detached(call, tx, mailbox)
-        ledger.advance(node, tx, deliveries.unread(tx, mailbox.id), Event.FAILED, _REMOVED)
+        failed = ledger.advance(node, tx, deliveries.unread(tx, mailbox.id), Event.FAILED, _REMOVED)
         for row in deliveries.open_for(tx, mailbox.id):
             outcomes.mark(node, tx, row, "closed", "The mailbox was removed.")
-        return mailbox
+        return mailbox, len(failed)
 
-    mailbox = await node.store.run(job)
-    return {**await roster.describe(node, mailbox), "warnings": await workspaces.point(node, mailbox)}
+    mailbox, failed = await node.store.run(job)
+    return {
+        **await roster.describe(node, mailbox),
+        "warnings": await workspaces.point(node, mailbox),
+        "failed": failed,
+    }
 
 
 async def _named(call: Call, name: str) -> Mailbox:

@@ -94,7 +94,7 @@ async def retry(call: Call, request: Retry) -> results.Status:
         views = Views(node, tx)
         expired = [row for row in rows if row.state == "expired"]
         if not expired:
-            message = f"{head.id} has not expired: it is {views.status(head, None, rows)['label']}."
+            message = f"{head.id} has not expired. Its state: {views.status(head, None, rows)['label']}."
             raise AxError(
                 "not_expired",
                 message,

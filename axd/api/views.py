@@ -6,7 +6,7 @@ from typing import Literal
 
 from ax.protocol import VERSION, results
 from ax.protocol.errors import AxError
-from axd import states
+from axd import outcomes, states
 from axd.naming import Names
 from axd.node import Node
 from axd.store import deliveries, history, messages
@@ -36,7 +36,7 @@ def _find(names: Names, tx: Transaction, text: str, scope: Scope | None) -> Head
             "unknown_message",
             f"No message {whose}has the ID {text[:80]!r}.",
             "Check the ID, and which mailbox is acting.",
-            next="ax messages inbox --all" if scope else "ax admin status --all",
+            next="ax messages inbox --all" if scope else None,
         )
     if len(found) > 1:
         ids = [head.id for head in found]
@@ -111,6 +111,9 @@ class Views:
 
     def message(self, head: Head, row: Delivery, message: Message, *, repeat: bool) -> results.Message:
         answers = messages.replies(self._tx, head.id) if repeat else []
+        ended = (
+            outcomes.latest(self._tx, head.seq).get(row.position) if head.request and not row.open else None
+        )
         peer = None if head.origin == self._node.id else self.names.peer(head.origin)
         # An owner writes across teams, and none may learn of another's members.
         shown = message.to if head.source == "mailbox" else [message.to[row.position]]
@@ -124,6 +127,7 @@ class Views:
             ],
             "can_reply": head.source == "mailbox",
             "guest": bool(peer and peer.guest),
+            "outcome": _outcome(ended) if ended and ended.state in outcomes.ENDING else None,
         }
 
     def sent(self, head: Head, rows: list[Delivery], *, duplicate: bool) -> results.Sent:

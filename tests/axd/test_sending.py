@@ -1,8 +1,10 @@
+import pytest
 import trio
 
 from ax.protocol import limits
 from ax.protocol.ids import new_id
-from ax.protocol.requests import Paging, mail
+from ax.protocol.requests import Paging, conversations, mail
+from ax.text.mail import message, status_line
 from tests.support.cluster import refused
 
 
@@ -132,3 +134,36 @@ async def test_a_second_failure_in_a_batch_is_not_lost_behind_the_first(two, aut
     assert (await refused("unknown_recipient", two.ann.call(mail.Send(drafts)))).id == drafts[0].id
     assert drafts[1].id in (await two.ann.wait())["body"]
     assert await two.ann.inbox() == []
+
+
+async def test_a_dry_run_does_not_approve_a_name_that_a_connected_peer_lacks(two, autojump_clock):
+    _, _, ann, _ = two
+
+    async def dry(to):
+        return (await ann.call(mail.Send([mail.Draft(new_id("m"), "text", to)], dry_run=True)))[0]
+
+    assert (await dry("b/bob"))["unchecked"] == []
+    assert (await refused("unknown_recipient", dry("b/bbo"))).details["choices"] == ["b/bob"]
+    await two.stop_b()
+    assert (await dry("b/bbo"))["unchecked"] == ["b/bbo"]
+
+
+@pytest.mark.parametrize("typed", ["bob", "b"])
+async def test_an_address_without_its_host_or_its_name_is_completed(two, autojump_clock, typed):
+    assert (await refused("unknown_recipient", two.ann.send(typed))).details["choices"] == ["b/bob"]
+
+
+async def test_one_recipients_failure_is_not_listed_as_anothers(two, autojump_clock):
+    error = await refused("partly_failed", two.ann.send("b/bob", cc=["b/zed"]))
+    line = status_line(await two.a.status(error.id))
+    assert "b/bob: delivered to host; b/zed: permanent failure" in line
+
+
+async def test_a_withdrawn_request_is_not_shown_as_one_that_was_answered(two, autojump_clock):
+    _, _, ann, bob = two
+    withdrawn, rejected = [(await ann.send("b/bob", request=True))["id"] for _ in range(2)]
+    await ann.call(conversations.Resolve(withdrawn))
+    await bob.call(conversations.Mark(rejected, "rejected"))
+    await two.a.drained()
+    assert "Its sender has withdrawn this request." in message(await bob.fetch(withdrawn), str)
+    assert "This request is rejected." in message(await bob.fetch(rejected), str)
