@@ -144,7 +144,11 @@ class Client:
         return self._connection.call(requests.Sent(Paging(limit, after)))
 
     def fetch(self, id: str, *, save_to: StrPath | None = None) -> Message:
-        message = mail.fetch(self._connection, [id], save_to=save_to)["items"][0]
+        try:
+            message = mail.fetch(self._connection, [id], save_to=save_to)["items"][0]
+        except BaseException:
+            self._connection.close()  # or the next confirmation would cover a message that nobody saw
+            raise
         self._connection.post(requests.Shown())
         return message
 

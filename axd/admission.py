@@ -147,6 +147,8 @@ class Admission:
         elif keep:  # its first recipients may all have been refused
             self._filing.flush()
             messages.keep_record(self._tx, head.seq, arrival.signed)
+        if keep and message.files:
+            self._wasted -= sum(file.size for file in message.files)
         withdrawn = (message.id, "withdrawn") in self._tombstones
         for position, to, verdict in decided:
             if isinstance(verdict, Mailbox | Held):

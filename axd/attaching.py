@@ -12,6 +12,7 @@ from registry import processes
 from registry.harnesses import HarnessError, Session
 
 SHELL = "shell"
+_OWED_AGAIN = 500
 
 
 def named_session(session_id: str) -> Session:
@@ -108,9 +109,9 @@ def _follow(node: Node, tx: Transaction, rows: list[Attachment], session: Sessio
 
 
 def _owe_notices_again(node: Node, tx: Transaction, mailbox: str) -> None:
-    told = [
-        row for row in deliveries.unread(tx, mailbox) if row.notice and (row.notice != "owed" or row.reason)
-    ]
+    # The oldest are enough, since a notice sends its reader to the inbox for what it does not name.
+    states = ("owed", "sent", "held", "dropped")
+    told = [row for state in states for row in deliveries.with_notice(tx, mailbox, state, _OWED_AGAIN)]
     ledger.explain(node, tx, told, None, notice="owed")
     tx.announce(("attachment", mailbox))
     tx.announce(("notice", mailbox))

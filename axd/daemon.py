@@ -14,16 +14,16 @@ from ax.protocol import VERSION
 from ax.protocol.errors import AxError
 from ax.protocol.ids import new_id
 from ax.protocol.paths import Home
-from axd import expiry, indexer, inviting, peering, pickup
+from axd import background, expiry, indexer, inviting, peering, pickup
 from axd.blobs import Blobs
 from axd.children import run_child
 from axd.config import DEFAULT_PORT, Config
 from axd.node import Node
 from axd.notifier import Notifier
 from axd.signals import Signals
-from axd.store import facts
+from axd.store import deliveries, facts
 from axd.store.opening import open_store
-from axd.store.writer import RECOVERY, Offload, Store, StoreError, Transaction
+from axd.store.writer import RECOVERY, Offload, Store, Transaction
 from crypto.identity import DamagedIdentity, Identity, load_identity
 from registry.harnesses import Harnesses
 from transport.network import Network, Settings, Wires
@@ -68,8 +68,7 @@ async def running(home: Home, config: Config, world: World) -> AsyncIterator[Nod
         signals = Signals()
         store = Store(db, signals, world.now, world.offload)
         identity, epoch, port = await store.run(lambda tx: _identify(tx, home, loaded, world))
-        with contextlib.suppress(StoreError):  # a full disk is no reason not to start
-            await store.run(pickup.abandon)
+        orphaned = [row.key for row in await store.run(deliveries.unconfirmed)]  # their clients are gone
         node = Node(
             home,
             config,
@@ -93,12 +92,13 @@ async def running(home: Home, config: Config, world: World) -> AsyncIterator[Nod
         node.untried = set(node.hosts)
         async with trio.open_nursery() as nursery:
             node.nursery = nursery
+            await node.soon(lambda tx: pickup.abandon(tx, orphaned))
             await nursery.start(node.harnesses.run)
             await nursery.start(node.network.run)
             await nursery.start(node.notifier.run)
-            nursery.start_soon(expiry.run, node)
+            nursery.start_soon(background.forever, "expiry", lambda: expiry.run(node))
             nursery.start_soon(inviting.run, node)
-            nursery.start_soon(indexer.run, node)
+            nursery.start_soon(background.forever, "indexing", lambda: indexer.run(node))
             yield node
             nursery.cancel_scope.cancel()
 

@@ -157,6 +157,7 @@ class Filing:
             head.sender if asks and head.origin == self._node.id else None,
             head.seq,
             head.attention != "fyi",
+            head.attention == "interrupt",
             "delivered",
             self._tx.now,
             asks,

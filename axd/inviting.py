@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import trio
 
-from axd import attaching, holding, ledger, notices, notifier, placement
+from axd import attaching, background, holding, ledger, notices, notifier, placement
 from axd.naming import Names
 from axd.node import Node
 from axd.placement import NO_MAILBOX, NO_SESSION, Survey
@@ -40,7 +40,7 @@ async def run(node: Node) -> None:
 
     with node.signals.watch(("hold", "")) as watch:
         async with trio.open_nursery() as nursery:
-            await notifier.guarded("asking a session to run setup", step)
+            await background.forever("asking a session to run setup", step)
 
 
 async def plea(node: Node, session: Session, sessions: list[Session]) -> Plea | None:

@@ -16,7 +16,6 @@ from axd.store.writer import Transaction
 from crypto.records import Reason
 
 _GIVEN_UP = ("expired", "failed")
-_LOST = ("cancelled", "failed")
 
 
 class Move(NamedTuple):
@@ -52,7 +51,9 @@ def apply(node: Node, tx: Transaction, moves: list[Move]) -> list[Delivery]:
     asked = [new for move, new in changes if move.event is Event.CANCEL and new.state == "cancel_pending"]
     control.issue_cancellations(node, tx, asked)
     reports.send(node, tx, [new for move, new in changes if _is_news(move, new)])
-    outcomes.retract(node, tx, [new for new in changed if new.origin == node.id and new.state in _LOST])
+    outcomes.retract(
+        node, tx, [new for new in changed if new.origin == node.id and new.state in outcomes.LOST]
+    )
     return changed
 
 

@@ -12,10 +12,11 @@ from typing import TYPE_CHECKING
 import trio
 
 from ax.protocol.paths import Home
+from axd import background
 from axd.blobs import Blobs
 from axd.config import Config
 from axd.signals import Signals
-from axd.store.writer import Offload, Store
+from axd.store.writer import Offload, Store, StoreError, Transaction
 from crypto.keys import HostKey
 from registry.harnesses import Harnesses
 from transport.network import Invitation, Network
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
 
 @dataclass
 class Node:
-    """The store is the truth. What is kept here besides is lost in a restart, and is only a hint."""
+    """The store is the truth. What is kept here besides belongs to live links and clients."""
 
     home: Home
     config: Config
@@ -55,12 +56,25 @@ class Node:
     awaited: Counter[str] = field(default_factory=Counter)
     """Messages whose sender is waiting on them, and so needs no report of a failure."""
     unreported: dict[str, list[tuple[int, int]]] = field(default_factory=dict)
+    claimed: Counter[tuple[str, str]] = field(default_factory=Counter)
+    """A mailbox and a message, replies to which its general waiter leaves to another."""
     waiters: dict[str, tuple[str, ...]] = field(default_factory=dict)
     """Mailboxes that have a general waiter, with the attention levels that it takes."""
 
     @property
     def id(self) -> str:
         return self.key.id
+
+    async def soon(self, job: Callable[[Transaction], object]) -> None:
+        """Commit this now or, with the disk full, later."""
+        try:
+            await self.store.run(job)
+        except StoreError:
+            self.later(job)
+
+    def later(self, job: Callable[[Transaction], object]) -> None:
+        """Commit this in the background, as soon as the store allows."""
+        self.nursery.start_soon(background.until_done, "a store job", lambda: self.store.insist(job))
 
     def next_attempt_in(self, host: str) -> float | None:
         """Seconds until a peer is next dialled, or next offered what it deferred."""

@@ -45,7 +45,7 @@ def due(tx: Transaction, mailbox: str, *, urgent_only: bool = False) -> list[Del
 
 
 def dropped(tx: Transaction, mailbox: str) -> list[Delivery]:
-    return [row for row in deliveries.unread(tx, mailbox, limit=NAMED) if row.notice == "dropped"]
+    return deliveries.with_notice(tx, mailbox, "dropped", MERGED)
 
 
 def record(

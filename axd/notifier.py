@@ -6,14 +6,12 @@ way, and looks at a session only for as long as it owes it something.
 
 import contextlib
 import functools
-import logging
 import math
-from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
 import trio
 
-from axd import attaching, ledger, notices, placement
+from axd import attaching, background, ledger, notices, placement
 from axd.brake import Brake
 from axd.naming import Names
 from axd.node import Node
@@ -24,8 +22,6 @@ from axd.store.mailboxes import Attachment
 from axd.store.writer import Transaction
 from crypto.records import Reason
 from registry.harnesses import Fate, Session, Unreachable
-
-log = logging.getLogger(__name__)
 
 # A woken session takes a moment to show as busy, and mail that comes meanwhile belongs in one notice.
 _STARTING_SECONDS = 2
@@ -48,16 +44,6 @@ _BRAKED = Reason(
 def pause_after(seconds: float) -> float:
     """No event says that a session has appeared, so it is looked for, ever more rarely."""
     return min(max(1, seconds / 10), 60)
-
-
-async def guarded(what: str, step: Callable[[], Awaitable[None]]) -> None:
-    """Repeat a step for good. A fault with one session's notices must not stop the mail."""
-    while True:
-        try:
-            await step()
-        except Exception:
-            log.exception("%s failed", what)
-            await trio.sleep(30)
 
 
 class Notifier:
@@ -97,7 +83,7 @@ class Courier:
 
     async def run(self) -> None:
         with self._node.signals.watch(("notice", self._mailbox), ("attachment", self._mailbox)) as watch:
-            await guarded("a notice", lambda: self._step(watch))
+            await background.forever("a notice", lambda: self._step(watch))
 
     async def _step(self, watch: Watch) -> None:
         attachment, owed = await self._node.store.insist(self._look)

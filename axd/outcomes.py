@@ -10,7 +10,7 @@ from axd.store.writer import Transaction
 from crypto.records import Mark, Outcome
 
 ENDING = ("handled", "rejected", "closed")
-_LOST = ("cancelled", "failed")
+LOST = ("cancelled", "failed")
 
 
 def mark(
@@ -68,7 +68,7 @@ def _latest_reply(node: Node, tx: Transaction, row: Delivery) -> str | None:
     own = [
         head for head in messages.replies(tx, row.id) if (head.origin, head.sender) == (node.id, row.mailbox)
     ]
-    standing = (head for head in reversed(own) if deliveries.of(tx, head.seq)[0].state not in _LOST)
+    standing = (head for head in reversed(own) if deliveries.of(tx, head.seq)[0].state not in LOST)
     return next((head.id for head in standing), None)
 
 

@@ -6,7 +6,7 @@ import logging
 import trio
 
 from ax.protocol import limits
-from axd import control, directory, expiry, ledger
+from axd import control, directory, expiry, ledger, waste
 from axd.exchange.link import Exchange
 from axd.node import Node
 from axd.states import Event
@@ -90,11 +90,15 @@ class Peering:
             )
             peers.save(tx, peer)
             if known.epoch not in (None, hello.epoch):
+                if peer.guest:
+                    waste.check(node, tx, peer.id)
                 _offer_again(node, tx, peer)
             return peer
 
         try:
             return await node.store.run(job)
+        except waste.Spent as error:
+            raise ProtocolError(str(error)) from error
         except StoreError:
             # With a full disk the link still serves to tell the peer why its mail has to wait.
             known = await node.store.insist(lambda tx: peers.get(tx, link.peer))
@@ -122,6 +126,9 @@ class Peering:
 def _offer_again(node: Node, tx: Transaction, peer: Peer) -> None:
     """The peer's store was restored from a backup, so it may have forgotten anything that it confirmed."""
     log.info("%s has a restored store", peer.alias)
+    received = deliveries.between(tx, peer.id, node.id, "delivered", "fetched", "cancelled", "failed")
+    if peer.guest:  # who could claim a restore with every link
+        waste.charge(tx, peer.id, waste.ROW_BYTES * (1 + len(received)))
     deadline = tx.now + limits.LIFETIME_SECONDS * 1000
     unfetched = deliveries.between(tx, node.id, peer.id, "delivered")
     ledger.advance(
@@ -130,7 +137,5 @@ def _offer_again(node: Node, tx: Transaction, peer: Peer) -> None:
     control.issue_cancellations(
         node, tx, deliveries.between(tx, node.id, peer.id, "cancel_pending", "cancelled")
     )
-    control.issue_receipts(
-        node, tx, deliveries.between(tx, peer.id, node.id, "delivered", "fetched", "cancelled", "failed")
-    )
+    control.issue_receipts(node, tx, received)
     control.issue_listings(node, tx, peer)

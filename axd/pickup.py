@@ -27,9 +27,8 @@ def confirm(tx: Transaction, keys: list[Key]) -> None:
     deliveries.save(tx, [row._replace(unconfirmed=False) for row in _unconfirmed(tx, keys)])
 
 
-def abandon(tx: Transaction, keys: list[Key] | None = None) -> None:
-    """With no keys, every unconfirmed fetch: at start-up no client is left to confirm one."""
-    rows = deliveries.unconfirmed(tx) if keys is None else _unconfirmed(tx, keys)
+def abandon(tx: Transaction, keys: list[Key]) -> None:
+    rows = _unconfirmed(tx, keys)
     again = [
         row._replace(unconfirmed=False, unread=True, notice=notice_for(row.attention, row.role))
         for row in rows

@@ -49,11 +49,15 @@ def awaiting(node: Node, ids: list[str]) -> Iterator[None]:
             if not node.awaited[message_id]:
                 del node.awaited[message_id]
                 if (keys := node.unreported.pop(message_id, None)) and message_id != told:
-                    node.nursery.start_soon(node.store.insist, functools.partial(_release, node, keys))
+                    node.later(functools.partial(_release, node, keys))
 
 
 def _release(node: Node, keys: list[Key], tx: Transaction) -> None:
-    send(node, tx, (row for row in deliveries.with_keys(tx, keys) if row.state in ("expired", "failed")))
+    send(
+        node,
+        tx,
+        (row for row in deliveries.with_keys(tx, keys) if row.state not in ("waiting", "cancel_pending")),
+    )
 
 
 def _is_held_back(node: Node, row: Delivery) -> bool:

@@ -17,7 +17,7 @@ from axd.node import Node
 from axd.store import deliveries, messages
 from axd.store.deliveries import Delivery, Key
 from axd.store.messages import Head
-from axd.store.writer import StoreError, Transaction
+from axd.store.writer import Transaction
 from crypto.records import File
 
 _PAGE_BYTES = 16 * limits.MIB
@@ -91,10 +91,7 @@ async def fetch(call: Call, request: Fetch) -> results.Page[results.Message]:
 async def shown(call: Call, request: Shown) -> None:
     keys, call.client.fetched, call.client.noticed = call.client.fetched, [], []
     if keys:
-        try:
-            await call.node.store.run(lambda tx: pickup.confirm(tx, keys))
-        except StoreError:  # the reader has them all the same
-            call.node.nursery.start_soon(call.node.store.insist, lambda tx: pickup.confirm(tx, keys))
+        await call.node.soon(lambda tx: pickup.confirm(tx, keys))
 
 
 async def read_attachment(call: Call, request: ReadAttachment) -> bytes:

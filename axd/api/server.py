@@ -17,7 +17,7 @@ from axd import notices, pickup
 from axd.api import routes
 from axd.api.call import Call, Client
 from axd.node import Node
-from axd.store.writer import StoreError, Transaction
+from axd.store.writer import Transaction
 from crypto.codec import ProtocolError, shape, unpack
 from crypto.records import Line
 from registry import processes
@@ -79,10 +79,7 @@ async def _take_back(node: Node, client: Client) -> None:
         notices.record(node, tx, client.noticed, "owed")
 
     with trio.CancelScope(shield=True):
-        try:
-            await node.store.run(job)
-        except StoreError:
-            node.nursery.start_soon(node.store.insist, job)
+        await node.soon(job)
 
 
 def _framed(answered: dict[str, Any]) -> bytes:

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+from collections import Counter
 from collections.abc import Iterator
 from typing import get_args
 
@@ -81,16 +82,12 @@ async def wait(call: Call, request: Wait) -> results.Message | results.Header:
 @contextlib.contextmanager
 def claimed(node: Node, mailbox: str, message_id: str) -> Iterator[None]:
     """Meanwhile this mailbox's general waiter passes over replies to this message."""
+    node.claimed[mailbox, message_id] += 1
     try:
-        with awaiting(node, [_claim(mailbox, message_id)]):
-            yield
+        yield
     finally:
+        node.claimed -= Counter([(mailbox, message_id)])
         node.signals.fire([("mailbox", mailbox)])
-
-
-def _claim(mailbox: str, message_id: str) -> str:
-    """Not the ID alone, which a plain send also holds, and which would keep a copy from another mailbox."""
-    return f"{mailbox}/{message_id}"
 
 
 async def _attachment(node: Node, mailbox: Mailbox) -> Attachment | None:
@@ -180,7 +177,7 @@ class _Waiter:
         after = 0
         while row := deliveries.next_unread(tx, self._mailbox.id, after, levels, roles):
             head, after = messages.by_seqs(tx, [row.message])[row.message], row.arrival
-            if not (head.parent and self._node.awaited[_claim(self._mailbox.id, head.parent)]):
+            if not (head.parent and self._node.claimed[self._mailbox.id, head.parent]):
                 yield head, row
 
     def _replies(self, tx: Transaction, asked: Head) -> Iterator[tuple[Head, Delivery]]:

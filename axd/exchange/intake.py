@@ -7,7 +7,7 @@ import logging
 from typing import NamedTuple
 
 from ax.protocol import VERSION, limits
-from axd import merging, placement
+from axd import merging, placement, waste
 from axd.admission import FILES, Admission, Arrival, Pair
 from axd.exchange.frames import Chunk, Deferral, Records, Taken
 from axd.node import Node
@@ -86,15 +86,24 @@ class Intake:
         file = self._wanted.get(chunk.sha256)
         if file is not None:
             try:
+                await self._node.store.run(lambda tx: self._pay(tx, len(chunk.data)))
                 await self._node.offload(
                     lambda: self._node.blobs.append(self._peer.id, file, chunk.offset, chunk.data)
                 )
                 self._unwritable = None
+            except waste.Spent:
+                pass  # the next pass says so, when its message is deferred for the same cause
+            except StoreError as error:
+                self._unwritable = Reason(code=error.code, text=f"That host cannot store it. {error.message}")
             except OSError as error:
                 self._unwritable = Reason(
                     code="disk_full", text=f"Its attachments cannot be stored there: {error.strerror}."
                 )
         return Taken()
+
+    def _pay(self, tx: Transaction, size: int) -> None:
+        waste.check(self._node, tx, self._peer.id)
+        waste.charge(tx, self._peer.id, size)
 
     def _verify(self, frame: Records) -> Verified:
         offered, deferred = [], []
@@ -135,6 +144,11 @@ class Intake:
             log.error("%s", error.message)
             self._trouble = Reason(code=error.code, text=f"That host cannot store it. {error.message}")
             return behind + [Deferral(one.place, self._trouble, stalls=True) for one in offered]
+        except waste.Spent as error:
+            if len(offered) > 1:  # receipts and cancellations still pass
+                return behind + [deferral for one in offered for deferral in await self._commit([one])]
+            self._trouble = Reason(code="too_much_waste", text=str(error))
+            return [*behind, Deferral(offered[0].place, self._trouble, stalls=True)]
         except _Removed:
             raise
         except Exception:

@@ -31,12 +31,12 @@ _FRAME_BYTES = 384 * 1024  # a control record waits behind no more than a window
 _ROWS = 257  # more than one message can have
 _CONTROL_ROWS = 64
 
-Pair = tuple[str | None, Target]
+_Lane = tuple[str | None, Target]  # a pair as far as this host knows it: the sender, and what it addressed
 
 
 class _Offer(NamedTuple):
     message: int
-    pair: Pair | None  # None when the message has several recipients there
+    pair: _Lane | None  # None when the message has several recipients there
 
 
 class _Unanswered(NamedTuple):
@@ -60,7 +60,8 @@ class Outbox:
         self._uploads = Uploads(node, host)
         self._unanswered: deque[_Unanswered] = deque()
         self._caught_up = False
-        self.stalled_by: dict[Pair, Reason] = {}
+        self._uploaded = False
+        self.stalled_by: dict[_Lane, Reason] = {}
         """For status: why a pair's later mail, which is not even offered, has to wait."""
         # What answers have said, until the next step commits it.
         self._confirmed: list[bytes] = []
@@ -105,7 +106,7 @@ class Outbox:
     def _begin_pass(self) -> None:
         self._control_cursor = 0
         self._mail_cursor = 0
-        self._stalled: set[Pair] = set()
+        self._stalled: set[_Lane] = set()
         self._fresh = True
         self._next_pass = math.inf
 
@@ -157,8 +158,9 @@ class Outbox:
         if chunk is not None:
             self._unanswered.append(_Unanswered(bulk=True))
             await self._send(chunk)
-        if completes:
-            self._next_pass = -math.inf
+        self._uploaded |= completes
+        if self._uploaded and not self._uploads:  # one pass for them all, since each offers everything anew
+            self._uploaded, self._next_pass = False, -math.inf
 
     def _control(self, tx: Transaction) -> _Batch:
         owed = outbox.owed(tx, self._host, self._control_cursor, _CONTROL_ROWS)
@@ -194,7 +196,7 @@ class Outbox:
         return _Batch(cursor, records, offers, more or cursor < max(sizes))
 
 
-def _pair(rows: list[Delivery]) -> Pair | None:
+def _pair(rows: list[Delivery]) -> _Lane | None:
     return (rows[0].sender, rows[0].target) if len(rows) == 1 else None
 
 

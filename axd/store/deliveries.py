@@ -8,7 +8,7 @@ from sqlalchemy import bindparam, func, select
 from ax.protocol.results import State
 from axd.store import tallies
 from axd.store.prepared import Bulk, Prepared, Query, among, select_rows
-from axd.store.schema import GIVEN_UP, NOTICE_OWED, UNFINISHED, WAITING, as_json, deliveries, messages
+from axd.store.schema import GIVEN_UP, UNFINISHED, WAITING, as_json, deliveries, messages
 from axd.store.writer import Transaction
 from crypto.records import Reason, Target
 
@@ -31,6 +31,7 @@ class Delivery(NamedTuple):
     asker: str | None
     arrival: int
     counted: bool
+    urgent: bool
     # Changing
     state: State
     changed_at: int
@@ -81,10 +82,10 @@ _UNREAD_ROWS = (
 _NEXT_UNREAD = Prepared(_UNREAD_ROWS.where(among(_m.attention, "levels"), among(_d.role, "roles")))
 _COUNTED = Prepared(_UNREAD_ROWS.where(_d.counted))
 _UNREAD = Prepared(_UNREAD_ROWS)
-_OWED_ROWS = _PAGED.where(_d.mailbox == bindparam("mailbox"), NOTICE_OWED)
-_NOTICE_OWED = Prepared(_OWED_ROWS)
+_NOTICED_ROWS = _PAGED.where(_d.mailbox == bindparam("mailbox"), _d.notice == bindparam("notice"))
+_NOTICED = Prepared(_NOTICED_ROWS)
 _OPEN = Prepared(_PAGED.where(_d.mailbox == bindparam("mailbox"), _d.open))
-_URGENT = Prepared(_OWED_ROWS.where(_m.attention == "interrupt"))
+_URGENT = Prepared(_NOTICED_ROWS.where(_d.urgent))
 
 
 def rows(tx: Transaction, query: Prepared | Query, **values: object) -> list[Delivery]:
@@ -211,4 +212,10 @@ def unconfirmed(tx: Transaction) -> list[Delivery]:
 def notice_owed(
     tx: Transaction, mailbox: str, limit: int, *, after: int = 0, urgent_only: bool = False
 ) -> list[Delivery]:
-    return rows(tx, _URGENT if urgent_only else _NOTICE_OWED, mailbox=mailbox, after=after, limit=limit)
+    return rows(
+        tx, _URGENT if urgent_only else _NOTICED, mailbox=mailbox, notice="owed", after=after, limit=limit
+    )
+
+
+def with_notice(tx: Transaction, mailbox: str, notice: str, limit: int) -> list[Delivery]:
+    return rows(tx, _NOTICED, mailbox=mailbox, notice=notice, after=0, limit=limit)

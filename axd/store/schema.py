@@ -61,7 +61,7 @@ def _required(name: str, kind: Any, *, key: bool = False) -> Column[Any]:
 
 
 metadata = MetaData()
-Texts = Json(tuple[str, ...])
+Texts = Json(tuple[str, ...], ())
 
 facts = Table("facts", metadata, _required("name", Text, key=True), _required("value", Text))
 
@@ -91,7 +91,7 @@ listings = Table(
     metadata,
     _required("host", Text, key=True),
     _required("counter", Integer),
-    _required("mailboxes", Json(tuple[Entry, ...])),
+    _required("mailboxes", Json(tuple[Entry, ...], ())),
 )
 
 mailboxes = Table(
@@ -172,6 +172,7 @@ deliveries = Table(
     # A mailbox's order: its message's `seq`, or a later number if it was deferred while others were not.
     _required("arrival", Integer),
     _required("counted", Boolean),  # more than "fyi"
+    _required("urgent", Boolean),  # "interrupt"
     # The rest changes.
     _required("state", Text),
     _required("changed_at", Integer),
@@ -198,7 +199,6 @@ deliveries = Table(
 WAITING = deliveries.c.state == literal_column("'waiting'")
 UNFINISHED = deliveries.c.state.op("IN")(literal_column("('waiting', 'delivered', 'cancel_pending')"))
 GIVEN_UP = deliveries.c.state.op("IN")(literal_column("('expired', 'failed')"))
-NOTICE_OWED = deliveries.c.notice == literal_column("'owed'")
 
 # Some repeat their condition's column, which makes the planner prefer them without statistics.
 _d = deliveries.c
@@ -210,7 +210,8 @@ Index("deliveries_by_mailbox", _d.mailbox, _d.arrival, sqlite_where=_d.mailbox.i
 Index("deliveries_unread", _d.mailbox, _d.unread, _d.arrival, sqlite_where=_d.unread == true())
 Index("deliveries_counted", _d.mailbox, _d.unread, _d.counted, _d.arrival, sqlite_where=_d.unread == true())
 Index("deliveries_unconfirmed", _d.unconfirmed, sqlite_where=_d.unconfirmed == true())
-Index("deliveries_notice_owed", _d.mailbox, _d.notice, _d.message, sqlite_where=NOTICE_OWED)
+Index("deliveries_by_notice", _d.mailbox, _d.notice, _d.message, sqlite_where=_d.notice.is_not(None))
+Index("deliveries_urgent", _d.mailbox, _d.notice, _d.urgent, _d.message, sqlite_where=_d.urgent == true())
 Index("deliveries_open", _d.mailbox, _d.open, _d.message, sqlite_where=_d.open == true())
 Index("deliveries_asked", _d.asker, _d.open, _d.message, sqlite_where=_d.open == true())
 

@@ -5,7 +5,8 @@ each under its own savepoint. Nobody hears a job's result before its transaction
 
 Jobs run on trio's own thread, and only a commit that has to wait for the disk goes to another. A hop
 costs more than most jobs do, two threads would only take turns at the interpreter, and this way a
-job may use the daemon's state freely. The price is that a job has to be short: indexed, and paged.
+job may read the daemon's state. The price is that a job has to be short: indexed, and paged. It may
+also be run a second time, alone, if its batch could not be committed.
 """
 
 import contextlib

@@ -10,6 +10,10 @@ import trio
 from ax.protocol import VERSION
 from ax.protocol.ids import new_id
 from ax.protocol.requests import mail
+from axd import notices, pickup
+from axd.exchange.intake import Intake
+from axd.store import deliveries
+from axd.store.writer import StoreError
 from crypto import records
 from crypto.records import Target
 from tests.support.cluster import refused, until
@@ -237,3 +241,53 @@ async def test_mail_behind_a_deferred_message_does_not_hide_the_cause(two, autoj
     status = await a.status(last["id"])
     assert status["state"] == "waiting"
     assert "is full" in status["reason"]
+
+
+async def test_a_damaged_mailbox_row_stops_no_expiry(two, autojump_clock):
+    await two.stop_b()
+    sent = await two.ann.send("b/bob", ttl=100)
+    await two.a.sql("UPDATE mailboxes SET tags = '[x'")
+    await two.a.reaches(sent["id"], "expired")
+    assert len(await two.ann.reports()) == 1
+
+
+async def test_a_start_on_a_full_disk_hides_no_mail_that_was_never_shown(two, autojump_clock, monkeypatch):
+    _, b, ann, bob = two
+    sent = await ann.send("b/bob")
+    await b.node.store.run(lambda tx: pickup.fetch(b.node, tx, deliveries.of(tx, 1)))
+
+    def full(tx, keys):
+        raise StoreError("disk_full", "The disk is full.")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(pickup, "abandon", full)
+        await b.restart()
+        assert await bob.unread() == []
+    assert await until(bob.unread) == [sent["id"]]
+
+
+async def test_a_backlog_of_files_is_not_offered_again_for_each_one(two, autojump_clock, monkeypatch):
+    offered, verify = [], Intake.verify
+
+    async def counting(intake, frame):
+        offered.extend(frame.records)
+        return await verify(intake, frame)
+
+    monkeypatch.setattr(Intake, "verify", counting)
+    drafts = [mail.Draft(new_id("m"), "text", "b/bob", files=[("f", b"%d" % n)]) for n in range(50)]
+    await two.ann.call(mail.Send(drafts, settle=False))
+    await two.a.reaches(drafts[-1].id, "delivered")
+    assert len(offered) < 4 * len(drafts)
+
+
+async def test_a_dropped_notice_is_not_lost_behind_quiet_mail(two, autojump_clock):
+    _, b, ann, _ = two
+    await ann.call(mail.Send([mail.Draft(new_id("m"), "text", "b/bob", attention="fyi") for _ in range(60)]))
+    sent = await ann.send("b/bob")
+
+    def drop_and_find(tx):
+        [row] = deliveries.of(tx, 61)
+        notices.record(b.node, tx, [row.key], "dropped")
+        return [one.id for one in notices.dropped(tx, row.mailbox)]
+
+    assert await b.node.store.run(drop_and_find) == [sent["id"]]

@@ -8,6 +8,7 @@ import pytest
 import ax
 from ax.client import _BATCH
 from ax.protocol import limits
+from tests.support.machines import eventually
 
 
 def test_a_conversation_gives_what_the_commands_give(desk, me):
@@ -83,3 +84,15 @@ def test_a_script_starts_the_daemon_and_a_fetch_just_before_its_exit_counts(mach
     """
     assert subprocess.check_output([sys.executable, "-c", script], env=a.env, cwd=workspace) == b"hello\n"
     assert a.ax("messages", "inbox", "--agent", "ann")["items"] == []
+
+
+def test_a_fetch_that_could_not_be_saved_is_not_confirmed_by_the_next(desk, me):
+    (me.cwd / "notes").write_text("only in this test")
+    with desk.client(me.name) as client:
+        lost, other = client.send(me.name, "first", attach=me.cwd / "notes"), client.send(me.name, "second")
+        [blob] = (path for path in desk.home.glob("files/*/*") if path.read_bytes() == b"only in this test")
+        blob.unlink()
+        with pytest.raises(ax.AxError, match="damaged_store"):
+            client.fetch(lost["id"], save_to=me.cwd / "saved")
+        client.fetch(other["id"])
+        assert [one["id"] for one in eventually(lambda: client.inbox()["items"])] == [lost["id"]]

@@ -136,6 +136,7 @@ class Traffic:
                 await client.call(mail.Shown())
                 for message in page["items"]:
                     self._checker.fetched(host.name, AGENT, message, confirmed=host.undisturbed_since(era))
+                    self._checker.shown(host.name, AGENT, message["id"])
                     if message["request"] and message["id"] not in self._answered:
                         self._answered.add(message["id"])
                         self._queue_single(host, message["id"])

@@ -122,12 +122,10 @@ class Run:
             self.hosts[-1].sql(_LOSE_ONE, mode="rw")
         violations = self.checker.finish(statuses)
         for message_id, status in statuses.items():
-            for position, recipient in enumerate(status["recipients"]):
+            for recipient in status["recipients"]:
                 state = recipient["state"]
                 self.tally[f"deliveries that ended {state}"] += 1
-                if state == "fetched" and position not in self.checker.mail[message_id].readers:
-                    violations.append(("lost", message_id, "it is called fetched, and no reader got it"))
-                elif state not in ("fetched", "cancelled"):
+                if state not in ("fetched", "cancelled"):
                     violations.append(("unsettled", message_id, f"it ended {state}: {recipient['reason']}"))
 
     def report(self):

@@ -39,6 +39,7 @@ class Mail:
     ended: int | None = None  # when its sender learned that it was stored
     refused: bool = False
     cancel_asked: bool = False
+    shown: set = field(default_factory=set)  # positions whose reader got it, or may have
     unordered: bool = False  # retried after it expired, or carried by a stray frame
     told: bool = False  # of its expiry or failure
     claims: dict = field(default_factory=lambda: collections.defaultdict(set))
@@ -53,6 +54,7 @@ class Checker:
         self.violations = []
         self.claims = 0
         self.severed = set()  # (origin, host) where the origin has at some time removed the host
+        self.absent = set()  # (host, name) that has at some time had no mailbox
         self._ticks = itertools.count()
         self._connections = {}
 
@@ -103,6 +105,13 @@ class Checker:
         if not message["repeat"] and mail.readers[position]:
             self._flag("duplicated", message["id"], f"{host}/{name} was given it as new twice")
         mail.readers[position] += confirmed
+        if confirmed:
+            self.shown(host, name, message["id"])
+
+    def shown(self, host, name, message_id):
+        """A reader has this message in hand, so that ax may rightly stop offering it."""
+        mail = self.mail[message_id]
+        mail.shown.update(position for position, to in enumerate(mail.to) if to == (host, name))
 
     # Once faults have stopped and all has had time to settle
 
@@ -174,6 +183,11 @@ class Checker:
             truth is not None and state != truth and not self._both_dead(state, truth)
         ):
             self._flag("unsettled", message_id, f"{state} at its origin, and {truth} at {mail.to[position]}")
+        if truth == "failed" and mail.to[position] not in self.absent:
+            self._flag("lost", message_id, "it was refused, though its mailbox was there all along")
+        removed = truth == "fetched" and mail.to[position] in self.absent
+        if truth in ("delivered", "fetched") and position not in mail.shown and not removed:
+            self._flag("lost", message_id, f"it is {truth}, and its reader never got it")
         if truth is None and state == "failed" and (mail.origin, mail.to[position][0]) not in self.severed:
             self._flag("lost", message_id, "it failed, though nobody refused it or removed its host")
 

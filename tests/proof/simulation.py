@@ -96,6 +96,7 @@ class Run:
         for host in self.hosts:
             templates.lay(count, host)
         self.checker = Checker({host.name: host.home.store for host in self.hosts})
+        self.checker.absent.update((host.name, "nobody") for host in self.hosts)
         self.digest = hashlib.sha256()
         self._trace = trace
         self._senders = {}  # by message: (host, mailbox name or None, that mailbox's generation)
@@ -214,11 +215,13 @@ class Run:
 
     async def _take(self, host, agent, request, confirm=True):
         def show(result):
-            """A report that was shown counts, even if the host then dies before the call returns."""
+            """What was shown counts, even if the host then dies before the call returns."""
             for message in result.get("items", [result]):
                 if host.up and message["kind"] == "report":
                     for message_id in message["body"].split("\n")[0].split():
                         self.checker.mail[message_id].told = True
+                elif host.up and confirm:
+                    self.checker.shown(host.name, agent, message["id"])
 
         sound = not (host.fates or host.disk_full)  # else the confirmation itself may be lost
         result = await host.call(request, agent=agent, confirm=confirm, show=show)
@@ -236,12 +239,15 @@ class Run:
         await self._about_some_message(mail.Cancel, "cancel_asked")
 
     async def _retry(self, _):
-        await self._about_some_message(mail.Retry, "unordered")
+        expired = [
+            one for one, entry in self.checker.mail.items() if entry.deadline <= self._senders[one][0].latest
+        ]
+        await self._about_some_message(mail.Retry, "unordered", expired)
 
-    async def _about_some_message(self, kind, flag=None):
-        if not self._senders:
+    async def _about_some_message(self, kind, flag=None, among=None):
+        if not (among := list(self._senders) if among is None else among):
             return
-        message_id = self.rng.choice(list(self._senders)[self.rng.choice([0, -3, -1]) :])
+        message_id = self.rng.choice(among[self.rng.choice([0, -3, -1]) :])
         host = self._senders[message_id][0]
         if flag:
             setattr(self.checker.mail[message_id], flag, True)
@@ -256,6 +262,7 @@ class Run:
     async def _remove_mailbox(self, host):
         agent = self.rng.choice(AGENTS)
         self._generations[host, agent] += 1
+        self.checker.absent.add((host.name, agent))
         await host.call(agents.RemoveAgent(agent))
         self.note("removed", host.name, agent)
         self.tally["removals"] += 1

@@ -1,12 +1,19 @@
 """What a paired host, even a guest, cannot do to this one's disk or in its voice."""
 
+import hashlib
+from pathlib import Path
+
 import pytest
 import trio
 
 from ax.protocol.errors import AxError
 from ax.protocol.ids import new_id
-from ax.protocol.requests import mail
+from ax.protocol.requests import conversations, mail
 from axd import placement, waste
+from axd.exchange.frames import Chunk, Records
+from axd.exchange.intake import Intake
+from axd.store import peers
+from crypto import records
 from crypto.records import Cancellation, Outcome, Reason, Target, Withdrawal
 
 ALLOWED = 10
@@ -73,3 +80,34 @@ async def test_a_peers_reason_does_not_pass_for_axs_own_words(pair, monkeypatch)
         await ann.send("b/bob")
     assert repr(words) in caught.value.message
     assert caught.value.details["choices"] == ["b/bob"]
+
+
+async def test_a_cancellation_is_not_held_up_by_a_record_over_the_allowance(cluster, autojump_clock):
+    a, b = await cluster.paired("a", "b")
+    ann, bob = await a.agent("ann"), await b.agent("bob")
+    asked, unwanted = await ann.send("b/bob", request=True), await bob.send("a/ann")
+    await a.node.store.run(lambda tx: waste.charge(tx, b.id, a.node.config.quota_waste))
+    await a.stop()
+    await bob.call(conversations.Mark(asked["id"], "handled"))
+    await bob.call(mail.Cancel(unwanted["id"]))
+    await a.start()
+    await b.reaches(unwanted["id"], "cancelled")
+    assert (await a.status(asked["id"]))["outcome"] is None
+
+
+async def test_files_whose_message_never_comes_do_not_fill_the_disk(cluster, autojump_clock):
+    a, b = await cluster.paired("a", "b", quota_waste=250_000)
+    ann, _ = await a.agent("ann"), await b.agent("bob")
+    for number in range(4):  # honest files are refunded, so these spend nothing
+        await a.reaches(
+            (await ann.send("b/bob", files=[("f", bytes([number]) * 100_000)]))["id"], "delivered"
+        )
+
+    intake = Intake(b.node, await b.node.store.run(lambda tx: peers.get(tx, a.id)))
+    for number in range(4, 20):
+        content = bytes([number]) * 100_000
+        file = records.File(name="f", size=len(content), sha256=hashlib.sha256(content).digest())
+        letter = a.letter(b, records.Target(name="bob"), files=(file,))
+        await intake.take(await intake.verify(Records(records=(letter,), fresh=True)))
+        await intake.take_chunk(Chunk(sha256=file.sha256, offset=0, data=content))
+    assert len(list(Path(b.home.files).glob("*/*"))) == 4 + 3

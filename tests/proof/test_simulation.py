@@ -1,13 +1,16 @@
 """A quick set of seeds, and proof that the checker can fail: each planted bug must be caught."""
 
+import types
+
 import pytest
 
-from axd import admission, reports, states
+from axd import admission, pickup, reports, states
 from axd.exchange.intake import Intake
 from axd.exchange.outbox import Outbox, _Batch
 from axd.states import Event, Stage
 from axd.store import history, outbox
 from crypto import records
+from tests.proof import world
 from tests.proof.simulation import simulate
 from tests.proof.world import Templates
 
@@ -90,6 +93,21 @@ def receipt_is_sent_only_once(patch):
     patch.setattr(Outbox, "_control", once)
 
 
+def repeat_is_stored_again(patch):
+    start = world.Host.start
+
+    async def unguarded(host):
+        await start(host)
+        await host.sql("DROP INDEX IF EXISTS messages_by_id")
+
+    patch.setattr(world.Host, "start", unguarded)
+    patch.setattr(admission, "messages", types.SimpleNamespace(by_ids=lambda *_: {}))
+
+
+def unshown_mail_stays_hidden(patch):
+    patch.setattr(pickup, "abandon", lambda *_: None)
+
+
 def sender_is_not_told(patch):
     patch.setattr(reports, "send", lambda *_: None)
 
@@ -102,6 +120,8 @@ PLANTED = [
     (late_receipt_is_ignored, {"unsettled"}),
     (deferral_stalls_nothing, {"out of order"}),
     (receipt_is_sent_only_once, {"unsettled"}),
+    (repeat_is_stored_again, {"duplicated"}),
+    (unshown_mail_stays_hidden, {"lost"}),
     (sender_is_not_told, {"untold"}),
 ]
 

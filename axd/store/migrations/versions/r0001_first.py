@@ -52,22 +52,23 @@ CREATE INDEX messages_by_thread ON messages (thread) WHERE thread IS NOT NULL;
 CREATE TABLE deliveries (
     message INTEGER NOT NULL, position INTEGER NOT NULL, host TEXT NOT NULL, target TEXT NOT NULL,
     role TEXT NOT NULL, asker TEXT, arrival INTEGER NOT NULL, counted BOOLEAN NOT NULL,
-    state TEXT NOT NULL, changed_at INTEGER NOT NULL, open BOOLEAN NOT NULL, uncertain BOOLEAN NOT NULL,
-    reason TEXT, revision INTEGER NOT NULL, expires_at INTEGER, attempts_before INTEGER NOT NULL,
-    attempts INTEGER NOT NULL, mailbox TEXT, unread BOOLEAN NOT NULL, unconfirmed BOOLEAN NOT NULL,
-    notice TEXT, noticed_at INTEGER, PRIMARY KEY (message, position)
+    urgent BOOLEAN NOT NULL, state TEXT NOT NULL, changed_at INTEGER NOT NULL, open BOOLEAN NOT NULL,
+    uncertain BOOLEAN NOT NULL, reason TEXT, revision INTEGER NOT NULL, expires_at INTEGER,
+    attempts_before INTEGER NOT NULL, attempts INTEGER NOT NULL, mailbox TEXT, unread BOOLEAN NOT NULL,
+    unconfirmed BOOLEAN NOT NULL, notice TEXT, noticed_at INTEGER, PRIMARY KEY (message, position)
 ) WITHOUT ROWID;
 CREATE INDEX deliveries_asked ON deliveries (asker, open, message) WHERE open = 1;
 CREATE INDEX deliveries_by_deadline ON deliveries (expires_at) WHERE state = 'waiting';
 CREATE INDEX deliveries_by_mailbox ON deliveries (mailbox, arrival) WHERE mailbox IS NOT NULL;
+CREATE INDEX deliveries_by_notice ON deliveries (mailbox, notice, message) WHERE notice IS NOT NULL;
 CREATE INDEX deliveries_counted ON deliveries (mailbox, unread, counted, arrival) WHERE unread = 1;
 CREATE INDEX deliveries_given_up ON deliveries (changed_at) WHERE state IN ('expired', 'failed');
-CREATE INDEX deliveries_notice_owed ON deliveries (mailbox, notice, message) WHERE notice = 'owed';
 CREATE INDEX deliveries_open ON deliveries (mailbox, open, message) WHERE open = 1;
 CREATE INDEX deliveries_unconfirmed ON deliveries (unconfirmed) WHERE unconfirmed = 1;
 CREATE INDEX deliveries_unfinished ON deliveries (message)
     WHERE state IN ('waiting', 'delivered', 'cancel_pending');
 CREATE INDEX deliveries_unread ON deliveries (mailbox, unread, arrival) WHERE unread = 1;
+CREATE INDEX deliveries_urgent ON deliveries (mailbox, notice, urgent, message) WHERE urgent = 1;
 CREATE INDEX deliveries_waiting ON deliveries (host, message) WHERE state = 'waiting';
 
 CREATE TABLE tallies (
