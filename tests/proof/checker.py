@@ -104,7 +104,7 @@ class Checker:
             )
         if not message["repeat"] and mail.readers[position]:
             self._flag("duplicated", message["id"], f"{host}/{name} was given it as new twice")
-        mail.readers[position] += confirmed
+        mail.readers[position] += confirmed and not message["repeat"]
         if confirmed:
             self.shown(host, name, message["id"])
 
