@@ -105,6 +105,8 @@ if sys.platform == "linux":
 
     @contextlib.contextmanager
     def _exit_descriptor(pid: int) -> Iterator[int]:
+        if not hasattr(os, "pidfd_open"):  # as in Pythons that are built to run on any Linux
+            raise OSError("this Python has no pidfd_open")
         descriptor = os.pidfd_open(pid)
         try:
             yield descriptor
@@ -176,13 +178,14 @@ def ancestors(pid: int) -> Iterator[Process]:
         yield process
 
 
-async def wait_for_exit(pid: int, started: float) -> None:
+async def wait_for_exit(pid: int, stamp: float) -> None:
     await trio.lowlevel.checkpoint()
-    with contextlib.suppress(ProcessLookupError), _exit_descriptor(pid) as descriptor:
+    with contextlib.suppress(OSError), _exit_descriptor(pid) as descriptor:
         # Checked after opening, so that the descriptor cannot belong to a later owner of the pid.
-        process = describe(pid)
-        if process and process.started == started:
+        if started(pid) == stamp:
             await trio.lowlevel.wait_readable(descriptor)
+    while started(pid) == stamp:  # there is no such descriptor here, or none to spare
+        await trio.sleep(1)
 
 
 def lock_holders(folder: str, program: str) -> dict[str, Process]:

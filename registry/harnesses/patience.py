@@ -54,11 +54,7 @@ async def wait_for_change(
     while True:
         # Pausing first, even after an exit, keeps a caller that loops on a stale `session` from spinning.
         with trio.move_on_after(pause):
-            # With no pidfd (Linux before 5.3) or no descriptor to spare, the next look finds the exit.
-            try:
-                await processes.wait_for_exit(session.pid, session.started)
-            except OSError:
-                await trio.sleep_forever()
+            await processes.wait_for_exit(session.pid, session.started)
             await trio.sleep(FIRST_PAUSE)
         with contextlib.suppress(HarnessError):
             if (current := await follow(session)) != session:

@@ -57,3 +57,14 @@ def test_a_lock_file_left_behind_has_no_holder(tmp_path):
         fcntl.flock(file, fcntl.LOCK_EX)
         holders = processes.lock_holders(str(tmp_path.resolve()), "")
     assert {name: holder.pid for name, holder in holders.items()} == {"held": os.getpid()}
+
+
+async def test_an_exit_is_seen_by_a_python_without_pidfd_open(monkeypatch, autojump_clock):
+    monkeypatch.delattr(os, "pidfd_open", raising=False)
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as child:
+        stamp = processes.started(child.pid)
+        with trio.move_on_after(60) as waited:
+            await processes.wait_for_exit(child.pid, stamp)
+        assert waited.cancelled_caught
+    with trio.fail_after(60):
+        await processes.wait_for_exit(child.pid, stamp)
