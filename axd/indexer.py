@@ -1,10 +1,10 @@
 """Keeps the search index up, off the delivery path: when mail pauses, or when a search needs it."""
 
 import contextlib
-import itertools
 
 import trio
 
+from axd.batches import fitting
 from axd.node import Node
 from axd.store import facts, messages, search
 from axd.store.writer import Transaction
@@ -45,8 +45,7 @@ def _advance(tx: Transaction) -> bool:
     following = search.unindexed(tx, _watermark(tx), _BATCH)
     if not following:
         return False
-    totals = itertools.accumulate(size for _, size in following)
-    seqs = [seq for seq, _ in following[: max(1, sum(total <= _BATCH_BYTES for total in totals))]]
+    seqs = [seq for seq, _ in following[: fitting((size for _, size in following), _BATCH_BYTES)]]
     signed, texts = messages.records(tx, seqs), []
     for seq, head in messages.by_seqs(tx, seqs).items():
         body = ""

@@ -230,6 +230,8 @@ class Session(TypedDict):
     workspace: str
     address: str
     status: str
+    waiting_for: str | None
+    pane: str | None
     reachable: bool
     reason: str | None
     mailbox: str | None

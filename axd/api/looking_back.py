@@ -1,7 +1,6 @@
 """Threads and search. Neither fetches, so neither shows a body that the mailbox has not fetched."""
 
 import contextlib
-import itertools
 import sqlite3
 from collections.abc import Sequence
 from typing import cast
@@ -15,6 +14,7 @@ from axd import indexer
 from axd.api import paging
 from axd.api.call import Call
 from axd.api.views import Views, open_record
+from axd.batches import fitting
 from axd.node import Node
 from axd.store import deliveries, messages, search
 from axd.store.messages import Head, Scope
@@ -33,8 +33,8 @@ async def thread(call: Call, request: Thread) -> results.Page[results.Entry]:
         heads = messages.in_thread(
             tx, root, scope, paging.seq(request.paging) or 0, paging.probe(request.paging)
         )
-        fitting = sum(total <= _PAGE_BYTES for total in itertools.accumulate(head.size for head in heads))
-        asked = request.paging._replace(limit=min(paging.size(request.paging), max(1, fitting)))
+        room = fitting((head.size for head in heads), _PAGE_BYTES)
+        asked = request.paging._replace(limit=min(paging.size(request.paging), room))
         return paging.page(
             asked,
             heads,

@@ -2,7 +2,6 @@
 
 import contextlib
 import hashlib
-import itertools
 from collections.abc import Sequence
 
 from ax.protocol import limits, results
@@ -13,6 +12,7 @@ from axd import pickup
 from axd.api import paging
 from axd.api.call import Call
 from axd.api.views import Views, open_record
+from axd.batches import fitting
 from axd.node import Node
 from axd.store import deliveries, messages
 from axd.store.deliveries import Delivery, Key
@@ -167,7 +167,7 @@ def _next_unread(tx: Transaction, mailbox: str, request: Fetch) -> tuple[list[He
     """A page of them, and its cursor if more follow."""
     rows = deliveries.unread(tx, mailbox, paging.seq(request.paging) or 0, paging.probe(request.paging))
     heads = messages.by_seqs(tx, (row.message for row in rows))
-    totals = itertools.accumulate(heads[row.message].size for row in rows[: paging.size(request.paging)])
-    chosen = rows[: max(1, sum(total <= _PAGE_BYTES for total in totals))]
+    sizes = (heads[row.message].size for row in rows[: paging.size(request.paging)])
+    chosen = rows[: fitting(sizes, _PAGE_BYTES)]
     following = str(chosen[-1].arrival) if len(chosen) < len(rows) else None
     return list(dict.fromkeys(heads[row.message] for row in chosen)), following

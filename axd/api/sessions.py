@@ -71,6 +71,8 @@ def _shown(host: str, found: Sessions, visible: Callable[[Entry], bool]) -> list
                 "workspace": one.workspace,
                 "address": f"{host}/{mailboxes[0] if len(one.mailboxes) > 1 else place}",
                 "status": one.session.status,
+                "waiting_for": one.waiting_for,
+                "pane": one.pane,
                 "reachable": one.session.reachable,
                 "reason": one.session.reason,
                 "mailbox": mailboxes[0] if mailboxes else None,

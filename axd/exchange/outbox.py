@@ -14,6 +14,7 @@ from typing import NamedTuple
 import trio
 
 from axd import ledger
+from axd.batches import fitting
 from axd.exchange.frames import RECORDS_IN_A_FRAME, WINDOW, CaughtUp, Frame, Records, Taken
 from axd.exchange.uploads import Uploads
 from axd.node import Node
@@ -164,7 +165,7 @@ class Outbox:
 
     def _control(self, tx: Transaction) -> _Batch:
         owed = outbox.owed(tx, self._host, self._control_cursor, _CONTROL_ROWS)
-        some = owed[: _fitting([len(record) for _, record in owed])]
+        some = owed[: _in_one_frame([len(record) for _, record in owed])]
         cursor = some[-1][0] if some else self._control_cursor
         return _Batch(
             cursor,
@@ -186,7 +187,7 @@ class Outbox:
         ]
         if not due:
             return _Batch(max(sizes, default=self._mail_cursor), more=more)
-        due = due[: _fitting([sizes[rows[0].message] for rows in due])]
+        due = due[: _in_one_frame([sizes[rows[0].message] for rows in due])]
         ledger.advance(self._node, tx, (row for rows in due for row in rows if not row.uncertain), Event.LEFT)
         offers = tuple(_Offer(rows[0].message, _pair(rows)) for rows in due)
         signed = messages.records(tx, (offer.message for offer in offers))
@@ -200,6 +201,5 @@ def _pair(rows: list[Delivery]) -> _Lane | None:
     return (rows[0].sender, rows[0].target) if len(rows) == 1 else None
 
 
-def _fitting(sizes: list[int]) -> int:
-    """How many go in one frame: at least one, however large."""
-    return max(1, sum(total <= _FRAME_BYTES for total in itertools.accumulate(sizes[:RECORDS_IN_A_FRAME])))
+def _in_one_frame(sizes: list[int]) -> int:
+    return fitting(sizes[:RECORDS_IN_A_FRAME], _FRAME_BYTES)

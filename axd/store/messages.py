@@ -56,7 +56,6 @@ _SPENT = select(cast(facts.c.value, Integer)).where(facts.c.name == "spent").sca
 _LAST_NUMBER = Prepared(select(func.max(_LAST.scalar_subquery(), func.coalesce(_SPENT, 0))))
 _BY_SEQS = Prepared(HEADS.where(among(_m.seq, "seqs")))
 _BY_IDS = Prepared(HEADS.where(among(_m.id, "ids"), _m.origin == bindparam("origin")))
-_BY_ID = Prepared(HEADS.where(_m.id == bindparam("id")))
 _RECORDS = Prepared(select(_m.seq, _m.record).where(among(_m.seq, "seqs")))
 _INSERT = Bulk(messages.insert(), (*Head._fields, "record"))
 
@@ -113,11 +112,6 @@ def by_seqs(tx: Transaction, seqs: Iterable[int]) -> dict[int, Head]:
 
 def by_ids(tx: Transaction, origin: str, ids: Iterable[str]) -> dict[str, Head]:
     return {head.id: head for head in heads(tx, _BY_IDS, origin=origin, ids=list(ids))}
-
-
-def with_id(tx: Transaction, message_id: str) -> list[Head]:
-    """One, unless two hosts chose the same ID."""
-    return heads(tx, _BY_ID, id=message_id)
 
 
 def with_prefix(tx: Transaction, prefix: str, scope: Scope | None, limit: int) -> list[Head]:

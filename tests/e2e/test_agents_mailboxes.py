@@ -197,6 +197,8 @@ def test_a_peers_sessions_are_listed_and_what_could_not_be_asked_is_not_an_empty
             "workspace": str(claude.workspace),
             "address": f"b/claude{claude.workspace}",
             "status": "idle",
+            "waiting_for": None,
+            "pane": None,
             "reachable": True,
             "reason": None,
             "mailbox": None,
