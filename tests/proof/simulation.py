@@ -223,9 +223,9 @@ class Run:
                 elif host.up and confirm:
                     self.checker.shown(host.name, agent, message["id"])
 
-        sound = not (host.fates or host.disk_full)  # else the confirmation itself may be lost
+        failed = host.failed_commits
         result = await host.call(request, agent=agent, confirm=confirm, show=show)
-        sound = sound and not (host.fates or host.disk_full)
+        sound = host.failed_commits == failed  # else the confirmation itself may be lost
         for message in result.get("items", [result]):
             self.note("fetch", message["id"], host.name, agent, message["repeat"])
             if message["kind"] != "report":

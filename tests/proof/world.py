@@ -50,6 +50,7 @@ class _Disk:
         if fate == "die before":
             host.die()
         if fate in ("die before", "fail") or host.disk_full:
+            host.failed_commits += 1
             host.cluster.faults["failed commits"] += not host.dead
             error = sqlite3.OperationalError("database or disk is full")
             error.sqlite_errorcode = sqlite3.SQLITE_FULL
@@ -65,6 +66,7 @@ class Host(cluster.Host):
         super().__init__(*arguments)
         self.fates = []
         self.disk_full = False
+        self.failed_commits = 0
         self.dead = False
         self.latest = 0  # that its clock has shown
         self.calls = set()
