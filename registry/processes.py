@@ -184,7 +184,7 @@ async def wait_for_exit(pid: int, stamp: float) -> None:
         # Checked after opening, so that the descriptor cannot belong to a later owner of the pid.
         if started(pid) == stamp:
             await trio.lowlevel.wait_readable(descriptor)
-    while started(pid) == stamp:  # there is no such descriptor here, or none to spare
+    while started(pid) == stamp:  # noqa: ASYNC110 - with no such descriptor there is no event to wait for
         await trio.sleep(1)
 
 
