@@ -2,6 +2,8 @@
 
 import functools
 import logging
+from collections.abc import Callable
+from typing import TypeVar
 
 import trio
 
@@ -18,6 +20,8 @@ from crypto.codec import ProtocolError
 from transport.link import Link
 from transport.network import Contact
 
+T = TypeVar("T")
+
 log = logging.getLogger(__name__)
 
 _HINTS_KEPT = 8
@@ -26,8 +30,17 @@ _card = functools.lru_cache(maxsize=1024)(parse_card)  # each link would else ch
 
 
 async def refresh(node: Node) -> None:
-    """Hand the network the peer table as it now is."""
-    paired = await node.store.insist(peers.paired)
+    _hand_over(node, await node.store.insist(peers.paired))
+
+
+async def change(node: Node, job: Callable[[Transaction], T]) -> T:
+    """Commit a change to the peer table. The network learns of it even if the caller has gone meanwhile."""
+    result, paired = await node.store.run(lambda tx: (job(tx), peers.paired(tx)))
+    _hand_over(node, paired)
+    return result
+
+
+def _hand_over(node: Node, paired: list[Peer]) -> None:
     contacts = []
     for peer in paired:
         try:

@@ -126,9 +126,7 @@ async def set_peer(call: Call, request: SetPeer) -> results.Peer:
         control.issue_listings(node, tx, peer)
         return _shown(node, tx, peer)
 
-    result = await node.store.run(job)
-    await peering.refresh(node)
-    return result
+    return await peering.change(node, job)
 
 
 async def remove_peer(call: Call, request: RemovePeer) -> results.Peer:
@@ -143,10 +141,7 @@ async def remove_peer(call: Call, request: RemovePeer) -> results.Peer:
         )
         return {**_shown(node, tx, peer), "connected": False, "failed": len(failed)}
 
-    result = await node.store.run(job)
-    with trio.CancelScope(shield=True):  # the link is cut even if the client has gone
-        await peering.refresh(node)
-    return result
+    return await peering.change(node, job)
 
 
 async def _acceptor(node: Node, terms: Terms) -> Accept:
@@ -180,9 +175,7 @@ async def _pair(node: Node, card: Card, hints: tuple[str, ...], terms: Terms) ->
         control.issue_listings(node, tx, peer)
         tx.log(f"paired with {peer.alias}", [peer.id])
 
-    with trio.CancelScope(shield=True):
-        await node.store.run(job)
-        await peering.refresh(node)
+    await peering.change(node, job)
 
 
 def _on_terms(node: Node, tx: Transaction, peer: Peer, terms: Terms) -> Peer:

@@ -2,9 +2,11 @@
 
 import argparse
 import collections
+import gc
 import logging
 import multiprocessing
 import os
+import signal
 import sys
 import tempfile
 import time
@@ -17,16 +19,25 @@ from tests.proof.world import Templates
 
 # Syncs prove nothing here, and on a disk they would be most of the time.
 _MEMORY = "/dev/shm" if os.path.isdir("/dev/shm") else None
+_CPU_SECONDS = 20
 _templates = None
 
 
 def _prepare(folder):
     global _templates
+    gc.freeze()
+    gc.set_threshold(50_000)
     logging.getLogger().addHandler(logging.NullHandler())
     _templates = Templates(Path(folder, str(os.getpid())))
 
 
+def _stuck(*_):
+    raise TimeoutError(f"the run is stuck: it has used {_CPU_SECONDS} s of CPU")
+
+
 def _one(seed, trace=lambda line: None):
+    signal.signal(signal.SIGVTALRM, _stuck)
+    signal.setitimer(signal.ITIMER_VIRTUAL, _CPU_SECONDS)
     try:
         return seed, simulate(seed, _templates, trace)
     except Exception:
