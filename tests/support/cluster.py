@@ -6,7 +6,6 @@ async def test_something(cluster, autojump_clock):
     sent = await ann.send("b/bob", "hello")
 """
 
-import contextlib
 import random
 import shutil
 
@@ -143,8 +142,8 @@ class Host:
         answer = await server.answer(node, client, payload)
         if client.fetched:
             show(answer["data"])
-            with trio.CancelScope(shield=True), contextlib.suppress(AxError):
-                await node.store.run(
+            with trio.CancelScope(shield=True):
+                await node.soon(
                     lambda tx: (pickup.confirm if confirm else pickup.abandon)(tx, client.fetched)
                 )
         if "error" in answer:
