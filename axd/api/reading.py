@@ -156,6 +156,8 @@ def received(tx: Transaction, head: Head, mailbox: str) -> list[Delivery]:
             next=f"ax messages status {head.id}",
             id=head.id,
         )
+    if rows[0].state == "failed":  # since this call found its mailbox
+        raise AxError("no_agent", "This mailbox has just been removed.", next="ax agent list", id=head.id)
     if rows[0].state == "cancelled":
         raise AxError(
             "cancelled", f"{head.id} was cancelled by its sender.", "There is nothing to do.", id=head.id

@@ -9,8 +9,9 @@ import trio
 
 from ax.protocol import VERSION
 from ax.protocol.ids import new_id
-from ax.protocol.requests import mail
+from ax.protocol.requests import agents, mail
 from axd import notices, pickup
+from axd.api.call import Call
 from axd.exchange.intake import Intake
 from axd.store import deliveries
 from axd.store.writer import StoreError
@@ -291,3 +292,18 @@ async def test_a_dropped_notice_is_not_lost_behind_quiet_mail(two, autojump_cloc
         return [one.id for one in notices.dropped(tx, row.mailbox)]
 
     assert await b.node.store.run(drop_and_find) == [sent["id"]]
+
+
+async def test_a_fetch_that_loses_the_race_with_its_mailboxs_removal_gives_no_body(
+    two, autojump_clock, monkeypatch
+):
+    sent, resolve = await two.ann.send("b/bob"), Call.scope
+
+    async def then_remove(call):
+        scope = await resolve(call)
+        await two.b.call(agents.RemoveAgent("bob"))
+        return scope
+
+    monkeypatch.setattr(Call, "scope", then_remove)
+    await refused("no_agent", two.bob.fetch(sent["id"]))
+    await two.a.reaches(sent["id"], "failed")
