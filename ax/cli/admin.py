@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from ax.cli import composing
+from ax.cli import composing, keeping, waking
 from ax.cli.frame import Run, command, group, owning, paged
 from ax.protocol.requests import Paging
 from ax.protocol.requests.mail import Cancel, Queue, Retry, Status
@@ -56,3 +56,7 @@ def send(run: Run, label: str | None, **given: Any) -> None:
     """Send a message as the person, with no mailbox."""
     to = composing.take_destination(given) or composing.pick(run, given, owner=True)
     composing.send(run, given | {"to": to}, owner=True, label=label)
+
+
+for _command in (*waking.COMMANDS, *keeping.COMMANDS):
+    admin.add_command(_command)

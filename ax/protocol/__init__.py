@@ -3,4 +3,4 @@
 Private to ax. Every command imports it, so it keeps to modules that load quickly.
 """
 
-VERSION = "0.1.0"
+VERSION = "0.2.0"

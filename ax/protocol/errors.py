@@ -48,6 +48,10 @@ CATALOGUE: dict[str, tuple[str, int]] = {
     "not_fetched": ("after_fix", 1),
     "delivery_failed": ("after_fix", 1),
     "partly_failed": ("never", 4),
+    "pruned": ("never", 1),
+    # Waking
+    "wake_failed": ("after_fix", 1),
+    "launch_failed": ("after_fix", 1),
     # Waiting
     "timeout": ("safe", 3),
     "no_reply": ("never", 4),
@@ -77,6 +81,8 @@ CATALOGUE: dict[str, tuple[str, int]] = {
     "store_too_new": ("after_fix", 1),
     "disk_full": ("after_fix", 1),
     "store_failed": ("after_fix", 1),
+    "invalid_export": ("after_fix", 1),
+    "invalid_backup": ("after_fix", 1),
     "service_failed": ("after_fix", 1),
     "install_failed": ("after_fix", 1),
     "unhealthy": ("after_fix", 1),

@@ -1,7 +1,9 @@
-"""Which handler serves which request."""
+"""Which handler serves which request. A handler is a public `async def name(call, request)`."""
 
 import contextlib
-from collections.abc import Awaitable, Callable
+import inspect
+from collections.abc import Awaitable, Callable, Iterator
+from types import ModuleType
 from typing import Any, get_type_hints
 
 from ax.protocol.requests.conversations import Todo
@@ -9,6 +11,7 @@ from axd.api import (
     board,
     health,
     hooks,
+    keeping,
     lifecycle,
     looking_back,
     owing,
@@ -21,59 +24,31 @@ from axd.api import (
     tenancy,
     tracking,
     waiting,
+    waking,
 )
 from axd.api.call import Call
 from axd.store.writer import StoreError
 
 Handler = Callable[[Call, Any], Awaitable[object]]
 
-_HANDLERS: tuple[Handler, ...] = (
-    sending.send,
-    sending.check_paths,
-    reading.inbox,
-    reading.sent,
-    reading.fetch,
-    reading.shown,
-    waiting.wait,
-    reading.read_attachment,
-    owing.mark,
-    owing.resolve,
-    owing.pending,
-    owing.todo,
-    looking_back.thread,
-    looking_back.search_mail,
-    board.post,
-    board.board,
-    tracking.status,
-    tracking.queue,
-    tracking.cancel,
-    tracking.retry,
-    setup.setup,
-    tenancy.whoami,
-    tenancy.detach,
-    tenancy.move,
-    tenancy.remove,
-    roster.list_agents,
-    roster.show_agent,
-    sessions.list_sessions,
-    hooks.hook,
-    health.check_health,
-    health.require_owner,
-    health.renotify,
-    pairing.invite,
-    pairing.await_join,
-    pairing.join,
-    pairing.own_card,
-    pairing.add_peer,
-    pairing.list_peers,
-    pairing.set_peer,
-    pairing.remove_peer,
-    lifecycle.daemon_status,
-    lifecycle.stop,
+_SUBJECTS = (
+    *(sending, reading, waiting, tracking, owing, looking_back, board),
+    *(setup, tenancy, roster, sessions, hooks, waking),
+    *(pairing, health, keeping, lifecycle),
 )
 
+
+def _handlers(module: ModuleType) -> Iterator[Handler]:
+    for name, function in inspect.getmembers(module, inspect.iscoroutinefunction):
+        own = function.__module__ == module.__name__ and not name.startswith("_")
+        if own and list(inspect.signature(function).parameters) == ["call", "request"]:
+            yield function
+
+
 # A handler's own signature says which request it serves, so the two cannot drift apart.
-_BY_TYPE: dict[type[Any], Handler] = {get_type_hints(handler)["request"]: handler for handler in _HANDLERS}
+_BY_TYPE: dict[type[Any], Handler] = {
+    get_type_hints(handler)["request"]: handler for module in _SUBJECTS for handler in _handlers(module)
+}
 REQUESTS = {kind.__name__: kind for kind in _BY_TYPE}
 
 

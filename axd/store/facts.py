@@ -11,5 +11,9 @@ def get(tx: Transaction, name: str) -> str | None:
     return value
 
 
+def drop(tx: Transaction, prefix: str) -> None:
+    tx.db.execute(facts.delete().where(facts.c.name.startswith(prefix, autoescape=True)))
+
+
 def put(tx: Transaction, name: str, value: object) -> None:
     tx.db.execute(facts.insert().prefix_with("OR REPLACE"), {"name": name, "value": str(value)})

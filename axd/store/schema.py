@@ -24,7 +24,7 @@ from crypto.records import Entry, Reason, Target
 
 log = logging.getLogger(__name__)
 
-REVISION = "0001"
+REVISION = "0003"
 
 
 def as_json(value: object) -> str | None:
@@ -265,6 +265,8 @@ outcomes = Table(
     Column("reply", Text),
     _required("record", LargeBinary),
 )
+ESCALATED = outcomes.c.state == literal_column("'escalated'")
+Index("outcomes_escalated", outcomes.c.message, sqlite_where=ESCALATED)
 
 # A cancellation or withdrawal, remembered in case it overtook its message.
 tombstones = Table(

@@ -1,0 +1,5 @@
+"""`ax admin export`, `verify`, `backup`, `restore` and `prune`."""
+
+import click
+
+COMMANDS: tuple[click.Command, ...] = ()

@@ -1,0 +1,5 @@
+"""`ax admin wake` and `ax admin run`."""
+
+import click
+
+COMMANDS: tuple[click.Command, ...] = ()

@@ -1,0 +1,1 @@
+"""Waking an agent at the owner's word."""
