@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import trio
 
-from axd import attaching, background, holding, ledger, notices, notifier, placement
+from axd import attaching, background, holding, ledger, notices, notifier, pausing, placement
 from axd.naming import Names
 from axd.node import Node
 from axd.placement import NO_MAILBOX, NO_SESSION, Survey
@@ -18,6 +18,8 @@ from axd.store.writer import Transaction
 from crypto.records import Reason
 from registry import names
 from registry.harnesses import Fate, Session, Unreachable
+
+_PAUSED = Reason(code="paused", text=f"{NO_MAILBOX.text}; {notifier.PAUSED.text}")
 
 
 class Plea(NamedTuple):
@@ -52,6 +54,8 @@ async def plea(node: Node, session: Session, sessions: list[Session]) -> Plea | 
         if row.notice and [one.id for one in holding.meant_for(hold, sessions)] == [session.id]
     ]
     if not rows or any(hold.asked == session.id for _, hold in here):
+        return None
+    if await node.store.run(pausing.is_paused):
         return None
     name = await _free_name(node, session)
     return Plea(await node.store.run(lambda tx: notices.of_held_mail(Names(node, tx), rows, name)), rows)
@@ -117,21 +121,22 @@ async def _ask(node: Node, nursery: trio.Nursery, session: Session, asking: Plea
 def _review(node: Node, tx: Transaction, found: Survey) -> None:
     """Keep each sender's reason true, and pass on mail whose session has a mailbox after all."""
     reasons: dict[Reason, list[Delivery]] = {}
+    unasked = _PAUSED if pausing.is_paused(tx) else NO_MAILBOX
     for row, hold in (one for place in holds.places(tx) for one in holds.at(tx, *place)):
         sessions = holding.meant_for(hold, found.sessions)
         own = [mailbox for one in sessions if one.id == hold.session for mailbox in found.attached(one)]
         if len(own) == 1:
             holding.hand_over(node, tx, own[0], [row])
-        elif (reason := _reason(row, hold, sessions, found)) != row.reason:
+        elif (reason := _reason(row, hold, sessions, found, unasked)) != row.reason:
             reasons.setdefault(reason, []).append(row)
     for reason, rows in reasons.items():
         ledger.explain(node, tx, rows, reason)
 
 
-def _reason(row: Delivery, hold: Hold, sessions: list[Session], found: Survey) -> Reason:
+def _reason(row: Delivery, hold: Hold, sessions: list[Session], found: Survey, unasked: Reason) -> Reason:
     if hold.harness in found.errors and row.reason:
         return row.reason
     if not sessions or (hold.session and all(map(found.attached, sessions))):
         return NO_SESSION
     heard = row.reason and row.reason.code.startswith("setup_") and hold.asked in {s.id for s in sessions}
-    return row.reason if row.reason and heard else NO_MAILBOX
+    return row.reason if row.reason and heard else unasked

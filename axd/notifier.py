@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import trio
 
-from axd import attaching, background, ledger, notices, placement
+from axd import attaching, background, ledger, notices, pausing, placement
 from axd.brake import Brake
 from axd.naming import Names
 from axd.node import Node
@@ -36,6 +36,7 @@ class Obstacle(NamedTuple):
 
 
 _BUSY = Reason(code="busy", text="the agent is busy, and is told when its turn ends")
+PAUSED = Reason(code="paused", text="the owner has paused wake-ups, until `ax admin resume`")
 _BRAKED = Reason(
     code="braked", text="the loop brake is delaying its notice, after many wakes in a short time"
 )
@@ -86,7 +87,7 @@ class Courier:
             await background.forever("a notice", lambda: self._step(watch))
 
     async def _step(self, watch: Watch) -> None:
-        attachment, owed = await self._node.store.insist(self._look)
+        attachment, owed, paused = await self._node.store.insist(self._look)
         if attachment is None or attachment.pid is None:
             while ("attachment", self._mailbox) not in await watch.wait():
                 pass
@@ -94,6 +95,9 @@ class Courier:
         if not owed:
             self._blocked_since, self._explained = None, (None, 0)
             await watch.wait()
+            return
+        if paused:
+            await self._stand_by(watch, None, Obstacle(PAUSED))
             return
         if owed[0].attention in self._node.waiters.get(self._mailbox, ()):
             with trio.move_on_after(_STARTING_SECONDS):  # the waiter is about to take it, and needs no notice
@@ -108,14 +112,18 @@ class Courier:
         elif obstacle := await self._notify(attachment, session):
             await self._stand_by(watch, session, obstacle)
 
-    def _look(self, tx: Transaction) -> tuple[Attachment | None, list[Delivery]]:
-        return mailboxes.attachment(tx, self._mailbox), deliveries.notice_owed(tx, self._mailbox, 1)
+    def _look(self, tx: Transaction) -> tuple[Attachment | None, list[Delivery], bool]:
+        owed = deliveries.notice_owed(tx, self._mailbox, 1)
+        paused = bool(owed) and pausing.is_paused(tx, self._mailbox)
+        return mailboxes.attachment(tx, self._mailbox), owed, paused
 
     async def _notify(self, attachment: Attachment, session: Session) -> Obstacle | None:
         def compose(tx: Transaction) -> tuple[list[Delivery], str]:
             mailbox = mailboxes.get(tx, self._mailbox)
             rows = notices.due(tx, self._mailbox, urgent_only=session.in_turn)
             if mailbox is None or not rows or mailboxes.attachment(tx, self._mailbox) != attachment:
+                return [], ""
+            if pausing.is_paused(tx, self._mailbox):
                 return [], ""
             return rows, notices.of_mail(Names(self._node, tx), mailbox, rows)
 

@@ -7,7 +7,7 @@ import trio
 
 from ax.protocol.errors import AxError
 from ax.protocol.requests.agents import Hook
-from axd import attaching, holding, inviting, notices
+from axd import attaching, holding, inviting, notices, pausing
 from axd.api.call import Call
 from axd.naming import Names
 from axd.node import Node
@@ -54,6 +54,8 @@ async def _notice(call: Call, session: Session, mailbox: Mailbox, event: hooks.E
             rows = notices.due(tx, mailbox.id, urgent_only=event.moment == "tool")
         if event.moment == "prompt":
             rows = rows or notices.dropped(tx, mailbox.id)
+        if rows and pausing.is_paused(tx, mailbox.id):
+            return [], ""
         return rows, notices.of_mail(Names(node, tx), mailbox, rows)
 
     with trio.move_on_after(1) as patience:  # the courier may be in a slow wake, and a hook must not stall
