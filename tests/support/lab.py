@@ -1,4 +1,4 @@
-"""A machine in miniature, in which the real Claude Code and Codex run against a scripted model.
+"""A machine in miniature, in which the real harnesses run against a scripted model.
 
 It has its own processes, its own network with nothing but loopback, and of the real files only the system's
 and this project's, read-only. So nothing in it can see an agent of whoever runs the tests, and nothing
@@ -181,8 +181,8 @@ def _programs():
     wanted = (PROJECT / "scripts" / "harnesses.json").read_bytes()
     if not (TOOLS / "installed").exists() or (TOOLS / "installed").read_bytes() != wanted:
         needs.missing("the pinned harnesses are not installed: run scripts/harnesses")
-    found = {name: needs.program(name) for name in ("bwrap", "tmux", "node")}
-    found |= {name: TOOLS / "node_modules" / ".bin" / name for name in ("claude", "codex")}
+    found = {name: needs.program(name) for name in ("bwrap", "tmux")}
+    found |= {path.name: path for path in (TOOLS / "node_modules" / ".bin").iterdir()}
     return {name: Path(path).resolve() for name, path in found.items()}
 
 

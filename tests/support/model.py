@@ -1,4 +1,4 @@
-"""A scripted model that speaks the APIs of both Claude Code and Codex, so that the real programs run offline.
+"""A scripted model that speaks the API of each harness, so that the real programs run offline.
 
 A rule matches the input that is new since the model last spoke, and gives steps, which are then taken one for
 each request of that session. With no step left, the model says "done" and the turn ends.
@@ -125,18 +125,20 @@ class Model:
 
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
-        answer = {"/v1/messages": _anthropic, "/v1/responses": _openai}.get(self.path.partition("?")[0])
+        # A harness that sends no session ID is given an address with a name in it: /as/NAME/v1/...
+        name, path = re.fullmatch(r"(?:/as/([^/]+))?([^?]*).*", self.path).groups()
+        api = next((api for ending, api in _APIS.items() if path.endswith(ending)), None)
         body = json.loads(self.rfile.read(int(self.headers["content-length"])))
-        if answer is None:
+        if api is None:
             self.send_error(404)
             return
         model, step = self.server.model, None
         # A request with no tools only wants a title, and quotes the prompt to get one.
         if body.get("tools"):
-            session = self.headers["x-claude-code-session-id"] or self.headers["thread-id"]
-            step = model._next_step(Request(session, _new_input(body.get("messages") or body["input"]), body))
-        events = answer(step, f"call_{next(model._serial)}")
-        stream = "".join(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in events)
+            session = name or self.headers["x-claude-code-session-id"] or self.headers["thread-id"]
+            items = body.get("messages") or body.get("contents") or body["input"]
+            step = model._next_step(Request(session, _new_input(items), body))
+        stream = "".join(map(_server_sent, api(step, f"call_{next(model._serial)}", body)))
         with contextlib.suppress(ConnectionError):  # The turn was interrupted, or the harness killed.
             self.send_response(200)
             self.send_header("content-type", "text/event-stream")
@@ -147,9 +149,14 @@ class _Handler(BaseHTTPRequestHandler):
         """The requests are kept in `Model.requests` instead."""
 
 
+def _server_sent(event):
+    name = f"event: {event['type']}\n" if "type" in event else ""
+    return f"{name}data: {json.dumps(event)}\n\n"
+
+
 def _new_input(items):
     def is_input(item):
-        return item.get("role") != "assistant" and item.get("type") != "function_call"
+        return item.get("role") not in ("assistant", "model") and item.get("type") != "function_call"
 
     return "\n".join(_texts(list(itertools.takewhile(is_input, reversed(items)))[::-1]))
 
@@ -161,10 +168,11 @@ def _texts(value):
         for item in value:
             yield from _texts(item)
     elif isinstance(value, dict):
-        yield from _texts([value.get(key) for key in ("text", "content", "output")])
+        keys = ("text", "content", "output", "parts", "functionResponse", "response", "error")
+        yield from _texts([value.get(key) for key in keys])
 
 
-def _anthropic(step, call_id):
+def _anthropic(step, call_id, body):
     if step is None:
         block, delta = {"type": "text", "text": ""}, {"type": "text_delta", "text": "done"}
     else:
@@ -193,7 +201,7 @@ def _anthropic(step, call_id):
     yield {"type": "message_stop"}
 
 
-def _openai(step, call_id):
+def _openai(step, call_id, body):
     if step is None:
         item = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "done"}]}
     else:
@@ -206,3 +214,44 @@ def _openai(step, call_id):
     yield {"type": "response.created", "response": {"id": call_id}}
     yield {"type": "response.output_item.done", "item": item}
     yield {"type": "response.completed", "response": {"id": call_id}}
+
+
+def _offered(step, names):
+    """The name and arguments of a step, among tools that each harness names in its own way."""
+    if isinstance(step, Shell):
+        name = "bash" if "bash" in names else "run_shell_command"
+        return name, {"command": step.command, "description": "scripted"}
+    pattern = rf"(mcp_+)?{step.namespace.removeprefix('mcp__')}[_-]+{step.name}" if step.namespace else step.name
+    usual = f"{step.namespace}__{step.name}"
+    return next((name for name in names if re.fullmatch(pattern, name)), usual), step.arguments
+
+
+def _chat(step, call_id, body):
+    delta = {"role": "assistant", "content": "done"}
+    if step is not None:
+        name, arguments = _offered(step, [tool.get("function", {}).get("name", "") for tool in body["tools"]])
+        function = {"name": name, "arguments": json.dumps(arguments)}
+        call = {"index": 0, "id": call_id, "type": "function", "function": function}
+        delta = {"role": "assistant", "tool_calls": [call]}
+    chunk = {"id": call_id, "object": "chat.completion.chunk", "created": 1, "model": "scripted"}
+    yield chunk | {"choices": [{"index": 0, "delta": delta, "finish_reason": None}]}
+    yield chunk | {
+        "choices": [{"index": 0, "delta": {}, "finish_reason": "tool_calls" if step else "stop"}],
+        "usage": {"prompt_tokens": 1, "completion_tokens": 1, "total_tokens": 2},
+    }
+
+
+def _gemini(step, call_id, body):
+    part = {"text": "done"}
+    if step is not None:
+        name, arguments = _offered(step, [tool["name"] for tool in body["tools"][0]["functionDeclarations"]])
+        part = {"functionCall": {"id": call_id, "name": name, "args": arguments}}
+    yield {"candidates": [{"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}]}
+
+
+_APIS = {
+    "/v1/messages": _anthropic,
+    "/v1/responses": _openai,
+    "/v1/chat/completions": _chat,
+    ":streamGenerateContent": _gemini,
+}
