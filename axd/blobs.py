@@ -3,15 +3,22 @@
 By origin too, so that naming a hash never gets a peer the use of another host's file.
 """
 
+import contextlib
 import hashlib
-import os
 import tempfile
 import time
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from axd.syncing import sync
 from crypto.records import File
 
 _PARTIAL_KEPT_SECONDS = 7 * 24 * 3600
+
+
+def name_of(origin: str, file: File) -> str:
+    return f"{origin}/{file.sha256.hex()}"
 
 
 class Blobs:
@@ -19,6 +26,39 @@ class Blobs:
 
     def __init__(self, folder: str) -> None:
         self._folder = Path(folder)
+        self._held: Counter[str] = Counter()
+        self._watches: list[set[str]] = []
+
+    @contextlib.contextmanager
+    def holding(self, origin: str, files: Iterable[File]) -> Iterator[None]:
+        """Keep a prune off these files, from when they are written or found until their message's commit."""
+        names = Counter(name_of(origin, file) for file in files)
+        self._held += names
+        for watch in self._watches:
+            watch.update(names)
+        try:
+            yield
+        finally:
+            self._held -= names
+
+    @contextlib.contextmanager
+    def held_meanwhile(self) -> Iterator[set[str]]:
+        """A set that grows to name every file that is held at any time while this lasts."""
+        watch = set(self._held)
+        self._watches.append(watch)
+        try:
+            yield watch
+        finally:
+            self._watches = [other for other in self._watches if other is not watch]
+
+    def size(self, name: str) -> int | None:
+        try:
+            return (self._folder / name).stat().st_size
+        except FileNotFoundError:
+            return None
+
+    def drop(self, name: str) -> None:
+        (self._folder / name).unlink(missing_ok=True)
 
     def put(self, origin: str, file: File, content: bytes) -> None:
         path = self._prepare(origin, file)
@@ -69,7 +109,7 @@ class Blobs:
                 partial.unlink()
 
     def _path(self, origin: str, file: File) -> Path:
-        return self._folder / origin / file.sha256.hex()
+        return self._folder / name_of(origin, file)
 
     def _prepare(self, origin: str, file: File) -> Path:
         path = self._path(origin, file)
@@ -83,15 +123,7 @@ def _matches(path: Path, file: File) -> bool:
 
 
 def _publish(scratch: Path, path: Path) -> None:
-    _sync(scratch)
+    sync(scratch)
     scratch.replace(path)
     for folder in path.parents[:3]:  # any of them may be new
-        _sync(folder)
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+        sync(folder)

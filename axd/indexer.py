@@ -29,25 +29,43 @@ async def run(node: Node) -> None:
                 await watch.wait()
 
 
-async def catch_up(node: Node) -> None:
-    """Index all that is stored by now."""
+async def catch_up(node: Node) -> int:
+    """Index all that is stored by now, and return the last message's number."""
     last = await node.store.run(messages.last_seq)
-    while await node.store.run(lambda tx: _advance(tx) and _watermark(tx) < last):
+    while await node.store.run(lambda tx: _advance(tx) and watermark(tx) < last):
         pass
+    return last
 
 
-def _watermark(tx: Transaction) -> int:
+async def catch_up_for(node: Node, seconds: float) -> tuple[int, int]:
+    """How far the index has then come, and how far it has to."""
+    deadline = trio.current_time() + seconds
+    while await node.store.run(_advance) and trio.current_time() < deadline:
+        pass
+    return await node.store.run(lambda tx: (watermark(tx), messages.last_seq(tx)))
+
+
+def start_over(tx: Transaction) -> None:
+    """The only sure way to take words out: deleting an entry writes each of them again, as a marker."""
+    search.clear(tx)
+    facts.put(tx, "indexed", 0)
+    tx.announce(("stored", ""))
+
+
+def watermark(tx: Transaction) -> int:
     return int(facts.get(tx, "indexed") or 0)
 
 
 def _advance(tx: Transaction) -> bool:
     """Index one batch. False if there was none."""
-    following = search.unindexed(tx, _watermark(tx), _BATCH)
+    following = search.unindexed(tx, watermark(tx), _BATCH)
     if not following:
         return False
     seqs = [seq for seq, _ in following[: fitting((size for _, size in following), _BATCH_BYTES)]]
     signed, texts = messages.records(tx, seqs), []
     for seq, head in messages.by_seqs(tx, seqs).items():
+        if signed[seq] == b"":  # pruned
+            continue
         body = ""
         with contextlib.suppress(ProtocolError, TooNew):  # refused or damaged: its header is still found
             message = records.read_message(signed[seq] or b"")

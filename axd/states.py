@@ -41,6 +41,7 @@ class Event(enum.StrEnum):
     CANCEL = "cancel"
     PEER_REMOVED = "peer_removed"
     PEER_RESTORED = "peer_restored"
+    RESTORED = "restored"  # this host's own store: the message may have left since the backup
     # At the destination, and at the origin by receipt
     DELIVERED = "delivered"
     FETCHED = "fetched"
@@ -56,6 +57,7 @@ _RECEIPTS = {Event.DELIVERED: Stage.DELIVERED, **_SETTLED}
 TABLE: dict[Stage, dict[Event, Stage]] = {
     Stage.QUEUED: {
         Event.LEFT: Stage.IN_FLIGHT,
+        Event.RESTORED: Stage.IN_FLIGHT,
         Event.DEADLINE: Stage.EXPIRED,
         Event.CANCEL: Stage.CANCELLED,
         Event.PEER_REMOVED: Stage.FAILED,
@@ -83,6 +85,7 @@ TABLE: dict[Stage, dict[Event, Stage]] = {
     },
     Stage.EXPIRED: {
         Event.RETRY: Stage.QUEUED,
+        Event.RESTORED: Stage.EXPIRED_UNSURE,  # it may have been retried
         Event.CANCEL: Stage.CANCELLED,
         **_RECEIPTS,
     },

@@ -33,7 +33,8 @@ async def prepare(call: Call, draft: Draft) -> Draft:
         heads = messages.in_thread(tx, looking_back.root_of(node, tx, named, scope), scope, 0, -1)
         # The latest matter most, if not all fit.
         latest = (looking_back.entries(node, tx, scope, [one], full=True)[0] for one in heads[::-1][:_LATEST])
-        carried = _fitting(latest, limits.DATA_BYTES - _MARGIN - len((draft.data or "").encode()))
+        readable = (entry for entry in latest if not entry.get("pruned"))
+        carried = _fitting(readable, limits.DATA_BYTES - _MARGIN - len((draft.data or "").encode()))
         data = {
             "workspace": str(folder),
             "branch": branch,

@@ -1,11 +1,8 @@
 """Threads and search. Neither fetches, so neither shows a body that the mailbox has not fetched."""
 
 import contextlib
-import sqlite3
+import functools
 from collections.abc import Sequence
-from typing import cast
-
-from sqlalchemy.exc import DBAPIError
 
 from ax.protocol import limits, results
 from ax.protocol.errors import AxError
@@ -16,10 +13,10 @@ from axd.api.call import Call
 from axd.api.views import Views, open_record
 from axd.batches import fitting
 from axd.node import Node
-from axd.store import deliveries, messages, search
+from axd.store import deliveries, messages, pruning, search
 from axd.store.messages import Head, Scope
-from axd.store.opening import connect
-from axd.store.writer import Transaction, store_error
+from axd.store.opening import snapshot
+from axd.store.writer import Transaction
 
 _PREVIEW = 100
 _PAGE_BYTES = 16 * limits.MIB
@@ -48,16 +45,16 @@ async def thread(call: Call, request: Thread) -> results.Page[results.Entry]:
 async def search_mail(call: Call, request: Search) -> results.Page[results.Entry]:
     node, scope = call.node, await call.scope()
     before, probe = paging.seq(request.paging), paging.probe(request.paging)
-    await indexer.catch_up(node)
 
-    def find() -> list[Head]:
-        try:
-            with connect(node.home.store, read_only=True) as db:
-                return search.find(db, request.text[:4096], scope, before, probe)
-        except DBAPIError as error:
-            raise store_error(cast(sqlite3.Error, error.orig)) from error
+    def find(last: int) -> list[Head] | None:
+        """None if a prune has emptied the index since it caught up."""
+        with snapshot(node.home.store) as tx:
+            whole = indexer.watermark(tx) >= last
+            return search.find(tx.db, request.text[:4096], scope, before, probe) if whole else None
 
-    heads = await node.offload(find)
+    heads = None
+    while heads is None:
+        heads = await node.offload(functools.partial(find, await indexer.catch_up(node)))
     around = next(iter(request.text.lower().split()), "")
     return await node.store.run(
         lambda tx: paging.page(
@@ -91,7 +88,9 @@ def entries(
             "outcome": status["outcome"],
             "preview": None,
         }
-        if scope.sent(head) or status["state"] == "fetched":
+        if pruning.is_pruned(tx, head.seq):
+            entry["pruned"] = True
+        elif scope.sent(head) or status["state"] == "fetched":
             with contextlib.suppress(AxError):  # one damaged message does not hide its thread
                 message = open_record(head, messages.records(tx, [head.seq])[head.seq])
                 entry["preview"] = _preview(message.body, around)

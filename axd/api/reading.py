@@ -110,16 +110,19 @@ async def read_attachment(call: Call, request: ReadAttachment) -> bytes:
 
     head, file = await node.store.run(job)
 
-    def read() -> bytes:
+    def read() -> bytes | None:
         with contextlib.suppress(FileNotFoundError):
             content = node.blobs.read(head.origin, file)
             if hashlib.sha256(content).digest() == file.sha256:
                 return content
-        raise AxError(
-            "damaged_store", f"An attachment of {head.id} is missing or damaged here.", "Ask for it again."
-        )
+        return None
 
-    return await node.offload(read)
+    if (content := await node.offload(read)) is not None:
+        return content
+    await node.store.run(job)  # which says so, if it was pruned meanwhile
+    raise AxError(
+        "damaged_store", f"An attachment of {head.id} is missing or damaged here.", "Ask for it again."
+    )
 
 
 class Taking:

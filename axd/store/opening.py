@@ -6,15 +6,17 @@ import os
 import sqlite3
 from collections.abc import Iterator
 from pathlib import Path
+from typing import cast
 
 from sqlalchemy import Connection, Engine, NullPool, create_engine
+from sqlalchemy.exc import DBAPIError
 
 from ax.protocol import VERSION
 from ax.protocol.errors import AxError
 from axd.children import run_child
 from axd.store import wal
 from axd.store.schema import REVISION
-from axd.store.writer import RECOVERY, store_error
+from axd.store.writer import RECOVERY, Transaction, store_error
 
 _WAL_KEPT_BYTES = 16 * 1024 * 1024
 _WAL_PAGES = 3000  # several batches, which rewrite the same index pages
@@ -37,6 +39,7 @@ def _engine(path: str, read_only: bool) -> Engine:
             driver.execute("PRAGMA journal_mode = WAL")
             driver.execute("PRAGMA synchronous = FULL")
             driver.execute("PRAGMA fullfsync = ON")
+            driver.execute("PRAGMA secure_delete = ON")  # what is pruned must not linger in free pages
             driver.execute("PRAGMA temp_store = MEMORY")  # savepoints' journals
             driver.execute(f"PRAGMA cache_size = -{_CACHE_KIB}")
             driver.execute(f"PRAGMA wal_autocheckpoint = {_WAL_PAGES}")
@@ -47,11 +50,27 @@ def _engine(path: str, read_only: bool) -> Engine:
 
 
 @contextlib.contextmanager
-def open_store(path: str, *, must_exist: bool) -> Iterator[Connection]:
+def snapshot(path: str) -> Iterator[Transaction]:
+    """The store as it is at the first read, for as long as this lasts. It holds up no writer."""
+    with store_errors(), connect(path, read_only=True) as db:
+        db.exec_driver_sql("BEGIN")
+        yield Transaction(db, cast(sqlite3.Connection, db.connection.driver_connection), now=0)
+
+
+@contextlib.contextmanager
+def store_errors() -> Iterator[None]:
     try:
-        _bring_up_to_date(path, must_exist)
+        yield
+    except DBAPIError as error:
+        raise store_error(cast(sqlite3.Error, error.orig)) from error
     except sqlite3.Error as error:
         raise store_error(error) from error
+
+
+@contextlib.contextmanager
+def open_store(path: str, *, must_exist: bool) -> Iterator[Connection]:
+    with store_errors():
+        _bring_up_to_date(path, must_exist)
     with connect(path) as db:
         yield db
 
@@ -60,24 +79,32 @@ def _bring_up_to_date(path: str, must_exist: bool) -> None:
     if must_exist and wal.has_lost_commits(path):
         message = f"{path}-wal, which holds the newest changes, is damaged or missing."
         raise AxError("damaged_store", message, f"{RECOVERY} To go on without them, delete {path}-shm.")
-    revision = _revision(path)
+    revision = revision_of(path)
     if revision == REVISION:
         return
     if revision is None and must_exist:
         raise AxError("damaged_store", f"This host has a key, but {path} is missing or empty.", RECOVERY)
-    if revision is not None and revision > REVISION:
+    if revision is not None:
+        refuse_newer(path, revision)
+        _back_up(path, f"{path}.before-{REVISION}")
+    migrate(path)
+
+
+def refuse_newer(what: str, revision: str) -> None:
+    if revision > REVISION:
         raise AxError(
             "store_too_new",
-            f"{path} has schema {revision}, and ax {VERSION} knows schemas up to {REVISION}.",
+            f"{what} has schema {revision}, and ax {VERSION} knows schemas up to {REVISION}.",
             "Upgrade ax. The store is untouched.",
         )
-    if revision is not None:
-        _back_up(path, f"{path}.before-{REVISION}")
+
+
+def migrate(path: str) -> None:
     # In a child, so that the daemon does not carry Alembic for the rest of its life.
     run_child(f"prepare {path}", "-m", "axd.store.migrations", path)
 
 
-def _revision(path: str) -> str | None:
+def revision_of(path: str) -> str | None:
     if not os.path.exists(path) or not os.path.getsize(path):  # opening an empty one would delete its log
         return None
     with contextlib.closing(sqlite3.connect(path)) as db:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from sqlalchemy import Connection, column, exists, select, table
+from sqlalchemy import Connection, column, exists, func, select, table
 
 from axd.store.messages import HEADS, Head, Scope, within
 from axd.store.schema import deliveries, messages
@@ -25,9 +25,14 @@ def add(tx: Transaction, texts: Iterable[tuple[int, str, str]]) -> None:
         tx.db.execute(_search.insert(), values)
 
 
+def clear(tx: Transaction) -> None:
+    tx.db.execute(_search.insert(), {"search": "delete-all"})
+
+
 def unindexed(tx: Transaction, after: int, limit: int) -> list[tuple[int, int]]:
-    """Each message's number and size."""
-    query = select(messages.c.seq, messages.c.size).where(messages.c.seq > after).order_by(messages.c.seq)
+    """Each message's number, and the size of its record."""
+    stored = func.coalesce(func.length(messages.c.record), 0)
+    query = select(messages.c.seq, stored).where(messages.c.seq > after).order_by(messages.c.seq)
     return [(seq, size) for seq, size in tx.db.execute(query.limit(limit))]
 
 
@@ -48,6 +53,7 @@ def find(db: Connection, text: str, scope: Scope, before: int | None, limit: int
     query = (
         HEADS.select_from(_search.join(messages, m.seq == _search.c.rowid))
         .where(_search.c.search.op("MATCH")(words), within(scope), own | fetched | by_header)
+        .where(func.length(m.record).is_distinct_from(0))  # pruned, and not yet out of the index
         .order_by(_search.c.rowid.desc())
         .limit(limit)
     )

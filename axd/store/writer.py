@@ -31,8 +31,8 @@ log = logging.getLogger(__name__)
 _LONGEST_PAUSE = 30
 
 RECOVERY = (
-    "ax never replaces it. Put back a copy of AX_HOME, or move that folder aside to start afresh "
-    "and pair again."
+    "ax never replaces it unasked. Put back a backup with `ax admin restore FILE`, or move AX_HOME aside "
+    "to start afresh and pair again."
 )
 
 
@@ -124,6 +124,14 @@ class Store:
                 log.error("%s", error.message)
                 await trio.sleep(pause)
                 pause = min(2 * pause, _LONGEST_PAUSE)
+
+    async def maintain(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        """For what SQLite does only outside a transaction. It runs on a thread, and every job waits."""
+        async with self._turn:
+            try:
+                return await self._offload(lambda: work(self._driver))
+            except sqlite3.Error as error:
+                raise store_error(error) from error
 
     async def _commit_queue(self) -> None:
         batch, self._queue = self._queue, []

@@ -30,6 +30,8 @@ def expected(state, uncertain, event):
             return "failed", uncertain or state == "cancel_pending"
         case "peer_restored" if state == "delivered":
             return "waiting", True
+        case "restored" if state in ("waiting", "expired"):
+            return state, True
     return unchanged
 
 

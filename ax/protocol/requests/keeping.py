@@ -1,0 +1,134 @@
+"""Export, verify, backup, restore and prune, and their results."""
+
+from typing import Literal, NamedTuple, TypedDict
+
+# The daemon serves these, in this order. Each may be repeated, also after a crash.
+
+
+class Prune(NamedTuple):
+    """One step through the messages."""
+
+    older_than: float
+    dry_run: bool = False
+    after: int = 0
+
+
+class PruneFiles(NamedTuple):
+    older_than: float
+    dry_run: bool = False
+
+
+class Compact(NamedTuple):
+    """Takes pruned words out of the search index, and gives the space back."""
+
+    at_any_size: bool = False
+
+
+class Reindex(NamedTuple):
+    """One step of building the search index again."""
+
+
+class Step(TypedDict):
+    done: int
+    total: int
+
+
+class PruneStep(Step):
+    messages: int
+    bytes: int
+    kept: int
+
+
+class Files(TypedDict):
+    files: int
+    bytes: int
+
+
+class Compacted(TypedDict):
+    not_compacted: Literal["too_large", "no_room", "in_use"] | None
+    copies: list[str]
+
+
+class Pruned(Files, Compacted):
+    dry_run: bool
+    messages: int
+    kept: int  # old enough, but unfinished
+
+
+# Each of these is a run of `axd job`. Times are milliseconds since 1970.
+
+
+class Export(NamedTuple):
+    """To standard output."""
+
+    host_name: str
+    agent: str | None = None
+    thread: str | None = None
+    since: int | None = None
+
+
+class Verify(NamedTuple):
+    """From standard input."""
+
+    source: str
+
+
+class Backup(NamedTuple):
+    path: str
+    host_name: str
+
+
+class Restore(NamedTuple):
+    path: str
+    dry_run: bool
+    as_owner: bool
+    caller_env: dict[str, str]
+
+
+class Signer(TypedDict):
+    id: str
+    name: str  # the exporter's word for it
+    removed: bool
+    records: int
+
+
+class Verified(TypedDict):
+    exporter: Signer
+    created_at: str
+    selection: dict[str, str | None]
+    messages: int
+    outcomes: int
+    headers: int
+    signers: list[Signer]
+
+
+class Contents(TypedDict):
+    host: dict[str, str]
+    created_at: str
+    messages: int
+    files: int
+
+
+class BackedUp(Contents):
+    path: str
+    bytes: int
+    replaced: bool
+
+
+class RestoredPeer(TypedDict):
+    id: str
+    alias: str
+    guest: bool
+    was: Literal["paired", "removed", "absent", "unknown"]  # in the store that is replaced
+
+
+class Restored(Contents):
+    dry_run: bool
+    epoch: str | None
+    peers: list[RestoredPeer]
+    lost_peers: list[str]
+    replaced_host: str | None  # if it is another
+    kept_in: str | None
+    uncertain: int
+    unread: int
+    problem: str | None  # why the daemon did not start afterwards

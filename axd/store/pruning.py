@@ -1,0 +1,136 @@
+"""Finding finished mail, and taking out what was written in it. An empty record marks it as pruned."""
+
+import sqlite3
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from sqlalchemy import Text, bindparam, exists, func, select
+
+from axd.store.prepared import Prepared, among
+from axd.store.schema import UNFINISHED, as_json, deliveries, events, facts, messages, outcomes
+from axd.store.writer import Transaction
+
+_CHECKPOINT_PATIENCE_MS = 250  # every job waits meanwhile, so long enough for a search and no longer
+
+
+class Candidate(NamedTuple):
+    seq: int
+    origin: str
+    size: int  # with its files
+    stored: int | None  # of its record
+    recipients: int
+    unfinished: bool
+
+
+_m, _d, _o = messages.c, deliveries.c, outcomes.c
+_STORED = func.length(_m.record)
+_BEFORE = bindparam("before")
+_FOLLOWING = Prepared(
+    select(_m.seq).where(_m.seq > bindparam("after")).order_by(_m.seq).limit(bindparam("limit"))
+)
+_IS_PRUNED = Prepared(select(_STORED == 0).where(_m.seq == bindparam("seq")))
+_CANDIDATES = Prepared(
+    select(
+        _m.seq,
+        _m.origin,
+        _m.size,
+        _STORED,
+        select(func.count()).where(_d.message == _m.seq).scalar_subquery(),
+        exists().where(_d.message == _m.seq, _d.unread | _d.unconfirmed | _d.open | UNFINISHED),
+    )
+    .where(
+        among(_m.seq, "seqs"),
+        _m.stored_at <= _BEFORE,
+        ~exists().where(_d.message == _m.seq, _d.changed_at > _BEFORE),
+        # An outcome's time may be a peer's, whose clock must not keep mail here for ever.
+        ~exists().where(_o.message == _m.seq, _o.at > _BEFORE, _o.at <= bindparam("now")),
+        (_STORED > 0)
+        | _m.subject.is_not(None)
+        | exists().where(_o.message == _m.seq, func.length(_o.record) > 0),
+    )
+    .order_by(_m.seq)
+)
+_WITH_FILES = Prepared(
+    select(_m.seq, _STORED).where(among(_m.seq, "seqs"), _STORED > 0, _m.size > _STORED).order_by(_m.seq)
+)
+
+
+def following(tx: Transaction, after: int, limit: int) -> list[int]:
+    return [seq for (seq,) in _FOLLOWING.rows(tx, after=after, limit=limit)]
+
+
+def is_pruned(tx: Transaction, seq: int) -> bool:
+    return bool(_IS_PRUNED.rows(tx, seq=seq)[0][0])
+
+
+def candidates(tx: Transaction, seqs: Sequence[int], before: int) -> list[Candidate]:
+    """Those that hold something to prune, and to which nothing has happened since `before`."""
+    return [Candidate._make(row) for row in _CANDIDATES.rows(tx, seqs=seqs, before=before, now=tx.now)]
+
+
+def with_files(tx: Transaction, seqs: Sequence[int]) -> list[tuple[int, int]]:
+    """Each with the size of its record."""
+    return [(seq, stored) for seq, stored in _WITH_FILES.rows(tx, seqs=seqs)]
+
+
+def empty(tx: Transaction, seqs: Sequence[int]) -> None:
+    """The last outcome stays, less its note: it says how a request ended, and which counter comes next."""
+    values, later = {"seqs": as_json(seqs)}, outcomes.alias().c
+    superseded = exists().where(
+        later.message == _o.message, later.position == _o.position, later.counter > _o.counter
+    )
+    marks = select(_d.message, _d.position, bindparam("now"), bindparam("event", "pruned", Text))
+    for statement in (
+        messages.update().where(among(_m.seq, "seqs"), _m.record.is_(None)).values(subject=None),
+        messages.update().where(among(_m.seq, "seqs"), _STORED > 0).values(subject=None, record=b""),
+        outcomes.delete().where(among(_o.message, "seqs"), superseded),
+        outcomes.update().where(among(_o.message, "seqs")).values(note=None, record=b""),
+        events.delete().where(among(events.c.message, "seqs")),
+    ):
+        tx.db.execute(statement, values)
+    tx.db.execute(
+        events.insert().from_select(
+            ["message", "position", "at", "event"], marks.where(among(_d.message, "seqs"))
+        ),
+        {**values, "now": tx.now},
+    )
+
+
+def facts_under(tx: Transaction, prefix: str, after: str, limit: int) -> list[str]:
+    """Their names, less the prefix."""
+    name = facts.c.name
+    query = select(name).where(name > prefix + after, name < prefix + "~").order_by(name).limit(limit)
+    return [one.removeprefix(prefix) for one in tx.db.scalars(query)]
+
+
+def drop_facts(tx: Transaction, names: Sequence[str]) -> None:
+    tx.db.execute(facts.delete().where(facts.c.name.in_(names)))
+
+
+# These run outside a transaction.
+
+
+def bytes_in_use(db: sqlite3.Connection) -> int:
+    size: int = db.execute(
+        "SELECT (page_count - freelist_count) * page_size "
+        "FROM pragma_page_count, pragma_freelist_count, pragma_page_size"
+    ).fetchone()[0]
+    return size
+
+
+def rewrite(db: sqlite3.Connection) -> None:
+    db.execute("PRAGMA temp_store = FILE")  # or the daemon would hold the whole store in memory
+    try:
+        db.execute("VACUUM")
+    finally:
+        db.execute("PRAGMA temp_store = MEMORY")
+
+
+def empty_log(db: sqlite3.Connection) -> bool:
+    """False if a reader still needs the pages as they were."""
+    (usual,) = db.execute("PRAGMA busy_timeout").fetchone()
+    db.execute(f"PRAGMA busy_timeout = {_CHECKPOINT_PATIENCE_MS}")
+    try:
+        return not db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+    finally:
+        db.execute(f"PRAGMA busy_timeout = {usual}")
