@@ -38,18 +38,57 @@ def stop(home: Home) -> bool:
     # The start lock keeps a successor from taking the daemon's lock before its release is seen.
     with sock, _locked(home.start_lock, fcntl.LOCK_EX):
         pid = _pid(home)
-        with contextlib.suppress(OSError):
-            sock.sendall(wire.frame([VERSION, "Stop", None, None]))
+        _ask_to_stop(sock)
         if not _until(lambda: not _is_held(home), _STOP_SECONDS):
-            raise AxError(
-                "daemon_unavailable",
-                "The daemon does not stop.",
-                f"End process {pid}.",
-                next="ax daemon logs",
-            )
+            raise _does_not_stop(pid)
     # An ended process lingers until its parent collects it, which is not ours to wait long for.
     _until(lambda: not _exists(pid), _REAP_SECONDS)
     return True
+
+
+@contextlib.contextmanager
+def kept_stopped(home: Home) -> Iterator[None]:
+    """Stop the daemon and take its lock. Commands wait meanwhile, and a service tries again later."""
+    with _locked(home.start_lock, fcntl.LOCK_EX), contextlib.ExitStack() as held:
+
+        def taken() -> bool:
+            if sock := dial(home):  # each time, since a service may only now have started one
+                _ask_to_stop(held.enter_context(sock))
+                _until(lambda: not _is_held(home), 1)
+            with contextlib.suppress(BlockingIOError):
+                held.enter_context(_locked(home.lock, fcntl.LOCK_EX | fcntl.LOCK_NB))
+                return True
+            return False
+
+        if not _until(taken, _STOP_SECONDS):
+            raise _does_not_stop(_pid(home))
+        yield
+
+
+@contextlib.contextmanager
+def keeping_turn(home: Home, say: Callable[[str], None]) -> Iterator[None]:
+    """One backup, restore or prune at a time: a prune would delete files that a backup has yet to copy."""
+    descriptor = os.open(home.root, os.O_RDONLY)
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            say("Waiting for another backup, restore or prune")
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def _ask_to_stop(sock: socket.socket) -> None:
+    with contextlib.suppress(OSError):
+        sock.sendall(wire.frame([VERSION, "Stop", None, None]))
+
+
+def _does_not_stop(pid: int | None) -> AxError:
+    return AxError(
+        "daemon_unavailable", "The daemon does not stop.", f"End process {pid}.", next="ax daemon logs"
+    )
 
 
 def _start(home: Home) -> socket.socket:

@@ -13,6 +13,7 @@ from collections.abc import Callable
 from ax.protocol import VERSION
 from ax.protocol.errors import AxError, file_error
 from ax.protocol.paths import Home
+from axd.keeping import swap
 
 _LOCK_SECONDS = 2  # a client may be testing the lock, or another daemon just leaving
 
@@ -26,8 +27,17 @@ def main() -> None:
     parser.add_argument("--version", action="version", version=f"axd {VERSION}")
     # How a client starts it: standard output closes once it serves, after a JSON error if it cannot.
     parser.add_argument("--detach", action="store_true", help=argparse.SUPPRESS)
-    detach = parser.parse_args().detach
-    home = Home()
+    # How a client runs export, verify, backup and restore: `axd job REQUEST`.
+    parser.add_argument("job", nargs="*", help=argparse.SUPPRESS)
+    arguments = parser.parse_args()
+    detach, home = arguments.detach, Home()
+    match arguments.job:
+        case ["job", request]:
+            from axd.keeping import jobs
+
+            sys.exit(jobs.run(home, request))
+        case [word, *_]:
+            parser.error(f"unrecognized arguments: {word}")
     if detach and os.fork():
         os._exit(0)
     os.chdir("/")
@@ -46,6 +56,7 @@ def _run(home: Home, ready: Callable[[], None], *, echo: bool) -> None:
         home.create()
         os.chmod(home.root, 0o700)
         _lock(home)
+        swap.finish(home)  # a restore that was cut short
         # Only now, so that a daemon which is not needed leaves before the slow imports.
         gc.disable()  # nothing that is imported becomes garbage, so no collection need ever walk it
         from axd import config, logs, serving

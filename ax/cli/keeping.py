@@ -1,5 +1,157 @@
-"""`ax admin export`, `verify`, `backup`, `restore` and `prune`."""
+"""`ax admin export`, `verify`, `backup`, `restore` and `prune`.
+
+Each imports what it needs as it runs, since every `ax admin` command loads this module.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+from typing import TYPE_CHECKING
 
 import click
 
-COMMANDS: tuple[click.Command, ...] = ()
+from ax.cli.frame import Duration, Run, Since, command, owning
+from ax.protocol.errors import AxError, file_error
+
+if TYPE_CHECKING:
+    from ax.protocol.requests.keeping import Progress, Pruned
+
+
+@command(example="ax admin export --agent ann --since 7d > ann.jsonl")
+@click.option("--agent", "mailbox", metavar="NAME", help="Only what this mailbox sent or received.")
+@click.option("--thread", metavar="ID", help="Only this message's thread.")
+@click.option("--since", type=Since(), help="Only mail stored since: 2h, 14:30 or 2026-12-24.")
+@owning
+def export(run: Run, mailbox: str | None, thread: str | None, since: int | None) -> None:
+    """Print signed messages and their outcomes as JSON Lines. This fetches nothing."""
+    from ax import jobs
+    from ax.protocol.requests.keeping import Export
+
+    if sys.stdout is None:
+        raise AxError("file_error", "Standard output is closed.")
+    request = Export(_owned_host(run), mailbox, thread, since)
+    with jobs.shown(unless=sys.stdout.isatty()) as progress:
+        jobs.run(run.connection.home, request, progress)
+
+
+@command(example="ax admin verify ann.jsonl")
+@click.argument("file", type=click.Path(readable=False))
+@owning
+def verify(run: Run, file: str) -> None:
+    """Check an export, or with - standard input. This needs no daemon and no key."""
+    from ax import jobs
+    from ax.protocol.requests.keeping import Verify
+    from ax.text import keeping as render
+
+    name = "Standard input" if file == "-" else file
+    with contextlib.ExitStack() as stack:
+        try:
+            source = stack.enter_context(open(0 if file == "-" else file, "rb", closefd=file != "-"))
+        except OSError as error:
+            raise file_error("read", name, error) from error
+        verified = jobs.run(run.connection.home, Verify(name), stack.enter_context(jobs.shown()), source)
+    run.show(verified, render.verified)
+
+
+@command(example="ax admin backup ~/ax.backup")
+@click.argument("file", type=click.Path(readable=False))
+@owning
+def backup(run: Run, file: str) -> None:
+    """Copy this host into one file, while it runs: mail, attached files, settings and its secret key."""
+    from ax import jobs
+    from ax.protocol.requests.keeping import Backup
+    from ax.text import keeping as render
+
+    request = Backup(_file(file), _owned_host(run))
+    with jobs.shown() as progress:
+        done = jobs.run(run.connection.home, request, progress)
+    run.show(done, render.backed_up)
+
+
+@command(example="ax admin restore ~/ax.backup")
+@click.argument("file", type=click.Path(readable=False))
+@click.option("--dry-run", is_flag=True, help="Check the backup and list its peers, but change nothing.")
+@owning
+def restore(run: Run, file: str, dry_run: bool) -> None:
+    """Make this host the one in a backup. What that replaces is kept aside."""
+    from ax import jobs
+    from ax.protocol.requests.keeping import Restore
+    from ax.text import keeping as render
+
+    caller = run.connection.caller
+    with jobs.shown() as progress:
+        done = jobs.run(
+            run.connection.home, Restore(_file(file), dry_run, caller.as_owner, caller.env), progress
+        )
+        if not dry_run:
+            progress("Starting the daemon")
+            try:
+                run.connection.connect()
+            except AxError as error:
+                done["problem"] = " ".join(filter(None, (error.message, error.hint)))
+    run.show(done, render.restored)
+
+
+@command(example="ax admin prune --older-than 90d --dry-run")
+@click.option(
+    "--older-than", type=Duration(), required=True, help="How long it has been finished, such as 90d."
+)
+@click.option("--dry-run", is_flag=True, help="Count what would go, and change nothing.")
+@click.option("--compact", is_flag=True, help="Shrink a store of any size. Mail waits meanwhile.")
+@owning
+def prune(run: Run, older_than: float, dry_run: bool, compact: bool) -> None:
+    """Delete the text, attached files and history of finished mail, for good. IDs are remembered."""
+    from ax import jobs, launch
+    from ax.text import keeping as render
+
+    _owned_host(run)
+    with jobs.shown() as progress, launch.keeping_turn(run.connection.home, progress):
+        done = _prune(run, older_than, dry_run, compact, progress)
+    run.show(done, render.pruned)
+
+
+def _prune(run: Run, older_than: float, dry_run: bool, compact: bool, progress: Progress) -> Pruned:
+    from ax.protocol.requests.keeping import Compact, Prune, PruneFiles, Reindex
+
+    steps = [run.call(Prune(older_than, dry_run))]
+    last = steps[0]["total"]  # as it was at first, or a busy host would never be done
+    while (after := steps[-1]["done"]) < last:
+        progress("Counting" if dry_run else "Pruning", after, last)
+        steps.append(run.call(Prune(older_than, dry_run, after)))
+    progress("Looking at attached files")
+    files = run.call(PruneFiles(older_than, dry_run), patience=None)
+    done: Pruned = {
+        "dry_run": dry_run,
+        "messages": sum(step["messages"] for step in steps),
+        "files": files["files"],
+        "bytes": files["bytes"] + sum(step["bytes"] for step in steps),
+        "kept": sum(step["kept"] for step in steps),
+        "not_compacted": None,
+        "copies": [],
+    }
+    if not dry_run:
+        progress("Giving the space back")
+        done.update(run.call(Compact(compact), patience=None))
+        while (indexed := run.call(Reindex())["done"]) < last:
+            progress("Indexing what is kept", indexed, last)
+    return done
+
+
+def _owned_host(run: Run) -> str:
+    """This host's name, if the caller is its owner."""
+    from ax.protocol.requests.hosts import DaemonStatus, RequireOwner
+
+    run.call(RequireOwner())
+    name: str = run.call(DaemonStatus())["host"]["name"]
+    return name
+
+
+def _file(path: str) -> str:
+    if path in ("", "-"):
+        raise click.UsageError("A backup is a file, and not a stream: give its name.")
+    return os.path.expanduser(path)
+
+
+COMMANDS = (export, verify, backup, restore, prune)

@@ -37,7 +37,7 @@ def _step(node: Node, tx: Transaction) -> bool:
     if facts.get(tx, UNLISTED):
         control.issue_listings(node, tx)
         facts.drop(tx, UNLISTED)
-    cursors = {host: int(after) for host in node.links if (after := facts.get(tx, _cursor(host)))}
+    cursors = {host: int(text) for host in node.links if (text := facts.get(tx, _cursor(host)))}
     for host, after in cursors.items():
         seqs = following(tx, after, _BATCH)
         if seqs:

@@ -4,7 +4,7 @@ import sqlite3
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from sqlalchemy import Text, bindparam, exists, func, select
+from sqlalchemy import Integer, bindparam, exists, func, literal, select
 
 from axd.store.prepared import Prepared, among
 from axd.store.schema import UNFINISHED, as_json, deliveries, events, facts, messages, outcomes
@@ -24,7 +24,7 @@ class Candidate(NamedTuple):
 
 _m, _d, _o = messages.c, deliveries.c, outcomes.c
 _STORED = func.length(_m.record)
-_BEFORE = bindparam("before")
+_BEFORE = bindparam("before", type_=Integer)
 _FOLLOWING = Prepared(
     select(_m.seq).where(_m.seq > bindparam("after")).order_by(_m.seq).limit(bindparam("limit"))
 )
@@ -79,7 +79,7 @@ def empty(tx: Transaction, seqs: Sequence[int]) -> None:
     superseded = exists().where(
         later.message == _o.message, later.position == _o.position, later.counter > _o.counter
     )
-    marks = select(_d.message, _d.position, bindparam("now"), bindparam("event", "pruned", Text))
+    marks = select(_d.message, _d.position, literal(tx.now), literal("pruned"))
     for statement in (
         messages.update().where(among(_m.seq, "seqs"), _m.record.is_(None)).values(subject=None),
         messages.update().where(among(_m.seq, "seqs"), _STORED > 0).values(subject=None, record=b""),
@@ -92,7 +92,7 @@ def empty(tx: Transaction, seqs: Sequence[int]) -> None:
         events.insert().from_select(
             ["message", "position", "at", "event"], marks.where(among(_d.message, "seqs"))
         ),
-        {**values, "now": tx.now},
+        values,
     )
 
 

@@ -1,6 +1,13 @@
 """Export, verify, backup, restore and prune, and their results."""
 
-from typing import Literal, NamedTuple, TypedDict
+from typing import Literal, NamedTuple, Protocol, TypedDict
+
+
+class Progress(Protocol):
+    """How a long job says where it is."""
+
+    def __call__(self, what: str, done: int = 0, total: int | None = None, /) -> None: ...
+
 
 # The daemon serves these, in this order. Each may be repeated, also after a crash.
 

@@ -1,0 +1,167 @@
+"""Writing an export, from one snapshot of the store."""
+
+import contextlib
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import BinaryIO, cast
+
+from sqlalchemy import ColumnElement
+
+from ax.protocol.errors import AxError
+from ax.protocol.paths import Home
+from ax.protocol.requests.keeping import Export, Progress
+from axd.api.views import timestamp
+from axd.keeping import lines
+from axd.naming import LOCAL, did_you_mean, place
+from axd.store import deliveries, exporting, messages
+from axd.store.deliveries import Delivery
+from axd.store.messages import Head, Scope
+from axd.store.opening import snapshot
+from axd.store.writer import Transaction
+from crypto import records
+from crypto.codec import ProtocolError
+from crypto.identity import load_identity
+from crypto.keys import SIGNATURE_BYTES, HostKey
+from crypto.records import Message, Outcome, TooNew
+from registry import names
+
+_BATCH = 64  # each may be over a MiB
+
+
+def export(home: Home, request: Export, output: BinaryIO, progress: Progress) -> None:
+    key = load_identity(Path(home.root)).key
+    with snapshot(home.store) as tx:
+        root = None if request.thread is None else _thread(tx, request.thread)
+        seqs = exporting.selected(tx, list(_conditions(tx, key.id, request, root)))
+        writer = _Writer(output, _hosts(tx, key, request.host_name))
+        selection = {
+            "agent": None if request.agent is None else request.agent.lower(),
+            "thread": root,
+            "since": None if request.since is None else timestamp(request.since),
+        }
+        writer.write(lines.Opening(lines.VERSION, key.id, timestamp(time.time_ns() // 10**6), selection))
+        writer.introduce(key.id)
+        for start in range(0, len(seqs), _BATCH):
+            progress("Exporting", start, len(seqs))
+            _write_batch(tx, writer, seqs[start : start + _BATCH])
+    writer.write(lines.Seal(key.sign(lines.SEAL_PREFIX + writer.chain.hash)[:SIGNATURE_BYTES]))
+    output.flush()
+
+
+def _conditions(
+    tx: Transaction, host: str, request: Export, root: str | None
+) -> Iterator[ColumnElement[bool]]:
+    if request.agent is not None:
+        known, name = exporting.mailbox_names(tx), request.agent.lower()
+        if name not in known.values():
+            choices = names.near(name, set(known.values()))
+            message = f"This host never had a mailbox called {request.agent[:80]!r}."
+            raise AxError("no_agent", message, did_you_mean(choices), next="ax agent list", choices=choices)
+        yield messages.within(Scope(host, [one for one, its_name in known.items() if its_name == name]))
+    if root is not None:
+        yield exporting.in_thread(root)
+    if request.since is not None:
+        yield exporting.since(request.since)
+
+
+def _thread(tx: Transaction, text: str) -> str:
+    prefix = text.strip().lower().rpartition("/")[2].removeprefix("m_")
+    found = exporting.threads(tx, f"m_{prefix}", 6) if prefix.isascii() and prefix else []
+    if not found:
+        raise AxError(
+            "unknown_message", f"No message has the ID {text[:80]!r}.", next="ax admin status --all"
+        )
+    if len(found) > 1:
+        hint = f"Choose one: {', '.join(found)}."
+        raise AxError("ambiguous_id", f"Several threads match {text!r}.", hint, choices=found)
+    return found[0]
+
+
+def _hosts(tx: Transaction, key: HostKey, own_name: str) -> dict[str, lines.Host]:
+    """No two have one name: an old key goes by its ID."""
+    hosts: dict[str, lines.Host] = {}
+    taken: set[str] = set()
+    for peer in exporting.all_peers(tx):
+        name = peer.id if peer.alias in taken else peer.alias
+        hosts[peer.id] = lines.Host(peer.id, name, peer.key, peer.removed)
+        taken.add(name)
+    hosts[key.id] = lines.Host(key.id, LOCAL if own_name in taken else own_name, key.public, False)
+    return hosts
+
+
+class _Writer:
+    def __init__(self, output: BinaryIO, hosts: dict[str, lines.Host]) -> None:
+        self.chain = lines.Chain()
+        self.names: dict[str, str] = {}
+        self.key_of = {host.id: host.key for host in hosts.values()}.get
+        self._output = output
+        self._hosts = hosts
+
+    def write(self, line: lines.Line, shown: Mapping[str, object] | None = None) -> None:
+        self._output.write(self.chain.link(lines.start_of(lines.fields_of(line, shown))) + b"\n")
+
+    def introduce(self, host: str) -> str:
+        """Only when it first appears, so that a part of the mail does not give away every peer."""
+        if host not in self.names and host in self._hosts:
+            self.names[host] = self._hosts[host].name
+            self.write(self._hosts[host])
+        return self.names.get(host, host)
+
+
+def _write_batch(tx: Transaction, writer: _Writer, seqs: Sequence[int]) -> None:
+    heads, signed = messages.by_seqs(tx, seqs), messages.records(tx, seqs)
+    rows, marked = deliveries.by_message(tx, seqs), exporting.outcomes_of(tx, seqs)
+    for seq in seqs:
+        latest = {position: state for position, state, _ in marked[seq]}
+        standings = tuple(
+            lines.Standing(
+                row.position, row.state, row.uncertain, timestamp(row.changed_at), latest.get(row.position)
+            )
+            for row in rows[seq]
+        )
+        if not _write_message(writer, heads[seq], signed[seq] or b"", standings):
+            _write_header(writer, heads[seq], signed[seq], rows[seq], standings)
+        for _, _, record in marked[seq]:
+            with contextlib.suppress(ProtocolError, TooNew):  # pruned or damaged: its state is in `standings`
+                outcome, _ = records.authenticate(record, writer.key_of)
+                writer.write(lines.Marked(record), lines.of_outcome(cast(Outcome, outcome), writer.names))
+
+
+def _write_message(writer: _Writer, head: Head, signed: bytes, standings: tuple[lines.Standing, ...]) -> bool:
+    """Checked here, so that one damaged record does not make the whole export fail to verify."""
+    try:
+        message, sender = records.authenticate(signed, writer.key_of)
+    except (ProtocolError, TooNew):
+        return False
+    if not isinstance(message, Message):
+        return False
+    for host in (message.by, *(one.host for one in message.to)):
+        writer.introduce(host)
+    line = lines.Mail(cast(lines.Source, head.source), timestamp(head.stored_at), standings, signed)
+    writer.write(line, lines.of_message(message, sender, line.source, writer.names))
+    return True
+
+
+def _write_header(
+    writer: _Writer,
+    head: Head,
+    signed: bytes | None,
+    rows: list[Delivery],
+    standings: tuple[lines.Standing, ...],
+) -> None:
+    origin = writer.introduce(head.origin)
+    writer.write(
+        lines.Header(
+            id=head.id,
+            why="refused" if signed is None else "damaged" if signed else "pruned",
+            thread=head.root,
+            sender=f"{origin}/{head.sender_name}" if head.sender else f"{head.sender_name}@{origin}",
+            to=tuple(f"{writer.introduce(row.host)}/{place(row.target)}" for row in rows),
+            subject=head.subject,
+            sent_at=timestamp(head.sent_at),
+            stored_at=timestamp(head.stored_at),
+            deliveries=standings,
+            digest=head.digest.hex(),
+        )
+    )

@@ -1,0 +1,183 @@
+"""Checking an export with nothing but the export."""
+
+import codecs
+import os
+from collections import Counter
+from typing import BinaryIO, TypeVar
+
+import msgspec
+
+from ax.protocol import limits
+from ax.protocol.errors import AxError
+from ax.protocol.requests.keeping import Progress, Signer, Verified, Verify
+from axd.keeping import lines
+from crypto import keys, records
+from crypto.codec import ProtocolError
+from crypto.records import Message, Outcome, Record, Sender, TooNew
+
+R = TypeVar("R", bound=Record)
+
+_LONGEST_LINE = 32 * limits.MIB  # the largest record, in base64 and again with every character escaped
+_BEGINNING = b'{"type":"export"'
+_DECODER = msgspec.json.Decoder(lines.AnyLine)
+
+
+class _Fault(Exception):
+    pass
+
+
+def verify(request: Verify, source: BinaryIO, progress: Progress) -> Verified:
+    checker, number, done, size = _Checker(), 0, 0, os.fstat(source.fileno()).st_size
+    try:
+        while line := source.readline(_LONGEST_LINE):
+            number, done = number + 1, done + len(line)
+            checker.take(_content(line, first=number == 1))
+            progress("Verifying", done, size or None)
+        number += 1
+        return checker.result()
+    except (_Fault, ProtocolError) as fault:
+        raise AxError(
+            "invalid_export",
+            f"{request.source} does not verify. Line {number}: {fault}.",
+            "Trust none of it. Get an unchanged copy, or export again.",
+            line=number,
+        ) from fault
+    except TooNew as error:
+        message = f"{request.source} is from a newer ax. Line {number}: {error}."
+        raise AxError("invalid_export", message, "Upgrade ax.", line=number) from error
+
+
+def _content(line: bytes, *, first: bool) -> bytes:
+    """A byte order mark and CRLF, which copying may add, are not part of it."""
+    if first:
+        if line.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            raise _Fault("the file was saved as UTF-16, and an export is UTF-8")
+        line = line.removeprefix(codecs.BOM_UTF8)
+    if not line.strip():
+        raise _Fault("it is blank, and an export has no blank lines")
+    if first and not line.startswith(_BEGINNING):
+        raise _Fault("it is not the first line of an export")
+    if not line.endswith(b"\n"):
+        too_long = len(line) >= _LONGEST_LINE
+        raise _Fault("it is too long" if too_long else "it has no line break, so the file was cut short")
+    return line[:-1].removesuffix(b"\r")
+
+
+class _Checker:
+    def __init__(self) -> None:
+        self._chain = lines.Chain()
+        self._opening: lines.Opening | None = None
+        self._hosts: dict[str, lines.Host] = {}
+        self._names: dict[str, str] = {}
+        self._subject: Message | lines.Header | None = None  # of the outcomes that follow
+        self._kinds: Counter[type] = Counter()
+        self._signed: Counter[str] = Counter()
+
+    def take(self, content: bytes) -> None:
+        if self._kinds[lines.Seal]:
+            raise _Fault("it was added after the seal, which is an export's last line")
+        start, so_far = content[: -lines.CHAIN_BYTES], self._chain.hash
+        if self._chain.link(start) != content:
+            raise _Fault(
+                "its hash does not match, so it was changed, added or moved, or a line before it is gone"
+            )
+        try:
+            line = _DECODER.decode(content)
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            raise _Fault(f"it is not a line of an export ({error})") from error
+        expected = lines.fields_of(line, self._check(line, so_far))
+        # Byte for byte, so that a field given twice cannot show a reader one thing and this check another.
+        if lines.start_of(expected) != start:
+            raise _Fault(_difference(expected, content))
+        self._kinds[type(line)] += 1
+
+    def result(self) -> Verified:
+        if self._opening is None:
+            raise _Fault("the file is empty")
+        if not self._kinds[lines.Seal]:
+            raise _Fault("the seal is missing, so the file was cut short")
+        return {
+            "exporter": self._signer(self._opening.host),
+            "created_at": self._opening.created_at,
+            "selection": self._opening.selection,
+            "messages": self._kinds[lines.Mail],
+            "outcomes": self._kinds[lines.Marked],
+            "headers": self._kinds[lines.Header],
+            "signers": [self._signer(host) for host in self._signed],
+        }
+
+    def _signer(self, host_id: str) -> Signer:
+        host = self._hosts[host_id]
+        return {"id": host.id, "name": host.name, "removed": host.removed, "records": self._signed[host.id]}
+
+    def _check(self, line: lines.AnyLine, so_far: bytes) -> dict[str, object] | None:
+        """Returns what the line has to show of its record."""
+        if isinstance(line, lines.Opening) == (self._opening is not None):
+            raise _Fault("an export has one opening line, its first")
+        match line:
+            case lines.Opening():
+                if line.version > lines.VERSION:
+                    raise TooNew(f"it has export version {line.version}")
+                self._opening = line
+            case lines.Host():
+                self._meet(line)
+            case lines.Header():
+                self._subject = line
+            case lines.Mail():
+                self._subject, sender = self._authenticate(line.record, Message)
+                if (line.source == "mailbox") != (sender is not None):
+                    raise _Fault('its "source" is not what was signed')
+                return lines.of_message(self._subject, sender, line.source, self._names)
+            case lines.Marked():
+                outcome, _ = self._authenticate(line.record, Outcome)
+                if not _is_about(outcome, self._subject):
+                    raise _Fault("the outcome is not by a recipient's host of the message before it")
+                return lines.of_outcome(outcome, self._names)
+            case lines.Seal():
+                self._check_seal(line, so_far)
+        return None
+
+    def _meet(self, host: lines.Host) -> None:
+        if keys.host_id(host.key) != host.id:
+            raise _Fault("the key is not the one that this host's ID stands for")
+        if host.id in self._hosts or host.name in self._names.values():
+            raise _Fault("an earlier line has this host, or its name")
+        self._hosts[host.id], self._names[host.id] = host, host.name
+
+    def _key_of(self, host: str) -> bytes:
+        if host not in self._hosts:
+            raise _Fault(f"no earlier line has the key of {host}")
+        return self._hosts[host].key
+
+    def _authenticate(self, signed: bytes, kind: type[R]) -> tuple[R, Sender | None]:
+        record, sender = records.authenticate(signed, self._key_of)
+        if not isinstance(record, kind):
+            raise _Fault("its record is of another kind")
+        self._signed[record.by] += 1
+        return record, sender
+
+    def _check_seal(self, seal: lines.Seal, so_far: bytes) -> None:
+        assert self._opening is not None
+        try:
+            keys.verify(self._key_of(self._opening.host), seal.signature + lines.SEAL_PREFIX + so_far)
+        except ProtocolError as error:
+            raise _Fault("the exporting host did not sign these lines, so one was rewritten") from error
+
+
+def _is_about(outcome: Outcome, message: Message | lines.Header | None) -> bool:
+    if message is None or message.id != outcome.id:
+        return False
+    if isinstance(message, lines.Header):
+        return True
+    hosts = [one.host for one in message.to[outcome.position : outcome.position + 1]]
+    return (outcome.audience, [outcome.by]) == (message.by, hosts)
+
+
+def _difference(expected: dict[str, object], content: bytes) -> str:
+    try:
+        given = msgspec.json.decode(content)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):  # in a field that was skipped before
+        return "it is not as ax writes it"
+    wanted = msgspec.json.decode(msgspec.json.encode(expected))
+    changed = next((name for name, value in wanted.items() if given.get(name, ...) != value), None)
+    return f'its "{changed}" is not what was signed' if changed else "it is not as ax writes it"

@@ -1,0 +1,98 @@
+"""Whole stores: copying one, checking a copy, and making it the store of a restored host."""
+
+import contextlib
+import sqlite3
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from sqlalchemy import func, literal, select
+
+from ax.protocol.errors import AxError
+from axd.states import TABLE, Event
+from axd.store import wal
+from axd.store.opening import store_errors
+from axd.store.schema import deliveries, events
+from axd.store.writer import Transaction
+
+
+class Former(NamedTuple):
+    """What can still be read of a store that is to be replaced."""
+
+    facts: dict[str, str]
+    peers: dict[str, tuple[str, bool]] | None  # by ID: the alias, and whether it is removed
+
+
+@contextlib.contextmanager
+def _reading(path: str) -> Iterator[sqlite3.Connection]:
+    """With plain SQL, since the schema may be any."""
+    with contextlib.closing(sqlite3.connect(f"{Path(path).as_uri()}?mode=ro", uri=True)) as db:
+        yield db
+
+
+def copy(path: str, to: str) -> None:
+    """As of one moment, and without its free pages."""
+    with store_errors(), _reading(path) as db:
+        try:
+            db.execute("VACUUM INTO ?", [to])
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorname not in ("SQLITE_FULL", "SQLITE_IOERR_WRITE"):
+                raise
+            message = f"There is no room for the backup in {Path(to).parents[1]}."
+            raise AxError("disk_full", message, "Making one takes twice the store's size.") from error
+
+
+def fault(path: str, host: str) -> str | None:
+    """Why this is not a sound store of that host."""
+    try:
+        with _reading(path) as db:
+            db.execute("PRAGMA cache_size = -65536")
+            (verdict,) = db.execute("PRAGMA integrity_check(1)").fetchone()
+            if verdict != "ok":
+                return " ".join(verdict.split())
+            owner = db.execute("SELECT value FROM facts WHERE name = 'host'").fetchone()
+    except sqlite3.Error as error:
+        return str(error)
+    return None if owner == (host,) else "it was made with another key"
+
+
+def count_messages(path: str) -> int:
+    with store_errors(), _reading(path) as db:
+        count: int = db.execute("SELECT count(*) FROM messages").fetchone()[0]
+    return count
+
+
+def former(path: str) -> Former:
+    found = Former({}, None)
+    # Opening an empty store would delete its log, and opening a damaged log would hide that it is.
+    if Path(path).is_file() and Path(path).stat().st_size and not wal.has_lost_commits(path):
+        with contextlib.suppress(sqlite3.Error), _reading(path) as db:
+            found.facts.update(db.execute("SELECT name, value FROM facts WHERE name IN ('host', 'epoch')"))
+            rows = db.execute("SELECT id, alias, removed FROM peers").fetchall()
+            found = found._replace(peers={host: (alias, bool(removed)) for host, alias, removed in rows})
+    return found
+
+
+def make_uncertain(tx: Transaction) -> int:
+    """Apply `RESTORED`, and count the deliveries that it changes.
+
+    Not through the ledger, which would report all mail that ever expired to its senders once more.
+    """
+    d, count = deliveries.c, 0
+    for stage, moves in TABLE.items():
+        if new := moves.get(Event.RESTORED):
+            there = (d.state == stage.state) & (d.uncertain == stage.uncertain)
+            happened = select(d.message, d.position, literal(tx.now), literal(Event.RESTORED.value))
+            tx.db.execute(
+                events.insert().from_select(["message", "position", "at", "event"], happened.where(there))
+            )
+            change = deliveries.update().where(there).values(state=new.state, uncertain=new.uncertain)
+            count += tx.db.execute(change).rowcount
+    return count
+
+
+def count_unread(tx: Transaction) -> int:
+    count: int = tx.db.execute(
+        select(func.count()).where(deliveries.c.unread | deliveries.c.unconfirmed)
+    ).scalar_one()
+    return count
