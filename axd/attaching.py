@@ -5,10 +5,11 @@ from dataclasses import replace
 from ax.protocol.ids import new_id
 from axd import ledger
 from axd.node import Node
-from axd.store import deliveries, mailboxes
+from axd.store import deliveries, mailboxes, waking
 from axd.store.mailboxes import Attachment
+from axd.store.waking import Launch
 from axd.store.writer import Transaction
-from registry import processes
+from registry import launches, processes
 from registry.harnesses import HarnessError, Session
 
 SHELL = "shell"
@@ -47,7 +48,7 @@ async def discover(node: Node) -> tuple[list[Session], dict[str, str]]:
 
 
 async def of_session(node: Node, session: Session) -> list[Attachment]:
-    """This session's attachments, brought up to date if it was cleared or resumed."""
+    """This session's attachments, brought up to date if it was cleared, resumed or launched."""
     near = await node.store.run(
         lambda tx: mailboxes.attachments_near(tx, session.harness, session.id, session.pid)
     )
@@ -61,7 +62,9 @@ async def of_session(node: Node, session: Session) -> list[Attachment]:
         # One conversation can be open in two processes. Its mailbox stays with the first while that runs.
         if (now.id, now.pid) == (session.id, session.pid) if now else row.session == session.id:
             found.append(row)
-    return await node.store.run(lambda tx: _follow(node, tx, found, session)) if found else []
+    if not found:
+        return await _adopt(node, session) if session.pid else []
+    return await node.store.run(lambda tx: _follow(node, tx, found, session))
 
 
 def attach(
@@ -82,6 +85,7 @@ def attach(
 
 def detach(node: Node, tx: Transaction, mailbox: str) -> None:
     mailboxes.delete_attachment(tx, mailbox)
+    waking.set_pane(tx, mailbox, None)
     _owe_notices_again(node, tx, mailbox)
 
 
@@ -108,10 +112,53 @@ def _follow(node: Node, tx: Transaction, rows: list[Attachment], session: Sessio
     return followed
 
 
+async def _adopt(node: Node, session: Session) -> list[Attachment]:
+    """Attach a session to the mailbox that `ax admin run` started it for."""
+    started = await node.store.run(waking.current_launches)
+    running = {one.pid: one for one in started if processes.started(one.pid) == one.started}
+    launch = await node.offload(lambda: _launch_of(session, running)) if running else None
+    if launch is None:
+        return []
+    before = await node.store.run(lambda tx: mailboxes.attachment(tx, launch.mailbox))
+    shared = launches.is_shared(session)
+    if before and before.pid and (shared or await live(node, before)):
+        return [before] if is_current(before, session) else []
+
+    def job(tx: Transaction) -> list[Attachment]:
+        current = mailboxes.attachment(tx, launch.mailbox)
+        if current is None or current != before or current.id != launch.attachment:
+            return [current] if current and is_current(current, session) else []
+        # A shared thread outlives its terminal, and must then run no turn that nobody watches.
+        row = attach(
+            node, tx, launch.mailbox, session, (launch.pid, launch.started) if shared else (None, None)
+        )
+        waking.save_launch(tx, launch._replace(attachment=row.id))
+        return [row]
+
+    return await node.store.run(job)
+
+
+def _launch_of(session: Session, running: dict[int, Launch]) -> Launch | None:
+    def nearest(pid: int) -> Launch | None:
+        return next((running[one] for one in launches.lineage(pid) if one in running), None)
+
+    if not launches.is_shared(session):
+        return nearest(session.pid)
+    # A new thread is taken for that of the folder's newest terminal, unless another could have made it.
+    terminals = [(one, nearest(one.pid)) for one in launches.terminals(session.workspace)]
+    if named := [launch for one, launch in terminals if launches.names(one, session)]:
+        return named[-1]
+    launch = terminals[-1][1] if terminals else None
+    if launch is None or session.id in launch.earlier:
+        return None
+    return launch if all(own == launch for one, own in terminals if one.started >= launch.started) else None
+
+
 def _owe_notices_again(node: Node, tx: Transaction, mailbox: str) -> None:
     # The oldest are enough, since a notice sends its reader to the inbox for what it does not name.
     states = ("owed", "sent", "held", "dropped")
     told = [row for state in states for row in deliveries.with_notice(tx, mailbox, state, _OWED_AGAIN)]
-    ledger.explain(node, tx, told, None, notice="owed")
+    prompted = {key for keys in node.notifier.prompted.values() for key in keys}
+    ledger.explain(node, tx, (row for row in told if row.key not in prompted), None, notice="owed")
     tx.announce(("attachment", mailbox))
     tx.announce(("notice", mailbox))

@@ -1,14 +1,14 @@
 """Who is on this host: what `agent list` and `agent sessions` show, here and to a peer that asks."""
 
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 from msgspec import Meta, Struct
 
 from ax.protocol import VERSION
-from axd import attaching, control, placement
+from axd import attaching, control, fallback, launching, placement
 from axd.exchange.link import Unanswered
 from axd.node import Node
-from axd.store import deliveries, mailboxes, peers, tallies
+from axd.store import deliveries, mailboxes, peers, tallies, waking
 from axd.store.mailboxes import Attachment, Mailbox
 from axd.store.peers import Peer
 from axd.store.writer import Transaction
@@ -33,6 +33,7 @@ class Listed(Struct, frozen=True, omit_defaults=True):
     unfetched: Counter | None = None
     oldest_age: Seconds | None = None
     session: Presence | None = None
+    route: Line | None = None
 
 
 class Running(Struct, frozen=True):
@@ -48,6 +49,11 @@ class Running(Struct, frozen=True):
 class Sessions(Struct, frozen=True):
     running: tuple[Running, ...]
     errors: dict[str, Text]
+
+
+class Remark(NamedTuple):
+    reachable: bool
+    reason: str
 
 
 async def answer(node: Node, host: str, topic: str) -> object:
@@ -76,12 +82,16 @@ async def listed(node: Node, peer: Peer | None = None, only: Mailbox | None = No
     rows = await node.store.run(read)
     if peer is not None and peer.guest:
         return [Listed(entry) for entry, *_ in rows]
+    routes, remarks = await node.store.run(_arrangements)
     return [
         Listed(
             entry,
             unread,
             age,
-            presence(session) if (session := await attaching.live(node, attachment)) else None,
+            presence(session, remarks.get(entry.id))
+            if (session := await attaching.live(node, attachment))
+            else None,
+            routes.get(entry.id),
         )
         for entry, attachment, unread, age in rows
     ]
@@ -91,11 +101,12 @@ async def sessions(node: Node) -> Sessions:
     found = await placement.survey_sessions(node)
     active = await node.store.run(mailboxes.active)
     entries = {one.id: control.entry_for(None, one) for one in active}
+    _, remarks = await node.store.run(_arrangements)
     running = [
         Running(
             session.harness,
             session.workspace,
-            presence(session),
+            presence(session, next(filter(None, map(remarks.get, found.attached(session))), None)),
             tuple(filter(None, map(entries.get, found.attached(session)))),
             found.attached(session)
             == [
@@ -111,8 +122,20 @@ async def sessions(node: Node) -> Sessions:
     return Sessions(tuple(running), found.errors)
 
 
-def presence(session: Session) -> Presence:
-    return Presence(session.id, session.status, session.reachable, session.reason)
+def presence(session: Session, remark: Remark | None = None) -> Presence:
+    if remark is None or session.reachable:
+        return Presence(session.id, session.status, session.reachable, session.reason)
+    return Presence(session.id, session.status, *remark)
+
+
+def _arrangements(tx: Transaction) -> tuple[dict[str, str], dict[str, Remark]]:
+    """By mailbox: the kind of its route, and what to say if its harness cannot wake it."""
+    routes = waking.routed(tx)
+    remarks = {one: Remark(True, way) for one in routes if (way := fallback.description(tx, one))}
+    for launch in waking.current_launches(tx):
+        if launching.starting(tx, launch.mailbox):
+            remarks[launch.mailbox] = Remark(False, launching.STARTING.text)
+    return routes, remarks
 
 
 def _age(tx: Transaction, mailbox: str) -> float | None:

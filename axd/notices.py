@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from axd import ledger
 from axd.naming import Names
@@ -14,6 +15,15 @@ from crypto.records import Reason
 
 NAMED = 50  # IDs in one notice
 MERGED = 2000  # messages that one notice stands for
+_TYPED = 20  # IDs that fit the shortest line that a terminal allows
+
+
+class Notice(NamedTuple):
+    mailbox: Mailbox
+    rows: list[Delivery]
+    text: str
+    line: str
+    """For typing. It has no path, only names and IDs, so no shell or prompt finds syntax in it."""
 
 
 def command(words: str, mailbox: Mailbox) -> str:
@@ -26,6 +36,16 @@ def of_mail(names: Names, mailbox: Mailbox, rows: Sequence[Delivery]) -> str:
     fetch = command(f"messages fetch {' '.join(ids[:NAMED])}", mailbox)
     more = f"\nThe inbox lists the other {len(ids) - NAMED}." if len(ids) > NAMED else ""
     return f"ax: {_count(names, rows)} for {mailbox.name}. To read, run:\n{fetch}{more}"
+
+
+def compose(names: Names, mailbox: Mailbox, rows: list[Delivery]) -> Notice:
+    return Notice(mailbox, rows, of_mail(names, mailbox, rows), _on_one_line(names, mailbox, rows))
+
+
+def _on_one_line(names: Names, mailbox: Mailbox, rows: Sequence[Delivery]) -> str:
+    ids = list(dict.fromkeys(row.id for row in rows))
+    fetch = f"ax messages fetch {' '.join(ids) if len(ids) <= _TYPED else '--all'} --agent {mailbox.name}"
+    return f"ax: {_count(names, rows)} for {mailbox.name}. To read, run: {fetch}"
 
 
 def of_held_mail(names: Names, rows: Sequence[Delivery], name: str | None) -> str:

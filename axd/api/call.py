@@ -12,11 +12,12 @@ from ax.protocol.requests import Caller
 from axd import attaching
 from axd.naming import did_you_mean
 from axd.node import Node
-from axd.store import mailboxes
+from axd.store import mailboxes, waking
 from axd.store.deliveries import Key
 from axd.store.mailboxes import Mailbox
 from axd.store.messages import Scope
-from registry import fence, names, pointers
+from axd.store.writer import Transaction
+from registry import fence, launches, names, pointers, processes
 from registry.harnesses import HarnessError, Session
 
 
@@ -56,10 +57,18 @@ class Call:
                 raise AxError(
                     "unknown_caller", message, "Run the command from the session's own shell tool."
                 ) from error
+            if found and caller.agent and await self._is_inherited(found, caller.agent):
+                self.caller = caller._replace(agent=None)
             self._sessions.append(
                 found or (attaching.named_session(caller.session[:200]) if caller.session else None)
             )
         return self._sessions[0]
+
+    def as_person(self) -> "Call":
+        """The same call, with no session or mailbox of its own."""
+        call = Call(self.node, self.client, self.caller._replace(agent=None, session=None))
+        call._sessions.append(None)
+        return call
 
     async def harness_session(self) -> Session | None:
         session = await self.session()
@@ -104,6 +113,7 @@ class Call:
 
     async def viewers(self) -> list[Mailbox] | None:
         """For commands that need no mailbox: those that limit what the caller sees, or None for a person."""
+        await self.session()
         if self.caller.agent is not None:
             return [await self.mailbox()]
         attached = await self.attached()
@@ -129,7 +139,28 @@ class Call:
 
         return await self.node.offload(lambda: [check(path) for path in paths])
 
+    async def _is_inherited(self, session: Session, agent: str) -> bool:
+        """Whether this is an AX_AGENT that ax gave to some program, and a session has merely inherited.
+
+        Codex's daemon passes it to everybody's threads. The session that it was meant for is attached.
+        """
+
+        def given_out(tx: Transaction) -> str | None:
+            mailbox = mailboxes.by_name(tx, agent)
+            return mailbox.id if mailbox and waking.was_given_out(tx, mailbox.id) else None
+
+        mailbox = await self.node.store.run(given_out)
+        if mailbox is None or processes.variables(session.pid, "AX_AGENT") != {"AX_AGENT": agent}:
+            return False
+        if any(row.mailbox == mailbox for row in await attaching.of_session(self.node, session)):
+            return False
+        # A session that the owner's command has started may read a mailbox that nobody holds.
+        row = await self.node.store.run(lambda tx: mailboxes.attachment(tx, mailbox))
+        return launches.is_shared(session) or await attaching.live(self.node, row) is not None
+
     async def _resolve(self) -> Mailbox:
+        if self.caller.agent is not None:
+            await self.session()  # which may find that it was only inherited
         if self.caller.agent is not None:
             return await self._named(self.caller.agent)
         attached = await self.attached()
@@ -226,6 +257,15 @@ class Call:
             next="ax agent list" if choices else shlex.join(["ax", "agent", "setup", *workspace]),
             choices=choices or [],
         )
+
+
+def named_mailbox(tx: Transaction, name: str) -> Mailbox:
+    """For the owner, who sees every team."""
+    if mailbox := mailboxes.by_name(tx, name.lower()):
+        return mailbox
+    choices = names.near(name.lower(), (one.name for one in mailboxes.active(tx)))
+    message = f"No mailbox on this host is called {name[:80]!r}."
+    raise AxError("unknown_recipient", message, did_you_mean(choices), next="ax agent list", choices=choices)
 
 
 def real_path(path: str) -> str:

@@ -3,24 +3,33 @@
 import os
 import secrets
 import shlex
+from collections.abc import Callable
 from pathlib import Path
 
 from ax.protocol import limits, results
 from ax.protocol.errors import AxError, too_large
 from ax.protocol.ids import new_id
 from ax.protocol.requests.agents import Setup
-from axd import attaching, control, holding, notices
+from axd import attaching, control, fallback, holding, launching, notices
 from axd.api import roster, workspaces
 from axd.api.call import Call, ambiguous_agent, handle_hash, handle_required
 from axd.naming import parse_name
-from axd.store import deliveries, mailboxes
+from axd.store import deliveries, mailboxes, waking
 from axd.store.mailboxes import Attachment, Mailbox
 from axd.store.writer import Transaction
-from registry import harnesses, names, processes, repositories
+from registry import harnesses, names, processes, repositories, tmux
 from registry.harnesses import Session
+from registry.tmux import Pane
 
 
 async def setup(call: Call, request: Setup) -> results.Mailbox:
+    return await establish(call, request, lambda tx, mailbox: None)
+
+
+async def establish(
+    call: Call, request: Setup, then: Callable[[Transaction, Mailbox], None]
+) -> results.Mailbox:
+    """`then` is part of the same commit."""
     node = call.node
     session = await _session(call, request)
     calling = await call.harness_session()
@@ -35,7 +44,9 @@ async def setup(call: Call, request: Setup) -> results.Mailbox:
     if session is None and request.watch_pid is not None:
         session = attaching.named_session(f"pid-{request.watch_pid}")
         own = attachment is not None and attachment.session == session.id
-    if before and session and not own and not request.takeover and await attaching.live(node, attachment):
+    holder = await attaching.live(node, attachment) if before and not own else None
+    awaited = bool(before and session and holder and await _is_awaited(call, before, session))
+    if before and session and holder and not (request.takeover or awaited):
         raise AxError(
             "already_attached",
             f"{before.name} is attached to another running session.",
@@ -48,6 +59,9 @@ async def setup(call: Call, request: Setup) -> results.Mailbox:
         else None
     )
     running = await holding.running(node, harness)
+    pane = await node.offload(
+        lambda: tmux.pane_of(session.pid) if session and session.pid else tmux.pane_above(call.client.pid)
+    )
 
     def job(tx: Transaction) -> tuple[Mailbox, list[str]]:
         if before and (mailboxes.get(tx, before.id), mailboxes.attachment(tx, before.id)) != (
@@ -70,10 +84,13 @@ async def setup(call: Call, request: Setup) -> results.Mailbox:
             attaching.attach(node, tx, mailbox.id, session, watch)
         elif request.takeover:
             attaching.detach(node, tx, mailbox.id)
+        if holder is None or session or request.takeover or not holder.pid:
+            _note_pane(tx, mailbox, pane, afresh=session is not None and not own and not awaited)
         holding.claim(node, tx, mailbox, session, running)
         waiting = deliveries.unread(tx, mailbox.id, limit=limits.PAGE)
         if session is not None and session == calling:  # the result names these, and that is their notice
             notices.record(node, tx, notices.keys(waiting), "sent")
+        then(tx, mailbox)
         return mailbox, [row.id for row in waiting]
 
     mailbox, waiting = await node.store.run(job)
@@ -85,8 +102,24 @@ async def setup(call: Call, request: Setup) -> results.Mailbox:
         result["handle"] = handle
     if result["session"] is None:
         reason = "No session is attached, so nothing is woken: run `ax messages wait`, or look in the inbox."
-        result["session"] = {"id": None, "reachable": False, "reason": reason, "status": None}
+        way = await node.store.run(lambda tx: fallback.description(tx, mailbox.id))
+        result["session"] = {"id": None, "reachable": bool(way), "reason": way or reason, "status": None}
     return result
+
+
+async def _is_awaited(call: Call, mailbox: Mailbox, session: Session) -> bool:
+    """Whether it may be the session of a launch, which ax could not tell from another."""
+    launch = await call.node.store.run(lambda tx: launching.starting(tx, mailbox.id))
+    return launch is not None and launch.harness == session.harness
+
+
+def _note_pane(tx: Transaction, mailbox: Mailbox, pane: Pane | None, *, afresh: bool) -> None:
+    """A person who runs setup again, at a prompt or outside tmux, leaves the agent its pane."""
+    known = waking.pane(tx, mailbox.id)
+    kept = not afresh and known and tmux.is_held(known) and (pane is None or tmux.at_prompt(pane.pid))
+    if pane != known and not kept:
+        waking.set_pane(tx, mailbox.id, pane)
+        tx.announce(("attachment", mailbox.id))
 
 
 async def _session(call: Call, request: Setup) -> Session | None:

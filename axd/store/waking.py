@@ -1,0 +1,121 @@
+"""What the owner has arranged for waking a mailbox: its route, its pane, and the program launched for it."""
+
+from typing import NamedTuple
+
+from sqlalchemy import Column, Float, Integer, Table, Text, bindparam, select
+
+from axd.store.prepared import Prepared
+from axd.store.schema import Json, Texts, attachments, metadata
+from axd.store.writer import Transaction
+from registry.tmux import Pane
+
+_Variables = Json(dict[str, str], {})
+
+routes = Table(
+    "routes",
+    metadata,
+    Column("mailbox", Text, primary_key=True),
+    Column("kind", Text, nullable=False),
+    Column("command", Texts, nullable=False),
+    Column("env", _Variables, nullable=False),
+)
+
+panes = Table(
+    "panes",
+    metadata,
+    Column("mailbox", Text, primary_key=True),
+    Column("program", Text, nullable=False),
+    Column("socket", Text, nullable=False),
+    Column("pane", Text, nullable=False),
+    Column("pid", Integer, nullable=False),
+    Column("started", Float, nullable=False),
+)
+
+# A row outlives its program, as the AX_AGENT that it gave out may.
+launches = Table(
+    "launches",
+    metadata,
+    Column("mailbox", Text, primary_key=True),
+    Column("attachment", Text, nullable=False),
+    Column("pid", Integer, nullable=False),
+    Column("started", Float, nullable=False),
+    Column("at", Integer, nullable=False),
+    Column("harness", Text),
+    Column("env", _Variables, nullable=False),
+    Column("earlier", Texts, nullable=False),
+)
+
+
+class Route(NamedTuple):
+    kind: str  # "tmux" or "command"
+    command: tuple[str, ...]
+    env: dict[str, str]
+
+
+class Launch(NamedTuple):
+    mailbox: str
+    attachment: str
+    """The launch counts for as long as this is the mailbox's attachment."""
+    pid: int
+    started: float
+    at: int
+    harness: str | None
+    """None for a program that ax does not know, which may yet start a harness."""
+    env: dict[str, str]
+    """What says where its harness keeps its sessions."""
+    earlier: tuple[str, ...]
+    """The sessions that were running before it."""
+
+
+_ROUTE = Prepared(select(*routes.c[Route._fields]).where(routes.c.mailbox == bindparam("mailbox")))
+_CURRENT = select(launches).join(
+    attachments, (attachments.c.mailbox == launches.c.mailbox) & (attachments.c.id == launches.c.attachment)
+)
+_LAUNCHES = Prepared(_CURRENT)
+_LAUNCH = Prepared(_CURRENT.where(launches.c.mailbox == bindparam("mailbox")))
+
+
+def route(tx: Transaction, mailbox: str) -> Route | None:
+    return next(map(Route._make, _ROUTE.rows(tx, mailbox=mailbox)), None)
+
+
+def routed(tx: Transaction) -> dict[str, str]:
+    """The kind of each mailbox's route."""
+    return dict(tx.db.execute(select(routes.c.mailbox, routes.c.kind)).all())
+
+
+def set_route(tx: Transaction, mailbox: str, new: Route | None) -> None:
+    _set(tx, routes, mailbox, new)
+
+
+def pane(tx: Transaction, mailbox: str) -> Pane | None:
+    rows = tx.db.execute(select(*panes.c[Pane._fields]).where(panes.c.mailbox == mailbox))
+    return next(map(Pane._make, rows), None)
+
+
+def set_pane(tx: Transaction, mailbox: str, new: Pane | None) -> None:
+    _set(tx, panes, mailbox, new)
+
+
+def launch(tx: Transaction, mailbox: str) -> Launch | None:
+    return next(map(Launch._make, _LAUNCH.rows(tx, mailbox=mailbox)), None)
+
+
+def current_launches(tx: Transaction) -> list[Launch]:
+    return [Launch._make(row) for row in _LAUNCHES.rows(tx)]
+
+
+def save_launch(tx: Transaction, new: Launch) -> None:
+    _set(tx, launches, new.mailbox, new)
+
+
+def was_given_out(tx: Transaction, mailbox: str) -> bool:
+    """Whether ax has started programs with this mailbox in AX_AGENT."""
+    launched = tx.db.scalar(select(launches.c.pid).where(launches.c.mailbox == mailbox))
+    return launched is not None or route(tx, mailbox) is not None
+
+
+def _set(tx: Transaction, table: Table, mailbox: str, row: Route | Pane | Launch | None) -> None:
+    tx.db.execute(table.delete().where(table.c.mailbox == mailbox))
+    if row is not None:
+        tx.db.execute(table.insert(), {"mailbox": mailbox, **row._asdict()})

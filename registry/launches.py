@@ -1,0 +1,53 @@
+"""Which process a session belongs to, for telling which one a launcher has started.
+
+Most harnesses run a session in the process that was started, or in a child. Codex runs it in a daemon that
+all its terminals share, and records nowhere which terminal a thread is for.
+"""
+
+import itertools
+import os
+from typing import NamedTuple
+
+from registry import processes
+from registry.harnesses import Session, codex_rpc
+
+SHARING = "codex"
+
+
+class Terminal(NamedTuple):
+    pid: int
+    time: float
+    """Of its start, by the wall clock."""
+    started: float
+
+
+def lineage(pid: int) -> list[int]:
+    return [pid, *(one.pid for one in processes.ancestors(pid))]
+
+
+def is_shared(session: Session) -> bool:
+    return session.harness == SHARING and codex_rpc.daemon_pid(session.config) == session.pid
+
+
+def terminals(folder: str) -> list[Terminal]:
+    """The Codex programs that a person has open on this folder, oldest first."""
+    import psutil
+
+    found = []
+    for process in filter(None, map(processes.describe, psutil.pids())):
+        launch = processes.launch(process.pid) if process.name == SHARING else None
+        if launch and "app-server" not in launch.arguments and folder in _folders(launch):
+            found.append(Terminal(process.pid, launch.time, process.started))
+    return sorted(found, key=lambda one: one.started)
+
+
+def names(terminal: Terminal, session: Session) -> bool:
+    """Whether it was started to resume this session."""
+    launch = processes.launch(terminal.pid)
+    return launch is not None and session.id in launch.arguments
+
+
+def _folders(launch: processes.Launch) -> list[str]:
+    words = [part for word in launch.arguments for part in word.split("=", word.startswith("--cd="))]
+    chosen = [value for flag, value in itertools.pairwise(words) if flag in ("-C", "--cd")]
+    return [os.path.realpath(os.path.join(launch.folder, one)) for one in chosen] or [launch.folder]

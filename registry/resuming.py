@@ -1,0 +1,94 @@
+"""Sessions that have stopped: where each is saved, and the command that takes it through one more turn.
+
+The commands set no mode, rule or sandbox, so a session may do what its settings allow and nothing else.
+"""
+
+import contextlib
+import glob
+import os
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+import msgspec
+
+from registry.harnesses import codex_rollout
+from registry.harnesses.interface import config_folder
+
+_ID_CHARACTERS = 36
+
+
+class Saved(NamedTuple):
+    harness: str
+    id: str
+    workspace: str
+    config: str
+
+
+class _Entry(msgspec.Struct):
+    cwd: str | None = None
+
+
+def _claude_workspace(path: str) -> str | None:
+    with open(path, "rb") as file:
+        folders = (msgspec.json.decode(line, type=_Entry).cwd for line in file)
+        return next((os.path.realpath(folder) for folder in folders if folder), None)
+
+
+def _codex_workspace(path: str) -> str | None:
+    rollout = codex_rollout.read(path)
+    return rollout.workspace if rollout and not rollout.subagent else None
+
+
+class _Way(NamedTuple):
+    variable: str
+    default: str
+    files: str  # each name ends with a session's ID and `.jsonl`
+    workspace: Callable[[str], str | None]
+    command: tuple[str, ...]  # reads its prompt from standard input
+
+
+_WAYS = {
+    "claude": _Way(
+        "CLAUDE_CONFIG_DIR",
+        ".claude",
+        "projects/*/*.jsonl",
+        _claude_workspace,
+        ("claude", "--print", "--resume={}"),
+    ),
+    "codex": _Way(
+        "CODEX_HOME",
+        ".codex",
+        "sessions/*/*/*/rollout-*.jsonl",
+        _codex_workspace,
+        ("codex", "exec", "resume", "--skip-git-repo-check", "--", "{}", "-"),
+    ),
+}
+
+HARNESSES = tuple(_WAYS)
+
+
+def config(harness: str, env: Mapping[str, str]) -> str | None:
+    return config_folder(env, _WAYS[harness].variable, _WAYS[harness].default)
+
+
+def find(harness: str, folder: str, prefix: str) -> list[Saved]:
+    """The sessions in this config folder whose IDs begin so. One that never had a turn is not saved."""
+    way, found = _WAYS[harness], {}
+    for path in glob.iglob(os.path.join(glob.escape(folder), way.files)):
+        session = os.path.basename(path).removesuffix(".jsonl")[-_ID_CHARACTERS:]
+        with contextlib.suppress(OSError, ValueError):
+            if session.startswith(prefix.lower()) and (workspace := way.workspace(path)):
+                found[session] = Saved(harness, session, workspace, folder)
+    return sorted(found.values())
+
+
+def command(saved: Saved) -> list[str]:
+    return [word.format(saved.id) for word in _WAYS[saved.harness].command]
+
+
+def variables(saved: Saved, env: Mapping[str, str]) -> dict[str, str | None]:
+    """What to change in `env`, with None to unset. Naming the default moves Claude Code's state."""
+    if config(saved.harness, env) == saved.config:
+        return {}
+    usual = config(saved.harness, {"HOME": env.get("HOME", "")}) == saved.config
+    return {_WAYS[saved.harness].variable: None if usual else saved.config}

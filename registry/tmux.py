@@ -1,0 +1,154 @@
+"""Typing a line into the tmux pane that an agent runs in, and into nothing else."""
+
+import os
+import subprocess
+import sys
+import uuid
+from typing import NamedTuple
+
+import trio
+
+from registry import processes
+from registry.harnesses import Unreachable
+from registry.processes import Process
+
+_ANSWER_SECONDS = 5
+_SHELLS = {"sh", "ash", "bash", "dash", "zsh", "fish", "ksh", "mksh", "csh", "tcsh", "nu", "pwsh", "elvish"}
+_SHELL_OPTIONS_WITH_VALUES = {"-o", "+o", "-O", "+O", "--rcfile", "--init-file", "-C", "--init-command"}
+
+
+class Pane(NamedTuple):
+    program: str
+    """The server's own, since tmux takes no client of another version."""
+    socket: str
+    pane: str
+    pid: int
+    """With `started`, the process that the pane must be showing."""
+    started: float
+
+
+def pane_of(pid: int) -> Pane | None:
+    """The pane whose terminal this very process is on. A daemon has left it, whatever its variables say."""
+    return _find(_lineage(pid), exact=True)
+
+
+def pane_above(pid: int) -> Pane | None:
+    """The pane of the agent that has started this command."""
+    return _find(_lineage(pid), exact=False)
+
+
+def is_held(pane: Pane) -> bool:
+    return processes.started(pane.pid) == pane.started
+
+
+def at_prompt(pid: int) -> bool:
+    """Whether this is a shell that takes its commands from the terminal, and not from a script."""
+    process, launch = processes.describe(pid), processes.launch(pid)
+    if process is None or launch is None or process.name not in _SHELLS:
+        return False
+    pairs = zip(launch.arguments, launch.arguments[1:], strict=False)
+    return "-s" in launch.arguments or all(
+        word.startswith(("-", "+")) or before in _SHELL_OPTIONS_WITH_VALUES for before, word in pairs
+    )
+
+
+async def check(pane: Pane) -> None:
+    """Raise `Unreachable` unless what is typed now would reach the recorded process."""
+    if not is_held(pane):
+        raise Unreachable("the program that was in its tmux pane has ended")
+    shown = await _tmux(pane, "display-message", "-p", "-t", pane.pane, "#{pane_pid} #{pane_input_off}")
+    if shown.split() != [str(_terminal(pane.pid)), "0"]:
+        raise Unreachable("its tmux pane is gone, or takes no input")
+    if not _in_foreground(pane.pid):
+        raise Unreachable("another program is in the foreground of its tmux pane")
+    if at_prompt(pane.pid):
+        raise Unreachable("its tmux pane is at a shell prompt, where Enter would run a command")
+
+
+async def paste(pane: Pane, line: str) -> None:
+    await _put(pane, line, "-p")
+
+
+async def enter(pane: Pane) -> None:
+    await _put(pane, "\r")
+
+
+async def _put(pane: Pane, text: str, *flags: str) -> None:
+    # Not `send-keys`: in copy mode its keys are commands, and `synchronize-panes` gives them to every pane.
+    buffer = f"ax-{uuid.uuid4().hex}"
+    load = ("load-buffer", "-b", buffer, "-")
+    await _tmux(pane, *load, ";", "paste-buffer", "-d", *flags, "-b", buffer, "-t", pane.pane, text=text)
+
+
+async def _tmux(pane: Pane, *arguments: str, text: str = "") -> str:
+    try:
+        with trio.fail_after(_ANSWER_SECONDS):
+            done = await trio.run_process(
+                [pane.program, "-S", pane.socket, *arguments],
+                stdin=text.encode(),
+                env={},
+                capture_stdout=True,
+                stderr=subprocess.STDOUT,
+                check=False,
+            )
+    except trio.TooSlowError:
+        raise Unreachable("tmux did not answer in time") from None
+    except OSError as error:
+        raise Unreachable(f"tmux cannot be run: {error.strerror}") from error
+    said = done.stdout.decode(errors="replace").strip()
+    if done.returncode:
+        raise Unreachable(f"tmux says: {said[:200]}")
+    return said
+
+
+def _lineage(pid: int) -> list[Process]:
+    """The process and its ancestors up to the nearest tmux server, or nothing if there is none."""
+    found = []
+    for process in filter(None, [processes.describe(pid), *processes.ancestors(pid)]):
+        found.append(process)
+        if process.name.startswith("tmux") and process.pid != pid:
+            return found
+    return []
+
+
+def _find(lineage: list[Process], *, exact: bool) -> Pane | None:
+    if not lineage:
+        return None
+    *inside, server = lineage
+    on_terminal = [one for one in inside if _terminal(one.pid) == inside[-1].pid]
+    holder = inside[0] if exact else _agent([one for one in on_terminal if one != inside[0]])
+    launch = processes.launch(server.pid)
+    if holder is None or holder not in on_terminal or launch is None:
+        return None
+    for process in reversed(on_terminal):  # outermost first, since an agent may hide them from its commands
+        given = processes.variables(process.pid, "TMUX", "TMUX_PANE")
+        if len(given) == 2:
+            socket = given["TMUX"].rsplit(",", 2)[0]
+            return Pane(launch.executable, socket, given["TMUX_PANE"], holder.pid, holder.started)
+    return None
+
+
+def _agent(ancestors: list[Process]) -> Process | None:
+    """The outermost program in the foreground. A script around it may go on to something else."""
+    shown = [one for one in reversed(ancestors) if _in_foreground(one.pid)]
+    return next(iter([one for one in shown if one.name not in _SHELLS] or shown or ancestors), None)
+
+
+def _terminal(pid: int) -> int | None:
+    """A pane's first process leads the session of all that are on its terminal."""
+    try:
+        return os.getsid(pid)
+    except OSError:
+        return None
+
+
+def _in_foreground(pid: int) -> bool:
+    try:
+        if sys.platform == "linux":
+            with open(f"/proc/{pid}/stat", "rb") as file:
+                group = file.read().rpartition(b")")[2].split()[5]
+        else:
+            group = subprocess.run(["/bin/ps", "-o", "tpgid=", "-p", str(pid)], capture_output=True).stdout
+        return int(group) == os.getpgid(pid)
+    except (OSError, ValueError):
+        return False
