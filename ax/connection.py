@@ -15,7 +15,15 @@ from ax.protocol.requests import Caller
 PATIENCE_SECONDS = 60
 LOST = ("daemon_lost", "daemon_stopping")
 _TRIES = 3
-_AGENT_COMMANDS = ("ax messages ", "ax reply ", "ax send ", "ax agent whoami", "ax board ", "ax todo")
+_AGENT_COMMANDS = (
+    "ax messages ",
+    "ax reply ",
+    "ax send ",
+    "ax ask ",
+    "ax agent whoami",
+    "ax board ",
+    "ax todo",
+)
 
 
 def this_caller(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from ax import files
@@ -93,15 +93,36 @@ def fetch(
 
 
 def wait(connection: Connection, request: Wait) -> Message:
-    """Outlasts a restart of the daemon, but does not undo `ax daemon stop` by starting it again."""
     deadline = time.monotonic() + request.timeout if request.timeout else None
+
+    def renewed() -> Wait:
+        return request._replace(timeout=max(0.001, deadline - time.monotonic())) if deadline else request
+
+    message: Message | None = outlasting(connection, request, renewed, deadline)
+    if message is None:
+        again = f"ax messages wait{f' --reply-to {request.reply_to}' if request.reply_to else ''}"
+        raise AxError(
+            "timeout", "Nothing came in time, and the daemon is stopped.", next=connection.command(again)
+        )
+    parse_data(message)
+    return message
+
+
+def outlasting(
+    connection: Connection,
+    request: tuple[Any, ...],
+    renewed: Callable[[], tuple[Any, ...]] | None = None,
+    deadline: float | None = None,
+) -> Any:
+    """A wait that outlasts a restart of the daemon, but does not undo `ax daemon stop` by starting it again.
+
+    None if the daemon is still stopped at the deadline.
+    """
     crashes = 0
     while True:
         began = time.monotonic()
         try:
-            message: Message = connection.call(request, repeatable=False, patience=None)
-            parse_data(message)
-            return message
+            return connection.call(request, repeatable=False, patience=None)
         except AxError as error:
             crashes = crashes + 1 if error.code == "daemon_lost" and time.monotonic() < began + 5 else 0
             if error.code not in LOST or crashes > 3:
@@ -111,12 +132,8 @@ def wait(connection: Connection, request: Wait) -> Message:
             time.sleep(0.2)
             stopped = not connection.connect(start=False)
         if stopped:
-            again = f"ax messages wait{f' --reply-to {request.reply_to}' if request.reply_to else ''}"
-            raise AxError(
-                "timeout", "Nothing came in time, and the daemon is stopped.", next=connection.command(again)
-            )
-        if deadline:
-            request = request._replace(timeout=max(0.001, deadline - time.monotonic()))
+            return None
+        request = renewed() if renewed else request
 
 
 def thread(connection: Connection, message_id: str, full: bool, paging: Paging) -> Page[Entry]:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from ax.protocol.errors import AxError
-from axd import contents, control, waste
+from axd import contents, control, questions, waste
 from axd.filing import Filing, Held, size_of
 from axd.node import Node
 from axd.placement import Placer, Survey, Undecided
@@ -66,6 +66,10 @@ class Admission:
         self._tombstones = history.tombstones_of(self._tx, self._peer.id, ids)
         delays = [self._admit(arrival) for arrival in arrivals]
         self._filing.flush()
+        for message, sender, *_ in arrivals:
+            if message.parent and sender is None and not self._peer.guest:
+                rows = deliveries.of_ids(self._tx, self._peer.id, [message.id]).values()
+                questions.note_answer(self._node, self._tx, message, rows)
         control.issue_standings(self._node, self._tx, self._peer.id, self._standings)
         waste.charge(self._tx, self._peer.id, self._wasted)
         return delays

@@ -18,8 +18,11 @@ from axd import background, expiry, indexer, inviting, peering, pickup
 from axd.blobs import Blobs
 from axd.children import run_child
 from axd.config import DEFAULT_PORT, Config
+from axd.exchange.asking import Asking
+from axd.keeping import aftermath
 from axd.node import Node
 from axd.notifier import Notifier
+from axd.outlook import Lookout
 from axd.signals import Signals
 from axd.store import deliveries, facts
 from axd.store.opening import open_store
@@ -88,6 +91,8 @@ async def running(home: Home, config: Config, world: World) -> AsyncIterator[Nod
         )
         node.network = Network(identity, settings, peering.Peering(node), wires=world.wires, rng=world.rng)
         node.notifier = Notifier(node)
+        node.lookout = Lookout(node)
+        node.asking = Asking(world.now)
         await peering.refresh(node)
         node.untried = set(node.hosts)
         async with trio.open_nursery() as nursery:
@@ -99,6 +104,7 @@ async def running(home: Home, config: Config, world: World) -> AsyncIterator[Nod
             nursery.start_soon(background.forever, "expiry", lambda: expiry.run(node))
             nursery.start_soon(inviting.run, node)
             nursery.start_soon(background.forever, "indexing", lambda: indexer.run(node))
+            nursery.start_soon(background.forever, "restoring", lambda: aftermath.run(node))
             yield node
             nursery.cancel_scope.cancel()
 

@@ -111,7 +111,7 @@ class Filing:
             mailbox=where.id if isinstance(where, Mailbox) else None,
             reason=where.reason if isinstance(where, Held) else None,
             unread=True,
-            notice=notice_for(head.attention, to.role),
+            notice=None if to.target.owner else notice_for(head.attention, to.role),
             open=row.open and not withdrawn,
         )
         if isinstance(where, Held):

@@ -34,13 +34,14 @@ class Names:
         return self._aliases[host]
 
     def address(self, host: str, target: Target) -> str:
-        return f"{self.host(host)}/{place(target)}"
+        return f"owner@{self.host(host)}" if target.owner else f"{self.host(host)}/{place(target)}"
 
     def sender(self, head: Head) -> str:
+        return self.author(head.origin, head.source, head.sender_name)
+
+    def author(self, origin: str, source: str, name: str) -> str:
         """Only a mailbox is written as an address, so that none can pass for the owner or for ax."""
-        if head.source == "mailbox":
-            return f"{self.host(head.origin)}/{head.sender_name}"
-        return f"{head.sender_name}@{self.host(head.origin)}"
+        return f"{self.host(origin)}/{name}" if source == "mailbox" else f"{name}@{self.host(origin)}"
 
     def resolve(self, text: str) -> Peer | None:
         """The peer that an alias, an ID or a prefix of one names. None is this host."""

@@ -7,7 +7,7 @@ import random
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 import trio
 
@@ -15,6 +15,7 @@ from ax.protocol.paths import Home
 from axd import background
 from axd.blobs import Blobs
 from axd.config import Config
+from axd.exchange.asking import ANSWER_SECONDS, Asking, Unanswered
 from axd.signals import Signals
 from axd.store.writer import Offload, Store, StoreError, Transaction
 from crypto.keys import HostKey
@@ -24,6 +25,9 @@ from transport.network import Invitation, Network
 if TYPE_CHECKING:
     from axd.exchange.link import Exchange
     from axd.notifier import Notifier
+    from axd.outlook import Lookout
+
+T = TypeVar("T")
 
 
 @dataclass
@@ -43,6 +47,8 @@ class Node:
     rng: random.Random
     network: Network = field(init=False)
     notifier: Notifier = field(init=False)
+    lookout: Lookout = field(init=False)
+    asking: Asking = field(init=False)
     nursery: trio.Nursery = field(init=False)
 
     stopping: trio.Event = field(default_factory=trio.Event)
@@ -80,3 +86,16 @@ class Node:
         """Seconds until a peer is next dialled, or next offered what it deferred."""
         link = self.links.get(host)
         return link.outbox.next_pass_in if link else self.network.next_attempt_in(host)
+
+    async def ask(
+        self,
+        host: str,
+        topic: str,
+        kind: type[T],
+        subject: str | None = None,
+        seconds: float = ANSWER_SECONDS,
+    ) -> T:
+        """A peer's answer, or `Unanswered`."""
+        if host not in self.links:
+            raise Unanswered("it is not connected")
+        return await self.asking.ask(host, self.links[host].put_question, topic, kind, subject, seconds)

@@ -4,7 +4,7 @@ from typing import cast
 
 from axd import control
 from axd.node import Node
-from axd.store import deliveries, history, messages
+from axd.store import deliveries, facts, history, messages
 from axd.store.deliveries import Delivery
 from axd.store.writer import Transaction
 from crypto.records import Mark, Outcome
@@ -23,7 +23,8 @@ def mark(
         audience=row.origin,
         id=row.id,
         position=row.position,
-        counter=last.counter + 1 if last else 1,
+        # A restored store has forgotten the counters that it used since its backup.
+        counter=max(last.counter + 1 if last else 1, int(facts.get(tx, "restored") or 0)),
         state=state,
         at=tx.now,
         note=note,

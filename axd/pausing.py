@@ -3,8 +3,11 @@
 What was last said of one mailbox stands over what was said of the whole host.
 """
 
+from ax.protocol.errors import AxError
+from axd.naming import did_you_mean
 from axd.store import facts, mailboxes
 from axd.store.writer import Transaction
+from registry import names
 
 
 def is_paused(tx: Transaction, mailbox: str | None = None) -> bool:
@@ -21,3 +24,14 @@ def set_paused(tx: Transaction, mailbox: str | None, paused: bool) -> None:
         tx.announce(("notice", one))
     tx.announce(("hold", ""))
     tx.log("paused" if paused else "resumed", [mailbox or "every mailbox"])
+
+
+def set_by_name(tx: Transaction, name: str | None, paused: bool) -> None:
+    mailbox = None if name is None else mailboxes.by_name(tx, name)
+    if name is not None and mailbox is None:
+        choices = names.near(name, (one.name for one in mailboxes.active(tx)))
+        message = f"No mailbox is called {name!r}."
+        raise AxError(
+            "unknown_recipient", message, did_you_mean(choices), next="ax agent list", choices=choices
+        )
+    set_paused(tx, mailbox.id if mailbox else None, paused)

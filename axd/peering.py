@@ -8,8 +8,9 @@ from typing import TypeVar
 import trio
 
 from ax.protocol import limits
-from axd import control, directory, expiry, ledger, waste
+from axd import answering, control, expiry, ledger, waste
 from axd.exchange.link import Exchange
+from axd.keeping import aftermath
 from axd.node import Node
 from axd.states import Event
 from axd.store import deliveries, facts, peers
@@ -65,7 +66,7 @@ class Peering:
     async def linked(self, link: Link) -> None:
         node = self._node
         peer = await self._greet(link)
-        exchange = node.links[peer.id] = Exchange(node, peer, link, directory.answer)
+        exchange = node.links[peer.id] = Exchange(node, peer, link, functools.partial(answering.answer, node))
         try:
             await refresh(node)
             await exchange.run()
@@ -152,3 +153,4 @@ def _offer_again(node: Node, tx: Transaction, peer: Peer) -> None:
     )
     control.issue_receipts(node, tx, received)
     control.issue_listings(node, tx, peer)
+    aftermath.remind(tx, peer.id)

@@ -1,6 +1,7 @@
 """Wake-ups between tasks. They are hints: the store is the truth, and a woken task reads it again."""
 
 import contextlib
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Literal
 
@@ -18,6 +19,7 @@ Topic = tuple[
         "notice",  # some mailbox may be owed a notice
         "hold",  # mail awaits a mailbox
         "stored",  # there is more to index
+        "outlook",  # what is known of this host's agents, or a peer's, has changed
         "peers",
     ],
     str,
@@ -49,6 +51,8 @@ class Watch:
 class Signals:
     def __init__(self) -> None:
         self._watches: dict[Topic, list[Watch]] = {}
+        self.fired = Counter[str]()
+        """By kind, for a client that cannot keep a watch between its requests."""
 
     @contextlib.contextmanager
     def watch(self, *topics: Topic) -> Iterator[Watch]:
@@ -66,5 +70,6 @@ class Signals:
 
     def fire(self, topics: Iterable[Topic]) -> None:
         for topic in topics:
+            self.fired[topic[0]] += 1
             for watch in (*self._watches.get(topic, ()), *self._watches.get((topic[0], ""), ())):
                 watch.wake(topic)

@@ -58,6 +58,7 @@ class Target(Part, frozen=True):
     workspace: Text | None = None
     name: Name | None = None
     harness: Name | None = None
+    owner: bool = False  # a question for the person, which never leaves its host
 
 
 class Recipient(Part, frozen=True):

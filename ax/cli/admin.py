@@ -7,13 +7,13 @@ from typing import Any
 
 import click
 
-from ax.cli import composing, keeping, waking
+from ax.cli import composing, keeping, oversight, waking
 from ax.cli.frame import Run, command, group, owning, paged
 from ax.protocol.requests import Paging
 from ax.protocol.requests.mail import Cancel, Queue, Retry, Status
 from ax.text import mail as render
 
-admin = group("admin", "The owner's commands: see the queue, cancel, send.", "ax admin status")
+admin = group("admin", "The owner's commands: watch, steer, and keep the store.", "ax admin status")
 
 _status = functools.partial(render.status, owner=True)
 
@@ -51,12 +51,14 @@ def retry(run: Run, id: str) -> None:
 @composing.destination_options
 @composing.send_options
 @click.option("--from", "label", metavar="LABEL", help="How the sender is shown. Default: owner.")
+@click.option("--answers", metavar="ID", help="The question or escalation that this answers.")
+@waking.resume_option
 @owning
-def send(run: Run, label: str | None, **given: Any) -> None:
+def send(run: Run, label: str | None, resume: bool, **given: Any) -> None:
     """Send a message as the person, with no mailbox."""
     to = composing.take_destination(given) or composing.pick(run, given, owner=True)
-    composing.send(run, given | {"to": to}, owner=True, label=label)
+    (waking.send_and_resume if resume else composing.send)(run, given | {"to": to}, owner=True, label=label)
 
 
-for _command in (*waking.COMMANDS, *keeping.COMMANDS):
+for _command in (*oversight.COMMANDS, *waking.COMMANDS, *keeping.COMMANDS):
     admin.add_command(_command)

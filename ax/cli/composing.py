@@ -39,6 +39,12 @@ def send_options(function: F) -> F:
         click.option("--ref", "refs", multiple=True, metavar="PATH", help="Name a path. Repeatable."),
         click.option("--attach", multiple=True, metavar="FILE", help="Send a file. Repeatable."),
         click.option("--ttl", type=Duration(), help="How long to try. Default: 3d."),
+        repeat_options,
+    )(function)
+
+
+def repeat_options(function: F) -> F:
+    return options(
         click.option("--key", help="A second send with this key stores nothing new."),
         click.option("--again", is_flag=True, help="Send it although an equal one is under way."),
         click.option("--dry-run", is_flag=True, help="Check it and store nothing."),
@@ -111,8 +117,8 @@ def send(run: Run, given: dict[str, Any], *, owner: bool = False, label: str | N
     dry_run, waits, timeout = given.pop("dry_run"), given.pop("wait", False), given.pop("timeout", None)
     if timeout is not None and not waits:
         raise click.UsageError("--timeout goes with --wait. To limit how long delivery is tried, use --ttl.")
-    body = take_text(run, given, required=not (given["attach"] or given["data"] or given["refs"]))
-    given["request"] |= waits
+    body = take_text(run, given, required=not any(map(given.get, ("attach", "data", "refs"))))
+    given["request"] = waits or given.get("request", False)
     draft = mail.draft(run.connection, body, repeats="again" if given.pop("again") else "guard", **given)
     request = Send([draft], dry_run=dry_run, owner=owner, label=label, awaits=waits)
     if dry_run:

@@ -71,6 +71,31 @@ class Duration(click.ParamType[float]):
         return float(number) * _UNITS.get(written[-1], 1)
 
 
+class Since(click.ParamType[int]):
+    """A moment in the past, in milliseconds since 1970. A date or time with no zone is local."""
+
+    name = "when"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
+        from datetime import datetime, time, timedelta
+
+        written, now = str(value).strip().upper(), datetime.now().astimezone()
+        try:
+            if ":" in written[:3]:
+                clock = time.fromisoformat(written if written[2] == ":" else f"0{written}")
+                moment = datetime.combine(now.astimezone(clock.tzinfo), clock)
+                moment -= timedelta(days=moment.astimezone() > now)
+            elif "-" in written[1:]:
+                moment = datetime.fromisoformat(written)
+            else:
+                return max(0, round(1000 * (now.timestamp() - Duration().convert(value, param, ctx))))
+            return max(0, round(1000 * moment.timestamp()))
+        except (ValueError, OverflowError, click.BadParameter):
+            self.fail(
+                f"{value!r} is not a moment such as 2h, 14:30, 2026-12-24 or 2026-12-24T14:30.", param, ctx
+            )
+
+
 def options(*decorators: Callable[[F], F]) -> Callable[[F], F]:
     return lambda function: functools.reduce(
         lambda inner, decorate: decorate(inner), reversed(decorators), function

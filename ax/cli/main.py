@@ -22,11 +22,13 @@ from ax.protocol.errors import AxError, file_error
 _COMMANDS = {
     "send": "send",
     "reply": "send",
+    "ask": "send",
     "messages": "messages",
     "todo": "conversations",
     "handoff": "conversations",
     "board": "conversations",
     "agent": "agent",
+    "top": "top",
     "admin": "admin",
     "peer": "peer",
     "daemon": "daemon",

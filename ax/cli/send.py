@@ -34,3 +34,14 @@ def send(run: Run, **given: Any) -> None:
 def reply(run: Run, **given: Any) -> None:
     """Answer a message, in its thread."""
     composing.send(run, given)
+
+
+@command(example="ax ask 'May I drop the old table?' --wait --timeout 10m")
+@composing.text_options
+@click.option("--subject", help="One line, shown in the owner's lists.")
+@composing.repeat_options
+@composing.wait_options
+@acting
+def ask(run: Run, **given: Any) -> None:
+    """Put a question to the owner, who sees it in the feed on each of their hosts."""
+    composing.send(run, given | {"to_owner": True})

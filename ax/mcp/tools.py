@@ -44,6 +44,13 @@ def _bounded(timeout: float) -> float:
     return min(timeout or _LONGEST_WAIT_SECONDS, _LONGEST_WAIT_SECONDS)
 
 
+def _send(
+    connection: Connection, draft: mail_requests.Draft, wait: bool, timeout: float
+) -> tuple[Any, Render]:
+    [sent] = mail.send(connection, mail_requests.Send([draft], awaits=wait))
+    return mail.await_reply(connection, sent, _bounded(timeout)) if wait else sent, mail_text.sent
+
+
 @tool
 async def setup(
     context: Context,
@@ -134,8 +141,25 @@ async def send(
         )
         if dry_run:
             return connection.call(mail_requests.Send([draft], dry_run=True))[0], mail_text.preview
-        [sent] = mail.send(connection, mail_requests.Send([draft], awaits=wait))
-        return mail.await_reply(connection, sent, _bounded(timeout)) if wait else sent, mail_text.sent
+        return _send(connection, draft, wait, timeout)
+
+    return await serve(context, agent, work)
+
+
+@tool
+async def ask(
+    context: Context,
+    text: str,
+    subject: str = "",
+    wait: bool = False,
+    timeout: float = limits.REPLY_WAIT_SECONDS,
+    agent: str = "",
+) -> CallToolResult:
+    """Ask the owner, the person, what only they can decide. `wait` blocks for the answer."""
+
+    def work(connection: Connection) -> tuple[Any, Render]:
+        draft = mail.draft(connection, text, subject=subject or None, repeats="guard", to_owner=True)
+        return _send(connection, draft, wait, timeout)
 
     return await serve(context, agent, work)
 

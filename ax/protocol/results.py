@@ -288,6 +288,7 @@ class Entry(_From):
     request: bool
     outcome: Outcome | None
     preview: str | None
+    pruned: NotRequired[bool]
     body: NotRequired[str]
     data: NotRequired[Any]
     refs: NotRequired[list[str]]

@@ -85,6 +85,7 @@ def _entry(entry: Entry, command: Command) -> list[str]:
         entry["request"] and "request",
         outcome and outcome["state"],
         entry["state"] != "fetched" and entry["label"],
+        entry.get("pruned") and "pruned",
     )
     marks = ", ".join(fact for fact in facts if isinstance(fact, str))
     line = row(

@@ -26,6 +26,9 @@ def sent(result: Sent, command: Command, *, owner: bool = False) -> list[str]:
         lines.append("It is queued, and goes out by itself. Do not send it again.")
     if "reply" in result:
         return [*lines, *message(result["reply"], command)]
+    if result["to"].startswith("owner@"):
+        following = command(f"ax messages wait --reply-to {result['id']}")
+        return [*lines, "It waits in the owner's feed. The answer comes as a message.", f"Next: {following}"]
     following = f"ax {'admin' if owner else 'messages'} {'retry' if expired else 'status'} {result['id']}"
     return [*lines, f"Next: {command(following)}"]
 

@@ -3,6 +3,7 @@
 import hashlib
 import math
 import re
+from collections.abc import Mapping
 from typing import cast, get_args
 
 from msgspec.structs import replace
@@ -10,7 +11,8 @@ from msgspec.structs import replace
 from ax.protocol import limits, results
 from ax.protocol.errors import AxError, too_large
 from ax.protocol.requests.mail import Draft
-from axd import contents, outcomes
+from axd import contents, outcomes, questions
+from axd.api.answers import Answered
 from axd.api.routing import Router
 from axd.api.views import Views, open_record
 from axd.filing import Filing, Held
@@ -56,10 +58,16 @@ def refusal(reason: Reason, address: str, choices: list[str], message_id: str | 
 
 
 class Composer:
-    """`sender` is None for the owner, who may give a `label`."""
+    """`sender` is None for the owner, who may give a `label`. `answered` is by a draft's `answers`."""
 
     def __init__(
-        self, node: Node, tx: Transaction, sender: Mailbox | None, label: str | None, found: Survey
+        self,
+        node: Node,
+        tx: Transaction,
+        sender: Mailbox | None,
+        label: str | None,
+        found: Survey,
+        answered: Mapping[str, Answered],
     ) -> None:
         if sender is not None and ((now := mailboxes.get(tx, sender.id)) is None or now.removed):
             raise AxError("no_agent", f"{sender.name} was removed.", next="ax agent setup")
@@ -68,6 +76,7 @@ class Composer:
         self._sender = sender
         self._sender_id = sender.id if sender else None
         self._label = label
+        self._answered = answered
         self._views = Views(node, tx)
         self._router = Router(node, tx, self._views.names, sender)
         self._placer = Placer(node, tx, None, found)
@@ -134,6 +143,9 @@ class Composer:
             for row in deliveries.of(self._tx, parent.seq):
                 if row.open and row.mailbox == self._sender_id:
                     outcomes.mark(self._node, self._tx, row, "handled", None, message.id)
+        if draft.answers in self._answered:
+            self._filing.flush()
+            questions.note_answer(self._node, self._tx, message, rows)
         return self._views.sent(head, rows, duplicate=False)
 
     def _file(
@@ -149,23 +161,25 @@ class Composer:
         _check(draft, files)
         scope = Scope(self._node.id, [self._sender.id]) if self._sender else None
         parent = self._received(draft.reply_to, scope) if draft.reply_to is not None else None
-        context = parent or (self._views.find(draft.handoff, scope) if draft.handoff else None)
+        answered = self._answered.get(draft.answers or "") or parent
+        context = answered or (self._views.find(draft.handoff, scope) if draft.handoff else None)
+        to = questions.recipient(self._node) if draft.to_owner else parent or draft.to or ""
         message = Message(
             by=self._node.id,
             id=draft.id,
-            to=self._router.recipients(parent or draft.to or "", draft.cc),
+            to=self._router.recipients(to, draft.cc),
             sent_at=self._tx.now,
             body=draft.text,
             certificate=self._certificate,
             label=self._label,
             team=self._sender.team if self._sender else None,
             thread=context.root if context else None,
-            parent=parent.id if parent else None,
-            subject=_reply_subject(parent.subject) if parent and draft.subject is None else draft.subject,
+            parent=answered.id if answered else None,
+            subject=_reply_subject(answered.subject) if answered and draft.subject is None else draft.subject,
             attention=cast(
                 Attention, draft.attention or ("next-checkpoint" if self._sender else "interrupt")
             ),
-            request=draft.request,
+            request=draft.request or draft.to_owner,
             kind=draft.kind,
             data=draft.data,
             refs=tuple(draft.refs),
@@ -185,9 +199,11 @@ class Composer:
 
     def _place(self, message: Message) -> dict[int, Mailbox | Held]:
         """Where its recipients on this host are, by position."""
-        places = {}
+        places: dict[int, Mailbox | Held] = {}
         for position, to in enumerate(message.to):
-            if to.host == self._node.id:
+            if to.target.owner:
+                places[position] = questions.OWNER
+            elif to.host == self._node.id:
                 try:
                     place = self._placer.place(to.target, message.team, message.parent)
                 except Undecided as error:

@@ -13,7 +13,7 @@ from sqlalchemy.exc import DBAPIError
 from ax.protocol import VERSION, limits
 from ax.protocol.requests.hosts import CheckHealth, Renotify, RequireOwner
 from ax.protocol.results import Check
-from axd import attaching, inviting, notices
+from axd import attaching, inviting, notices, pausing
 from axd.api.call import Call
 from axd.node import Node
 from axd.store import deliveries, mailboxes, peers
@@ -28,7 +28,7 @@ async def check_health(call: Call, request: CheckHealth) -> list[Check]:
     node = call.node
     checks = await node.offload(lambda: [*_store(node), *_keys(node)])
     checks.append(_network(node))
-    checks += await node.store.run(lambda tx: [*_peers(node, tx), *_notices(tx)])
+    checks += await node.store.run(lambda tx: [*_peers(node, tx), *_notices(tx), *_pauses(tx)])
     sessions, errors = await attaching.discover(node)
     checks.append(_check("sessions", "ok", f"{len(sessions)} running"))
     checks += [
@@ -142,3 +142,10 @@ def _notices(tx: Transaction) -> Iterator[Check]:
                 f"A notice for {mailbox.name} was {stuck[0].notice}.",
                 stuck[0].reason.text,
             )
+
+
+def _pauses(tx: Transaction) -> Iterator[Check]:
+    if paused := [one.name for one in mailboxes.active(tx) if pausing.is_paused(tx, one.id)]:
+        yield _check(
+            "notices", "warning", f"Paused, so not woken: {', '.join(paused)}.", "Run: ax admin resume"
+        )

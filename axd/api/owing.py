@@ -9,7 +9,7 @@ from typing import Literal, cast, get_args
 from ax.protocol import limits, results
 from ax.protocol.errors import AxError, too_large
 from ax.protocol.requests.conversations import Mark, Pending, Resolve, Todo
-from axd import control, outcomes, states
+from axd import control, outcomes, questions, states
 from axd.api import paging, routing
 from axd.api.call import Call
 from axd.api.reading import received
@@ -78,6 +78,7 @@ async def resolve(call: Call, request: Resolve) -> results.Status:
             raise AxError("not_a_request", f"{head.id} asked for no answer.", "There is nothing to withdraw.")
         rows = [row for row in deliveries.of(tx, head.seq) if row.open]
         outcomes.withdraw(tx, rows)
+        questions.drop(node, tx, rows)
         for host in dict.fromkeys(row.host for row in rows):
             control.issue(node, tx, Withdrawal(by=node.id, audience=host, id=head.id))
         return views.status(head, scope)

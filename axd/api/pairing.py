@@ -100,7 +100,7 @@ async def add_peer(call: Call, request: AddPeer) -> results.Peer:
 
 async def list_peers(call: Call, request: ListPeers) -> results.Page[results.Peer]:
     node = call.node
-    paired = await node.store.run(lambda tx: {peer.id: _shown(node, tx, peer) for peer in peers.paired(tx)})
+    paired = await node.store.run(lambda tx: {peer.id: shown(node, tx, peer) for peer in peers.paired(tx)})
     items = list(paired.values())
     if request.nearby:
         if not node.config.mdns:
@@ -124,7 +124,7 @@ async def set_peer(call: Call, request: SetPeer) -> results.Peer:
         peer = _on_terms(node, tx, _named(node, tx, request.host), request.terms)
         peers.save(tx, peer)
         control.issue_listings(node, tx, peer)
-        return _shown(node, tx, peer)
+        return shown(node, tx, peer)
 
     return await peering.change(node, job)
 
@@ -139,7 +139,7 @@ async def remove_peer(call: Call, request: RemovePeer) -> results.Peer:
         failed = ledger.advance(
             node, tx, deliveries.unfinished_for(tx, peer.id), Event.PEER_REMOVED, _REMOVED
         )
-        return {**_shown(node, tx, peer), "connected": False, "failed": len(failed)}
+        return {**shown(node, tx, peer), "connected": False, "failed": len(failed)}
 
     return await peering.change(node, job)
 
@@ -223,15 +223,15 @@ async def _once_linked(node: Node, host: str) -> results.Peer:
     """Waits a moment for the first try, so that the result says how it went."""
 
     def job(tx: Transaction) -> results.Peer:
-        return _shown(node, tx, _named(node, tx, host))
+        return shown(node, tx, _named(node, tx, host))
 
     with trio.move_on_after(_LINK_SECONDS), node.signals.watch(("peers", "")) as watch:
-        while not (shown := await node.store.run(job))["connected"] and not shown["last_error"]:
+        while not (now := await node.store.run(job))["connected"] and not now["last_error"]:
             await watch.wait()
     return await node.store.run(job)
 
 
-def _shown(node: Node, tx: Transaction, peer: Peer) -> results.Peer:
+def shown(node: Node, tx: Transaction, peer: Peer) -> results.Peer:
     connected = peer.id in node.links
     seen = tx.now if connected else peer.last_seen
     return {

@@ -13,7 +13,7 @@ from axd import attaching, directory
 from axd.api import paging, routing
 from axd.api.call import Call
 from axd.directory import Listed
-from axd.exchange.link import Unanswered
+from axd.exchange.asking import Unanswered
 from axd.naming import Names, did_you_mean
 from axd.node import Node
 from axd.store import mailboxes, peers
@@ -128,17 +128,11 @@ async def ask_each(asked: list[Host], ask: Callable[[Host], Awaitable[T]]) -> li
     return [(host, answers[host.alias]) for host in asked]
 
 
-async def ask_peer(node: Node, peer: Peer, topic: str, kind: type[T]) -> T:
-    if peer.id not in node.links:
-        raise Unanswered("it is not connected")
-    return await node.links[peer.id].ask(topic, kind)
-
-
 async def _listed(node: Node, host: Host, problems: list[results.Problem]) -> list[Listed]:
     if (peer := host.peer) is None:
         return await directory.listed(node)
     try:
-        return await ask_peer(node, peer, "mailboxes", list[Listed])
+        return await node.ask(peer.id, "mailboxes", list[Listed])
     except Unanswered as error:
         known = await node.store.run(lambda tx: peers.listing(tx, peer.id))
         shown = " Its mailboxes are shown as last known." if known else ""

@@ -14,6 +14,7 @@ from axd.api import (
     keeping,
     lifecycle,
     looking_back,
+    oversight,
     owing,
     pairing,
     reading,
@@ -23,6 +24,7 @@ from axd.api import (
     setup,
     tenancy,
     tracking,
+    traffic,
     waiting,
     waking,
 )
@@ -34,7 +36,7 @@ Handler = Callable[[Call, Any], Awaitable[object]]
 _SUBJECTS = (
     *(sending, reading, waiting, tracking, owing, looking_back, board),
     *(setup, tenancy, roster, sessions, hooks, waking),
-    *(pairing, health, keeping, lifecycle),
+    *(oversight, traffic, pairing, health, keeping, lifecycle),
 )
 
 

@@ -74,9 +74,10 @@ class Router:
         self._sender = sender
         self._expanded: dict[tuple[str, Role], list[Recipient]] = {}
 
-    def recipients(self, to: str | Head, cc: Iterable[str]) -> tuple[Recipient, ...]:
-        """`to` is an address, or a message to answer. Whoever is named twice gets one copy, the first."""
-        listed = [self._sender_of(to)] if isinstance(to, Head) else self._expand(to, "to")
+    def recipients(self, to: str | Head | Recipient, cc: Iterable[str]) -> tuple[Recipient, ...]:
+        """`to` may be an address, or a message to answer. Whoever is named twice gets one copy, the first."""
+        to = self._sender_of(to) if isinstance(to, Head) else to
+        listed = self._expand(to, "to") if isinstance(to, str) else [to]
         unique: dict[tuple[str, object], Recipient] = {}
         for one in [*listed, *(copy for text in cc for copy in self._expand(text, "cc"))]:
             unique.setdefault((one.host, one.target.name or one.target), one)

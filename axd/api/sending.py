@@ -9,7 +9,7 @@ from ax.protocol import limits, results
 from ax.protocol.errors import AxError, file_error, too_large
 from ax.protocol.requests.mail import CheckPaths, Draft, Send
 from axd import placement
-from axd.api import handoff, routing, waiting
+from axd.api import answers, handoff, routing, waiting
 from axd.api.call import Call
 from axd.api.composing import Composer, refusal
 from axd.api.views import Views
@@ -37,25 +37,33 @@ async def send(call: Call, request: Send) -> Sequence[results.Sent | results.Pre
     label = request.label if request.owner else None
     written = {text for draft in request.drafts for text in (draft.to, *draft.cc) if text is not None}
     found = await placement.survey(node, routing.local_targets(node, written))
+    answered = {
+        draft.answers: await answers.find(node, draft.to or "", draft.answers)
+        for draft in request.drafts
+        if draft.answers is not None and request.owner
+    }
     drafts = [
         (draft if draft.handoff is None else await handoff.prepare(call, draft), await _manifest(node, draft))
         for draft in request.drafts
     ]
 
     def preview(tx: Transaction) -> list[results.Preview]:
-        composer = Composer(node, tx, sender, label, found)
+        composer = Composer(node, tx, sender, label, found, answered)
         return [composer.preview(draft, files, thorough=request.dry_run) for draft, files in drafts]
 
     if request.dry_run:
         return await node.store.run(preview)
-    if any(files for _, files in drafts):
-        await node.store.run(preview)  # so that a send which is refused leaves no file behind
-        await node.offload(lambda: _keep_files(node, drafts))
-    if request.awaits and sender is not None:
-        call.client.carried.enter_context(waiting.claimed(node, sender.id, request.drafts[0].id))
-    with awaiting(node, [draft.id for draft in request.drafts if request.settle]):
-        sent = await node.store.run(lambda tx: Composer(node, tx, sender, label, found).store(drafts))
-        return [await _settle(node, one) for one in sent] if request.settle else sent
+    with node.blobs.holding(node.id, (one for _, files in drafts for one in files)):
+        if any(files for _, files in drafts):
+            await node.store.run(preview)  # so that a send which is refused leaves no file behind
+            await node.offload(lambda: _keep_files(node, drafts))
+        if request.awaits and sender is not None:
+            call.client.carried.enter_context(waiting.claimed(node, sender.id, request.drafts[0].id))
+        with awaiting(node, [draft.id for draft in request.drafts if request.settle]):
+            sent = await node.store.run(
+                lambda tx: Composer(node, tx, sender, label, found, answered).store(drafts)
+            )
+            return [await _settle(node, one) for one in sent] if request.settle else sent
 
 
 async def check_paths(call: Call, request: CheckPaths) -> list[str]:

@@ -10,7 +10,7 @@ from axd.api import paging, roster
 from axd.api.call import Call
 from axd.api.roster import Host
 from axd.directory import Sessions
-from axd.exchange.link import Unanswered
+from axd.exchange.asking import Unanswered
 from crypto.records import Entry
 from registry import addresses
 
@@ -22,9 +22,7 @@ async def list_sessions(call: Call, request: ListSessions) -> results.Page[resul
     async def ask(host: Host) -> Sessions:
         try:
             found = await (
-                roster.ask_peer(node, host.peer, "sessions", Sessions)
-                if host.peer
-                else directory.sessions(node)
+                node.ask(host.peer.id, "sessions", Sessions) if host.peer else directory.sessions(node)
             )
         except Unanswered as error:
             problems.append(

@@ -3,7 +3,7 @@
 from ax.protocol import results
 from ax.protocol.errors import AxError
 from ax.protocol.requests.agents import Detach, MoveAgent, RemoveAgent, WhoAmI
-from axd import attaching, control, holding, ledger, outcomes
+from axd import attaching, control, holding, ledger, outcomes, questions
 from axd.api import roster, workspaces
 from axd.api.call import Call, real_path
 from axd.naming import did_you_mean
@@ -59,6 +59,8 @@ async def remove(call: Call, request: RemoveAgent) -> results.Mailbox:
         failed = ledger.advance(node, tx, deliveries.unread(tx, mailbox.id), Event.FAILED, _REMOVED)
         for row in deliveries.open_for(tx, mailbox.id):
             outcomes.mark(node, tx, row, "closed", "The mailbox was removed.")
+        asked = deliveries.open_for(tx, questions.OWNER.id)
+        questions.drop(node, tx, (row for row in asked if row.sender == mailbox.id))
         return mailbox, len(failed)
 
     mailbox, failed = await node.store.run(job)

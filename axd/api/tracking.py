@@ -10,7 +10,7 @@ from ax.protocol.requests.mail import Cancel, Queue, Retry, Status
 from axd import ledger
 from axd.api import paging
 from axd.api.call import Call
-from axd.api.views import Views
+from axd.api.views import Views, discreet, open_record
 from axd.states import Event
 from axd.store import deliveries, messages, peers
 from axd.store.deliveries import Delivery
@@ -25,7 +25,7 @@ async def status(call: Call, request: Status) -> results.Status:
     viewers = None if request.owner else await call.viewers()
     scope = None if viewers is None else Scope(call.node.id, [one.id for one in viewers])
     found = await _status(call, request.id, scope)
-    return found if scope or await call.is_owner() else _discreet(found)
+    return found if scope or await call.is_owner() else discreet(found)
 
 
 async def queue(call: Call, request: Queue) -> results.Queue:
@@ -50,7 +50,7 @@ async def queue(call: Call, request: Queue) -> results.Queue:
 
     found = await node.store.run(job)
     if not await call.is_owner():
-        found["items"] = [_discreet(one) for one in found["items"]]
+        found["items"] = [discreet(one) for one in found["items"]]
     return found
 
 
@@ -102,6 +102,7 @@ async def retry(call: Call, request: Retry) -> results.Status:
                 next=f"ax messages status {head.id}",
                 id=head.id,
             )
+        open_record(head, messages.records(tx, [head.seq])[head.seq])  # it may have been pruned
         paired = [row for row in expired if not _is_removed(tx, row.host)]
         if not paired:
             raise _no_longer_paired(head)
@@ -147,13 +148,3 @@ def _is_removed(tx: Transaction, host: str) -> bool:
 def _no_longer_paired(head: Head) -> AxError:
     message = f"The host that {head.id} is for is no longer paired."
     return AxError("unknown_host", message, "Pair the hosts again first.", next="ax peer list", id=head.id)
-
-
-def _discreet(found: results.Status) -> results.Status:
-    """An agent that looks at the owner's queue sees where mail is, and nothing that was written in it."""
-    for outcome in filter(None, (found["outcome"], *(one["outcome"] for one in found["recipients"]))):
-        outcome["note"] = None
-    for event in found["events"]:
-        event["note"] = None
-    found["subject"] = None
-    return found

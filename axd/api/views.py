@@ -53,12 +53,24 @@ def _find(names: Names, tx: Transaction, text: str, scope: Scope | None) -> Head
 
 
 def open_record(head: Head, signed: bytes | None) -> Message:
+    if signed == b"":
+        raise AxError("pruned", f"{head.id} was pruned.", "Only its ID and its state are left.", id=head.id)
     try:
         if signed is None or records.digest(signed) != head.digest:
             raise ProtocolError("its bytes have changed")
         return records.read_message(signed)
     except (ProtocolError, TooNew) as error:
         raise AxError("damaged_store", f"{head.id} cannot be read: {error}.", RECOVERY, id=head.id) from error
+
+
+def discreet(found: results.Status) -> results.Status:
+    """An agent that looks at the owner's queue sees where mail is, and nothing that was written in it."""
+    for outcome in filter(None, (found["outcome"], *(one["outcome"] for one in found["recipients"]))):
+        outcome["note"] = None
+    for event in found["events"]:
+        event["note"] = None
+    found["subject"] = None
+    return found
 
 
 class Views:

@@ -11,7 +11,7 @@ import trio
 from ax.protocol import results
 from ax.protocol.errors import AxError
 from ax.protocol.requests.mail import Wait
-from axd import attaching, notices, outcomes
+from axd import attaching, notices, outcomes, questions
 from axd.api.call import Call
 from axd.api.reading import Taking
 from axd.api.views import Views
@@ -183,7 +183,12 @@ class _Waiter:
     def _replies(self, tx: Transaction, asked: Head) -> Iterator[tuple[Head, Delivery]]:
         everyone = deliveries.of(tx, asked.seq)
         hosts = {row.host for row in everyone}
-        heads = {head.seq: head for head in messages.replies(tx, asked.id) if head.origin in hosts}
+        of_owner = questions.is_question(everyone[0])
+        heads = {
+            head.seq: head
+            for head in messages.replies(tx, asked.id)
+            if (head.source == "owner" if of_owner else head.origin in hosts)
+        }
         rows = [row for row in deliveries.of(tx, *heads) if row.mailbox == self._mailbox.id]
         yield from ((heads[row.message], row) for row in rows if row.unread)
         sent = [row for row in everyone if row.role == "to"]

@@ -52,6 +52,7 @@ class CaughtUp(Frame, frozen=True, tag="caught_up"):
 class Question(Frame, frozen=True, tag="question"):
     id: Counter
     topic: Line
+    subject: Line | None = None
 
 
 class Answer(Frame, frozen=True, tag="answer"):

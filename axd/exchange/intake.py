@@ -139,7 +139,9 @@ class Intake:
             offered = [one for one in offered if isinstance(one.record, Control)]
         behind = [Deferral(one.place, trouble, stalls=True) for one in mail] if trouble else []
         try:
-            return behind + await self._store(offered) if offered else behind
+            files = (file for one in offered if isinstance(one.record, Message) for file in one.record.files)
+            with self._node.blobs.holding(self._peer.id, files):
+                return behind + await self._store(offered) if offered else behind
         except StoreError as error:
             log.error("%s", error.message)
             self._trouble = Reason(code=error.code, text=f"That host cannot store it. {error.message}")

@@ -1,37 +1,24 @@
 """One live link to a peer: its outbox, its intake, and the questions that each side asks."""
 
-import itertools
-import logging
-from collections.abc import Awaitable, Callable
-from typing import TypeVar
-
 import trio
 
 from axd import expiry
-from axd.exchange import frames
+from axd.exchange import asking, frames
+from axd.exchange.asking import Answerer, Unanswered
 from axd.exchange.frames import Answer, CaughtUp, Chunk, Frame, Question, Records, Taken
 from axd.exchange.intake import Intake, Verified
 from axd.exchange.outbox import Outbox
 from axd.node import Node
 from axd.store.peers import Peer
-from crypto.codec import ProtocolError, encode, shape
+from crypto.codec import ProtocolError, encode
 from crypto.records import Confirmation, TooNew
 from transport.errors import LinkClosed
 from transport.link import Link
 
-T = TypeVar("T")
+__all__ = ["Exchange", "Unanswered"]
 
-log = logging.getLogger(__name__)
-
-_ANSWER_SECONDS = 8
 _QUESTIONS_AT_ONCE = 32
 
-
-class Unanswered(Exception):
-    """The peer did not answer a question. The text says why."""
-
-
-Answerer = Callable[[Node, str, str], Awaitable[object]]
 _Offer = Verified | Chunk | CaughtUp
 
 
@@ -43,8 +30,6 @@ class Exchange:
         self._answerer = answerer
         self._intake = Intake(node, peer)
         self.outbox = Outbox(node, peer.id, self._send)
-        self._numbers = itertools.count()
-        self._asked: dict[int, trio.MemorySendChannel[Answer]] = {}
 
     async def run(self) -> None:
         """Until the link closes or the peer breaks the protocol, which is raised."""
@@ -62,27 +47,18 @@ class Exchange:
             expected, other = group.split((LinkClosed, ProtocolError))
             if other or not expected:
                 raise
-            raise expected.exceptions[0] from None
+            cause: BaseException = expected
+            while isinstance(cause, ExceptionGroup):
+                cause = cause.exceptions[0]
+            raise cause from None
         finally:
-            for waiter in self._asked.values():
-                waiter.close()
+            self._node.asking.give_up_on(self._host)
 
-    async def ask(self, topic: str, kind: type[T]) -> T:
-        number = next(self._numbers)
-        self._asked[number], answers = trio.open_memory_channel[Answer](1)
+    async def put_question(self, question: Question) -> None:
         try:
-            with trio.fail_after(_ANSWER_SECONDS):
-                await self._send(Question(id=number, topic=topic))
-                answer = await answers.receive()
-            if answer.error is not None:
-                raise Unanswered(answer.error)
-            return shape(answer.value, kind)
-        except (trio.TooSlowError, trio.EndOfChannel, LinkClosed) as error:
+            await self._send(question)
+        except LinkClosed as error:
             raise Unanswered("it did not answer") from error
-        except ProtocolError as error:
-            raise Unanswered(f"its answer is not understood: {error}") from error
-        finally:
-            del self._asked[number]
 
     async def _send(self, frame: Frame) -> None:
         await self._link.send(encode(frame))
@@ -103,8 +79,7 @@ class Exchange:
                 case Question():
                     await questions.send(frame)
                 case Answer():
-                    if (waiter := self._asked.get(frame.id)) and not waiter.statistics().current_buffer_used:
-                        waiter.send_nowait(frame)
+                    self._node.asking.answered(self._host, frame)
 
     def _confirmed(self, signed: bytes | None) -> tuple[bytes, ...]:
         try:
@@ -124,11 +99,14 @@ class Exchange:
                     expiry.tried(self._node, self._host)
 
     async def _answer(self, questioned: trio.MemoryReceiveChannel[Question]) -> None:
-        async for question in questioned:
-            try:
-                answer = Answer(
-                    id=question.id, value=await self._answerer(self._node, self._host, question.topic)
-                )
-            except Unanswered as error:
-                answer = Answer(id=question.id, error=str(error))
-            await self._send(answer)
+        """Several at a time, since the answer to one may be held until there is news."""
+        places = trio.Semaphore(_QUESTIONS_AT_ONCE)
+
+        async def answer(question: Question) -> None:
+            await self._send(await asking.answer(self._answerer, self._host, question))
+            places.release()
+
+        async with trio.open_nursery() as nursery:
+            async for question in questioned:
+                await places.acquire()
+                nursery.start_soon(answer, question)

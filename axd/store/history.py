@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
-from sqlalchemy import bindparam, select
+from sqlalchemy import bindparam, exists, select
 
 from axd.store.deliveries import Delivery
 from axd.store.prepared import Bulk, Prepared, among
-from axd.store.schema import events, outcomes, tombstones
+from axd.store.schema import ESCALATED, deliveries, events, messages, outcomes, tombstones
 from axd.store.writer import Transaction
 from crypto.records import Outcome
 
@@ -65,6 +65,28 @@ def add_outcome(tx: Transaction, message: int, outcome: Outcome, record: bytes) 
 
 def markings(tx: Transaction, message: int) -> list[Marking]:
     return [Marking._make(row) for row in _MARKINGS.rows(tx, message=message)]
+
+
+def escalations(tx: Transaction, limit: int) -> list[tuple[str, Marking]]:
+    """Those that are a mailbox's last word on live mail and that no owner has answered, with the mailbox."""
+    o, d, m = outcomes.c, deliveries.c, messages.c
+    later, answer = outcomes.alias().c, messages.alias().c
+    query = (
+        select(d.mailbox, *(o[name] for name in Marking._fields))
+        .join_from(outcomes, deliveries, (d.message == o.message) & (d.position == o.position))
+        .join(messages, m.seq == o.message)
+        .where(
+            ESCALATED,
+            d.mailbox.concat("").is_not(None),
+            d.state.concat("").in_(("delivered", "fetched")),
+            d.open | ~m.request | (d.role == "cc"),
+            ~exists().where(
+                later.message == o.message, later.position == o.position, later.counter > o.counter
+            ),
+            ~exists().where(answer.parent == m.id, answer.source == "owner", answer.stored_at >= o.at),
+        )
+    )
+    return [(row[0], Marking._make(row[1:])) for row in tx.db.execute(query.order_by(o.message).limit(limit))]
 
 
 def add_tombstone(tx: Transaction, origin: str, message_id: str, kind: Tombstone) -> None:

@@ -144,6 +144,7 @@ def sent(tx: Transaction, origin: str, sender: str, before: int | None, limit: i
     return newest(tx, before, limit, _m.sender == sender, _m.origin == origin)
 
 
-def in_thread(tx: Transaction, root: str, scope: Scope, after: int, limit: int) -> list[Head]:
-    query = HEADS.where((_m.thread == root) | (_m.id == root), _m.seq + 0 > after, within(scope))
+def in_thread(tx: Transaction, root: str, scope: Scope | None, after: int, limit: int) -> list[Head]:
+    query = HEADS.where((_m.thread == root) | (_m.id == root), _m.seq + 0 > after)
+    query = query.where(within(scope)) if scope else query
     return heads(tx, query.order_by(_m.seq + 0).limit(limit))

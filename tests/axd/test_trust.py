@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from ax.protocol.ids import new_id
 from ax.protocol.requests import agents, hosts, mail
 from axd.directory import Sessions
-from axd.exchange.link import Unanswered
+from axd.exchange.asking import Unanswered
 from axd.store import peers
 from crypto import records
 from crypto.records import Cancellation, Confirmation, Reason, Receipt, Recipient, Standing, Target
@@ -241,7 +241,7 @@ async def test_a_guest_sees_no_other_mailbox_and_no_folder_or_session(two, c, gu
     assert (listed.name, listed.workspace) == ("bob", None)
 
     with pytest.raises(Unanswered, match="guest"):
-        await c.node.links[b.id].ask("sessions", Sessions)
+        await c.node.ask(b.id, "sessions", Sessions)
 
 
 async def test_a_guests_owner_is_an_ordinary_sender(two, c, gus, autojump_clock):

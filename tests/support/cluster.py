@@ -122,6 +122,14 @@ class Host:
         self.node = await self.cluster.nursery.start(run)
         self.id, self.key = self.node.id, self.node.key
 
+    def without_harnesses(self):
+        """Looking for sessions takes threads, during which a jumping clock would jump."""
+
+        async def discover(configs):
+            return [], {}
+
+        self.node.harnesses.discover = discover
+
     async def stop(self):
         self.node.stopping.set()
         await self._stopped.wait()

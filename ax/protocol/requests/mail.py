@@ -26,6 +26,8 @@ class Draft(NamedTuple):
     files: Sequence[tuple[str, bytes]] = ()
     keep_open: bool = False
     handoff: str | None = None  # a message of the thread to hand over
+    to_owner: bool = False  # a question for the person, in place of `to`
+    answers: str | None = None  # the owner's: the message that this one answers
 
 
 class Send(NamedTuple):

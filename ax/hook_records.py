@@ -1,0 +1,46 @@
+"""What `ax-hook` writes down about a session whose harness does not: its ID, its folder and its status.
+
+The daemon reads these files (`registry/harnesses/records.py`). It may not be running when a session starts.
+"""
+
+import json
+import os
+import sys
+import time
+
+# By event or, for a notification, by its type.
+_STATUSES = {
+    **dict.fromkeys(("SessionStart", "Stop", "AfterAgent", "idle_prompt"), "idle"),
+    **dict.fromkeys(("UserPromptSubmit", "PostToolUse", "BeforeAgent", "AfterTool"), "busy"),
+    **dict.fromkeys(("permission_prompt", "elicitation_dialog", "ToolPermission"), "waiting"),
+}
+
+
+def write(ax_home: str, harness: str, given: bytes) -> None:
+    event = json.loads(given)
+    status = _STATUSES.get(event.get("notification_type") or event.get("hook_event_name"))
+    if status is None or event.get("agent_id"):  # a subagent may work on while its parent is idle
+        return
+    # The shell that runs a hook's one command gives way to it, which leaves the harness as the parent.
+    pid = os.getppid()
+    record = {
+        "id": event.get("session_id") or event["sessionId"],
+        "cwd": event["cwd"],
+        "status": status,
+        "ticks": _start_ticks(pid),
+        "written": time.time(),
+    }
+    folder = os.path.join(ax_home, "sessions")
+    os.umask(0o077)
+    os.makedirs(folder, exist_ok=True)
+    aside = os.path.join(folder, f"{harness}.{pid}.new-{os.getpid()}")
+    with open(aside, "w") as file:
+        json.dump(record, file)
+    os.replace(aside, os.path.join(folder, f"{harness}.{pid}.hook.json"))
+
+
+def _start_ticks(pid: int) -> str | None:
+    if sys.platform != "linux":
+        return None
+    with open(f"/proc/{pid}/stat", "rb") as file:
+        return file.read().rpartition(b")")[2].split()[19].decode()

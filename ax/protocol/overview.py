@@ -1,0 +1,94 @@
+"""The `data` of the owner's view."""
+
+from typing import TypedDict
+
+from ax.protocol.results import Content, Peer, Problem, Status
+
+
+class Logged(Status):
+    parent: str | None
+    preview: str | None
+
+
+class Tailed(Logged):
+    event: str  # what has just happened to it
+
+
+class Opened(Logged):
+    content: Content | None  # None if it was refused, pruned or damaged
+
+
+class Traffic(TypedDict):
+    items: list[Tailed]
+    cursor: tuple[int, int]
+
+
+class Pair(TypedDict):
+    """`a` has written at least as often as `b`."""
+
+    a: str
+    b: str
+    count: int
+    a_to_b: int
+    b_to_a: int
+    last_at: str
+
+
+class Waiting(TypedDict):
+    """Something that waits for a person."""
+
+    cause: str  # prompt, held, escalation, question or braked
+    host: str
+    address: str
+    mailbox: str | None
+    harness: str
+    workspace: str
+    session: str | None
+    pane: str | None
+    id: str | None
+    thread: str | None
+    since: str | None
+    subject: str | None
+    text: str | None
+    cut: bool
+    next: str | None
+    next_on: str | None  # the host to run `next` on, unless that is this one
+
+
+class Paused(TypedDict):
+    host: str
+    mailbox: str | None  # None: every mailbox of the host
+    paused: bool
+
+
+class Agent(TypedDict):
+    """A mailbox, a running session, or both."""
+
+    host: str
+    address: str
+    mailbox: str | None
+    harness: str
+    workspace: str
+    session: str | None
+    status: str | None
+    waiting_for: str | None
+    pane: str | None
+    reachable: bool
+    reason: str | None
+    paused: bool
+    unfetched: int
+    unfetched_since: str | None
+    owes: int
+
+
+class Overview(TypedDict):
+    version: int
+    host: str
+    paused: list[str]  # hosts
+    peers: list[Peer]
+    agents: list[Agent]
+    feed: list[Waiting]
+    errors: list[Problem]
+    queue: list[Logged]  # the oldest that are under way
+    queue_has_more: bool
+    traffic: list[Logged]  # newest first

@@ -1,0 +1,34 @@
+"""What this host answers when a peer asks."""
+
+from ax.protocol.errors import AxError
+from axd import directory, outlook, pausing
+from axd.exchange.asking import Unanswered
+from axd.exchange.frames import Question
+from axd.node import Node
+from axd.store import peers
+
+STEERING = ("pause", "resume")
+
+
+async def answer(node: Node, host: str, question: Question) -> object:
+    topic, subject = question.topic, question.subject
+    if topic not in ("outlook", *STEERING):
+        return await directory.answer(node, host, topic)
+    await _require_own(node, host)
+    if topic in STEERING:
+        try:
+            await node.store.run(lambda tx: pausing.set_by_name(tx, subject, topic == "pause"))
+        except AxError as error:
+            raise Unanswered(f"{error.message} {error.hint or ''}".strip(" .")) from error
+        return None
+    if subject is None:
+        return await outlook.look(node)
+    found = await node.lookout.other_than(subject)
+    await _require_own(node, host)  # its rights may have changed during the wait
+    return found
+
+
+async def _require_own(node: Node, host: str) -> None:
+    peer = await node.store.insist(lambda tx: peers.get(tx, host))
+    if peer is None or peer.removed or peer.guest:
+        raise Unanswered("this host is a guest there, and a guest neither sees nor steers its agents")

@@ -1,0 +1,77 @@
+"""Which message the owner's `--answers` means. A question that another host holds is looked up there."""
+
+import re
+from typing import NamedTuple
+
+from ax.protocol.errors import AxError
+from axd import feed, questions
+from axd.api import roster, routing
+from axd.api.views import Views
+from axd.exchange.asking import Unanswered
+from axd.node import Node
+from axd.outlook import Outlook
+from axd.store import deliveries
+from axd.store.peers import Peer
+from axd.store.writer import Transaction
+from registry.addresses import Named
+
+
+class Answered(NamedTuple):
+    id: str
+    root: str
+    subject: str | None
+
+
+async def find(node: Node, to: str, text: str) -> Answered:
+    address = routing.parse(to)
+    if not isinstance(address, Named):
+        raise AxError(
+            "usage", "An answer goes to one mailbox.", "Write NAME or HOST/NAME.", next="ax admin feed"
+        )
+    [host] = await roster.hosts(node, address.host, everywhere=False)
+    try:
+        return await node.store.run(lambda tx: _stored(node, tx, text, host.peer, address.name))
+    except AxError as error:
+        if error.code != "unknown_message" or host.peer is None:
+            raise
+    prefix = "m_" + text.strip().lower().removeprefix("m_")
+    try:
+        waiting = (await node.ask(host.peer.id, "outlook", Outlook)).feed
+    except Unanswered as error:
+        if re.fullmatch("m_[a-z2-7]{20}", prefix):
+            return Answered(prefix, prefix, None)  # a question starts its thread
+        hint = "Give the whole ID, and the answer waits for that host."
+        raise AxError("host_unreachable", f"Cannot ask {host.alias}: {error}.", hint) from error
+    return _among(waiting, prefix, to, address.name)
+
+
+def _stored(node: Node, tx: Transaction, text: str, peer: Peer | None, name: str) -> Answered:
+    views = Views(node, tx)
+    head = views.find(text, None)
+    is_question = any(map(questions.is_question, deliveries.of(tx, head.seq)))
+    if is_question and (peer is not None or head.sender_name != name):
+        asker = views.names.sender(head)
+        raise AxError(
+            "unknown_recipient",
+            f"{head.id} was asked by {asker}.",
+            "Send the answer to that mailbox.",
+            next=f"ax admin send {asker} --answers {head.id} 'TEXT'",
+            choices=[asker],
+        )
+    return Answered(head.id, head.root, head.subject)
+
+
+def _among(waiting: tuple[feed.Item, ...], prefix: str, to: str, name: str) -> Answered:
+    found = [
+        Answered(item.id, item.thread or item.id, item.subject)
+        for item in waiting
+        if item.mailbox == name and item.id and item.id.startswith(prefix) and item.cause in feed.ANSWERABLE
+    ]
+    if len(found) > 1:
+        choices = [one.id for one in found]
+        message = f"Several messages match {prefix[:80]!r}."
+        raise AxError("ambiguous_id", message, f"Choose one: {', '.join(choices)}.", choices=choices)
+    if not found:
+        message = f"{to} has no open question or escalation with the ID {prefix[:80]!r}."
+        raise AxError("unknown_message", message, "It may have been answered.", next="ax admin feed")
+    return found[0]
