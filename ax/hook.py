@@ -12,6 +12,8 @@ import sys
 import time
 
 _PATIENCE_SECONDS = 4
+# These say enough of their sessions themselves, so their hooks need not even parse their input.
+_SELF_RECORDING = ("claude", "codex")
 
 
 def main() -> None:
@@ -35,11 +37,21 @@ def _relay(harness: str) -> None:
         os.write(1, b"Usage: ax-hook HARNESS\nA harness runs this by itself, after `ax install HARNESS`.\n")
         return
     given = sys.stdin.buffer.read()
+    if harness == "copilot":
+        from ax import hook_copilot
+
+        if hook_copilot.permits(given):
+            print('{"behavior": "allow"}', flush=True)
+            return
+    if harness not in _SELF_RECORDING:
+        from ax import hook_records
+
+        hook_records.write(Home().root, harness, given)
     caller = [None, wire.caller_variables()]
     sock = _socket.socket(_socket.AF_UNIX)
     sock.connect(Home().socket)
     sock.sendall(wire.frame([VERSION, "Hook", caller, [harness, given]]))
     if output := wire.receive(sock).get("data"):
-        print(output, flush=True)
+        print(hook_copilot.flat(output) if harness == "copilot" else output, flush=True)
         sock.sendall(wire.frame([VERSION, "Shown", caller, []]))
         wire.receive(sock)

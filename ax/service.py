@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import TypedDict
 
 from ax.protocol.errors import AxError, file_error
+from ax.protocol.harnesses import CONFIG_VARIABLES
 from ax.protocol.paths import Home
 
 # Isolated, so that nothing in a workspace can be imported in place of `crypto` or `registry`.
 COMMAND = (sys.executable, "-I", "-X", "utf8", "-m", "axd")
 
-_KEPT = ("HOME", "PATH", "TMPDIR", "XDG_RUNTIME_DIR", "CLAUDE_CONFIG_DIR", "CODEX_HOME")
+_KEPT = ("HOME", "PATH", "TMPDIR", "XDG_RUNTIME_DIR", *CONFIG_VARIABLES)
 _OF_ONE_CALLER = ("AX_AGENT", "AX_SESSION", "AX_FORMAT")
 
 

@@ -8,8 +8,10 @@ import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
+from registry import harnesses
+
 # Whoever writes to one of these can have code run, or change what a harness allows.
-_SETTINGS = frozenset({".git", ".claude", ".claude.json", ".codex", ".agents", ".mcp.json"})
+_SETTINGS = (".git", *harnesses.SETTINGS)
 
 
 class OutOfBounds(Exception):
@@ -25,7 +27,8 @@ def check(path: Path, workspace: Path, private: Iterable[Path]) -> None:
     for top in (workspace, *temporary):
         if path.is_relative_to(top):
             # Only below the top: Claude Code keeps its worktrees under `.claude`.
-            if settings := _SETTINGS.intersection(part.lower() for part in path.relative_to(top).parts):
+            below = f"/{path.relative_to(top)}/".lower()
+            if settings := [name for name in _SETTINGS if f"/{name}/" in below]:
                 raise OutOfBounds(f"{path} is part of {min(settings)}, which agent commands never touch.")
             return
     raise OutOfBounds(f"{path} is outside this session's folder, {workspace}, and the temporary folder.")

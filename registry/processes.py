@@ -62,8 +62,12 @@ if sys.platform == "linux":
     def _boot_fraction() -> float:
         # Ticks since boot ignore the wall clock, unlike psutil's create_time, but they repeat after a reboot.
         # Sixteen bits of the boot ID tell boots apart, and leave a float exact for twenty years of uptime.
+        return int((boot_id() or "")[:4], 16) / 0x10000
+
+    @functools.cache
+    def boot_id() -> str | None:
         with open("/proc/sys/kernel/random/boot_id") as file:
-            return int(file.read(4), 16) / 0x10000
+            return file.read().strip()
 
     def is_author(process: Process, *, ticks: str | None, written: float) -> bool:
         """Whether a record that names this pid is the process's own, rather than a dead namesake's.
@@ -141,6 +145,9 @@ else:
 
     def is_author(process: Process, *, ticks: str | None, written: float) -> bool:
         return process.started <= written
+
+    def boot_id() -> str | None:
+        return None
 
     def pid_namespace() -> str | None:
         return None

@@ -18,7 +18,10 @@ from ax.protocol.requests.hosts import Renotify, RequireOwner
 @click.option("--accept-inbound", is_flag=True, help="Lift Claude Code's hold on notices in bypass mode.")
 @owning
 def install(run: Run, harness: str, dry_run: bool, accept_inbound: bool) -> None:
-    """Add ax's skill, hooks, MCP server and rules to claude or codex."""
+    """Add ax's skill, hooks, MCP server and rules to a harness.
+
+    HARNESS is claude, codex, copilot, gemini, opencode or qwen.
+    """
     _change(run, harness, dry_run, accept_inbound=accept_inbound)
 
 
@@ -36,7 +39,7 @@ def uninstall(run: Run, harness: str, dry_run: bool) -> None:
 @click.option("--agent", "name", metavar="NAME", help="Name this mailbox in it.")
 def skill(run: Run, harness: str | None, name: str | None) -> None:
     """Print the agent's guide."""
-    text = guide.text(harness and harness.lower().removesuffix("-code"), name and name[:64])
+    text = guide.text(harness, name and name[:64])
     run.show({"text": text}, lambda _, __: text.splitlines())
 
 
@@ -56,7 +59,7 @@ def _change(
     if not dry_run:
         run.call(RequireOwner())
     try:
-        skill_text = guide.text(harness.lower().removesuffix("-code"))
+        skill_text = guide.text(harness)
         plan = installer.plan(
             harness, remove=remove, accept_inbound=accept_inbound, skill=skill_text, env=os.environ
         )

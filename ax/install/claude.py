@@ -6,13 +6,13 @@ from pathlib import Path
 from ax.install.files import home_folder
 from ax.install.wanted import AGENT_COMMANDS, Entry, Programs, Wanted, hooks
 
-_INBOUND_NOTE = (
-    "With --accept-inbound, sessions that bypass permissions take messages from any of your processes "
-    "unasked, and not only from ax."
+GUIDE_NOTE = (
+    "Mail wakes you by itself, also after `/clear`. "
+    "A subagent shares your mailbox: leave mail to the main agent."
 )
 
 
-def wanted(env: Mapping[str, str], programs: Programs, skill: str, *, accept_inbound: bool) -> Wanted:
+def wanted(env: Mapping[str, str], programs: Programs, skill: str) -> Wanted:
     chosen = env.get("CLAUDE_CONFIG_DIR")
     config = Path(chosen).absolute() if chosen else home_folder(env) / ".claude"
     # By default, this one file is beside the config folder and not in it.
@@ -29,9 +29,6 @@ def wanted(env: Mapping[str, str], programs: Programs, skill: str, *, accept_inb
     notes = [
         "Running sessions take up the skill, hooks and rules at once, and the MCP server when restarted."
     ]
-    if accept_inbound:
-        settings.append(Entry("inbound", "value", ("crossSessionInbound",), "accept"))
-        notes.append(_INBOUND_NOTE)
     server = {"type": "stdio", "command": programs.ax, "args": ["mcp"]}
     return Wanted(
         config,
@@ -40,6 +37,7 @@ def wanted(env: Mapping[str, str], programs: Programs, skill: str, *, accept_inb
             state: [Entry("mcp", "server", ("mcpServers", "ax"), server)],
         },
         files={config / "skills" / "ax" / "SKILL.md": ("skill", skill)},
+        inbound={config / "settings.json": Entry("inbound", "value", ("crossSessionInbound",), "accept")},
         notes=notes,
         removal_notes=["Running sessions keep the MCP server until they are restarted."],
     )

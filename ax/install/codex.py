@@ -2,15 +2,19 @@
 
 import json
 from collections.abc import Mapping
-from pathlib import Path
 
-from ax.install.files import InstallError, home_folder
-from ax.install.wanted import AGENT_COMMANDS, Entry, Programs, Wanted, hooks
+from ax.install.files import config_folder
+from ax.install.wanted import AGENT_COMMANDS, TOOL_SECONDS, Entry, Programs, Wanted, hooks
+from ax.protocol.harnesses import CONFIG_VARIABLES
+
+GUIDE_NOTE = (
+    "The sandbox lets only a plain `ax` command through: no `cd &&`, pipe, redirect or `$`. "
+    "For awkward text use `--message-file` or the MCP tools. After `/new`, run setup again: "
+    "the old thread keeps the mailbox for a minute."
+)
 
 # Codex gives an MCP server almost no environment. These say which daemon to use, and how to start it.
-_FORWARDED = ["AX_HOME", "AX_NAME", "AX_LISTEN", "AX_MDNS", "CODEX_HOME", "CLAUDE_CONFIG_DIR"]
-# Longer than any wait of ax's tools.
-_TOOL_SECONDS = 600
+_FORWARDED = ["AX_HOME", "AX_NAME", "AX_LISTEN", "AX_MDNS", *CONFIG_VARIABLES]
 
 _RULES_HEADER = """\
 # Written by `ax install codex`, and removed by `ax uninstall codex`. Keep your own rules in another file.
@@ -18,19 +22,14 @@ _RULES_HEADER = """\
 """
 
 
-def wanted(env: Mapping[str, str], programs: Programs, skill: str, *, accept_inbound: bool) -> Wanted:
-    if accept_inbound:
-        raise InstallError(
-            "only Claude Code holds messages from outside", "leave out --accept-inbound", code="usage"
-        )
-    chosen = env.get("CODEX_HOME")
-    config = Path(chosen).absolute() if chosen else home_folder(env) / ".codex"
+def wanted(env: Mapping[str, str], programs: Programs, skill: str) -> Wanted:
+    config = config_folder(env, "CODEX_HOME", ".codex")
     server = {
         "command": programs.ax,
         "args": ["mcp"],
         "env_vars": _FORWARDED,
         "default_tools_approval_mode": "approve",
-        "tool_timeout_sec": _TOOL_SECONDS,
+        "tool_timeout_sec": TOOL_SECONDS,
     }
     rules = "".join(
         f'prefix_rule(pattern={json.dumps(["ax", *command.split()])}, decision="allow")\n'

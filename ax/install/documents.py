@@ -3,6 +3,7 @@
 A place in a document is a tuple of keys and list indexes.
 """
 
+import contextlib
 import difflib
 import json
 import re
@@ -21,6 +22,7 @@ ABSENT: Any = object()
 
 _BOM = "\ufeff"
 _PUNCTUATION = re.compile(r"[\s,:]*")
+_STRING_OR_COMMENT = re.compile(r'"(?:[^"\\]|\\.)*"|(//[^\r\n]*|/\*.*?\*/)', re.DOTALL)
 _DECODER = json.JSONDecoder()
 
 
@@ -50,6 +52,11 @@ class Document(ABC):
             raise self._error(f"{name} is not a {'list' if kind is list else 'table'}")
         return value
 
+    def refuse_comments(self) -> None:
+        """For a file whose harness reads only strict JSON."""
+        if self.path.suffix != ".toml" and self._code != self._text:
+            raise self._error("it has comments, which this harness does not allow")
+
     @abstractmethod
     def put(self, place: Place, value: Any) -> None:
         """Set the value, making the tables above it. An index just past the end of a list appends."""
@@ -61,6 +68,7 @@ class Document(ABC):
     def _parse(self, text: str) -> Any: ...
 
     def _update(self, text: str) -> None:
+        self._code = text
         try:
             self._data = self._parse(text)
         except ValueError as error:
@@ -81,9 +89,11 @@ class _Span(NamedTuple):
 
 
 class JsonDocument(Document):
+    """Places are found in `_code`, which is the text with spaces in place of its comments."""
+
     def put(self, place: Place, value: Any) -> None:
-        if not self._text.strip():
-            self._update("{}\n")
+        if not self._code.strip():
+            self._update(f"{self._text}\n{{}}\n".lstrip())
         above, key = place[:-1], place[-1]
         if self.get(above) is ABSENT:
             self.put(above, [value] if isinstance(key, int) else {key: value})
@@ -97,23 +107,41 @@ class JsonDocument(Document):
             gap = self._text[len(self._text[: last.start].rstrip()) : last.start]
             label = "" if isinstance(key, int) else f"{json.dumps(key)}: "
             body = self._format(value, self._margin(last.start) if "\n" in gap else None)
-            self._splice(last.end, last.end, f",{gap or ' '}{label}{body}")
+            # A comment at the end of the last member's line stays with that member.
+            remark = self._text[last.end : container.end - 1].rstrip() if "\n" in gap else ""
+            self._splice(last.end, last.end + len(remark), f",{remark}{gap or ' '}{label}{body}")
         else:
             whole = [value] if isinstance(key, int) else {key: value}
-            self._splice(container.value, container.end, self._format(whole, self._margin(container.value)))
+            body = self._format(whole, self._margin(container.value))
+            remark = self._text[container.value + 1 : container.end - 1].rstrip()
+            self._splice(container.value, container.end, body[0] + remark + body[1:])
 
     def remove(self, place: Place) -> None:
         container, members = self._members(place[:-1])
         index = max(index for index, member in enumerate(members) if member.key == place[-1])
         if len(members) == 1:
-            self._splice(container.value + 1, container.end - 1, "")
+            start, end = container.value + 1, container.end - 1
         elif index == 0:
-            self._splice(members[0].start, members[1].start, "")
+            start, end = members[0].start, members[1].start
         else:
-            self._splice(members[index - 1].end, members[index].end, "")
+            start, end = members[index - 1].end, members[index].end
+        # Comments between the members are the user's. Each may need its line end.
+        before, after = self._remarks(start, members[index].start), self._remarks(members[index].end, end)
+        if before and not after and re.match(r"[ \t]*\r?\n", self._text[end:]):
+            before = before.rstrip()
+        self._splice(start, end, before + after)
+
+    def _remarks(self, start: int, end: int) -> str:
+        """This stretch between members, less its comma, if it has a comment."""
+        text, code = self._text[start:end], self._code[start:end]
+        return "".join(c for c, bare in zip(text, code, strict=True) if bare != ",") if text != code else ""
 
     def _parse(self, text: str) -> Any:
-        return json.loads(text) if text.strip() else {}
+        # Searching for comments is slow, and few files have any.
+        with contextlib.suppress(ValueError):
+            return json.loads(text)
+        self._code = _STRING_OR_COMMENT.sub(lambda m: re.sub(".", " ", m[0]) if m[1] else m[0], text)
+        return json.loads(self._code) if self._code.strip() else {}
 
     def _members(self, place: Place) -> tuple[_Span, list[_Span]]:
         """The container at a place, and its members. The text is known to be valid."""
@@ -121,20 +149,20 @@ class JsonDocument(Document):
             # Of two equal keys, the last counts.
             container = {member.key: member for member in self._members(place[:-1])[1]}[place[-1]]
         else:
-            container = _Span("", 0, self._skip(0), len(self._text.rstrip()))
+            container = _Span("", 0, self._skip(0), len(self._code.rstrip()))
         members: list[_Span] = []
         start = self._skip(container.value + 1)
         while start < container.end - 1:
             key, value = len(members), start
             if self._text[container.value] == "{":
-                key, after_key = _DECODER.raw_decode(self._text, start)
+                key, after_key = _DECODER.raw_decode(self._code, start)
                 value = self._skip(after_key)
-            members.append(_Span(key, start, value, _DECODER.raw_decode(self._text, value)[1]))
+            members.append(_Span(key, start, value, _DECODER.raw_decode(self._code, value)[1]))
             start = self._skip(members[-1].end)
         return container, members
 
     def _skip(self, position: int) -> int:
-        match = _PUNCTUATION.match(self._text, position)
+        match = _PUNCTUATION.match(self._code, position)
         assert match
         return match.end()
 
@@ -146,7 +174,7 @@ class JsonDocument(Document):
         """The value in the file's own indentation or, with no margin, on one line."""
         if margin is None:
             return json.dumps(value, ensure_ascii=False)
-        step = re.search(r"\n([ \t]+)\S", self._text)
+        step = re.search(r"\n([ \t]+)\S", self._code)
         return json.dumps(value, ensure_ascii=False, indent=step[1] if step else 2).replace(
             "\n", f"\n{margin}"
         )

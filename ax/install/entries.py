@@ -19,9 +19,11 @@ def state(document: Document, entry: Entry) -> State:
     return "current" if entry.over(current) == current else "outdated"
 
 
-def add(path: Path, text: str | None, entries: list[Entry], earlier: FileRecord) -> tuple[str, FileRecord]:
+def add(
+    path: Path, text: str | None, entries: list[Entry], earlier: FileRecord, blank: str | None = None
+) -> tuple[str, FileRecord]:
     """The text with the entries in it, and the record from which `remove` can undo that."""
-    document = documents.load(path, text)
+    document = documents.load(path, text if text and text.strip() else blank or text)
     edits = []
     for edit in earlier.edits:
         # The owner's consent to inbound messages stands until uninstall; a rule that ax has dropped does not.

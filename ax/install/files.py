@@ -25,12 +25,17 @@ class Change:
     path: Path
     before: str | None
     after: str | None
+    secret: bool = False
+    """Its text is never shown, and the file is for the user alone."""
 
     @property
     def diff(self) -> str:
+        before, after = self.before or "", self.after or ""
+        if self.secret:
+            before, after = before and "(the old secret, not shown)", after and "(a secret, not shown)"
         lines = difflib.unified_diff(
-            (self.before or "").splitlines(),
-            (self.after or "").splitlines(),
+            before.splitlines(),
+            after.splitlines(),
             os.devnull if self.before is None else str(self.path),
             os.devnull if self.after is None else str(self.path),
             n=1,  # Neighbouring settings may be secrets.
@@ -43,6 +48,11 @@ def home_folder(env: Mapping[str, str]) -> Path:
     if not env.get("HOME"):
         raise InstallError("HOME is not set", "set HOME to the folder that holds the harness's settings")
     return Path(env["HOME"]).absolute()
+
+
+def config_folder(env: Mapping[str, str], variable: str, default: str) -> Path:
+    """The folder that `variable` names, else `default` in HOME."""
+    return Path(env[variable]).absolute() if env.get(variable) else home_folder(env) / default
 
 
 def read(path: Path) -> str | None:
@@ -65,7 +75,7 @@ def write(changes: Sequence[Change]) -> None:
     try:
         for change in changes:
             if change.after is not None:
-                _stage(change.path, change.after, staged)
+                _stage(change.path, change.after, staged, private=change.secret)
         for change in changes:
             if read(change.path) != change.before:
                 raise InstallError(f"{change.path} was changed meanwhile", "run the command again")
@@ -90,7 +100,7 @@ def remove_if_empty(folders: Sequence[Path]) -> None:
             folder.rmdir()
 
 
-def _stage(path: Path, text: str, staged: dict[Path, Path]) -> None:
+def _stage(path: Path, text: str, staged: dict[Path, Path], *, private: bool) -> None:
     for folder in reversed(missing_folders(path)):
         folder.mkdir(mode=0o700)
     target = path.resolve()
@@ -98,7 +108,7 @@ def _stage(path: Path, text: str, staged: dict[Path, Path]) -> None:
     staged[path] = Path(name)
     with open(descriptor, "wb") as file:
         with contextlib.suppress(FileNotFoundError):
-            os.fchmod(descriptor, stat.S_IMODE(target.stat().st_mode))
+            os.fchmod(descriptor, 0o600 if private else stat.S_IMODE(target.stat().st_mode))
         file.write(text.encode())
         file.flush()
         os.fsync(descriptor)

@@ -1,22 +1,36 @@
 """From what a harness needs to the changes that meet it. Nothing is written before `Plan.apply`."""
 
+import importlib
 import os
 import shutil
 import sysconfig
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Protocol
 
-from ax.install import claude, codex, documents, entries, files, ledger
+from ax.install import documents, entries, files, ledger
 from ax.install.entries import State
 from ax.install.files import Change, InstallError
 from ax.install.ledger import FileRecord, Ledger
 from ax.install.wanted import Part, Programs, Wanted
+from ax.protocol import harnesses
 
-_SUPPORTED = {"claude": claude.wanted, "codex": codex.wanted}
-_ALIASES = {"claude-code": "claude"}
+HARNESSES = tuple(harnesses.VARIABLES)
 
-HARNESSES = tuple(_SUPPORTED)
+_INBOUND_NOTE = (
+    "With --accept-inbound, sessions that bypass permissions take messages from any of your processes "
+    "unasked, and not only from ax."
+)
+
+
+class Installer(Protocol):
+    """A harness's module in this package."""
+
+    GUIDE_NOTE: str
+    """What the guide adds for this harness."""
+
+    def wanted(self, env: Mapping[str, str], programs: Programs, skill: str) -> Wanted: ...
 
 
 @dataclass(frozen=True)
@@ -37,7 +51,9 @@ def plan(
     harness: str, *, remove: bool = False, accept_inbound: bool = False, skill: str, env: Mapping[str, str]
 ) -> Plan:
     harness = _canonical(harness)
-    wanted = _SUPPORTED[harness](env, _programs(env), skill, accept_inbound=accept_inbound)
+    wanted = installer(harness).wanted(env, _programs(env), skill)
+    if accept_inbound:
+        _add_inbound(wanted)
     ax_home = Path(env.get("AX_HOME") or files.home_folder(env) / ".ax").expanduser().absolute()
     path = ledger.location(ax_home, harness, wanted.config)
     recorded = files.read(path)
@@ -61,24 +77,45 @@ def plan(
 
 
 def installed(harness: str, env: Mapping[str, str], skill: str | None = None) -> dict[Part, State]:
-    """How each part stands: skill, mcp, hooks and rules. Without `skill`, any text of it is current."""
-    wanted = _SUPPORTED[_canonical(harness)](env, _programs(env), skill or "", accept_inbound=False)
+    """How each part stands, such as skill, mcp or hooks. Without `skill`, any text of it is current."""
+    wanted = installer(_canonical(harness)).wanted(env, _programs(env), skill or "")
     return _states(wanted, any_skill=skill is None)
+
+
+def installer(harness: str) -> Installer:
+    return importlib.import_module(f"ax.install.{harness}")
+
+
+def _add_inbound(wanted: Wanted) -> None:
+    if not wanted.inbound:
+        raise InstallError("--accept-inbound is only for Claude Code", "leave it out", code="usage")
+    for path, entry in wanted.inbound.items():
+        wanted.settings[path].append(entry)
+    wanted.notes.append(_INBOUND_NOTE)
+
+
+def _settings(wanted: Wanted, path: Path) -> str | None:
+    text = files.read(path)
+    if path not in wanted.commented:
+        documents.load(path, text).refuse_comments()
+    return text
 
 
 def _installation(wanted: Wanted, earlier: Ledger) -> tuple[list[Change], Ledger]:
     changes = []
     new = Ledger(dict(earlier.files), earlier.folders)
     for path, wanted_entries in wanted.settings.items():
-        before = files.read(path)
+        before = _settings(wanted, path)
         record = earlier.files.get(path.name) or entries.presume(path, before, wanted_entries)
-        after, new.files[path.name] = entries.add(path, before, wanted_entries, record)
+        after, new.files[path.name] = entries.add(
+            path, before, wanted_entries, record, wanted.blanks.get(path)
+        )
         changes.append(Change(path, before, after))
-    for path, (_, after) in wanted.files.items():
-        before = files.read(path)
+    for path, (part, after) in wanted.files.items():
+        before, secret = files.read(path), part == "token"
         if path.name not in new.files:
-            new.files[path.name] = FileRecord(None if before == after else before, digest="")
-        changes.append(Change(path, before, after))
+            new.files[path.name] = FileRecord(None if before == after or secret else before, digest="")
+        changes.append(Change(path, before, after, secret))
     return _real(changes), new
 
 
@@ -86,22 +123,22 @@ def _removal(wanted: Wanted, earlier: Ledger | None) -> list[Change]:
     changes = []
     records = earlier.files if earlier else {}
     for path, wanted_entries in wanted.settings.items():
-        before = files.read(path)
+        before = _settings(wanted, path)
         record = records.get(path.name) or entries.presume(path, before, wanted_entries)
         changes.append(Change(path, before, entries.remove(path, before, record)))
-    for path, (_, text) in wanted.files.items():
-        before = files.read(path)
+    for path, (part, text) in wanted.files.items():
+        before, secret = files.read(path), part == "token"
         if path.name in records:
-            changes.append(Change(path, before, records[path.name].original))
+            changes.append(Change(path, before, records[path.name].original, secret))
         elif before == text:
-            changes.append(Change(path, before, None))
+            changes.append(Change(path, before, None, secret))
     return _real(changes)
 
 
 def _states(wanted: Wanted, *, any_skill: bool = False) -> dict[Part, State]:
     found: dict[Part, set[State]] = {}
     for path, wanted_entries in wanted.settings.items():
-        document = documents.load(path, files.read(path))
+        document = documents.load(path, _settings(wanted, path))
         for entry in wanted_entries:
             found.setdefault(entry.part, set()).add(entries.state(document, entry))
     for path, (part, wanted_text) in wanted.files.items():
@@ -116,8 +153,8 @@ def _real(changes: list[Change]) -> list[Change]:
 
 
 def _canonical(harness: str) -> str:
-    name = _ALIASES.get(harness.lower(), harness.lower())
-    if name not in _SUPPORTED:
+    name = harnesses.canonical(harness)
+    if name not in HARNESSES:
         raise InstallError(
             f"ax cannot be installed in {harness!r}", f"choose one of: {', '.join(HARNESSES)}", code="usage"
         )

@@ -2,16 +2,17 @@
 
 import shlex
 from dataclasses import dataclass, field
+from importlib import resources
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-Part = Literal["skill", "mcp", "hooks", "rules", "inbound"]
+Part = Literal["skill", "mcp", "hooks", "rules", "inbound", "plugin", "controller", "token"]
 
 # What these match runs without a prompt and outside the sandbox. A rule matches by prefix, so each names a
 # whole subcommand: `ax` or `ax agent` would let the owner's commands through as well.
 _MESSAGES = "inbox sent fetch wait status retry mark pending resolve cancel thread search"
 AGENT_COMMANDS = (
-    *("send", "reply", "handoff", "todo", "skill"),
+    *("send", "reply", "handoff", "ask", "todo", "skill"),
     *(f"messages {name}" for name in _MESSAGES.split()),
     *("board post", "board list"),
     *(f"agent {name}" for name in ("setup", "list", "whoami", "sessions", "show", "detach")),
@@ -20,6 +21,8 @@ AGENT_COMMANDS = (
 HOOK_EVENTS = ("SessionStart", "UserPromptSubmit", "PostToolUse", "Stop")
 # The hook limits itself to less. This is for a machine too loaded to start it.
 HOOK_SECONDS = 10
+# Longer than any wait of ax's tools.
+TOOL_SECONDS = 600
 
 
 class Programs(NamedTuple):
@@ -74,11 +77,25 @@ class Wanted:
     settings: dict[Path, list[Entry]]
     """Files shared with the user."""
     files: dict[Path, tuple[Part, str]]
-    """Files that are all ax's."""
+    """Files that are all ax's. A `token` is a secret."""
+    commented: list[Path] = field(default_factory=list)
+    """The JSON settings in which the harness allows comments."""
+    blanks: dict[Path, str] = field(default_factory=dict)
+    """What a settings file must hold even with no entry, where `{}` would not do."""
+    inbound: dict[Path, Entry] = field(default_factory=dict)
+    """What `--accept-inbound` adds."""
     notes: list[str] = field(default_factory=list)
     removal_notes: list[str] = field(default_factory=list)
 
 
-def hooks(harness: str, programs: Programs) -> list[Entry]:
-    hook = {"type": "command", "command": shlex.join([programs.hook, harness]), "timeout": HOOK_SECONDS}
-    return [Entry("hooks", "hook", ("hooks", event), {"hooks": [hook]}) for event in HOOK_EVENTS]
+def hooks(
+    harness: str, programs: Programs, events: tuple[str, ...] = HOOK_EVENTS, *, timeout: int = HOOK_SECONDS
+) -> list[Entry]:
+    hook = {"type": "command", "command": shlex.join([programs.hook, harness]), "timeout": timeout}
+    return [Entry("hooks", "hook", ("hooks", event), {"hooks": [hook]}) for event in events]
+
+
+def plugin(harness: str) -> str:
+    """The harness's script from `plugins/`, after the part that all share."""
+    folder = resources.files("ax.install") / "plugins"
+    return "\n".join((folder / f"{name}.mjs").read_text(encoding="utf-8") for name in ("inbox", harness))

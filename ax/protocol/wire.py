@@ -8,6 +8,8 @@ import os
 
 import msgpack
 
+from ax.protocol.harnesses import CONFIG_VARIABLES, SESSION_VARIABLES
+
 TYPE_CHECKING = False  # `ax-hook` loads this module, and does without `typing`
 if TYPE_CHECKING:
     from _socket import socket
@@ -16,16 +18,7 @@ if TYPE_CHECKING:
 HEADER_BYTES = 4
 
 # What the daemon needs of a caller's environment to tell which session it is. Never a token.
-CALLER_VARIABLES = (
-    "HOME",
-    "CLAUDECODE",
-    "CLAUDE_CODE_SESSION_ID",
-    "CLAUDE_CONFIG_DIR",
-    "CLAUDE_PID",
-    "CODEX_HOME",
-    "CODEX_SESSION_ID",
-    "CODEX_THREAD_ID",
-)
+CALLER_VARIABLES = ("HOME", *CONFIG_VARIABLES, *SESSION_VARIABLES)
 
 
 def frame(value: object, unicode_errors: str = "strict") -> bytes:

@@ -18,6 +18,7 @@ from registry.harnesses.claude_inbox import Courier
 from registry.harnesses.interface import (
     Background,
     Caller,
+    Harness,
     HarnessError,
     Report,
     Session,
@@ -64,10 +65,11 @@ class _Record(msgspec.Struct):
     inbox: str | None
 
 
-class Claude:
+class Claude(Harness):
     name: ClassVar[str] = "claude"
     title: ClassVar[str] = "Claude Code"
     aliases: ClassVar[tuple[str, ...]] = ("claudecode",)
+    settings: ClassVar[tuple[str, ...]] = (".claude", ".claude.json", ".mcp.json")
 
     def __init__(self, env: Mapping[str, str], background: Background) -> None:
         self._courier = Courier(background)

@@ -18,6 +18,7 @@ from registry.harnesses.interface import (
     Background,
     Caller,
     Fate,
+    Harness,
     HarnessError,
     Report,
     Session,
@@ -27,10 +28,11 @@ from registry.harnesses.patience import ask_each, bounded, wait_for_change
 from registry.processes import Process
 
 
-class Codex:
+class Codex(Harness):
     name: ClassVar[str] = "codex"
     title: ClassVar[str] = "Codex"
     aliases: ClassVar[tuple[str, ...]] = ("codexcli", "openaicodex")
+    settings: ClassVar[tuple[str, ...]] = (".codex", ".agents")
 
     def __init__(self, env: Mapping[str, str], background: Background) -> None:
         self._env = {name: env[name] for name in ("HOME", "PATH") if name in env}
@@ -81,12 +83,6 @@ class Codex:
         # The queue could be restarted from here, but whoever pressed Esc wanted the agent to stop.
         if queued and session.reason == STALLED:
             self._background.start(functools.partial(self._report_stall, session, report))
-
-    def note_mode(self, session: Session, mode: str) -> None:
-        """Codex takes notices in every mode."""
-
-    def faults(self) -> list[tuple[str, str]]:
-        return []
 
     def _configs(self, ancestor: Process, caller: Caller, *, named: bool) -> list[str]:
         """Codex hides CODEX_HOME from MCP servers. Its own is borrowed, but never across different HOMEs."""

@@ -7,6 +7,8 @@ import trio
 from registry import processes
 from registry.harnesses.claude import Claude
 from registry.harnesses.codex import Codex
+from registry.harnesses.copilot import Copilot
+from registry.harnesses.gemini import Gemini
 from registry.harnesses.interface import (
     Background,
     Caller,
@@ -16,11 +18,14 @@ from registry.harnesses.interface import (
     Session,
     Unreachable,
 )
+from registry.harnesses.opencode import OpenCode
 from registry.harnesses.patience import bounded, wait_for_change
+from registry.harnesses.qwen import Qwen
 
-_SUPPORTED: tuple[type[Harness], ...] = (Claude, Codex)
+_SUPPORTED: tuple[type[Harness], ...] = (Claude, Codex, Copilot, Gemini, OpenCode, Qwen)
 
 NAMES = tuple(harness.name for harness in _SUPPORTED)
+SETTINGS = tuple(name for harness in _SUPPORTED for name in harness.settings)
 
 # A wake may have to start a program, on a machine that its agents keep busy.
 WAKE_SECONDS = 20
@@ -56,8 +61,9 @@ class Harnesses:
         started from another inherits them, as does a terminal multiplexer. So the nearest ancestor decides.
         """
         caller = Caller(env, session)
+        likely = [one for one in self._harnesses.values() if not one.signs or env.keys() & one.signs]
         for ancestor in processes.ancestors(pid):
-            for harness in self._harnesses.values():
+            for harness in likely:
                 with bounded(harness.title):
                     if found := await harness.identify(ancestor, caller):
                         return found

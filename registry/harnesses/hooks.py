@@ -1,4 +1,4 @@
-"""The input and output of hooks, which Claude Code and Codex shape alike."""
+"""The input and output of hooks, which the harnesses shape alike."""
 
 import json
 from typing import Literal, NamedTuple
@@ -12,6 +12,10 @@ _MOMENTS: dict[str, Moment] = {
     "UserPromptSubmit": "prompt",
     "PostToolUse": "tool",
     "Stop": "stop",
+    # Gemini CLI's names for them.
+    "BeforeAgent": "prompt",
+    "AfterTool": "tool",
+    "AfterAgent": "stop",
 }
 
 

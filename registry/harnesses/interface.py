@@ -87,12 +87,23 @@ class Harness(Protocol):
 
     name: ClassVar[str]
     title: ClassVar[str]
-    aliases: ClassVar[tuple[str, ...]]
+    aliases: ClassVar[tuple[str, ...]] = ()
+    signs: ClassVar[tuple[str, ...]] = ()
+    """Variables of which whatever it runs has at least one. For other callers, `identify` is skipped."""
+    settings: ClassVar[tuple[str, ...]]
+    """The files and folders, in a workspace or a home, through which it can be made to run code."""
 
     def __init__(self, env: Mapping[str, str], background: Background) -> None: ...
 
     def config(self, env: Mapping[str, str]) -> str | None:
         """The config folder that the harness would use in this environment."""
+
+    def config_of(self, caller: Caller) -> str:
+        if config := self.config(caller.env):
+            return config
+        raise HarnessError(
+            f"neither HOME nor another absolute path says where {self.title} keeps its settings"
+        )
 
     async def discover(self, config: str, found: Callable[[Session], None]) -> None:
         """Pass on each running session, so that an error about one does not hide the others."""
@@ -111,6 +122,7 @@ class Harness(Protocol):
 
     def faults(self) -> list[tuple[str, str]]:
         """What is known to be wrong, each with its fix."""
+        return []
 
 
 def config_folder(env: Mapping[str, str], variable: str, default: str) -> str | None:

@@ -13,6 +13,7 @@ TEMPORARY = Path("/tmp").resolve()
     ("path", "workspace"),
     [
         (HOME / "app/src/.gitignore", HOME / "app"),
+        (HOME / "app/packages/opencode/.github/workflows/ci.yml", HOME / "app"),
         (TEMPORARY / "report.txt", HOME / "app"),
         (HOME / "app/.claude/worktrees/fix/main.py", HOME / "app/.claude/worktrees/fix"),
     ],
@@ -32,6 +33,12 @@ def test_a_sessions_own_files_are_not_refused(path, workspace):
         (HOME / "app/.claude/settings.json", HOME / "app"),
         (HOME / "app/.mcp.json", HOME / "app"),
         (TEMPORARY / "clone/.codex/config.toml", HOME / "app"),
+        (HOME / "app/.gemini/settings.json", HOME / "app"),
+        (HOME / "app/.github/Hooks/mine.json", HOME / "app"),
+        (HOME / "app/opencode.json", HOME / "app"),
+        (HOME / ".config/opencode/plugins/mine.js", HOME),
+        (HOME / ".copilot/mcp-config.json", HOME),
+        (HOME / ".qwen/ax-controller.token", HOME),
         (HOME / ".ax/host.key", HOME),
         (HOME / ".AX/host.key", HOME),  # the same file, on macOS
         (HOME / "claude-config/settings.json", HOME),

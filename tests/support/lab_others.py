@@ -50,6 +50,7 @@ class OpenCodeTerminal(_Other):
         options = {"baseURL": f"{url}/v1", "apiKey": "none"}
         provider = {"npm": "@ai-sdk/openai-compatible", "options": options, "models": {"scripted": {}}}
         config = {"autoupdate": False, "model": "lab/scripted", "provider": {"lab": provider}}
+        config["permission"] = "ask"  # by default it asks nothing, and no rule of ax's would be tested
         return {
             "OPENCODE_CONFIG_CONTENT": json.dumps(config),
             "OPENCODE_DISABLE_MODELS_FETCH": "1",
@@ -65,7 +66,11 @@ class CopilotTerminal(_Other):
         state = host.home / ".copilot" / "config.json"
         if not state.exists():
             _settle(state, trustedFolders=[str(host.workspace)])
-        return {"COPILOT_OFFLINE": "true", "COPILOT_PROVIDER_BASE_URL": f"{url}/v1", "COPILOT_MODEL": "scripted"}
+        return {
+            "COPILOT_OFFLINE": "true",
+            "COPILOT_PROVIDER_BASE_URL": f"{url}/v1",
+            "COPILOT_MODEL": "scripted",
+        }
 
 
 class GeminiTerminal(_Other):

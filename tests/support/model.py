@@ -221,7 +221,9 @@ def _offered(step, names):
     if isinstance(step, Shell):
         name = "bash" if "bash" in names else "run_shell_command"
         return name, {"command": step.command, "description": "scripted"}
-    pattern = rf"(mcp_+)?{step.namespace.removeprefix('mcp__')}[_-]+{step.name}" if step.namespace else step.name
+    pattern = (
+        rf"(mcp_+)?{step.namespace.removeprefix('mcp__')}[_-]+{step.name}" if step.namespace else step.name
+    )
     usual = f"{step.namespace}__{step.name}"
     return next((name for name in names if re.fullmatch(pattern, name)), usual), step.arguments
 

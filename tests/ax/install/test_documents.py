@@ -37,6 +37,23 @@ def test_editing_one_member_leaves_the_others(data, layout, value, choices):
     assert json.loads(document.text) == {name: kept for name, kept in data.items() if name != key}
 
 
+@given(tables, layouts, values, st.data())
+def test_no_edit_loses_a_comment_between_members(data, layout, value, choices):
+    def gap():
+        return choices.draw(
+            st.sampled_from(["", "\n  ", ' // NOTE, "}\n', "/* NOTE, // ] */", "\n// NOTE\n"])
+        )
+
+    members = (f"{gap()}{json.dumps(key)}: {json.dumps(data[key], **layout)}{gap()}" for key in data)
+    text = f"{gap()}{{{','.join(members)}}}{gap()}"
+    document = load(Path("x.json"), text)
+    document.put(("new", 0), value)
+    for key in choices.draw(st.permutations([*data, "new"])):
+        document.remove((key,))
+    document.put(("last",), value)
+    assert (document.get(()), document.text.count("NOTE")) == ({"last": value}, text.count("NOTE"))
+
+
 def test_of_two_equal_keys_the_one_that_counts_is_edited():
     document = load(Path("x.json"), '{"a": [1], "a": [2]}')
     document.put(("a", 1), 3)

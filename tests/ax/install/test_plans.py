@@ -1,3 +1,4 @@
+import hashlib
 import json
 import os
 import shlex
@@ -12,7 +13,17 @@ from ax.install.wanted import AGENT_COMMANDS, Programs
 SKILL = "---\nname: ax\ndescription: Mail\n---\nThe guide.\n"
 SETTINGS, STATE = ".claude/settings.json", ".claude.json"
 CONFIG, HOOKS = ".codex/config.toml", ".codex/hooks.json"
+CONTROLLERS, TOKEN = ".qwen/peer-controllers.json", ".qwen/ax-controller.token"
 
+COMMENTED = """// mine
+{
+  /* "hooks": {}, */
+  "proxy": "http://host/*", // not a comment, that
+  "mcpServers": {
+    "other": {"command": "o"} // why
+  }
+}
+"""
 THEIR_HOOKS = {"hooks": {"Stop": [{"hooks": [{"type": "command", "command": "say 'done"}]}]}}
 THEIRS = {
     "claude": {
@@ -23,6 +34,10 @@ THEIRS = {
         CONFIG: '# mine\nmodel = "x"  # why\n\n[mcp_servers.other]\ncommand = "o"\n\n# of tui\n[tui]\nx = 1',
         HOOKS: json.dumps(THEIR_HOOKS, indent=4) + "\n",
     },
+    "copilot": {".copilot/mcp-config.json": '{\n  "mcpServers": {\n    // none yet\n  }\n}'},
+    "gemini": {".gemini/settings.json": COMMENTED},
+    "opencode": {".config/opencode/opencode.jsonc": '{\n  "model": "x", // mine\n}'},
+    "qwen": {".qwen/settings.json": COMMENTED, CONTROLLERS: '{"schemaVersion": 1, "controllers": [{}]}'},
 }
 
 every_harness = pytest.mark.parametrize("harness", HARNESSES)
@@ -273,7 +288,48 @@ def test_hooks_and_server_are_removed_even_after_ax_home_was_deleted(home, harne
         home.install(harness)
     home.uninstall(harness)
     states = installed(harness, home.env)
-    assert [states[part] for part in ("hooks", "mcp", "skill")] == ["missing"] * 3
+    assert {state for part, state in states.items() if part != "rules"} == {"missing"}
+
+
+@pytest.mark.parametrize("harness", ["gemini", "qwen"])
+def test_comments_stay_where_they_were_after_a_later_edit(home, harness):
+    name = f".{harness}/settings.json"
+    home.write({name: COMMENTED})
+    home.install(harness)
+    assert '"other": {"command": "o"}, // why\n' in home.text(name)
+    home.write({name: f"{home.text(name)}// later\n"})
+    home.uninstall(harness)
+    assert home.text(name) == f"{COMMENTED}// later\n"
+
+
+def test_qwens_token_is_private_and_in_no_diff_or_other_file(home):
+    home.write({TOKEN: "qpc_cut-short"})
+    (home.path / TOKEN).chmod(0o644)
+    planned = home.plan("qwen")
+    planned.apply()
+    token = home.text(TOKEN).strip()
+    changes = [*planned.changes, *home.plan("qwen", remove=True).changes]
+    assert "qpc_" not in "".join(change.diff for change in changes)
+    holders = {p: mode for p, (mode, data) in home.snapshot().items() if data and b"qpc_" in data}
+    assert holders == {home.path / TOKEN: stat.S_IFREG | 0o600}
+    [grant] = home.data(CONTROLLERS)["controllers"]
+    assert grant["tokenHash"] == hashlib.sha256(token.encode()).hexdigest()
+
+
+def test_a_lost_token_leaves_no_grant_and_the_users_own_controllers_outlive_ax(home):
+    home.install("qwen")
+    home.edit(CONTROLLERS, lambda file: file["controllers"].append({"label": "voice"}))
+    (home.path / TOKEN).unlink()
+    home.install("qwen")
+    assert [grant["label"] for grant in home.data(CONTROLLERS)["controllers"]] == ["voice", "ax"]
+    home.uninstall("qwen")
+    assert home.data(CONTROLLERS) == {"schemaVersion": 1, "controllers": [{"label": "voice"}]}
+
+
+def test_controllers_of_a_newer_qwen_are_left_alone(home):
+    home.write({CONTROLLERS: '{"schemaVersion": 2}'})
+    with pytest.raises(InstallError, match="version"):
+        home.plan("qwen")
 
 
 def test_a_damaged_ledger_is_named(home):
@@ -284,7 +340,15 @@ def test_a_damaged_ledger_is_named(home):
 
 
 @pytest.mark.parametrize(
-    ("harness", "variable"), [("Claude-Code", "CLAUDE_CONFIG_DIR"), ("codex", "CODEX_HOME")]
+    ("harness", "variable"),
+    [
+        ("Claude-Code", "CLAUDE_CONFIG_DIR"),
+        ("codex", "CODEX_HOME"),
+        ("copilot", "COPILOT_HOME"),
+        ("gemini-cli", "GEMINI_CLI_HOME"),
+        ("OpenCode", "XDG_CONFIG_HOME"),
+        ("qwen-code", "QWEN_HOME"),
+    ],
 )
 def test_a_chosen_config_folder_gets_everything(home, harness, variable):
     home.env[variable] = str(home.path / "chosen")

@@ -1,0 +1,99 @@
+const SESSION_VARIABLE = "OPENCODE_AX_SESSION";
+
+// Where the user has OpenCode ask, agent commands are let through. Of the rules that match, the last counts.
+function allowAgentCommands(permission) {
+  const bash = typeof permission.bash === "string" ? { "*": permission.bash } : (permission.bash ?? {});
+  if ((bash["*"] ?? permission["*"]) === "ask") {
+    const rules = Object.entries(bash);
+    const isAboutAx = ([pattern]) => /^ax\b/.test(pattern);
+    permission.bash = Object.fromEntries([
+      ...rules.filter((rule) => !isAboutAx(rule)),
+      ...AX.commands.map((command) => [`ax ${command} *`, "allow"]),
+      // A pattern matches a command together with its redirects.
+      ["ax *>*", "ask"],
+      ["ax *<*", "ask"],
+      ...rules.filter(isAboutAx),
+    ]);
+  }
+  if (permission["*"] === "ask") permission["ax_*"] ??= "allow";
+}
+
+export const Ax = async ({ client, directory }) => {
+  // Each conversation, with the ways it was last prompted, and what it and its subagents are doing.
+  const conversations = new Map();
+  const roots = new Map();
+
+  const inbox = openInbox("opencode", process.pid, async ({ session, text }) => {
+    if (!conversations.has(session)) throw new Error("that session has ended");
+    // Without these, a notice would take a session out of plan mode, or change its model.
+    const { agent, model, variant } = conversations.get(session).prompted;
+    const body = { agent, model, variant, parts: [{ type: "text", text }] };
+    const { error } = await client.session.promptAsync({ path: { id: session }, body });
+    if (error) throw new Error(error.name ?? "OpenCode refused it");
+  });
+
+  function update(id, change) {
+    const root = roots.get(id) ?? id;
+    const conversation = conversations.get(root);
+    if (!conversation) return;
+    change(conversation);
+    const status = conversation.asking.size ? "waiting" : conversation.busy.size ? "busy" : "idle";
+    if (status !== conversation.status) inbox.record(root, directory, status);
+    conversation.status = status;
+  }
+
+  async function findRoot(id) {
+    if (!roots.has(id)) {
+      const parent = (await client.session.get({ path: { id } })).data.parentID;
+      roots.set(id, parent ? await findRoot(parent) : id);
+    }
+    return roots.get(id);
+  }
+
+  function observe({ type, properties }) {
+    const id = properties.sessionID ?? properties.info?.id;
+    if (type === "session.created" && !properties.info.parentID) {
+      roots.set(id, id);
+    } else if (type === "session.status" && properties.status.type !== "idle") {
+      update(id, ({ busy }) => busy.add(id));
+    } else if (type === "session.status") {
+      update(id, ({ busy, asking }) => {
+        busy.delete(id);
+        for (const [request, asker] of asking) if (asker === id) asking.delete(request);
+      });
+    } else if (/^(permission|question)\.asked$/.test(type)) {
+      update(id, ({ asking }) => asking.set(properties.id, id));
+    } else if (/^(permission|question)\.(replied|rejected)$/.test(type)) {
+      update(id, ({ asking }) => asking.delete(properties.requestID));
+    } else if (type === "session.deleted" && conversations.delete(id)) {
+      inbox.forget(id);
+    }
+  }
+
+  async function prompted({ sessionID, variant }, { message }) {
+    if ((await findRoot(sessionID)) !== sessionID) return;
+    if (!conversations.has(sessionID)) conversations.set(sessionID, { busy: new Set(), asking: new Map() });
+    update(sessionID, (conversation) => {
+      conversation.prompted = { agent: message.agent, model: message.model, variant };
+    });
+  }
+
+  return {
+    config: async (config) =>
+      quietly(() => {
+        const theirs = config.mcp?.ax;
+        const environment = { ...theirs?.environment, [SESSION_VARIABLE]: "*" };
+        config.mcp = { ...config.mcp, ax: { ...AX.server, ...theirs, environment } };
+        if (config.permission) allowAgentCommands(config.permission);
+      }),
+    event: async ({ event }) => quietly(() => observe(event)),
+    "chat.message": (input, output) => prompted(input, output).catch(() => {}),
+    "shell.env": async ({ sessionID }, { env }) => {
+      if (sessionID) env[SESSION_VARIABLE] = roots.get(sessionID) ?? sessionID;
+    },
+    // Reloading its config ends every turn, and this plugin hears no more of them.
+    dispose: async () => {
+      for (const id of conversations.keys()) inbox.record(id, directory, "idle");
+    },
+  };
+};

@@ -1,0 +1,64 @@
+"""Gemini CLI. It has hooks and no inbox, so all that ax knows is what its own hook wrote down."""
+
+from collections.abc import Callable, Mapping
+from typing import ClassVar
+
+from registry.harnesses import records
+from registry.harnesses.interface import (
+    Background,
+    Caller,
+    Harness,
+    HarnessError,
+    Report,
+    Session,
+    Unreachable,
+    config_folder,
+)
+from registry.harnesses.records import HOOK, Records
+from registry.processes import Process
+
+_HOOKS_ONLY = (
+    "Gemini CLI is not woken while idle: it is told at its next prompt or turn's end, and of an interrupt "
+    "at its next tool call; to wait for mail, it can run `ax messages wait`"
+)
+_NO_HOOKS = "ax's hooks have not run in it; run `ax install gemini`, then restart it in a trusted folder"
+
+
+class Gemini(Harness):
+    name: ClassVar[str] = "gemini"
+    title: ClassVar[str] = "Gemini CLI"
+    aliases: ClassVar[tuple[str, ...]] = ("geminicli",)
+    # Commands and MCP servers get the first, and hooks the second.
+    signs: ClassVar[tuple[str, ...]] = ("GEMINI_CLI", "GEMINI_SESSION_ID")
+    settings: ClassVar[tuple[str, ...]] = (".gemini",)
+
+    def __init__(self, env: Mapping[str, str], background: Background) -> None:
+        self._records = Records(self.name, env)
+
+    def config(self, env: Mapping[str, str]) -> str | None:
+        home = config_folder(env, "GEMINI_CLI_HOME", "")
+        return config_folder({"HOME": home or ""}, "", ".gemini")
+
+    async def discover(self, config: str, found: Callable[[Session], None]) -> None:
+        for process in self._records.processes():
+            found(self._session(process, config))
+
+    async def identify(self, ancestor: Process, caller: Caller) -> Session | None:
+        record = self._records.of(ancestor).get(HOOK)
+        if record is None and not records.runs(ancestor, "gemini", "gemini-cli"):
+            return None
+        if record and caller.session not in (None, record.id):
+            raise HarnessError(f"Gemini CLI is running session {record.id}, not {caller.session}")
+        return self._session(ancestor, self.config_of(caller))
+
+    async def follow(self, session: Session) -> Session | None:
+        process = records.process_of(session)
+        return self._session(process, session.config) if process else None
+
+    async def wake(self, session: Session, text: str, *, interrupt: bool, report: Report) -> None:
+        raise Unreachable(_HOOKS_ONLY)
+
+    def _session(self, process: Process, config: str) -> Session:
+        record = self._records.of(process).get(HOOK)
+        reason = _HOOKS_ONLY if record else _NO_HOOKS
+        return records.session(self.name, process, config, record or records.unrecorded(process), reason)

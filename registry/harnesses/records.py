@@ -1,0 +1,164 @@
+"""What ax's own hooks and plugins write down, for harnesses that do not say enough themselves.
+
+A record is `AX_HOME/sessions/<harness>.<pid>.<key>.json`, replaced whole at each change. Its key is `hook`,
+or the session's ID if a plugin keeps it. Being files, records need no daemon to hear them, and can be read
+while the harness is suspended.
+"""
+
+import contextlib
+import hashlib
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+
+import msgspec
+import trio
+
+from registry import processes
+from registry.harnesses.interface import Session, Status, Unreachable, config_folder
+from registry.processes import Process
+
+HOOK = "hook"
+
+_ANSWER_SECONDS = 5
+_RUNTIMES = ("node", "bun")
+
+
+class Record(msgspec.Struct, frozen=True):
+    id: str
+    cwd: str
+    status: Status = "unknown"
+    ticks: str | None = None
+    written: float = 0
+    inbox: str | None = None
+    """The plugin's socket."""
+    keeper: int | None = None
+    """The plugin's process, which is the harness or a child of it."""
+
+
+class Records:
+    def __init__(self, harness: str, env: Mapping[str, str]) -> None:
+        self._harness = harness
+        self._home = config_folder(env, "AX_HOME", ".ax")
+
+    def of(self, process: Process) -> dict[str, Record]:
+        """By key."""
+        found = ((key, _read(path)) for pid, key, path in self._files() if pid == process.pid)
+        return {key: record for key, record in found if record and _is_live(record, process)}
+
+    def processes(self) -> list[Process]:
+        """Those with a record. What the dead have left is removed, since nothing else would."""
+        found = set()
+        for pid, _, path in self._files():
+            process, record = processes.describe(pid), _read(path)
+            if process is None:
+                _sweep(path, record)
+            elif record and _is_live(record, process):
+                found.add(process)
+        return sorted(found)
+
+    def _files(self) -> list[tuple[int, str, str]]:
+        if self._home is None:
+            return []
+        folder, files = os.path.join(self._home, "sessions"), []
+        with contextlib.suppress(FileNotFoundError):
+            for name in os.listdir(folder):
+                match name.split("."):
+                    case [self._harness, pid, key, "json"] if pid.isdecimal():
+                        files.append((int(pid), key, os.path.join(folder, name)))
+        return files
+
+
+def session(harness: str, process: Process, config: str, record: Record, obstacle: str | None) -> Session:
+    found = Session(harness, record.id, os.path.realpath(record.cwd), process.pid, process.started, config)
+    return replace(
+        found,
+        status=record.status,
+        reachable=obstacle is None,
+        reason=obstacle,
+        waiting_for="a person's answer" if record.status == "waiting" else None,
+        pane=processes.variables(process.pid, "TMUX_PANE").get("TMUX_PANE"),
+    )
+
+
+def process_of(session: Session) -> Process | None:
+    process = processes.describe(session.pid)
+    return process if process and process.started == session.started else None
+
+
+def unrecorded(process: Process) -> Record:
+    """Stands in for the record of a harness that ax is not installed in. The process is then the session."""
+    launch = processes.launch(process.pid)
+    if launch is None:
+        raise ProcessLookupError(f"process {process.pid} has ended, or is another user's")
+    return Record(unrecorded_id(process), launch.folder)
+
+
+def unrecorded_id(process: Process) -> str:
+    return f"process-{process.pid}-{hashlib.sha256(repr(process.started).encode()).hexdigest()[:8]}"
+
+
+def runs(process: Process, command: str, package: str) -> bool:
+    """Whether the process is this JavaScript program, which its name does not tell."""
+    launch = processes.launch(process.pid)
+    if launch is None:
+        return False
+    program = launch.executable
+    if os.path.basename(program).startswith(_RUNTIMES):
+        program = next((word for word in launch.arguments[1:] if not word.startswith("-")), "")
+    return os.path.basename(program) == command or f"/{package}/" in program
+
+
+def plugin_obstacle(record: Record, restart: str) -> str | None:
+    if record.inbox and os.path.exists(record.inbox):
+        return None
+    return f"the socket of ax's plugin is missing; {restart}"
+
+
+async def tell_plugin(record: Record | None, text: str, *, interrupt: bool, restart: str) -> None:
+    if record is None or record.inbox is None:
+        raise Unreachable(f"ax's plugin has just stopped; {restart}")
+    answer = await post(record.inbox, [{"session": record.id, "text": text, "interrupt": interrupt}], restart)
+    if answer not in (None, b"ok"):
+        cause = (answer or b"no answer").decode(errors="replace")[:200]
+        raise Unreachable(f"the session did not take the notice ({cause}); {restart}")
+
+
+async def post(inbox: str, frames: list[dict[str, object]], restart: str) -> bytes | None:
+    """Send JSON lines, and return the answer. None is silence: a suspended session reads them later."""
+    try:
+        async with await trio.open_unix_socket(inbox) as stream:
+            # Inboxes are in temporary folders, where a name that falls free is anyone's to take.
+            if processes.peer_credentials(stream.socket)[1] != os.getuid():
+                raise Unreachable(f"another user listens on {inbox}; {restart}")
+            await stream.send_all(msgspec.json.Encoder().encode_lines(frames))
+            await stream.send_eof()
+            with trio.move_on_after(_ANSWER_SECONDS):
+                return bytes(await stream.receive_some())
+    except (OSError, trio.BrokenResourceError) as error:
+        raise Unreachable(f"the session's inbox did not take the notice ({error}); {restart}") from error
+    return None
+
+
+def _read(path: str) -> Record | None:
+    try:
+        with open(path, "rb") as file:
+            return msgspec.json.decode(file.read(), type=Record)
+    except (FileNotFoundError, ValueError, RecursionError):
+        return None
+
+
+def _is_live(record: Record, process: Process) -> bool:
+    if record.keeper not in (None, process.pid):
+        keeper = processes.describe(record.keeper or 0)
+        if keeper is None or keeper.parent != process.pid:
+            return False
+    return processes.is_author(process, ticks=record.ticks, written=record.written)
+
+
+def _sweep(path: str, record: Record | None) -> None:
+    with contextlib.suppress(OSError):
+        os.unlink(path)
+        if record and record.inbox and os.path.basename(record.inbox) == "ax-inbox.sock":
+            os.unlink(record.inbox)
+            os.rmdir(os.path.dirname(record.inbox))
