@@ -13,7 +13,7 @@ from registry.harnesses import Harnesses, Session
 
 STARTING = Reason(
     code="starting",
-    text="its program has shown no session yet; if no dialog is open there, have it run `ax agent setup`",
+    text="its program has shown no session yet; answer its dialog, or ask it to run `ax agent setup`",
 )
 
 # After this, a session that an unknown program starts is found only by its own commands or hooks.
@@ -34,14 +34,14 @@ def starting(tx: Transaction, mailbox: str) -> Launch | None:
     return launch if launch and launch.harness else None
 
 
-async def sessions(env: dict[str, str]) -> list[Session]:
+async def sessions(node: Node, env: dict[str, str]) -> list[Session]:
     """By the launcher's config folders, of which the daemon may never have heard."""
-    found, _ = await Harnesses(env).discover()
+    found, _ = await Harnesses({**env, "AX_HOME": node.home.root}).discover()
     return found
 
 
 async def look(node: Node, launch: Launch) -> None:
-    for session in await sessions(launch.env):
+    for session in await sessions(node, launch.env):
         await attaching.of_session(node, session)
 
 

@@ -75,6 +75,10 @@ def launch(run: Run, words: tuple[str, ...], name: str | None, team: str | None)
         raise AxError("launch_failed", f"Cannot start {program}: {error.strerror}.", hint) from error
 
 
+# Without `--` too, what follows the program is the program's: Claude Code has a --name of its own.
+launch.allow_interspersed_args = False
+
+
 def send_and_resume(run: Run, given: dict[str, Any], *, owner: bool, label: str | None) -> None:
     """As `composing.send`, and then the recipient's session takes a turn."""
     address = given["to"]

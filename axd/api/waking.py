@@ -30,7 +30,7 @@ _THREAD_SECONDS = 3  # in which a Codex that has just been started makes its thr
 async def wake(call: Call, request: Wake) -> Woken:
     await call.require_owner()
     node = call.node
-    mailbox = await node.store.run(lambda tx: named_mailbox(tx, request.name))
+    mailbox = await node.store.run(lambda tx: _addressed(node, tx, request.name))
     courier = node.notifier.courier(mailbox.id)
 
     def read(tx: Transaction) -> tuple[Route | None, Pane | None, Notice]:
@@ -82,7 +82,7 @@ async def launch(call: Call, request: Launch) -> Launched:
     async with node.notifier.launching:
         if harness == launches.SHARING and call.caller.cwd:
             await _await_turn(node, call.caller.cwd)
-        earlier = tuple(one.id for one in await launching.sessions(call.caller.env))
+        earlier = tuple(one.id for one in await launching.sessions(node, call.caller.env))
         known = {one.id for one in await node.store.run(mailboxes.active)}
         wanted = Setup(request.name, harness, team=request.team, watch_pid=pid)
         made = await setup.establish(call.as_person(), wanted, record)
@@ -109,6 +109,13 @@ async def abandon(call: Call, request: Abandon) -> None:
 async def resume(call: Call, request: Resume) -> Resumption:
     await call.require_owner()
     return await reentry.prepare(call, request)
+
+
+def _addressed(node: Node, tx: Transaction, address: str) -> Mailbox:
+    host, _, name = address.rpartition("/")
+    if host and Names(node, tx).resolve(host.lower()):
+        raise AxError("wake_failed", f"{host} is another host.", f"Run `ax admin wake {name}` there.")
+    return named_mailbox(tx, name)
 
 
 def _set_route(call: Call, tx: Transaction, mailbox: Mailbox, request: Wake) -> None:

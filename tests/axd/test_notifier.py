@@ -1,4 +1,4 @@
-"""What takes hours. The session is a real process, so the clock is moved by hand and never jumps itself."""
+"""What takes hours. Sessions and commands are real, so the clock is moved by hand and never jumps itself."""
 
 import json
 
@@ -8,11 +8,15 @@ import trio.testing
 
 from ax.protocol.ids import new_id
 from ax.protocol.requests import agents, mail
-from axd import pausing
+from ax.protocol.requests.waking import Resume, Wake
+from axd import fallback, pausing
+from registry import processes
 from tests.support.agents import ids
-from tests.support.cluster import until
+from tests.support.cluster import refused, until
 from tests.support.machines import eventually
 from tests.support.standins import StandInClaude
+
+RECORD = "{ cat; echo ---; } >> notices"
 
 
 @pytest.fixture
@@ -132,3 +136,147 @@ async def test_a_paused_host_asks_no_session_to_set_itself_up(host):
         [plea] = await trio.to_thread.run_sync(stranger.wait_for_notices, 1)
         assert "ax agent setup" in plea
         assert (await host.status(sent))["reason"] == "no mailbox yet"
+
+
+@pytest.fixture
+async def ann(host):
+    return await host.agent("ann")
+
+
+@pytest.fixture
+async def bob(host):
+    return await host.agent("bob")
+
+
+def route(agent, script=RECORD):
+    return agent.host.call(Wake(agent.name, "command", ["/bin/sh", "-c", script], "/usr/bin:/bin"))
+
+
+def noticed(agent):
+    path = agent.workspace / "notices"
+    return list(map(ids, path.read_text().split("---")[:-1])) if path.exists() else []
+
+
+async def test_a_wake_passes_pause_and_brake_and_repeats_a_notice_that_was_given(host, ann, clock):
+    with StandInClaude(host.folder, ann.workspace) as claude:
+        await host.call(agents.Setup("cy", "claude"), session=claude.id)
+        idle = await host.call(Wake("a/CY"))
+        assert (idle["handed_over"], idle["ids"], claude.notices) == (False, [], [])
+        sent = []
+        for state, reason in (("sent", ""), ("sent", ""), ("owed", "loop brake")):
+            sent.append((await ann.send("cy"))["id"])
+            await notice_is(host, sent[-1], state, reason)
+            await later(clock, 10)
+        await pause(host, True)
+        for _ in range(2):
+            woken = await host.call(Wake("cy"))
+            assert (woken["handed_over"], woken["via"], woken["ids"]) == (True, "claude", sent)
+        notices = await trio.to_thread.run_sync(claude.wait_for_notices, 4)
+        assert list(map(ids, notices)) == [sent[:1], sent[1:2], sent, sent]
+        assert (await host.status(sent[-1]))["reason"] is None
+    assert "no session" in (await refused("wake_failed", host.call(Wake("cy")))).message
+
+
+async def test_a_wake_that_reached_nobody_is_not_called_success(host, ann, bob):
+    sent = (await ann.send("bob"))["id"]
+    assert "--command" in (await refused("wake_failed", host.call(Wake("bob")))).hint
+    await refused("wake_failed", host.call(Wake("bob", "tmux")))
+    assert (await refused("unknown_recipient", host.call(Wake("bo")))).details["choices"] == ["bob"]
+    assert (await host.status(sent))["notice"]["state"] == "owed"
+
+
+async def test_a_route_gives_each_notice_once_under_the_brake_and_outlasts_a_restart(host, ann, bob, clock):
+    sent = [(await ann.send("bob"))["id"]]
+    assert (await route(bob))["via"] == "command"
+    await host.restart()
+    for state, reason in (("sent", ""), ("sent", ""), ("owed", "loop brake"), ("owed", "loop brake")):
+        sent.append((await ann.send("bob"))["id"])
+        await notice_is(host, sent[-1], state, reason)
+        await later(clock, 10)
+    await later(clock, 600)
+    await notice_is(host, sent[-1], "sent")
+    assert noticed(bob) == [sent[:1], sent[1:2], sent[2:3], sent[3:]]
+
+
+async def test_a_paused_or_forgotten_route_runs_nothing(host, ann, bob, clock):
+    await route(bob)
+    await pause(host, True)
+    await notice_is(host, sent := (await ann.send("bob"))["id"], "owed", "paused")
+    assert (await host.call(Wake("bob", "off")))["route"] is None
+    await pause(host, False)
+    await later(clock, 600)
+    await trio.testing.wait_all_tasks_blocked(0.02)
+    assert (noticed(bob), (await host.status(sent))["reason"]) == ([], None)
+
+
+async def test_a_command_gets_nothing_of_the_senders_and_none_of_the_daemons_variables(ann, bob, monkeypatch):
+    monkeypatch.setenv("TOKEN", "secret")
+    await route(bob, f"env > variables; {RECORD}")
+    sent = (await ann.send("bob", "$(touch BODY)", subject="SUBJECT"))["id"]
+    await notice_is(ann.host, sent, "sent")
+    assert (bob.workspace / "notices").read_text() == (
+        "ax: 1 new message from a for bob. To read, run:\n"
+        f"ax messages fetch {sent} --workspace {bob.workspace} --agent bob\n---\n"
+    )
+    given = {line.partition("=")[0] for line in (bob.workspace / "variables").read_text().splitlines()}
+    assert given - {"PWD", "SHLVL", "_"} == {"HOME", "PATH", "AX_HOME", "AX_AGENT"}
+
+
+async def test_a_failing_command_is_reported_without_its_words_and_tried_again(host, ann, bob, clock):
+    await route(bob, f"echo >> tries; [ -e mended ] || {{ echo bad token XYZ >&2; exit 7; }}; {RECORD}")
+    sent = [(await ann.send("bob"))["id"]]
+    await notice_is(host, sent[0], "owed", "exited with 7")
+    clock.rate = 0
+    tries = (bob.workspace / "tries").read_text()
+    sent.append((await ann.send("bob"))["id"])
+    await trio.testing.wait_all_tasks_blocked(0.05)
+    assert (bob.workspace / "tries").read_text() == tries
+    clock.rate = 1
+    await notice_is(host, sent[1], "owed", "exited with 7")
+    assert "XYZ" not in (await host.status(sent[0]))["reason"]
+    assert "bad token XYZ" in (await refused("wake_failed", host.call(Wake("bob")))).message
+
+    (bob.workspace / "mended").touch()
+    await later(clock, 15)
+    await notice_is(host, sent[1], "sent")
+    assert noticed(bob) == [sent]
+
+
+async def test_a_command_that_hangs_is_ended_with_all_that_it_started(host, ann, bob, clock):
+    await route(bob, "[ -e child ] && exit 1; sleep 600 & echo $! > new; mv new child; wait")
+    sent = (await ann.send("bob"))["id"]
+    await until(trio.Path(bob.workspace / "child").exists, 10)
+    child = int((bob.workspace / "child").read_text())
+    stamp = processes.started(child)
+    assert stamp is not None
+    await later(clock, fallback.COMMAND_SECONDS)
+    await notice_is(host, sent, "owed", "was ended after")
+    with trio.fail_after(10):
+        await processes.wait_for_exit(child, stamp)
+
+
+async def test_a_route_takes_only_what_the_harness_cannot(host, ann, clock):
+    with StandInClaude(host.folder, ann.workspace) as claude:
+        await host.call(agents.Setup("ann", "claude"), session=claude.id)
+        cy = await host.agent("cy")
+        await route(ann)
+        await notice_is(host, native := (await cy.send("ann"))["id"], "sent")
+        claude.update(messagingSocketPath=None, status="busy")
+        await notice_is(host, routed := (await cy.send("ann"))["id"], "owed", "busy")
+        assert (await host.call(agents.ShowAgent("ann")))["session"]["reachable"]
+        claude.set_status("idle")
+        await notice_is(host, routed, "sent")
+        assert (list(map(ids, claude.notices)), noticed(ann)) == ([[native]], [[routed]])
+
+
+async def test_a_wake_or_resume_that_cannot_work_here_is_refused(two):
+    a = two.a
+    assert "another host" in (await refused("wake_failed", a.call(Wake("b/bob")))).message
+    for address, words in {
+        "b/bob": "another host",
+        "@all": "not a group",
+        "ann": "knows of no",
+        "localhost/gemini:1234": "only Claude Code and Codex",
+    }.items():
+        assert words in (await refused("wake_failed", a.call(Resume(address)))).message
+    await refused("unknown_recipient", a.call(Resume("anne")))
