@@ -6,7 +6,7 @@ from msgspec import Meta, Struct
 
 from ax.protocol import VERSION
 from axd import attaching, control, fallback, launching, placement
-from axd.exchange.link import Unanswered
+from axd.exchange.asking import Unanswered
 from axd.node import Node
 from axd.store import deliveries, mailboxes, peers, tallies, waking
 from axd.store.mailboxes import Attachment, Mailbox
