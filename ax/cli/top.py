@@ -2,18 +2,57 @@
 
 from __future__ import annotations
 
-import click
+import sys
+import time
+from typing import TYPE_CHECKING
 
 from ax.cli.frame import Run, command, owning
+from ax.protocol.errors import AxError
+from ax.protocol.requests.hosts import RequireOwner
 from ax.protocol.requests.owner import Oversee
 
+if TYPE_CHECKING:
+    from ax.protocol.overview import Overview
+
 _ROWS = 50
+_PEERS_SECONDS = 2
 
 
 @command(example="ax top")
 @owning
 def top(run: Run) -> None:
     """Watch hosts, agents, the queue, traffic and the feed. With --format json, print them once."""
-    if not run.as_json:
-        raise click.UsageError("Give --format json.")
-    run.show(run.call(Oversee(_ROWS)), lambda _, __: [])
+    if run.as_json:
+        run.show(_settled(run), lambda _, __: [])
+        return
+    if not (sys.stdin and sys.stdin.isatty() and sys.stdout and sys.stdout.isatty()):
+        raise AxError(
+            "usage",
+            "There is no terminal to draw on.",
+            "Use `ax admin feed` and `ax admin log`, or add --format json.",
+            next="ax admin feed",
+        )
+    run.call(RequireOwner())
+    from ax.screens.top import Top
+
+    app = Top(run.connection, _ROWS)
+    app.run()
+    sys.exit(app.return_code)
+
+
+def _settled(run: Run) -> Overview:
+    """The first overview comes before any peer has answered."""
+    seen: Overview = run.call(Oversee(_ROWS))
+    deadline = time.monotonic() + _PEERS_SECONDS
+    while not _heard(seen) and (left := deadline - time.monotonic()) > 0:
+        try:
+            seen = run.call(Oversee(_ROWS, seen["version"]), repeatable=False, patience=left)
+        except AxError as error:
+            if not isinstance(error.__cause__, TimeoutError):
+                raise
+    return seen
+
+
+def _heard(seen: Overview) -> bool:
+    heard = {one["host"] for one in seen["agents"]} | {one["host"] for one in seen["errors"]}
+    return all(peer["guest"] or peer["alias"] in heard for peer in seen["peers"])

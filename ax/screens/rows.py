@@ -1,0 +1,214 @@
+"""The overview as the rows of `ax top`: what each says, and what a key may do with it. Nothing here draws."""
+
+from collections.abc import Iterator
+from datetime import datetime
+from typing import NamedTuple, cast
+
+from ax.protocol.overview import Agent, Logged, Overview, Waiting
+from ax.protocol.results import Peer
+from ax.text import duration, owner, row
+
+# Long enough for an agent to end an ordinary turn and come to its mail.
+OLD_MAIL_SECONDS = 300
+
+BAD, WARN, GOOD, QUIET = "$text-error", "$text-warning", "$text-success", "$text-muted"
+
+# The worst comes first.
+_STALLS = {
+    "at a prompt": BAD,
+    "unreachable": BAD,
+    "notice held": WARN,
+    "braked": WARN,
+    "not fetching": WARN,
+    "paused": WARN,
+}
+_STATES = {"fetched": GOOD, "delivered": "", "cancelled": QUIET, "expired": BAD, "failed": BAD}
+_CAUSES = {"prompt": BAD, "question": "$text-primary", "escalation": "$text-accent"}
+
+Cell = tuple[str, str]  # a text and its style
+
+
+class Row(NamedTuple):
+    key: str  # the same for as long as it is the same item
+    cells: tuple[Cell, ...]
+    about: tuple[str, ...] = ()  # all that is known, since cells are cut to fit
+    stalled: bool = False
+    host: str | None = None  # only where the row stands for a whole host
+    agent: Agent | Waiting | None = None
+    waiting: Waiting | None = None
+    message: Logged | None = None
+
+
+def hosts(seen: Overview, now: float) -> list[Row]:
+    def one(alias: str, link: Cell, facts: list[str | None]) -> Row:
+        problems = [problem for problem in seen["errors"] if problem["host"] == alias]
+        unasked = any(problem["harness"] is None for problem in problems)
+        notes = row(alias in seen["paused"] and "paused", unasked and link[1] != BAD and "not asked")
+        facts = [link[0], notes, *facts, *(problem["message"] for problem in problems)]
+        cells = ((alias, "bold"), (row(notes, link[0]), WARN if notes else link[1]))
+        return Row(alias, cells, (alias, *filter(None, facts)), host=alias)
+
+    return [
+        one(seen["host"], ("this host", QUIET), []),
+        *(one(peer["alias"], _link(peer, now), _peer_facts(peer)) for peer in seen["peers"]),
+    ]
+
+
+def _link(peer: Peer, now: float) -> Cell:
+    routes = ", ".join(cast(list[str], peer.get("routes", [])))
+    if peer["connected"]:
+        state, style = "linked" + (f", {routes}" if routes else ""), GOOD
+    elif routes:
+        state, style = f"via {routes}", WARN
+    else:
+        state, style = f"down {_age(peer['last_seen'], now)}" if peer["last_seen"] else "never linked", BAD
+    parts = (state, peer["guest"] and "guest", peer["queued"] and f"{peer['queued']} queued")
+    return ", ".join(part for part in parts if isinstance(part, str)), style
+
+
+def _peer_facts(peer: Peer) -> list[str | None]:
+    return [
+        peer["last_error"] and f"Last error: {peer['last_error']}",
+        f"Addresses: {', '.join(peer['addresses']) or 'none'}",
+        peer["version"] and f"Runs ax {peer['version']}",
+        "A guest's agents are not shown." if peer["guest"] else None,
+    ]
+
+
+def agents(seen: Overview, now: float) -> list[Row]:
+    """Stalled ones, then what could not be asked, then the rest."""
+    causes = {(item["address"], item["cause"]) for item in seen["feed"]}
+    stalls = [(_stall(one, causes, now), one) for one in seen["agents"]]
+    order = [*_STALLS, None]
+    stalls.sort(key=lambda pair: (order.index(pair[0]), pair[1]["address"]))
+    rows = [_agent(one, stall, now) for stall, one in stalls]
+    unasked = [
+        Row(f"? {one['host']} {one['harness']}", ((f"? {one['message']}", WARN),), (one["message"],))
+        for one in seen["errors"]
+    ]
+    stalled = sum(one.stalled for one in rows)
+    return [*rows[:stalled], *unasked, *rows[stalled:]]
+
+
+def _stall(agent: Agent, causes: set[tuple[str, str]], now: float) -> str | None:
+    if agent["status"] == "waiting":
+        return "at a prompt"
+    if agent["paused"]:  # which explains whatever follows
+        return "paused"
+    if agent["unfetched"] and not agent["reachable"]:
+        return "unreachable"
+    for cause, stall in (("held", "notice held"), ("braked", "braked")):
+        if (agent["address"], cause) in causes:
+            return stall
+    since = agent["unfetched_since"]
+    return "not fetching" if since and now - _seconds(since) >= OLD_MAIL_SECONDS else None
+
+
+def _agent(agent: Agent, stall: str | None, now: float) -> Row:
+    state = stall or agent["status"] or "no session"
+    style = f"bold {_STALLS[stall]}" if stall else GOOD if state == "busy" else QUIET
+    since = agent["unfetched_since"]
+    mail = f"{agent['unfetched']} unfetched {_age(since, now)}" if since else ""
+    why = row(agent["paused"] and stall != "paused" and "paused", agent["waiting_for"] or agent["reason"])
+    owes = agent["owes"] and f"owes {agent['owes']}"
+    cells = (
+        (f"{'!' if stall else ' '} {agent['address']}", style if stall else ""),
+        (state, style),
+        (mail, _STALLS[stall] if stall else ""),
+        (row(stall and why, owes, agent["harness"], agent["workspace"]), QUIET),
+    )
+    about = (
+        agent["address"],
+        row(state, why),
+        row(mail, owes),
+        f"{agent['harness']} in {agent['workspace']}",
+        f"Session {agent['session']}: {agent['status']}" if agent["session"] else "No session is attached.",
+        agent["pane"] and f"Pane {agent['pane']}",
+    )
+    return Row(agent["address"], cells, tuple(filter(None, about)), bool(stall), agent=agent)
+
+
+def feed(seen: Overview, now: float) -> list[Row]:
+    def one(item: Waiting) -> Row:
+        said = " ".join((item["text"] or "")[:500].split())
+        cells = (
+            (item["cause"], f"bold {_CAUSES.get(item['cause'], WARN)}"),
+            (item["address"], ""),
+            (_age(item["since"], now) if item["since"] else "", QUIET),
+            (f"{item['subject']}: {said}" if item["subject"] else said, ""),
+        )
+        return Row(f"{item['cause']} {item['address']} {item['id']}", cells, agent=item, waiting=item)
+
+    return [one(item) for item in seen["feed"]]
+
+
+def queue(seen: Overview, now: float) -> list[Row]:
+    def one(item: Logged) -> Row:
+        retry = None
+        if item["next_attempt_at"]:
+            left = _seconds(item["next_attempt_at"]) - now
+            retry = f"retry in {duration(left)}" if left >= 1 else "retry now"
+        return _message(item, _age(item["sent_at"], now), row(retry, _gist(item), _why(item)))
+
+    return [one(item) for item in seen["queue"]]
+
+
+def traffic(seen: Overview, now: float) -> list[Row]:
+    return messages(seen["traffic"], now)
+
+
+def messages(items: list[Logged], now: float) -> list[Row]:
+    def when(item: Logged) -> str:
+        sent = _seconds(item["sent_at"])
+        return datetime.fromtimestamp(sent).strftime("%H:%M:%S" if now - sent < 86400 else "%b %d")
+
+    return [_message(item, when(item), _gist(item)) for item in items]
+
+
+def _message(item: Logged, when: str, rest: str) -> Row:
+    cells = (
+        (when, QUIET),
+        (item["from"], ""),
+        (f"→ {item['to']}", ""),
+        (item["label"], _STATES.get(item["state"], WARN)),
+        (rest, ""),
+    )
+    return Row(message_key(item), cells, message=item)
+
+
+def message_key(item: Logged) -> str:
+    """Senders choose IDs, so two hosts may use the same one."""
+    return f"{item['from']} {item['id']}"
+
+
+def _gist(item: Logged) -> str:
+    return ": ".join(filter(None, (item["subject"], item["preview"])))
+
+
+def _why(item: Logged) -> str | None:
+    facts = "; ".join(filter(None, ("may have arrived" if item["uncertain"] else None, item["reason"])))
+    return f"({facts})" if facts else None
+
+
+def details(chosen: Row) -> list[str]:
+    if item := chosen.waiting:
+        return [f"{item['cause'].capitalize()} on {item['host']}", *owner.waiting(item)]
+    return list(chosen.about)
+
+
+def summary(seen: Overview, stalled: int) -> Iterator[Cell]:
+    yield f"{len(seen['agents'])} agent{'s' * (len(seen['agents']) != 1)}", ""
+    if stalled:
+        yield f"{stalled} stalled", f"bold {BAD}"
+    if seen["feed"]:
+        yield f"{len(seen['feed'])} for you", f"bold {WARN}"
+    if unasked := [one["host"] for one in seen["errors"] if one["harness"] is None]:
+        yield f"could not ask {', '.join(unasked)}", WARN
+
+
+def _age(timestamp: str, now: float) -> str:
+    return duration(max(0, now - _seconds(timestamp)))  # another host's clock may be ahead
+
+
+def _seconds(timestamp: str) -> float:
+    return datetime.fromisoformat(timestamp).timestamp()
