@@ -30,7 +30,8 @@ _PROGRESS_SECONDS = 0.1
 def run(home: Home, request: str) -> int:
     os.umask(0o077)
     for number in (signal.SIGTERM, signal.SIGHUP):  # so that no draft is left behind
-        signal.signal(number, signal.default_int_handler)
+        if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+            signal.signal(number, signal.default_int_handler)
     try:
         _say(data=_perform(home, request))
         return 0

@@ -5,6 +5,7 @@ then on `finish` completes the swap, here or at the daemon's next start. Both ho
 """
 
 import os
+import shutil
 from pathlib import Path
 
 from ax.protocol.paths import Home
@@ -42,7 +43,7 @@ def finish(home: Home) -> None:
             aside.rmdir()
             sync(ready)
     _move_parts(ready, root)
-    ready.rmdir()
+    shutil.rmtree(ready)
 
 
 def _move_parts(source: Path, target: Path) -> None:
