@@ -37,8 +37,7 @@ def run(home: Home, request: tuple[Any, ...], progress: Progress, stdin: IO[byte
                     case {"error": error}:
                         raise AxError(**error)
         except KeyboardInterrupt:
-            # Ctrl-C has reached the job too, and any other interruption does when it next reports.
-            child.stderr.close()
+            child.terminate()
             child.wait()
             raise
     cause = f"it was ended by signal {-child.returncode}" if child.returncode < 0 else said.strip()

@@ -25,13 +25,14 @@ from crypto.identity import DamagedIdentity
 from registry.harnesses import HarnessError, Harnesses
 
 _PROGRESS_SECONDS = 0.1
+_ENDINGS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 def run(home: Home, request: str) -> int:
     os.umask(0o077)
-    for number in (signal.SIGTERM, signal.SIGHUP):  # so that no draft is left behind
+    for number in _ENDINGS:
         if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
-            signal.signal(number, signal.default_int_handler)
+            signal.signal(number, _interrupt)
     try:
         _say(data=_perform(home, request))
         return 0
@@ -45,6 +46,13 @@ def run(home: Home, request: str) -> int:
         failure = error
     _say(error=failure.as_dict())
     return 1
+
+
+def _interrupt(*_: object) -> None:
+    """Only once, so that nothing cuts short the removal of a draft, which holds the key."""
+    for number in _ENDINGS:
+        signal.signal(number, lambda *_: None)
+    raise KeyboardInterrupt
 
 
 def _perform(home: Home, request: str) -> object:

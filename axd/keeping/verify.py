@@ -58,6 +58,8 @@ def _content(line: bytes, *, first: bool) -> bytes:
     if first and not line.startswith(_BEGINNING):
         raise _Fault("it is not the first line of an export")
     if not line.endswith(b"\n"):
+        if b"\r" in line[:-1]:
+            raise _Fault("it ends with CR alone, and an export's lines end with LF or CRLF")
         too_long = len(line) >= _LONGEST_LINE
         raise _Fault("it is too long" if too_long else "it has no line break, so the file was cut short")
     return line[:-1].removesuffix(b"\r")

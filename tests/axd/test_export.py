@@ -100,6 +100,7 @@ async def test_right_hashes_do_not_save_a_forgery_and_nor_does_the_exporters_key
 async def test_a_copy_from_windows_reads_like_a_clean_one_or_the_error_says_why(talk):
     assert verified(codecs.BOM_UTF8 + talk.replace(b"\n", b"\r\n")) == verified(talk)
     assert "UTF-16" in fault(talk.decode().encode("utf-16"))[1]
+    assert "CR alone" in fault(talk.replace(b"\n", b"\r"))[1]
     assert "blank" in fault(talk + b"\n")[1]
 
 
