@@ -5,7 +5,7 @@ import re
 
 # No operator, redirect, expansion or comment outside quotes, and no expansion inside them.
 _WORD = r"""(?:[\w@%+=:,./-]|'[^']*'|"[^"$`\\]*")++"""
-_OUR_TOOL = r"ax-[a-z]+"
+_OUR_TOOL = r"ax/[a-z]+"
 
 
 def flat(output: str) -> str:

@@ -18,7 +18,7 @@ def wanted(env: Mapping[str, str], programs: Programs, skill: str) -> Wanted:
     hook = {"type": "command", "bash": shlex.join([programs.hook, "copilot"]), "timeoutSec": HOOK_SECONDS}
     # Copilot keeps allow rules only for one folder, and only for all of `ax` at once. So a hook answers.
     hooks = {event: [hook] for event in (*HOOK_EVENTS, "Notification")} | {
-        "permissionRequest": [hook | {"matcher": "bash|ax-[a-z]+"}]
+        "permissionRequest": [hook | {"matcher": "bash|ax/[a-z]+"}]
     }
     server = {"type": "local", "command": programs.ax, "args": ["mcp"], "tools": ["*"]}
     servers = config / "mcp-config.json"

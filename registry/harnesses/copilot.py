@@ -21,6 +21,7 @@ from registry.harnesses.interface import (
     HarnessError,
     Report,
     Session,
+    Unreachable,
     config_folder,
 )
 from registry.harnesses.records import HOOK, Record, Records
@@ -31,6 +32,7 @@ _CWD = re.compile(r"^cwd: *(.*(?:\n +.*)*)", re.MULTILINE)
 
 _RESTART = "restart it with `copilot --experimental --continue`"
 _NOT_INSTALLED = f"ax's extension is not installed; run `ax install copilot`, then {_RESTART}"
+_MID_TURN = "Copilot CLI is in a turn; ax's hook tells it after the running tool"
 _NOT_LOADED = (
     "Copilot loads ax's extension only with --experimental, and is otherwise told at its next prompt "
     f"or turn's end; if it is not just starting, {_RESTART}"
@@ -77,9 +79,12 @@ class Copilot(Harness):
         return self._read(process, session.config, session.id) if process else None
 
     async def wake(self, session: Session, text: str, *, interrupt: bool, report: Report) -> None:
+        if session.in_turn:
+            # Sent at once, it would push the running command into the background, in the user's name.
+            raise Unreachable(_MID_TURN)
         process = records.process_of(session)
         record = self._records.of(process).get(session.id) if process else None
-        await records.tell_plugin(record, text, interrupt=interrupt, restart=_RESTART)
+        await records.tell_plugin(record, text, _RESTART)
 
     def _read(self, process: Process, config: str, session_id: str) -> Session | None:
         folder = os.path.realpath(os.path.join(config, "session-state", session_id))

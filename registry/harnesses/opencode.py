@@ -78,7 +78,7 @@ class OpenCode(Harness):
     async def wake(self, session: Session, text: str, *, interrupt: bool, report: Report) -> None:
         process = records.process_of(session)
         record = self._records.of(process).get(session.id) if process else None
-        await records.tell_plugin(record, text, interrupt=interrupt, restart=_RESTART)
+        await records.tell_plugin(record, text, _RESTART)
 
     def _session(self, process: Process, config: str, record: Record) -> Session:
         return records.session(self.name, process, config, record, records.plugin_obstacle(record, _RESTART))

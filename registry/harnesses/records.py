@@ -115,10 +115,10 @@ def plugin_obstacle(record: Record, restart: str) -> str | None:
     return f"the socket of ax's plugin is missing; {restart}"
 
 
-async def tell_plugin(record: Record | None, text: str, *, interrupt: bool, restart: str) -> None:
+async def tell_plugin(record: Record | None, text: str, restart: str) -> None:
     if record is None or record.inbox is None:
         raise Unreachable(f"ax's plugin has just stopped; {restart}")
-    answer = await post(record.inbox, [{"session": record.id, "text": text, "interrupt": interrupt}], restart)
+    answer = await post(record.inbox, [{"session": record.id, "text": text}], restart)
     if answer not in (None, b"ok"):
         cause = (answer or b"no answer").decode(errors="replace")[:200]
         raise Unreachable(f"the session did not take the notice ({cause}); {restart}")

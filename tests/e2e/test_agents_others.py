@@ -53,7 +53,9 @@ class Scene:
         return shown
 
     def set_up(self):
-        return self.take(Shell("ax agent setup --name bob"))
+        shown = self.take(Shell("ax agent setup --name bob"))
+        assert "messages between coding agents" in json.dumps(self.model.requests[-1].body), "no skill"
+        return shown
 
     def send(self, *options):
         return self.ax("send", "bob", "Can the retry loop spin?", *options)["id"]
@@ -110,6 +112,11 @@ class Scene:
         self.take(Tool("send", to="sam", text="By MCP."))
         assert "a/bob" in json.dumps(self.ax("messages", "wait", "--timeout", "1"))
 
+    def clearing_keeps_the_mailbox(self):
+        before = self.session()["session"]
+        self.terminal.say("/clear")
+        until(lambda: self.session(mailbox="bob")["session"] != before, self.terminal.screen)
+
     def its_plugins_socket_is_private(self):
         [inbox] = self.lab.home.glob("run/ax-*/*.sock")
         assert [stat.S_IMODE(path.stat().st_mode) for path in (inbox.parent, inbox)] == [0o700, 0o600]
@@ -133,11 +140,8 @@ def test_qwen_code_is_woken_through_its_inbox_while_it_trusts_ax(scene):
     scene.await_reply(scene.send())
     scene.mail_waits_for_a_permission_prompt()
     scene.an_interrupt_follows_the_running_tool()
-
-    before = scene.session()["session"]
-    scene.terminal.say("/clear")
-    until(lambda: scene.session()["session"] != before, scene.terminal.screen)
     scene.its_mcp_server_knows_the_caller()
+    scene.clearing_keeps_the_mailbox()
 
     [grant] = json.loads((scene.lab.home / ".qwen/peer-controllers.json").read_text())["controllers"]
     scene.lab.run(["qwen", "sessions", "controllers", "remove", grant["id"]])
@@ -207,9 +211,6 @@ def test_gemini_cli_is_told_at_its_next_prompt_tool_call_or_turns_end(scene):
     scene.await_reply(message)
     scene.mail_waits_for_a_permission_prompt()
     scene.an_interrupt_follows_the_running_tool()
-
-    before = scene.session()["session"]
-    scene.terminal.say("/clear")
-    until(lambda: scene.session()["session"] != before, scene.terminal.screen)
     scene.its_mcp_server_knows_the_caller()
+    scene.clearing_keeps_the_mailbox()
     scene.once_killed_it_is_not_listed()

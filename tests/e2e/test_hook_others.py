@@ -68,6 +68,6 @@ def test_nothing_rides_along_with_a_command_that_copilot_runs_unasked(command, a
     assert hook_copilot.permits(json.dumps(asking(command))) == allowed
 
 
-@pytest.mark.parametrize(("tool", "allowed"), [("ax-send", True), ("ax-other-send", False), ("bash", False)])
+@pytest.mark.parametrize(("tool", "allowed"), [("ax/send", True), ("ax-other/send", False), ("bash", False)])
 def test_only_the_tools_of_axs_own_server_run_unasked(tool, allowed):
     assert hook_copilot.permits(json.dumps({"hookName": "permissionRequest", "toolName": tool})) == allowed

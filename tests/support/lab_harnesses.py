@@ -4,6 +4,7 @@ import itertools
 import json
 import re
 import subprocess
+import time
 from pathlib import Path
 
 import tomlkit
@@ -16,6 +17,8 @@ _serial = itertools.count(1)
 
 class Terminal:
     """Any program in a tmux window."""
+
+    _PAUSE_BEFORE_ENTER = 0
 
     def __init__(self, host, argv, *, cwd=None, env=None):
         self.host = host
@@ -43,6 +46,7 @@ class Terminal:
         shown = self.screen().count(text[-30:])
         self._tmux("set-buffer", "--", text, ";", "paste-buffer", "-p", "-t", self._name)
         until(lambda: self.screen().count(text[-30:]) > shown, self.screen)
+        time.sleep(self._PAUSE_BEFORE_ENTER)
         self.press("Enter")
 
     def kill(self):

@@ -75,6 +75,8 @@ class CopilotTerminal(_Other):
 
 class GeminiTerminal(_Other):
     harness = "gemini"
+    # For 40 ms after a paste it takes Enter for a line break, and nothing shows when that is over.
+    _PAUSE_BEFORE_ENTER = 0.1
     _READY = "Type your message"
 
     def _prepare(self, host, url):

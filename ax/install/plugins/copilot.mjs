@@ -3,7 +3,7 @@ import { joinSession } from "@github/copilot-sdk/extension";
 const session = await joinSession({});
 const inbox = openInbox("copilot", process.ppid, async (notice) => {
   if (notice.session !== session.sessionId) throw new Error("that session has ended");
-  await session.send({ prompt: notice.text, mode: notice.interrupt ? "immediate" : "enqueue" });
+  await session.send({ prompt: notice.text });
 });
 const note = (status) => inbox.record(session.sessionId, process.cwd(), status);
 

@@ -17,7 +17,7 @@ function quietly(action) {
   }
 }
 
-// `deliver({session, text, interrupt})` starts a turn. `pid` is the harness's.
+// `deliver({session, text})` starts a turn. `pid` is the harness's.
 function openInbox(harness, pid, deliver) {
   const home = (process.env.AX_HOME || "~/.ax").replace(/^~(?=\/|$)/, () => os.homedir());
   const folder = path.resolve(home, "sessions");

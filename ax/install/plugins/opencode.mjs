@@ -5,17 +5,20 @@ function allowAgentCommands(permission) {
   const bash = typeof permission.bash === "string" ? { "*": permission.bash } : (permission.bash ?? {});
   if ((bash["*"] ?? permission["*"]) === "ask") {
     const rules = Object.entries(bash);
-    const isAboutAx = ([pattern]) => /^ax\b/.test(pattern);
+    const afterCatchAll = Object.keys(bash).indexOf("*") + 1;
     permission.bash = Object.fromEntries([
-      ...rules.filter((rule) => !isAboutAx(rule)),
+      ...rules.slice(0, afterCatchAll),
       ...AX.commands.map((command) => [`ax ${command} *`, "allow"]),
       // A pattern matches a command together with its redirects.
       ["ax *>*", "ask"],
       ["ax *<*", "ask"],
-      ...rules.filter(isAboutAx),
+      ...rules.slice(afterCatchAll),
     ]);
   }
-  if (permission["*"] === "ask") permission["ax_*"] ??= "allow";
+  if (permission["*"] === "ask") {
+    permission["ax_*"] ??= "allow";
+    permission.skill ??= { ax: "allow" };
+  }
 }
 
 export const Ax = async ({ client, directory }) => {

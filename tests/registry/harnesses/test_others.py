@@ -147,6 +147,14 @@ async def test_of_qwens_several_sessions_in_one_process_none_is_guessed(
     assert await harnesses.follow(session) is None
 
 
+async def test_an_id_from_before_qwens_clear_is_not_believed(harnesses, register, env, child):
+    register(sessionId="new")
+    caller = env | {"QWEN_CODE_SESSION_ID": "old"}
+    assert (await harnesses.identify(child, caller)).id == "new"
+    with pytest.raises(HarnessError, match="not running a session old"):
+        await harnesses.identify(child, caller, "old")
+
+
 async def test_opencodes_shared_mcp_server_acts_only_for_the_one_busy_session(harnesses, record, env, child):
     caller = env | {"OPENCODE_PID": str(PID), "OPENCODE_AX_SESSION": "*"}
     record("opencode", "a")
