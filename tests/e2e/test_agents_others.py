@@ -123,8 +123,8 @@ class Scene:
 
     def once_killed_it_is_not_listed(self):
         self.terminal.kill()
-        until(lambda: not self.sessions(), self.sessions)
-        assert not list(self.lab.home.glob(".ax/sessions/*.json"))
+        records = self.lab.home / ".ax/sessions"
+        until(lambda: not self.sessions() and not list(records.glob("*.json")), self.sessions)
 
 
 @pytest.fixture
