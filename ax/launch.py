@@ -114,7 +114,8 @@ def _spawn(home: Home) -> None:
     try:
         said = subprocess.run(
             [*service.COMMAND, "--detach"],
-            env=service.environment(home),
+            env=service.environment(home)
+            | {name: os.environ[name] for name in home.secrets() & set(os.environ)},
             cwd="/",
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,

@@ -23,6 +23,9 @@ from axd.keeping import aftermath
 from axd.node import Node
 from axd.notifier import Notifier
 from axd.outlook import Lookout
+from axd.routes import carrying
+from axd.routes.hubs import Hubs
+from axd.routes.relays import Relays
 from axd.signals import Signals
 from axd.store import deliveries, facts
 from axd.store.opening import open_store
@@ -76,6 +79,7 @@ async def running(home: Home, config: Config, world: World) -> AsyncIterator[Nod
             home,
             config,
             identity.key,
+            epoch,
             store,
             Blobs(home.files),
             signals,
@@ -93,11 +97,15 @@ async def running(home: Home, config: Config, world: World) -> AsyncIterator[Nod
         node.notifier = Notifier(node)
         node.lookout = Lookout(node)
         node.asking = Asking(world.now)
+        node.relays = Relays(node)
+        node.hubs = Hubs(node, world.env)
+        node.network.on_retry = lambda: signals.fire([("network", "")])
         await peering.refresh(node)
-        node.untried = set(node.hosts)
         async with trio.open_nursery() as nursery:
             node.nursery = nursery
             await node.soon(lambda tx: pickup.abandon(tx, orphaned))
+            await node.hubs.refresh()
+            expiry.distrust_deadlines(node)
             await nursery.start(node.harnesses.run)
             await nursery.start(node.network.run)
             await nursery.start(node.notifier.run)
@@ -105,6 +113,7 @@ async def running(home: Home, config: Config, world: World) -> AsyncIterator[Nod
             nursery.start_soon(inviting.run, node)
             nursery.start_soon(background.forever, "indexing", lambda: indexer.run(node))
             nursery.start_soon(background.forever, "restoring", lambda: aftermath.run(node))
+            nursery.start_soon(background.forever, "carrying", lambda: carrying.sweep(node))
             yield node
             nursery.cancel_scope.cancel()
 

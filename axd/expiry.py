@@ -17,8 +17,13 @@ _JUMP_SECONDS = 5
 _LONGEST_GRACE_SECONDS = 30
 
 
+def distrust_deadlines(node: Node) -> None:
+    """After a start or a sleep, receipts may be waiting with any peer or route."""
+    node.untried.update(node.hosts, node.relays.carried, node.hubs.keys)
+
+
 def tried(node: Node, host: str) -> None:
-    """This peer has had its chance to hand over late receipts."""
+    """This peer or route has had its chance to hand over late receipts."""
     if host in node.untried:
         node.untried.remove(host)
         node.signals.fire([("deadline", "")])
@@ -32,7 +37,7 @@ async def run(node: Node) -> None:
         while True:
             previous, skew = skew, _skew(node)
             if abs(skew - previous) > _JUMP_SECONDS:
-                node.untried.update(node.hosts)
+                distrust_deadlines(node)
                 grace_ends = trio.current_time() + _LONGEST_GRACE_SECONDS
                 node.network.retry_now()
             if node.untried and trio.current_time() >= grace_ends:
@@ -52,7 +57,7 @@ def _skew(node: Node) -> float:
 
 def _sweep(node: Node, tx: Transaction) -> None:
     """Expire what is due, and note the next deadline."""
-    spared = list(node.untried)
+    spared = list(node.untried) if node.untried.issubset(node.hosts) else node.hosts
     following = deliveries.soonest(tx, spared, 1)
     if following and (following[0].expires_at or 0) <= tx.now:
         rows = deliveries.soonest(tx, spared, _BATCH)

@@ -89,13 +89,14 @@ class Filing:
         return head
 
     def queue(self, head: Head, position: int, to: Recipient, peer: Peer, expires_at: int) -> Delivery:
-        """For another host. With its link up, this commit also records that the message may leave."""
+        """For another host. With a way to it open, this commit also records that the message may leave."""
         linked = peer.id in self._node.links
+        leaving = linked or bool(self._node.relays.taking(peer.id))
         self._tx.announce(("outbox", peer.id))
         if expires_at < self._node.next_deadline:
             self._tx.announce(("deadline", ""))
         row = self._row(head, position, to)._replace(
-            state="waiting", uncertain=linked, expires_at=expires_at, attempts_before=peer.attempts - linked
+            state="waiting", uncertain=leaving, expires_at=expires_at, attempts_before=peer.attempts - linked
         )
         self._deliveries.append(row)
         return row

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from axd import control, outcomes, reports
 from axd.node import Node
 from axd.states import STAGES, Event, Stage, after
-from axd.store import deliveries, history, holds, peers
+from axd.store import deliveries, handovers, history, holds, peers
 from axd.store.deliveries import Delivery
 from axd.store.writer import Transaction
 from crypto.records import Reason
@@ -44,6 +44,7 @@ def apply(node: Node, tx: Transaction, moves: list[Move]) -> list[Delivery]:
     for move, new in changes:
         tx.announce(("message", new.id))
         if new.state == "waiting" and move.row.state != "waiting":
+            handovers.forget(tx, [new])
             tx.announce(("rewind", new.host))
             tx.announce(("deadline", ""))
     holds.delete(tx, (new for new in changed if new.host == node.id and new.mailbox is None))

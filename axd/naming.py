@@ -2,6 +2,7 @@
 
 from ax.protocol.errors import AxError
 from axd.node import Node
+from axd.routes.interface import carrier_of
 from axd.store import peers
 from axd.store.messages import Head
 from axd.store.peers import Peer
@@ -42,6 +43,10 @@ class Names:
     def author(self, origin: str, source: str, name: str) -> str:
         """Only a mailbox is written as an address, so that none can pass for the owner or for ax."""
         return f"{self.host(origin)}/{name}" if source == "mailbox" else f"{name}@{self.host(origin)}"
+
+    def route(self, key: str) -> str:
+        carrier = carrier_of(key)
+        return f"carrier {self.host(carrier)}" if carrier else key
 
     def resolve(self, text: str) -> Peer | None:
         """The peer that an alias, an ID or a prefix of one names. None is this host."""

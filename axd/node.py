@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import random
 from collections import Counter
@@ -15,7 +16,8 @@ from ax.protocol.paths import Home
 from axd import background
 from axd.blobs import Blobs
 from axd.config import Config
-from axd.exchange.asking import ANSWER_SECONDS, Asking, Unanswered
+from axd.exchange.asking import ANSWER_SECONDS, Asking
+from axd.exchange.frames import Question
 from axd.signals import Signals
 from axd.store.writer import Offload, Store, StoreError, Transaction
 from crypto.keys import HostKey
@@ -26,6 +28,8 @@ if TYPE_CHECKING:
     from axd.exchange.link import Exchange
     from axd.notifier import Notifier
     from axd.outlook import Lookout
+    from axd.routes.hubs import Hubs
+    from axd.routes.relays import Relays
 
 T = TypeVar("T")
 
@@ -37,6 +41,7 @@ class Node:
     home: Home
     config: Config
     key: HostKey
+    epoch: str
     store: Store
     blobs: Blobs
     signals: Signals
@@ -48,6 +53,8 @@ class Node:
     network: Network = field(init=False)
     notifier: Notifier = field(init=False)
     lookout: Lookout = field(init=False)
+    relays: Relays = field(init=False)
+    hubs: Hubs = field(init=False)
     asking: Asking = field(init=False)
     nursery: trio.Nursery = field(init=False)
 
@@ -57,7 +64,7 @@ class Node:
     hosts: list[str] = field(default_factory=list)
     """The peers' IDs."""
     untried: set[str] = field(default_factory=set)
-    """Peers not yet heard from or dialled since a start or a sleep. They may hold late receipts."""
+    """Peers and routes not yet tried since a start or a sleep. They may hold late receipts."""
     next_deadline: float = math.inf
     awaited: Counter[str] = field(default_factory=Counter)
     """Messages whose sender is waiting on them, and so needs no report of a failure."""
@@ -96,6 +103,6 @@ class Node:
         seconds: float = ANSWER_SECONDS,
     ) -> T:
         """A peer's answer, or `Unanswered`."""
-        if host not in self.links:
-            raise Unanswered("it is not connected")
-        return await self.asking.ask(host, self.links[host].put_question, topic, kind, subject, seconds)
+        link, question = self.links.get(host), Question(id=0, topic=topic, subject=subject)
+        send = link.put_question if link else functools.partial(self.relays.put_question, host)
+        return await self.asking.ask(host, send, question, kind, seconds)

@@ -9,9 +9,13 @@ import trio
 
 from ax.protocol import limits
 from axd import answering, control, expiry, ledger, waste
+from axd.exchange.frames import Question
 from axd.exchange.link import Exchange
 from axd.keeping import aftermath
 from axd.node import Node
+from axd.routes import carrying
+from axd.routes.carrier import Carrier
+from axd.routes.interface import carrier_key, carrier_of
 from axd.states import Event
 from axd.store import deliveries, facts, peers
 from axd.store.peers import Peer
@@ -42,19 +46,39 @@ async def change(node: Node, job: Callable[[Transaction], T]) -> T:
 
 
 def _hand_over(node: Node, paired: list[Peer]) -> None:
-    contacts = []
+    readable = []
     for peer in paired:
         try:
-            contacts.append(Contact(_card(peer.card), peer.all_addresses))
+            readable.append((peer, _card(peer.card)))
         except ProtocolError as error:
             log.error("%s is set aside, since its stored card is damaged: %s", peer.alias, error)
-    node.network.set_contacts(contacts)
+    node.network.set_contacts([Contact(card, peer.all_addresses) for peer, card in readable])
     node.hosts = [peer.id for peer in paired]
+    node.relays.update(readable)
     node.signals.fire([("peers", "")])
 
 
 def with_hints(peer: Peer, hints: tuple[str, ...]) -> Peer:
     return peer._replace(hints=tuple(dict.fromkeys(hints + peer.hints))[:_HINTS_KEPT])
+
+
+async def heard(node: Node, host: str, route: str, epoch: str, software: str) -> Peer:
+    """A route has brought a parcel from this peer. It may be an old one, so only a later epoch counts."""
+    carrier = carrier_of(route)
+
+    def job(tx: Transaction) -> tuple[Peer, Peer]:
+        known = _paired(tx, host)
+        peer = known._replace(heard_via=carrier or known.heard_via)
+        if epoch >= (known.epoch or ""):
+            peer = peer._replace(epoch=epoch, version=known.version if host in node.links else software)
+        if peer != known:
+            _save(node, tx, known, peer)
+        return known, peer
+
+    known, peer = await node.store.insist(job)
+    if peer.heard_via != known.heard_via:
+        await refresh(node)
+    return peer
 
 
 class Peering:
@@ -66,13 +90,16 @@ class Peering:
     async def linked(self, link: Link) -> None:
         node = self._node
         peer = await self._greet(link)
-        exchange = node.links[peer.id] = Exchange(node, peer, link, functools.partial(answering.answer, node))
+        exchange = node.links[peer.id] = Exchange(node, peer, link, self._answer)
         try:
             await refresh(node)
-            await exchange.run()
+            await exchange.run(
+                functools.partial(node.relays.keep, Carrier(node, peer.id, exchange)),
+                functools.partial(carrying.announce, node, peer.id, exchange),
+            )
         finally:
             del node.links[peer.id]
-            node.signals.fire([("peers", "")])
+            node.signals.fire([("peers", ""), ("outbox", peer.id)])  # which a route may now take
             with trio.CancelScope(shield=True):
                 await self._note(peer.id, last_seen=node.now())
 
@@ -80,6 +107,7 @@ class Peering:
         await self._note(host, attempts=1, last_error=error)
         self._node.signals.fire([("peers", "")])
         expiry.tried(self._node, host)
+        expiry.tried(self._node, carrier_key(host))
 
     async def listening(self, port: int) -> None:
         if self._node.config.endpoint is None:
@@ -88,13 +116,15 @@ class Peering:
             except StoreError as error:
                 log.error("%s", error.message)
 
+    async def _answer(self, host: str, question: Question) -> object:
+        answer = carrying.answer if question.topic in carrying.TOPICS else answering.answer
+        return await answer(self._node, host, question)
+
     async def _greet(self, link: Link) -> Peer:
         node, hello = self._node, link.hello
 
         def job(tx: Transaction) -> Peer:
-            known = peers.get(tx, link.peer)
-            if known is None or known.removed:
-                raise ProtocolError("the peer was removed")
+            known = _paired(tx, link.peer)
             peer = with_hints(known, link.addresses)._replace(
                 attempts=known.attempts + 1,
                 epoch=hello.epoch,
@@ -102,11 +132,7 @@ class Peering:
                 last_seen=tx.now,
                 last_error=None,
             )
-            peers.save(tx, peer)
-            if known.epoch not in (None, hello.epoch):
-                if peer.guest:
-                    waste.check(node, tx, peer.id)
-                _offer_again(node, tx, peer)
+            _save(node, tx, known, peer)
             return peer
 
         try:
@@ -135,6 +161,21 @@ class Peering:
             await self._node.store.run(job)
         except StoreError as error:
             log.error("%s", error.message)
+
+
+def _paired(tx: Transaction, host: str) -> Peer:
+    peer = peers.get(tx, host)
+    if peer is None or peer.removed:
+        raise ProtocolError("the peer was removed")
+    return peer
+
+
+def _save(node: Node, tx: Transaction, known: Peer, peer: Peer) -> None:
+    peers.save(tx, peer)
+    if known.epoch not in (None, peer.epoch):
+        if peer.guest:
+            waste.check(node, tx, peer.id)
+        _offer_again(node, tx, peer)
 
 
 def _offer_again(node: Node, tx: Transaction, peer: Peer) -> None:

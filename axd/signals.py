@@ -7,7 +7,7 @@ from typing import Literal
 
 import trio
 
-# The second part is the ID of the host, mailbox or message concerned, or "".
+# The second part is the ID of the host, mailbox, message or route concerned, or "".
 Topic = tuple[
     Literal[
         "outbox",  # something is owed to this host
@@ -20,6 +20,10 @@ Topic = tuple[
         "hold",  # mail awaits a mailbox
         "stored",  # there is more to index
         "outlook",  # what is known of this host's agents, or a peer's, has changed
+        "parcels",  # this route may hold something for this host
+        "members",  # this route may serve other peers than it did
+        "carried",  # as a carrier, this host holds something new for this peer
+        "network",  # it has changed, or the machine has slept
         "peers",
     ],
     str,

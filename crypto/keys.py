@@ -47,7 +47,8 @@ class HostKey(SigningKey):
         super().__init__(seed)
         self.seed = seed
         self.id = host_id(self.public)
-        self.sealing_public = bindings.crypto_scalarmult_base(self._derive("ax sealing key"))
+        self.sealing_secret = self._derive("ax sealing key")
+        self.sealing_public = bindings.crypto_scalarmult_base(self.sealing_secret)
 
     def mailbox_key(self, mailbox_id: str) -> SigningKey:
         return SigningKey(self._derive(f"ax mailbox key {mailbox_id}"))

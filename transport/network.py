@@ -2,7 +2,7 @@
 
 import logging
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 import trio
@@ -55,6 +55,8 @@ class Network:
         self._local = LocalHost(identity, settings, events, wires or SystemWires())
         self._peers = Peers(self._local, rng)
         self._presence = Presence(self._local, self._peers, self._answer, self._invitation_number, rng)
+        self.on_retry: Callable[[], None] = lambda: None
+        """For other connections, which have the same cause to be tried again."""
         self._lobby = Lobby()
         self._invitation: Invitation | None = None
         self._nursery: trio.Nursery | None = None
@@ -81,6 +83,7 @@ class Network:
         for peer in self._peers:
             peer.retry()
         self._presence.announce_again()
+        self.on_retry()
 
     def next_attempt_in(self, host: str) -> float | None:
         """Seconds until `host` is dialled: 0 during a dial, and None if it is linked or not a peer."""

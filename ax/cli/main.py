@@ -31,6 +31,7 @@ _COMMANDS = {
     "top": "top",
     "admin": "admin",
     "peer": "peer",
+    "hub": "hub",
     "daemon": "daemon",
     "install": "harnesses",
     "uninstall": "harnesses",

@@ -120,10 +120,13 @@ def list_(run: Run, nearby: bool, paging: Paging) -> None:
 @command("set", group=peer, example="ax peer set desk --address 100.64.0.7:7734")
 @click.argument("host")
 @_address
+@click.option("--via", metavar="CARRIER", help="While it has no direct link, send through this peer.")
+@click.option("--carry/--no-carry", default=None, help="Hold sealed mail between it and others so marked.")
 @_trust
-def set_(run: Run, host: str, **given: Any) -> None:
-    """Change a peer's alias, addresses or rights. --address '' clears."""
-    run.show(run.call(SetPeer(host, _terms(**given)), repeatable=False), lambda one, _: [_line(one)])
+def set_(run: Run, host: str, via: str | None, carry: bool | None, **given: Any) -> None:
+    """Change a peer's alias, addresses, route or rights. --address '' and --via '' clear."""
+    terms = _terms(**given)._replace(via=via and via.strip(), carry=carry)
+    run.show(run.call(SetPeer(host, terms), repeatable=False), lambda one, _: [_line(one)])
 
 
 @command(group=peer, example="ax peer remove desk")
@@ -159,7 +162,9 @@ def _paired(run: Run, paired: Peer) -> None:
 
 def _line(one: Peer) -> str:
     link = "connected" if one["connected"] else "not connected" if one["paired"] else "not paired"
-    if one["paired"] and not one["connected"]:
+    if one["routes"] and not one["connected"]:
+        link = f"by {' and '.join(one['routes'])}"
+    elif one["paired"] and not one["connected"]:
         link += f" ({one['last_error']})" if one["last_error"] else ""
         link += f", last seen {text.moment(one['last_seen'])}" if one["last_seen"] else ""
     guest = f"guest, may reach {', '.join(one['allow']) or 'no mailbox'}" if one["guest"] else None
@@ -169,5 +174,8 @@ def _line(one: Peer) -> str:
         link,
         one["queued"] and f"{one['queued']} queued",
         guest,
+        one["connected"] and one["via"] and f"else by carrier {one['via']}",
+        *([] if one["connected"] else (f"({error})" for error in one["route_errors"])),
+        one["carry"] and f"carried for ({one['carried']} held)",
         *one["addresses"][:1],
     )

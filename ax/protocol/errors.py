@@ -67,6 +67,12 @@ CATALOGUE: dict[str, tuple[str, int]] = {
     "pairing_refused": ("after_fix", 1),
     "alias_taken": ("after_fix", 1),
     "listen_failed": ("after_fix", 1),
+    # Hubs
+    "unknown_hub": ("after_fix", 1),
+    "invalid_dsn": ("after_fix", 1),
+    "hub_password": ("after_fix", 1),
+    "hub_unavailable": ("after_fix", 1),
+    "missing_extra": ("after_fix", 1),
     # The daemon and its files
     "sandbox_blocked": ("after_fix", 1),
     "daemon_unavailable": ("safe", 1),

@@ -85,6 +85,7 @@ class Overview(TypedDict):
     version: int
     host: str
     paused: list[str]  # hosts
+    awaited: list[str]  # hosts that have yet to answer
     peers: list[Peer]
     agents: list[Agent]
     feed: list[Waiting]

@@ -55,6 +55,7 @@ class Recipient(TypedDict):
     uncertain: bool
     reason: str | None
     choices: list[str]
+    holders: list[str]  # the carriers and hubs that were handed it, while it waits
     open: bool
     outcome: Outcome | None
     notice: Notice | None
@@ -181,6 +182,7 @@ class Mailbox(TypedDict):
     attached: bool | None
     unfetched: int | None
     oldest_age: float | None
+    route: str | None  # how the owner has it woken, where its harness does not
     waiting: NotRequired[list[str]]
     warnings: NotRequired[list[str]]
     handle: NotRequired[str]
@@ -200,7 +202,30 @@ class Peer(TypedDict):
     allow: list[str]
     paired: bool
     version: str | None
+    routes: list[str]  # the carriers and hubs that take mail for it now
+    route_errors: list[str]
+    via: str | None
+    carry: bool
+    carried: int  # parcels that this host holds for it
     failed: NotRequired[int]  # by its removal
+
+
+class Hub(TypedDict):
+    name: str
+    postgres: str
+    schema: str
+    password_env: str | None
+    password_command: str | None  # its program alone, since its arguments may be secret
+    connected: bool
+    last_error: str | None
+    hint: str | None
+    next_attempt_at: str | None
+    peers: list[str]  # those that have added it too
+    # When shown, if connected
+    hosts: NotRequired[int]
+    parcels: NotRequired[int]
+    bytes: NotRequired[int]
+    outgoing: NotRequired[int]
 
 
 class Invitation(TypedDict):

@@ -23,6 +23,8 @@ def mailbox(shown: Mailbox, command: Command) -> list[str]:
         lines.append(f"Session {session['id']}: {reach}. {session['reason'] or ''}".rstrip())
     elif shown["attached"] is not None:
         lines.append((session and session["reason"]) or "No session is attached.")
+    if shown["route"] and not session:
+        lines.append(f"It is woken by {shown['route']}.")
     if "handle" in shown:
         lines.append(f"Handle, shown only now; give it to --agent: {shown['handle']}")
     lines += [f"Warning: {warning}" for warning in shown.get("warnings", ())]
@@ -41,7 +43,8 @@ def mailboxes(page: Page[Mailbox], command: Command) -> list[str]:
 
 
 def summary(one: Mailbox) -> str:
-    return row(one["harness"], _presence(one), _backlog(one), one["workspace"], *_about(one))
+    woken = one["route"] and f"woken by {one['route']}"
+    return row(one["harness"], _presence(one), woken, _backlog(one), one["workspace"], *_about(one))
 
 
 def sessions(page: Page[Session], command: Command) -> list[str]:

@@ -15,7 +15,9 @@ from ax.protocol.requests.hosts import CheckHealth, Renotify, RequireOwner
 from ax.protocol.results import Check
 from axd import attaching, inviting, notices, pausing
 from axd.api.call import Call
+from axd.naming import Names
 from axd.node import Node
+from axd.routes.interface import carrier_of
 from axd.store import deliveries, mailboxes, peers
 from axd.store.opening import connect
 from axd.store.writer import RECOVERY, Transaction
@@ -27,7 +29,7 @@ _LOW_SPACE = 100 * limits.MIB
 async def check_health(call: Call, request: CheckHealth) -> list[Check]:
     node = call.node
     checks = await node.offload(lambda: [*_store(node), *_keys(node)])
-    checks.append(_network(node))
+    checks += [_network(node), *_hubs(node)]
     checks += await node.store.run(lambda tx: [*_peers(node, tx), *_notices(tx), *_pauses(tx)])
     sessions, errors = await attaching.discover(node)
     checks.append(_check("sessions", "ok", f"{len(sessions)} running"))
@@ -109,9 +111,24 @@ def _network(node: Node) -> Check:
     )
 
 
+def _hubs(node: Node) -> Iterator[Check]:
+    for name, keeper in node.hubs.keepers.items():
+        if keeper.error:
+            yield _check("hubs", "warning", keeper.error.message, keeper.error.hint or "It is tried again.")
+        else:
+            yield _check("hubs", "ok", f"{name} is {'connected' if keeper.connection else 'being dialled'}")
+
+
 def _peers(node: Node, tx: Transaction) -> Iterator[Check]:
     for peer in peers.paired(tx):
-        if peer.id not in node.links:
+        names, ways = Names(node, tx), node.relays.taking(peer.id)
+        for key, why in node.relays.troubles(peer.id).items():
+            if carrier_of(key) and peer.id not in node.links:
+                detail = f"Mail for {peer.alias} cannot go by {names.route(key)}: {why}."
+                yield _check("peers", "warning", detail, "Check ax on the carrier.")
+        if ways and peer.id not in node.links:
+            yield _check("peers", "ok", f"{peer.alias} is reached by {' and '.join(map(names.route, ways))}")
+        elif peer.id not in node.links:
             cause, queued = peer.last_error or "being dialled", deliveries.count_waiting(tx, peer.id)
             detail = f"{peer.alias} is not connected ({cause}); {queued} queued."
             fix = (

@@ -96,6 +96,7 @@ async def oversee(call: Call, request: Oversee) -> overview.Overview:
             "version": version,
             "host": hosts[0].alias,
             "paused": [host.alias for host, one in found if isinstance(one, Outlook) and one.paused],
+            "awaited": [host.alias for host in hosts if host not in dict(found)],
             "peers": [pairing.shown(node, tx, peer) for peer in peers.paired(tx)],
             "agents": [_agent(host, one) for host, known in _outlooks(found) for one in known.agents],
             "feed": _feed(found),

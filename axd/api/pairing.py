@@ -21,8 +21,9 @@ from axd.api.call import Call
 from axd.api.views import timestamp
 from axd.naming import LOCAL, Names, parse_name
 from axd.node import Node
+from axd.routes.interface import carrier_key
 from axd.states import Event
-from axd.store import deliveries, peers
+from axd.store import deliveries, handovers, parcels, peers
 from axd.store.peers import Peer
 from axd.store.writer import Transaction
 from crypto.cards import Card, parse_card
@@ -120,13 +121,16 @@ async def set_peer(call: Call, request: SetPeer) -> results.Peer:
     node = call.node
     await call.require_owner()
 
-    def job(tx: Transaction) -> results.Peer:
+    def job(tx: Transaction) -> Peer:
         peer = _on_terms(node, tx, _named(node, tx, request.host), request.terms)
         peers.save(tx, peer)
         control.issue_listings(node, tx, peer)
-        return shown(node, tx, peer)
+        return peer
 
-    return await peering.change(node, job)
+    peer = await peering.change(node, job)
+    if request.terms.via and peer.via in node.links:
+        await _once_carried(node, peer.id, peer.via)
+    return await node.store.run(lambda tx: shown(node, tx, peer))
 
 
 async def remove_peer(call: Call, request: RemovePeer) -> results.Peer:
@@ -136,6 +140,11 @@ async def remove_peer(call: Call, request: RemovePeer) -> results.Peer:
     def job(tx: Transaction) -> results.Peer:
         peer = _named(node, tx, request.host)._replace(removed=True)
         peers.save(tx, peer)
+        parcels.drop_of(tx, peer.id)
+        handovers.forget_host(tx, peer.id)
+        for other in peers.paired(tx):
+            if peer.id in (other.via, other.heard_via):
+                peers.save(tx, _through(tx, other, None if other.via == peer.id else other.via))
         failed = ledger.advance(
             node, tx, deliveries.unfinished_for(tx, peer.id), Event.PEER_REMOVED, _REMOVED
         )
@@ -209,7 +218,24 @@ def _on_terms(node: Node, tx: Transaction, peer: Peer, terms: Terms) -> Peer:
         )
     if terms.guest is not None:
         peer = peer._replace(guest=terms.guest, allow=peer.allow if terms.guest else ())
+    if terms.via is not None:
+        peer = _through(tx, peer, _named(node, tx, terms.via).id if terms.via else None)
+    if terms.carry is not None:
+        peer = peer._replace(carry=terms.carry)
+        if not terms.carry:
+            parcels.drop_of(tx, peer.id)
     return peer
+
+
+def _through(tx: Transaction, peer: Peer, carrier: str | None) -> Peer:
+    if carrier == peer.id:
+        raise AxError(
+            "usage", "A host cannot be its own carrier.", "Give --via a third host, paired with both."
+        )
+    for former in {peer.via, peer.heard_via} - {carrier}:
+        if former:
+            handovers.forget_route(tx, carrier_key(former), peer.id)
+    return peer._replace(via=carrier, heard_via=None)
 
 
 def _named(node: Node, tx: Transaction, host: str) -> Peer:
@@ -226,13 +252,25 @@ async def _once_linked(node: Node, host: str) -> results.Peer:
         return shown(node, tx, _named(node, tx, host))
 
     with trio.move_on_after(_LINK_SECONDS), node.signals.watch(("peers", "")) as watch:
-        while not (now := await node.store.run(job))["connected"] and not now["last_error"]:
+        while not (now := await node.store.run(job))["connected"] and not (
+            now["last_error"] or now["routes"]
+        ):
             await watch.wait()
     return await node.store.run(job)
 
 
+async def _once_carried(node: Node, host: str, carrier: str) -> None:
+    """Waits a moment for the carrier to take or refuse the new listing, so that the result says which."""
+    key = carrier_key(carrier)
+    with trio.move_on_after(_LINK_SECONDS), node.signals.watch(("peers", "")) as watch:
+        while not (
+            (relay := node.relays.up.get(key)) and host in relay.dispatches and relay.dispatches[host].tried
+        ):
+            await watch.wait()
+
+
 def shown(node: Node, tx: Transaction, peer: Peer) -> results.Peer:
-    connected = peer.id in node.links
+    connected, known = peer.id in node.links, Names(node, tx)
     seen = tx.now if connected else peer.last_seen
     return {
         "alias": peer.alias,
@@ -246,6 +284,11 @@ def shown(node: Node, tx: Transaction, peer: Peer) -> results.Peer:
         "allow": list(peer.allow),
         "paired": not peer.removed,
         "version": peer.version,
+        "routes": [known.route(key) for key in node.relays.taking(peer.id)],
+        "route_errors": [f"{known.route(key)}: {why}" for key, why in node.relays.troubles(peer.id).items()],
+        "via": known.host(carrier) if (carrier := peer.via or peer.heard_via) else None,
+        "carry": peer.carry,
+        "carried": parcels.count_for(tx, peer.id) if peer.carry else 0,
     }
 
 
@@ -262,6 +305,11 @@ def _stranger(name: str, host: str, addresses: tuple[str, ...], now: int) -> res
         "allow": [],
         "paired": False,
         "version": None,
+        "routes": [],
+        "route_errors": [],
+        "via": None,
+        "carry": False,
+        "carried": 0,
     }
 
 

@@ -165,4 +165,5 @@ def _shown(host: str, listed: Listed) -> results.Mailbox:
         "attached": None if listed.unfetched is None else session is not None,
         "unfetched": listed.unfetched,
         "oldest_age": listed.oldest_age,
+        "route": listed.route,
     }

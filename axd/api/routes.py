@@ -11,6 +11,7 @@ from axd.api import (
     board,
     health,
     hooks,
+    hubs,
     keeping,
     lifecycle,
     looking_back,
@@ -36,7 +37,7 @@ Handler = Callable[[Call, Any], Awaitable[object]]
 _SUBJECTS = (
     *(sending, reading, waiting, tracking, owing, looking_back, board),
     *(setup, tenancy, roster, sessions, hooks, waking),
-    *(oversight, traffic, pairing, health, keeping, lifecycle),
+    *(oversight, traffic, pairing, hubs, health, keeping, lifecycle),
 )
 
 

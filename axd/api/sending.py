@@ -99,20 +99,28 @@ async def _settle(node: Node, sent: results.Sent) -> results.Sent:
         rows = deliveries.of(tx, head.seq)
         return Views(node, tx).sent(head, rows, duplicate=sent["duplicate"]), rows
 
-    def expected(row: Delivery) -> bool:
+    def expected(row: Delivery, shown: results.Recipient) -> bool:
+        """Of a host that is away, only the hand-over: then its sender knows that this host may sleep."""
         deferred = row.reason is not None and row.reason.code != "files"
-        return row.state == "waiting" and row.host in node.links and not deferred
+        near = row.host in node.links or row.host in (present or ())
+        return row.state == "waiting" and not deferred and (near or _awaits_handover(node, row, shown))
 
-    deadline = trio.current_time() + _SETTLE_SECONDS
+    deadline, present = trio.current_time() + _SETTLE_SECONDS, None
     with node.signals.watch(("message", sent["id"]), ("peers", "")) as watch:
         while True:
             latest, rows = await node.store.run(read)
-            if not any(map(expected, rows)) or trio.current_time() >= deadline:
+            if present is None:
+                present = await node.relays.present({row.host for row in rows})
+            if not any(map(expected, rows, latest["recipients"])) or trio.current_time() >= deadline:
                 break
             with trio.move_on_at(deadline):
                 await watch.wait()
     _raise_failures(latest, rows)
     return latest
+
+
+def _awaits_handover(node: Node, row: Delivery, shown: results.Recipient) -> bool:
+    return not shown["holders"] and bool(node.relays.taking(row.host))
 
 
 def _raise_failures(sent: results.Sent, rows: list[Delivery]) -> None:

@@ -9,7 +9,7 @@ from ax.protocol.errors import AxError
 from axd import outcomes, states
 from axd.naming import Names
 from axd.node import Node
-from axd.store import deliveries, history, messages
+from axd.store import deliveries, handovers, history, messages
 from axd.store.deliveries import Delivery
 from axd.store.history import Marking
 from axd.store.messages import Head, Scope
@@ -202,10 +202,11 @@ class Views:
                 "state": row.state,
                 "label": states.LABELS[row.state],
                 "uncertain": row.uncertain,
-                "reason": self._reason(row),
+                "reason": self._reason(row, holders := self._holders(row)),
                 "choices": [f"{self.names.host(row.host)}/{one}" for one in row.reason.choices]
                 if row.reason
                 else [],
+                "holders": holders,
                 "open": row.open,
                 "outcome": _outcome(latest[row.position]) if row.position in latest else None,
                 "notice": self._notice(row),
@@ -213,11 +214,32 @@ class Views:
             for row in rows
         ]
 
-    def _reason(self, row: Delivery) -> str | None:
+    def _holders(self, row: Delivery) -> list[str]:
+        under_way = row.uncertain and row.state in ("waiting", "cancel_pending")
+        if not (under_way and (self._node.relays.carried or self._node.hubs.keepers)):
+            return []
+        return sorted(map(self.names.route, handovers.holders(self._tx, row)))
+
+    def _while_unlinked(self, row: Delivery, holders: list[str]) -> str:
+        relays, host = self._node.relays, self.names.host(row.host)
+        deferral = (
+            f". At the last try: {row.reason.text}" if row.reason and row.reason.code != "files" else ""
+        )
+        if holders and row.state == "waiting":
+            return f"held for {host} by {' and '.join(holders)}{deferral}"
+        if ways := [self.names.route(key) for key in relays.taking(row.host)]:
+            what = "goes" if row.state == "waiting" else "the cancellation goes"
+            return f"{what} to {host} by {' and '.join(ways)}{deferral}"
+        peer = self.names.peer(row.host)
+        cause = f": {peer.last_error}" if peer and peer.last_error else ""
+        others = "".join(
+            f"; {self.names.route(key)}: {why}" for key, why in relays.troubles(row.host).items()
+        )
+        return f"{host} is not connected{cause}{others}"
+
+    def _reason(self, row: Delivery, holders: list[str]) -> str | None:
         if row.state in ("waiting", "cancel_pending") and row.host not in self._node.links:
-            peer = self.names.peer(row.host)
-            cause = f": {peer.last_error}" if peer and peer.last_error else ""
-            return f"{self.names.host(row.host)} is not connected{cause}"
+            return self._while_unlinked(row, holders)
         if row.state == "waiting" and row.reason is None:
             ahead = self._node.links[row.host].outbox.stalled_by.get((row.sender, row.target))
             return f"Behind earlier mail. {ahead.text}" if ahead else None
@@ -250,6 +272,7 @@ class Views:
         happened: list[tuple[int, str, int | None, str | None]] = [(head.stored_at, "stored", None, None)]
         happened += [(one.at, one.event, one.position, None) for one in history.events_of(self._tx, head.seq)]
         happened += [(one.at, one.state, one.position, one.note) for one in markings]
+        happened.sort(key=lambda one: one[1] == "pruned")
         return [
             {
                 "at": timestamp(at),

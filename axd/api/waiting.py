@@ -166,8 +166,12 @@ class _Waiter:
                 notices.record(self._node, tx, [row.key], "sent")
                 return Views(self._node, tx).header(head, row), []
             taking = Taking(self._node, tx, mailbox.id)
-            with contextlib.suppress(AxError):  # a damaged message must not hide those behind it
+            try:
                 taking.take(head)
+            except AxError as error:  # a damaged message must not hide those behind it
+                if error.code == "pruned":  # which only a reply that was read before can be
+                    raise
+            else:
                 return taking.items[0], taking.keys
         return None, []
 

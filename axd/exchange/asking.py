@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 import trio
+from msgspec.structs import replace
 
 from axd.exchange.frames import Answer, Question
 from crypto.codec import ProtocolError, shape
@@ -26,15 +27,13 @@ class Asking:
         self._last = 0
         self._waiting: dict[tuple[str, int], trio.MemorySendChannel[Answer]] = {}
 
-    async def ask(
-        self, host: str, send: Send, topic: str, kind: type[T], subject: str | None, seconds: float
-    ) -> T:
+    async def ask(self, host: str, send: Send, question: Question, kind: type[T], seconds: float) -> T:
         # By the clock, so that no number comes twice, and an old answer fits no later question.
         number = self._last = max(self._last + 1, 1000 * self._now())
         self._waiting[host, number], answers = trio.open_memory_channel[Answer](1)
         try:
             with trio.fail_after(seconds):
-                await send(Question(id=number, topic=topic, subject=subject))
+                await send(replace(question, id=number))
                 answer = await answers.receive()
             if answer.error is not None:
                 raise Unanswered(answer.error)

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 
 from crypto.codec import shape, unpack
+from crypto.keys import HostId
 from crypto.records import Counter, Digest, Line, Reason, Text
 
 CHUNK_BYTES = 256 * 1024
@@ -53,6 +54,7 @@ class Question(Frame, frozen=True, tag="question"):
     id: Counter
     topic: Line
     subject: Line | None = None
+    value: Any = None
 
 
 class Answer(Frame, frozen=True, tag="answer"):
@@ -61,12 +63,18 @@ class Answer(Frame, frozen=True, tag="answer"):
     error: Text | None = None
 
 
+class Holding(Frame, frozen=True, tag="holding"):
+    """A carrier holds parcels from these hosts."""
+
+    senders: tuple[HostId, ...]
+
+
 class _Typed(Struct):
     type: str
 
 
 _TYPES: dict[object, type[Frame]] = {
-    kind.__struct_config__.tag: kind for kind in (Records, Chunk, Taken, CaughtUp, Question, Answer)
+    kind.__struct_config__.tag: kind for kind in (Records, Chunk, Taken, CaughtUp, Question, Answer, Holding)
 }
 
 

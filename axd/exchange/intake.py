@@ -74,7 +74,7 @@ class Intake:
         digests = [
             records.digest(one.signed)
             for one in offered
-            if isinstance(one.record, Control) and one.place not in left
+            if not isinstance(one.record, Message | Confirmation) and one.place not in left
         ]
         confirmation = Confirmation(by=self._node.id, audience=self._peer.id, digests=tuple(digests))
         return Taken(
@@ -83,23 +83,25 @@ class Intake:
         )
 
     async def take_chunk(self, chunk: Chunk) -> Taken:
-        file = self._wanted.get(chunk.sha256)
-        if file is not None:
-            try:
-                await self._node.store.run(lambda tx: self._pay(tx, len(chunk.data)))
-                await self._node.offload(
-                    lambda: self._node.blobs.append(self._peer.id, file, chunk.offset, chunk.data)
-                )
-                self._unwritable = None
-            except waste.Spent:
-                pass  # the next pass says so, when its message is deferred for the same cause
-            except StoreError as error:
-                self._unwritable = Reason(code=error.code, text=f"That host cannot store it. {error.message}")
-            except OSError as error:
-                self._unwritable = Reason(
-                    code="disk_full", text=f"Its attachments cannot be stored there: {error.strerror}."
-                )
+        if file := self._wanted.get(chunk.sha256):
+            await self.keep_chunk(file, chunk.offset, chunk.data)
         return Taken()
+
+    async def keep_chunk(self, file: File, offset: int, data: bytes) -> Reason | None:
+        """Why this host cannot write just now, if it cannot."""
+        try:
+            await self._node.store.run(lambda tx: self._pay(tx, len(data)))
+            await self._node.offload(lambda: self._node.blobs.append(self._peer.id, file, offset, data))
+            self._unwritable = None
+        except waste.Spent:
+            pass  # the next pass says so, when its message is deferred for the same cause
+        except StoreError as error:
+            self._unwritable = Reason(code=error.code, text=f"That host cannot store it. {error.message}")
+        except OSError as error:
+            self._unwritable = Reason(
+                code="disk_full", text=f"Its attachments cannot be stored there: {error.strerror}."
+            )
+        return self._unwritable
 
     def _pay(self, tx: Transaction, size: int) -> None:
         waste.check(self._node, tx, self._peer.id)

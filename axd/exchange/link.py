@@ -1,14 +1,18 @@
 """One live link to a peer: its outbox, its intake, and the questions that each side asks."""
 
+import contextlib
+from collections.abc import Awaitable, Callable
+
 import trio
 
 from axd import expiry
 from axd.exchange import asking, frames
 from axd.exchange.asking import Answerer, Unanswered
-from axd.exchange.frames import Answer, CaughtUp, Chunk, Frame, Question, Records, Taken
+from axd.exchange.frames import Answer, CaughtUp, Chunk, Frame, Holding, Question, Records, Taken
 from axd.exchange.intake import Intake, Verified
 from axd.exchange.outbox import Outbox
 from axd.node import Node
+from axd.routes.interface import carrier_key
 from axd.store.peers import Peer
 from crypto.codec import ProtocolError, encode
 from crypto.records import Confirmation, TooNew
@@ -28,11 +32,13 @@ class Exchange:
         self._host = peer.id
         self._link = link
         self._answerer = answerer
+        self.holding: tuple[str, ...] = ()
+        """The hosts whose parcels the peer, as a carrier, last said that it holds."""
         self._intake = Intake(node, peer)
         self.outbox = Outbox(node, peer.id, self._send)
 
-    async def run(self) -> None:
-        """Until the link closes or the peer breaks the protocol, which is raised."""
+    async def run(self, *beside: Callable[[], Awaitable[None]]) -> None:
+        """Until the link closes or the peer breaks the protocol, which is raised. `beside` ends with it."""
         # The reader never sends, or two hosts with full buffers would wait on each other for ever.
         # A peer that keeps to its window never fills these; one that floods is simply not read.
         offers, offered = trio.open_memory_channel[_Offer](2 * frames.WINDOW + 1)
@@ -42,6 +48,8 @@ class Exchange:
                 nursery.start_soon(self.outbox.run)
                 nursery.start_soon(self._take, offered)
                 nursery.start_soon(self._answer, questioned)
+                for task in beside:
+                    nursery.start_soon(task)
                 await self._read(offers, questions)
         except ExceptionGroup as group:
             expected, other = group.split((LinkClosed, ProtocolError))
@@ -60,6 +68,10 @@ class Exchange:
         except LinkClosed as error:
             raise Unanswered("it did not answer") from error
 
+    async def announce(self, holding: Holding) -> None:
+        with contextlib.suppress(LinkClosed):
+            await self._send(holding)
+
     async def _send(self, frame: Frame) -> None:
         await self._link.send(encode(frame))
 
@@ -76,6 +88,9 @@ class Exchange:
                     await offers.send(frame)
                 case Taken():
                     self.outbox.answered(frame, self._confirmed(frame.confirmation))
+                case Holding():
+                    self.holding = frame.senders
+                    self._node.signals.fire([("parcels", carrier_key(self._host))])
                 case Question():
                     await questions.send(frame)
                 case Answer():

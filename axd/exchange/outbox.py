@@ -4,7 +4,6 @@ The store says what is owed; only the cursors live here. A pass offers each reco
 Whatever the peer defers waits for the next pass, which starts again from the oldest.
 """
 
-import itertools
 import logging
 import math
 from collections import deque
@@ -14,12 +13,12 @@ from typing import NamedTuple
 import trio
 
 from axd import ledger
-from axd.batches import fitting
-from axd.exchange.frames import RECORDS_IN_A_FRAME, WINDOW, CaughtUp, Frame, Records, Taken
+from axd.exchange import owed
+from axd.exchange.frames import WINDOW, CaughtUp, Frame, Records, Taken
+from axd.exchange.owed import Batch, Mail
 from axd.exchange.uploads import Uploads
 from axd.node import Node
-from axd.states import Event
-from axd.store import deliveries, messages, outbox
+from axd.store import outbox
 from axd.store.deliveries import Delivery
 from axd.store.writer import Transaction
 from crypto.codec import ProtocolError
@@ -27,10 +26,6 @@ from crypto.records import Reason, Target
 from transport.backoff import Backoff
 
 log = logging.getLogger(__name__)
-
-_FRAME_BYTES = 384 * 1024  # a control record waits behind no more than a window of these
-_ROWS = 257  # more than one message can have
-_CONTROL_ROWS = 64
 
 _Lane = tuple[str | None, Target]  # a pair as far as this host knows it: the sender, and what it addressed
 
@@ -43,13 +38,6 @@ class _Offer(NamedTuple):
 class _Unanswered(NamedTuple):
     bulk: bool
     offers: tuple[_Offer, ...] = ()
-
-
-class _Batch(NamedTuple):
-    cursor: int
-    records: tuple[bytes, ...] = ()
-    offers: tuple[_Offer, ...] = ()
-    more: bool = False  # may be owed beyond the cursor
 
 
 class Outbox:
@@ -120,12 +108,16 @@ class Outbox:
         confirmed, self._confirmed = self._confirmed, []
         reasons, self._reasons = self._reasons, {}
 
-        def job(tx: Transaction) -> tuple[_Batch, _Batch]:
+        def job(tx: Transaction) -> tuple[Batch, Batch]:
             outbox.confirm(tx, self._host, confirmed)
             ledger.explain_waiting(tx, self._host, reasons)
             return (
-                self._control(tx) if control_room else _Batch(self._control_cursor),
-                self._mail(tx) if bulk_room else _Batch(self._mail_cursor),
+                owed.control(tx, self._host, self._control_cursor)
+                if control_room
+                else Batch(self._control_cursor, {}, []),
+                owed.mail(self._node, tx, self._host, self._mail_cursor, self._unstalled)
+                if bulk_room
+                else Batch(self._mail_cursor, {}, []),
             )
 
         control, mail = await self._node.store.insist(job)
@@ -148,11 +140,12 @@ class Outbox:
         in_flight = sum(frame.bulk == bulk for frame in self._unanswered)
         return in_flight < WINDOW and trio.current_time() < self._next_pass
 
-    async def _offer(self, batch: _Batch, *, bulk: bool) -> None:
+    async def _offer(self, batch: Batch, *, bulk: bool) -> None:
         if batch.records:
             fresh, self._fresh = self._fresh, False
-            self._unanswered.append(_Unanswered(bulk, batch.offers))
-            await self._send(Records(records=batch.records, fresh=fresh))
+            offers = tuple(_Offer(rows[0].message, _pair(rows)) for rows in batch.mail)
+            self._unanswered.append(_Unanswered(bulk, offers))
+            await self._send(Records(records=tuple(batch.records.values()), fresh=fresh))
 
     async def _upload(self) -> None:
         chunk, completes = await self._uploads.next_chunk()
@@ -163,43 +156,9 @@ class Outbox:
         if self._uploaded and not self._uploads:  # one pass for them all, since each offers everything anew
             self._uploaded, self._next_pass = False, -math.inf
 
-    def _control(self, tx: Transaction) -> _Batch:
-        owed = outbox.owed(tx, self._host, self._control_cursor, _CONTROL_ROWS)
-        some = owed[: _in_one_frame([len(record) for _, record in owed])]
-        cursor = some[-1][0] if some else self._control_cursor
-        return _Batch(
-            cursor,
-            tuple(record for _, record in some),
-            more=len(some) < len(owed) or len(owed) == _CONTROL_ROWS,
-        )
-
-    def _mail(self, tx: Transaction) -> _Batch:
-        """The next mail of this pass, committed as "may have left"."""
-        found = deliveries.waiting(tx, self._host, self._mail_cursor, _ROWS)
-        if more := len(found) == _ROWS:  # the last message may have more rows
-            found = [item for item in found if item[0].message != found[-1][0].message]
-        sizes = {row.message: size for row, size in found}
-        groups = [
-            list(rows) for _, rows in itertools.groupby((row for row, _ in found), lambda row: row.message)
-        ]
-        due = [
-            rows for rows in groups if _pair(rows) not in self._stalled and (rows[0].expires_at or 0) > tx.now
-        ]
-        if not due:
-            return _Batch(max(sizes, default=self._mail_cursor), more=more)
-        due = due[: _in_one_frame([sizes[rows[0].message] for rows in due])]
-        ledger.advance(self._node, tx, (row for rows in due for row in rows if not row.uncertain), Event.LEFT)
-        offers = tuple(_Offer(rows[0].message, _pair(rows)) for rows in due)
-        signed = messages.records(tx, (offer.message for offer in offers))
-        # A record that is missing or damaged is offered all the same: the peer's deferral sets it aside.
-        cursor = offers[-1].message
-        records = tuple(signed[offer.message] or b"" for offer in offers)
-        return _Batch(cursor, records, offers, more or cursor < max(sizes))
+    def _unstalled(self, mail: Mail) -> Mail:
+        return [rows for rows in mail if _pair(rows) not in self._stalled]
 
 
 def _pair(rows: list[Delivery]) -> _Lane | None:
     return (rows[0].sender, rows[0].target) if len(rows) == 1 else None
-
-
-def _in_one_frame(sizes: list[int]) -> int:
-    return fitting(sizes[:RECORDS_IN_A_FRAME], _FRAME_BYTES)

@@ -67,16 +67,21 @@ class Uploads:
         file = upload.file = upload.file or await node.store.insist(lambda tx: _listed(tx, upload, sha256))
         if file is None:
             return b""
-        try:
-            # Checked first, or the peer would ask for all of it again in each pass, for three days.
-            if not starting or await node.offload(lambda: node.blobs.is_intact(node.id, file)):
-                return await node.offload(lambda: node.blobs.read(node.id, file, upload.offset, CHUNK_BYTES))
-            fault = "is damaged here"
-        except OSError as error:
-            fault = f"cannot be read here: {error.strerror}"
-        reason = Reason(code="set_aside", text=f"Its attachment {fault}. Cancel it, and send it again.")
-        await node.store.insist(lambda tx: ledger.explain_waiting(tx, self._host, {upload.message: reason}))
-        return b""
+        return await read_chunk(node, self._host, upload.message, file, upload.offset, check=starting)
+
+
+async def read_chunk(node: Node, host: str, message: int, file: File, offset: int, *, check: bool) -> bytes:
+    """Nothing if the file cannot be sent, and then its message's status says why."""
+    try:
+        # Checked first, or the peer would ask for all of it again in each pass, for three days.
+        if not check or await node.offload(lambda: node.blobs.is_intact(node.id, file)):
+            return await node.offload(lambda: node.blobs.read(node.id, file, offset, CHUNK_BYTES))
+        fault = "is damaged here"
+    except OSError as error:
+        fault = f"cannot be read here: {error.strerror}"
+    reason = Reason(code="set_aside", text=f"Its attachment {fault}. Cancel it, and send it again.")
+    await node.store.insist(lambda tx: ledger.explain_waiting(tx, host, {message: reason}))
+    return b""
 
 
 def _listed(tx: Transaction, upload: _Upload, sha256: bytes) -> File | None:

@@ -25,6 +25,9 @@ class Peer(NamedTuple):
     version: str | None = None
     last_seen: int | None = None
     last_error: str | None = None
+    via: str | None = None
+    heard_via: str | None = None
+    carry: bool = False
 
     @property
     def all_addresses(self) -> tuple[str, ...]:

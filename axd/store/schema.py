@@ -16,6 +16,7 @@ from sqlalchemy import (
     Table,
     Text,
     TypeDecorator,
+    false,
     literal_column,
     true,
 )
@@ -83,6 +84,9 @@ peers = Table(
     Column("version", Text),
     Column("last_seen", Integer),
     Column("last_error", Text),
+    Column("via", Text),  # the carrier that the owner chose
+    Column("heard_via", Text),  # the carrier that last brought something from it
+    Column("carry", Boolean, nullable=False, server_default=false()),
 )
 Index("peers_by_alias", peers.c.alias, unique=True, sqlite_where=~peers.c.removed)
 
@@ -305,3 +309,43 @@ posts = Table(
     _required("text", Text),
 )
 Index("posts_by_board", posts.c.repository, posts.c.team)
+
+# What a route was given and, as far as is known, still holds.
+handovers = Table(
+    "handovers",
+    metadata,
+    _required("host", Text, key=True),
+    _required("control", Boolean, key=True),
+    _required("seq", Integer, key=True),  # in `outbox` if `control`, else in `messages`
+    _required("route", Text, key=True),
+    _required("serial", Integer),  # of its parcel
+    sqlite_with_rowid=False,
+)
+Index("handovers_by_serial", handovers.c.route, handovers.c.host, handovers.c.serial)
+
+# What this host holds as a carrier.
+parcels = Table(
+    "parcels",
+    metadata,
+    _required("number", Integer, key=True),
+    _required("recipient", Text),
+    _required("sender", Text),
+    Column("serial", Integer),
+    _required("expires_at", Integer),
+    _required("size", Integer),
+    _required("sealed", LargeBinary),
+    sqlite_autoincrement=True,  # a late release must never meet a later parcel
+)
+Index("parcels_by_pair", parcels.c.recipient, parcels.c.sender, parcels.c.serial, parcels.c.size)
+Index("parcels_by_recipient", parcels.c.recipient)
+Index("parcels_by_deadline", parcels.c.expires_at)
+
+hubs = Table(
+    "hubs",
+    metadata,
+    _required("name", Text, key=True),
+    _required("dsn", Text),  # never with a password
+    _required("schema", Text),
+    Column("password_env", Text),
+    Column("password_command", Texts),
+)

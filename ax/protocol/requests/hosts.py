@@ -1,4 +1,4 @@
-"""Peers, and the daemon itself."""
+"""Peers, hubs, and the daemon itself."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -13,6 +13,8 @@ class Terms(NamedTuple):
     addresses: Sequence[str] | None = None
     guest: bool | None = None
     allow: Sequence[str] | None = None
+    via: str | None = None  # "" is no carrier
+    carry: bool | None = None
 
 
 class Invite(NamedTuple):
@@ -49,6 +51,27 @@ class SetPeer(NamedTuple):
 
 class RemovePeer(NamedTuple):
     host: str
+
+
+class AddHub(NamedTuple):
+    name: str
+    dsn: str
+    schema: str
+    password_env: str | None = None
+    password: str | None = None  # that variable's value, which the daemon keeps in memory
+    password_command: Sequence[str] | None = None
+
+
+class ListHubs(NamedTuple):
+    paging: Paging = Paging()
+
+
+class ShowHub(NamedTuple):
+    name: str
+
+
+class RemoveHub(NamedTuple):
+    name: str
 
 
 class DaemonStatus(NamedTuple):

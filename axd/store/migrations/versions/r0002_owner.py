@@ -1,4 +1,4 @@
-"""The owner's feed."""
+"""The owner's feed, carriers and hubs."""
 
 from alembic import op
 
@@ -6,7 +6,30 @@ revision = "0002"
 down_revision = "0001"
 
 _CHANGES = """
-CREATE INDEX outcomes_escalated ON outcomes (message) WHERE state = 'escalated'
+CREATE INDEX outcomes_escalated ON outcomes (message) WHERE state = 'escalated';
+
+ALTER TABLE peers ADD COLUMN via TEXT;
+ALTER TABLE peers ADD COLUMN heard_via TEXT;
+ALTER TABLE peers ADD COLUMN carry BOOLEAN DEFAULT 0 NOT NULL;
+
+CREATE TABLE handovers (
+    host TEXT NOT NULL, control BOOLEAN NOT NULL, seq INTEGER NOT NULL, route TEXT NOT NULL,
+    serial INTEGER NOT NULL, PRIMARY KEY (host, control, seq, route)
+) WITHOUT ROWID;
+CREATE INDEX handovers_by_serial ON handovers (route, host, serial);
+
+CREATE TABLE parcels (
+    number INTEGER NOT NULL PRIMARY KEY AUTOINCREMENT, recipient TEXT NOT NULL, sender TEXT NOT NULL,
+    serial INTEGER, expires_at INTEGER NOT NULL, size INTEGER NOT NULL, sealed BLOB NOT NULL
+);
+CREATE INDEX parcels_by_deadline ON parcels (expires_at);
+CREATE INDEX parcels_by_pair ON parcels (recipient, sender, serial, size);
+CREATE INDEX parcels_by_recipient ON parcels (recipient);
+
+CREATE TABLE hubs (
+    name TEXT NOT NULL, dsn TEXT NOT NULL, schema TEXT NOT NULL, password_env TEXT, password_command TEXT,
+    PRIMARY KEY (name)
+)
 """
 
 

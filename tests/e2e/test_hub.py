@@ -1,0 +1,170 @@
+"""A real PostgreSQL as the only way between real daemons."""
+
+import contextlib
+import itertools
+import os
+import threading
+
+import pytest
+
+from tests.support.machines import eventually
+from tests.support.postgres import PASSWORD, Postgres
+
+pytestmark = pytest.mark.slow
+
+_schemas = (f"hub{number}" for number in itertools.count())
+
+
+@pytest.fixture(scope="module")
+def postgres():
+    with contextlib.closing(Postgres(log_statement="all")) as server:
+        yield server
+
+
+def add_hub(machine, postgres, schema, *flags):
+    flags = flags or ("--password-env", "HUB_PASSWORD")
+    return machine.ax("hub", "add", "fleet", "--postgres", postgres.dsn, "--schema", schema, *flags)
+
+
+@pytest.fixture
+def fleet(machines, postgres):
+    """Two hosts that have paired by card, and that listen on another port than the card's."""
+    schema = next(_schemas)
+    a, b = hosts = [machines.new(name, AX_LISTEN="127.0.0.1:0", HUB_PASSWORD=PASSWORD) for name in "ab"]
+    cards = [one.ax("peer", "card")["card"] for one in hosts]
+    for one, card in zip(hosts, reversed(cards), strict=True):
+        add_hub(one, postgres, schema)
+        one.ax("peer", "add", card)
+    eventually(lambda: all(peer(one)["routes"] == ["hub fleet"] for one in hosts))
+    return a, b, a.agent("marmalade"), b.agent("quince"), schema
+
+
+def peer(machine):
+    [found] = machine.ax("peer", "list")["items"]
+    assert not found["connected"]
+    return found
+
+
+def test_mail_questions_and_the_feed_pass_and_nothing_readable_stays(fleet, postgres):
+    a, b, ann, bob, schema = fleet
+    assert ann.ax("send", "b/quince", "persimmon")["state"] == "delivered"
+    assert ann.fails("send", "b/quinse", "typo")["choices"] == ["b/quince"]
+    assert ann.ax("agent", "list", "b")["items"][0]["unfetched"] == 1
+    question = bob.ax("ask", "May I?")["id"]
+    assert [one["id"] for one in a.ax("admin", "feed")["items"]] == [question]
+
+    b.ax("daemon", "stop")
+    (ann.cwd / "file").write_bytes(content := os.urandom(2_000_000))
+    sent = ann.ax("send", "b/quince", "persimmon", "--subject", "tamarind", "--attach", "file")
+    eventually(lambda: a.ax("admin", "status", sent["id"])["reason"] == "held for b by hub fleet")
+    assert a.ax("hub", "show", "fleet")["outgoing"] > 1
+    assert "not connected" in a.ax("admin", "feed")["errors"][0]["message"]
+    stored = repr(postgres.sql(f"SELECT * FROM {schema}.ax_parcels")) + postgres.log
+    for word in ("marmalade", "quince", "persimmon", "tamarind"):
+        assert word not in stored
+        assert word.encode().hex() not in stored
+
+    b.ax("daemon", "start")
+    a.reaches(sent["id"], "delivered")
+    bob.ax("messages", "fetch", sent["id"], "--save-to", ".")
+    assert (bob.cwd / "file").read_bytes() == content
+    eventually(lambda: not postgres.sql(f"SELECT 1 FROM {schema}.ax_parcels"))
+    for machine in (a, b):
+        files = [path for path in machine.home.rglob("*") if path.is_file()]
+        assert not any(PASSWORD.encode() in path.read_bytes() for path in files)
+
+
+def test_no_message_is_lost_or_doubled_while_the_server_restarts_under_load(fleet, postgres):
+    a, b, ann, _, schema = fleet
+    sent, stop = [], threading.Event()
+
+    def flood():
+        with a.client("marmalade") as client:
+            while not stop.wait(0.02):
+                sent.extend(one["id"] for one in client.send_many([("b/quince", "text")] * 10))
+
+    def arrived():
+        return b.ax("agent", "list")["items"][0]["unfetched"]
+
+    thread = threading.Thread(target=flood)
+    thread.start()
+    try:
+        for ending in ("stop", "crash", "loss"):
+            eventually(lambda before=arrived(): arrived() > before + 100, 90)  # noqa: B008
+            if ending == "loss":  # as when a standby that lags takes over
+                b.ax("daemon", "stop")
+                eventually(
+                    lambda: postgres.sql(f"DELETE FROM {schema}.ax_parcels WHERE serial > 0 RETURNING 1")
+                )
+            postgres.stop(crash=ending != "stop")
+            eventually(lambda: not a.ax("hub", "list")["items"][0]["connected"])
+            assert ann.ax("send", "marmalade", ending)["state"] == "delivered"
+            postgres.start()
+    finally:
+        stop.set()
+        thread.join()
+    eventually(lambda: peer(a)["queued"] == 0, 120)
+    assert arrived() == len(sent)
+
+
+def test_a_password_command_is_run_again_for_each_connection(machines, postgres):
+    a, schema = machines.new("a"), next(_schemas)
+    token = a.cwd / "token file"
+    postgres.sql("CREATE ROLE rotating LOGIN PASSWORD 'first'")
+    postgres.sql(f"CREATE SCHEMA {schema} AUTHORIZATION rotating")
+    token.write_bytes(b"\xef\xbb\xbffirst\r\n")
+    dsn, command = postgres.dsn.replace("ax@", "rotating@"), f"cat '{token}'"
+    assert a.ax("hub", "add", "Fleet", "--postgres", dsn, "--schema", schema, "--password-command", command)[
+        "connected"
+    ]
+    postgres.sql("ALTER ROLE rotating PASSWORD 'second'")
+    postgres.sql("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE usename = 'rotating'")
+    eventually(lambda: "password authentication failed" in (a.ax("hub", "show", "fleet")["last_error"] or ""))
+    assert "password authentication failed" in a.run("doctor").stdout
+    token.write_text("second\n")
+    eventually(lambda: a.ax("hub", "show", "fleet")["connected"])
+    assert a.ax("hub", "remove", "fleet")["last_error"] is None
+    assert (a.ax("hub", "list")["items"], postgres.sql(f"SELECT * FROM {schema}.ax_hosts")) == ([], [])
+
+
+def test_a_daemon_that_starts_without_the_variable_says_so(machines, postgres):
+    a = machines.new("a", AX_SECRET=PASSWORD)
+    add_hub(a, postgres, next(_schemas), "--password-env", "AX_SECRET")
+    a.ax("daemon", "restart", env={"AX_SECRET": ""})
+    assert "no variable AX_SECRET" in a.ax("hub", "show", "fleet")["last_error"]
+    a.ax("daemon", "restart")
+    assert a.ax("hub", "show", "fleet")["connected"]
+
+
+@pytest.mark.parametrize(
+    ("dsn", "flags", "code", "words"),
+    [
+        ("hunter2", (), "invalid_dsn", "not a PostgreSQL connection string"),
+        ("mysql://ax@127.0.0.1/db", (), "invalid_dsn", "not a PostgreSQL connection string"),
+        ("postgresql://ax:hunter2@127.0.0.1/db", (), "invalid_dsn", "holds a password"),
+        ("postgresql://ax:hunter2/x@127.0.0.1/db", (), "invalid_dsn", "holds a password"),
+        ("host=127.0.0.1 password=hunter2", (), "invalid_dsn", "holds a password"),
+        ("postgresql://ax@127.0.0.1:1/db", (), "hub_unavailable", "refused"),
+        ("{}x", ("--password-env", "RIGHT"), "hub_unavailable", "does not exist"),
+        ("{}", ("--password-env", "WRONG"), "hub_password", "authentication failed"),
+        ("{}", (), "hub_password", "no password supplied"),
+        ("{}", ("--password-env", "hunter2"), "hub_password", "not set"),
+        ("{}", ("--password-command", "false"), "hub_password", "status 1"),
+        ("{}", ("--password-command", "hunter2"), "hub_password", "not found"),
+        ("{}", ("--schema", 'x"; DROP TABLE y'), "invalid_name", "schema"),
+    ],
+)
+def test_a_mistake_is_named_with_no_secret_and_nothing_stored(desk, postgres, dsn, flags, code, words):
+    env = {"RIGHT": PASSWORD, "WRONG": "hunter2"}
+    error = desk.fails("hub", "add", "fleet", "--postgres", dsn.format(postgres.dsn), *flags, env=env)
+    assert (error["code"], words in error["message"]) == (code, True), error
+    assert error["hint"]
+    assert "hunter2" not in repr(error) + (desk.home / "axd.log").read_text()
+    assert desk.ax("hub", "list")["items"] == []
+
+
+def test_tables_of_a_later_format_are_left_alone(desk, postgres):
+    postgres.sql("CREATE SCHEMA later; CREATE TABLE later.ax_format AS SELECT 2 AS version")
+    flags = ("--schema", "later", "--password-env", "RIGHT")
+    error = desk.fails("hub", "add", "fleet", "--postgres", postgres.dsn, *flags, env={"RIGHT": PASSWORD})
+    assert "upgrade ax" in error["message"]
