@@ -44,15 +44,10 @@ def _settled(run: Run) -> Overview:
     """The first overview comes before any peer has answered."""
     seen: Overview = run.call(Oversee(_ROWS))
     deadline = time.monotonic() + _PEERS_SECONDS
-    while not _heard(seen) and (left := deadline - time.monotonic()) > 0:
+    while seen["awaited"] and (left := deadline - time.monotonic()) > 0:
         try:
             seen = run.call(Oversee(_ROWS, seen["version"]), repeatable=False, patience=left)
         except AxError as error:
             if not isinstance(error.__cause__, TimeoutError):
                 raise
     return seen
-
-
-def _heard(seen: Overview) -> bool:
-    heard = {one["host"] for one in seen["agents"]} | {one["host"] for one in seen["errors"]}
-    return all(peer["guest"] or peer["alias"] in heard for peer in seen["peers"])

@@ -47,7 +47,7 @@ class Page(Screen[None]):
     def compose(self) -> ComposeResult:
         yield self._headline
         yield from self.parts()
-        yield Footer(compact=True)
+        yield Footer()
 
     def parts(self) -> ComposeResult:
         raise NotImplementedError
@@ -63,7 +63,7 @@ class Page(Screen[None]):
             said += [(seen["host"], ""), *rows.summary(seen, sum(one.stalled for one in agents))]
             self.fill(seen, agents, now)
         if trouble:
-            said = [(f"{trouble} This is what was last known; it resumes when the daemon does.", "")]
+            said = [(f"{trouble} Showing what was last known, until it is back.", "")]
         if said != self._said:
             self._said = said
             self._headline.update(Content(" · ").join(plain.line(*cell) for cell in said))
@@ -78,8 +78,8 @@ class Dashboard(Page):
     DEFAULT_CSS = """
     Dashboard {
         #upper { height: auto; }
-        #agents { width: 7fr; max-height: 46vh; }
-        #hosts { width: 3fr; max-height: 46vh; }
+        #agents { width: 2fr; max-height: 46vh; }
+        #hosts { width: 1fr; max-height: 46vh; }
         #feed { max-height: 20vh; }
         #queue { max-height: 16vh; }
         #traffic { height: 1fr; }
@@ -97,7 +97,7 @@ class Dashboard(Page):
     def parts(self) -> ComposeResult:
         with Vertical():
             with Horizontal(id="upper"):
-                yield Pane("agents", "No mailbox, and no running session.")
+                yield Pane("agents", "No mailbox, and no running session.", spare_last=True)
                 yield Pane("hosts", "")
             yield Pane("feed", "Nothing waits for you.")
             yield Pane("queue", "Nothing is under way.")
@@ -106,7 +106,7 @@ class Dashboard(Page):
     def fill(self, seen: Overview, agents: list[Row], now: float) -> None:
         queued = len(seen["queue"])
         counted = f"the oldest {queued}" if seen["queue_has_more"] else queued
-        partly = ", as far as is known" if seen["errors"] else ""
+        partly = ", as far as is known" if seen["errors"] or seen["awaited"] else ""
         for name, title, shown in (
             ("agents", "1 Agents", agents),
             ("hosts", "2 Hosts", rows.hosts(seen, now)),
@@ -117,9 +117,10 @@ class Dashboard(Page):
             self.get_widget_by_id(name, Pane).show(title, shown)
 
     def action_turn_to(self, name: str) -> None:
-        zoomed, pane = self.maximized is not None, self.get_widget_by_id(name)
+        zoomed, pane = self.maximized is not None, self.get_widget_by_id(name, Pane)
         self.minimize()
         self.set_focus(pane)
+        pane.enter()
         if zoomed:
             self.maximize(pane, container=False)
 

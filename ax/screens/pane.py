@@ -12,7 +12,7 @@ from ax.screens import plain
 from ax.screens.rows import QUIET, Cell, Row
 
 _GAP = 2
-_LEAST_OF_THE_LAST = 6
+_LEGIBLE = 10
 
 
 class Pane(OptionList):
@@ -48,12 +48,16 @@ class Pane(OptionList):
         Binding("k", "cursor_up", show=False),
     ]
 
-    def __init__(self, id: str, nothing: str, *, sliding: bool = False) -> None:
-        """In a `sliding` pane new rows push old ones out, which must not take the selection away."""
+    def __init__(self, id: str, nothing: str, *, sliding: bool = False, spare_last: bool = False) -> None:
+        """In a `sliding` pane new rows push old ones out, which must not take the selection away.
+
+        With `spare_last`, the last column is left out where it would take room from the others.
+        """
         super().__init__(id=id)
         self.rows: list[Row] = []
         self._nothing = nothing
         self._sliding = sliding
+        self._spare_last = spare_last
         self._title = ""
         self._key: str | None = None
         self._drawn: list[tuple[tuple[Cell, ...], list[int]]] = []
@@ -73,13 +77,16 @@ class Pane(OptionList):
         if self.rows != before or select or not self._drawn:
             self._draw()
 
+    def enter(self) -> None:
+        if self.highlighted is None:
+            self._select(0)
+
     def on_resize(self) -> None:
         self._key = self.selected.key if self.selected else self._key
         self._draw()
 
     def on_focus(self) -> None:
-        if self.highlighted is None:
-            self._select(0)
+        self.enter()
 
     def on_blur(self) -> None:
         """A pane that is not in use shows its first rows, which are the newest or the worst."""
@@ -90,7 +97,10 @@ class Pane(OptionList):
     def _draw(self) -> None:
         place, top = self.highlighted or 0, self.scroll_y
         cells = [one.cells for one in self.rows] or [((self._nothing, QUIET),)]
-        widths = _widths(cells, self.scrollable_content_region.width)
+        room = self.scrollable_content_region.width
+        widths = _widths(cells, room - (0 if self._spare_last else _LEGIBLE))
+        if self._spare_last and _span(widths) > room - _LEGIBLE:
+            cells = [(*one[:-1], ("", "")) if len(one) > 1 else one for one in cells]
         drawn = [(one, widths) for one in cells]
         if len(drawn) == len(self._drawn):  # as on most ticks, and then nothing has to be laid out again
             for index, (old, new) in enumerate(zip(self._drawn, drawn, strict=True)):
@@ -100,8 +110,11 @@ class Pane(OptionList):
             self.set_options(itertools.starmap(_line, drawn))
             self.scroll_y = top
         self._drawn = drawn
-        if self.screen.focused is self:
+        # Nothing is selected unasked: it would hold the view on its row, and hide worse ones that follow.
+        if self.screen.focused is self and self._key is not None:
             self._select(place)
+        else:
+            self.highlighted = None
 
     def _select(self, otherwise: int) -> None:
         place = next((index for index, one in enumerate(self.rows) if one.key == self._key), otherwise)
@@ -112,12 +125,16 @@ def _widths(rows: Sequence[Sequence[Cell]], room: int) -> list[int]:
     """Of every column but the last, which takes what is left. The widest give way first."""
     columns = itertools.zip_longest(*(cells[:-1] for cells in rows), fillvalue=("", ""))
     widths = [
-        min(room // 2, max(plain.line(words).cell_length for words in {words for words, _ in column}))
+        min(max(0, room // 2), max(plain.line(words).cell_length for words in {words for words, _ in column}))
         for column in columns
     ]
-    while any(widths) and sum(width + _GAP for width in widths if width) > room - _LEAST_OF_THE_LAST:
+    while any(widths) and _span(widths) > room:
         widths[widths.index(max(widths))] -= 1
     return widths
+
+
+def _span(widths: Sequence[int]) -> int:
+    return sum(width + _GAP for width in widths if width)
 
 
 def _line(cells: Sequence[Cell], widths: Sequence[int]) -> Content:

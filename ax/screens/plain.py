@@ -35,6 +35,10 @@ class Filter(Input):
 class Editor(TextArea):
     """A pasted control code is kept in the text, and drawn as one harmless character."""
 
+    def on_key(self, event: events.Key) -> None:
+        if event.key == "ctrl+s" and not self.text.strip():
+            event.stop()  # or it could send what is typed while it makes its way to the screen
+
     def get_line(self, line_index: int) -> Text:
         shown = super().get_line(line_index)
         shown.plain = "".join(

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from datetime import datetime
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 from ax.protocol.overview import Agent, Logged, Overview, Waiting
 from ax.protocol.results import Peer
@@ -11,7 +11,7 @@ from ax.text import duration, owner, row
 # Long enough for an agent to end an ordinary turn and come to its mail.
 OLD_MAIL_SECONDS = 300
 
-BAD, WARN, GOOD, QUIET = "$text-error", "$text-warning", "$text-success", "$text-muted"
+BAD, WARN, GOOD, QUIET = "$text-error", "$text-warning", "$text-success", "$foreground 60%"
 
 # The worst comes first.
 _STALLS = {
@@ -43,7 +43,11 @@ def hosts(seen: Overview, now: float) -> list[Row]:
     def one(alias: str, link: Cell, facts: list[str | None]) -> Row:
         problems = [problem for problem in seen["errors"] if problem["host"] == alias]
         unasked = any(problem["harness"] is None for problem in problems)
-        notes = row(alias in seen["paused"] and "paused", unasked and link[1] != BAD and "not asked")
+        notes = row(
+            alias in seen["paused"] and "paused",
+            unasked and link[1] != BAD and "not asked",
+            alias in seen["awaited"] and "asking",
+        )
         facts = [link[0], notes, *facts, *(problem["message"] for problem in problems)]
         cells = ((alias, "bold"), (row(notes, link[0]), WARN if notes else link[1]))
         return Row(alias, cells, (alias, *filter(None, facts)), host=alias)
@@ -55,7 +59,7 @@ def hosts(seen: Overview, now: float) -> list[Row]:
 
 
 def _link(peer: Peer, now: float) -> Cell:
-    routes = ", ".join(cast(list[str], peer.get("routes", [])))
+    routes = ", ".join(peer["routes"])
     if peer["connected"]:
         state, style = "linked" + (f", {routes}" if routes else ""), GOOD
     elif routes:
@@ -108,14 +112,14 @@ def _agent(agent: Agent, stall: str | None, now: float) -> Row:
     state = stall or agent["status"] or "no session"
     style = f"bold {_STALLS[stall]}" if stall else GOOD if state == "busy" else QUIET
     since = agent["unfetched_since"]
-    mail = f"{agent['unfetched']} unfetched {_age(since, now)}" if since else ""
+    mail = since and f"{agent['unfetched']} unfetched {_age(since, now)}"
     why = row(agent["paused"] and stall != "paused" and "paused", agent["waiting_for"] or agent["reason"])
     owes = agent["owes"] and f"owes {agent['owes']}"
     cells = (
         (f"{'!' if stall else ' '} {agent['address']}", style if stall else ""),
         (state, style),
-        (mail, _STALLS[stall] if stall else ""),
-        (row(stall and why, owes, agent["harness"], agent["workspace"]), QUIET),
+        (row(mail or owes), _STALLS[stall] if stall else ""),
+        (row(stall and why, agent["harness"], agent["workspace"]), QUIET),
     )
     about = (
         agent["address"],

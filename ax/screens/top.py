@@ -39,7 +39,7 @@ _KEYS = """\
 Tab, 1 to 5    Go to a pane
 Arrows, j, k   Select a row
 z              Give the pane the whole screen, or take that back
-Enter          Read a thread, or all that is known of a row. It fetches nothing
+Enter          Read a thread, which is no fetch, or all about a row
 PgDn, PgUp     In a thread, scroll the message
 a              Answer a feed item or a message
 s              Send to the selected agent, or else choose one

@@ -1,6 +1,7 @@
 """How `ax top` reaches the daemon: it follows the overview, and never undoes `ax daemon stop`."""
 
 import contextlib
+import os
 import threading
 import time
 from collections.abc import Iterator
@@ -22,9 +23,11 @@ class Visit(Connection):
     """A connection that starts no daemon."""
 
     def connect(self, *, start: bool = True) -> bool:
-        if not super().connect(start=False) and start:
-            raise AxError("daemon_stopping", _STOPPED, next="ax daemon start")
-        return self._socket is not None
+        if (connected := super().connect(start=False)) or not start:
+            return connected
+        if os.path.exists(self.home.socket):  # a daemon that is stopped takes its socket away
+            raise AxError("daemon_lost", _LOST, next="ax daemon logs")
+        raise AxError("daemon_stopping", _STOPPED, next="ax daemon start")
 
 
 class Watch:
@@ -54,7 +57,11 @@ class Watch:
                         crashes = crashes + 1 if time.monotonic() < crashed_at + _STEADY_SECONDS else 1
                         crashed_at = time.monotonic()
                         yield _LOST
-                        if crashes <= _CRASHES:
+                        # One that is stopping drops a connection that it had yet to accept.
+                        self._ended.wait(_LOOK_SECONDS)
+                        if not os.path.exists(self._connection.home.socket):
+                            yield _STOPPED
+                        elif crashes <= _CRASHES:
                             yield from self._restart()
                     else:
                         yield error.message

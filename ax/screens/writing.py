@@ -30,8 +30,9 @@ class Writing(ModalScreen[str]):
     }
     """
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("ctrl+s", "send", "Send", priority=True),
-        Binding("escape", "back", "Back", priority=True),
+        # With priority, these two would overtake text that arrives in the same burst, as over a slow link.
+        Binding("ctrl+s", "send", "Send"),
+        Binding("escape", "back", "Back"),
         Binding("ctrl+c", "app.quit", "Quit", priority=True),
         Binding("down", "move(1)", show=False),
         Binding("up", "move(-1)", show=False),

@@ -17,10 +17,12 @@ class Window:
         self._tmux = [needs.program("tmux"), "-u", "-S", f"{folder}/tmux", "-f", "/dev/null"]
         self._env = {}
 
-    def open(self, shell, *arguments):
+    def open(self, shell, *arguments, size=(200, 16)):
         self._env = shell.machine.env
         line = f'ax {shlex.join(arguments)}; echo "exit $?"; exec cat'
-        self.tmux("new-session", "-d", "-x", "200", "-y", "16", "-c", shell.cwd, "sh", "-c", line)
+        self.tmux(
+            "new-session", "-d", "-x", str(size[0]), "-y", str(size[1]), "-c", shell.cwd, "sh", "-c", line
+        )
 
     def tmux(self, *arguments, check=True):
         command = [*self._tmux, *arguments]
