@@ -28,9 +28,8 @@ class Service(TypedDict):
 def environment(home: Home) -> dict[str, str]:
     """What a daemon keeps of its starter's: no token, and nothing of one session."""
     ours = {name for name in os.environ if name.startswith("AX_")}.difference(_OF_ONE_CALLER)
-    return {name: os.environ[name] for name in sorted({*_KEPT, *ours} & set(os.environ))} | {
-        "AX_HOME": home.root
-    }
+    kept = {*_KEPT, *ours}.intersection(os.environ) - home.secrets()
+    return {name: os.environ[name] for name in sorted(kept)} | {"AX_HOME": home.root}
 
 
 class Systemd:

@@ -19,8 +19,6 @@ from crypto.records import Confirmation, TooNew
 from transport.errors import LinkClosed
 from transport.link import Link
 
-__all__ = ["Exchange", "Unanswered"]
-
 _QUESTIONS_AT_ONCE = 32
 
 _Offer = Verified | Chunk | CaughtUp

@@ -1,6 +1,7 @@
 import plistlib
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -38,3 +39,11 @@ def test_the_launchd_job_runs_isolated_at_login_and_stays_stopped(home):
 def test_a_service_holds_no_secret_and_displaces_no_other_homes(home, manager):
     assert b"private" not in manager(home).text()
     assert manager(home).path != manager(Home()).path
+
+
+@pytest.mark.parametrize("manager", [service.Systemd, service.Launchd])
+def test_a_hubs_password_is_not_written_into_a_service(home, manager, monkeypatch):
+    monkeypatch.setenv("AX_HUB_PASSWORD", "private")
+    home.create()
+    Path(home.secret_variables).write_text("AX_HUB_PASSWORD\n")
+    assert b"private" not in manager(home).text()
