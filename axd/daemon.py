@@ -83,7 +83,7 @@ async def running(home: Home, config: Config, world: World) -> AsyncIterator[Nod
             store,
             Blobs(home.files),
             signals,
-            Harnesses(world.env),
+            Harnesses({**world.env, "AX_HOME": home.root}),
             world.now,
             world.offload,
             world.rng,

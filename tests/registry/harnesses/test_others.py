@@ -99,7 +99,7 @@ async def test_variables_that_were_only_inherited_make_nobody_a_session(harnesse
         {"kind": "external"},
         {"cwd": 1},
     ],
-    ids=str,
+    ids=["another boot", "no start", "another namespace", "external", "malformed"],
 )
 async def test_a_qwen_record_of_another_process_is_not_listed(harnesses, register, fields):
     register(**fields)
