@@ -74,6 +74,22 @@ def test_mail_questions_and_the_feed_pass_and_nothing_readable_stays(fleet, post
         assert not any(PASSWORD.encode() in path.read_bytes() for path in files)
 
 
+def test_a_guests_limits_hold_at_a_hub(fleet):
+    a, b, ann, bob, _ = fleet
+    hidden = b.agent("hidden")
+    hidden.ax("ask", "For my own owner")
+    b.ax("peer", "set", "a", "--guest", "--allow", "quince")
+    eventually(lambda: [one["name"] for one in ann.ax("agent", "list", "b")["items"]] == ["quince"])
+    assert ann.fails("send", "b/hidden", "by name")["choices"] == []
+    assert ann.fails("send", f"b/shell{hidden.cwd}", "by folder")["code"] == "unknown_recipient"
+    assert ann.ax("send", "@all", "by broadcast")["to"] == "b/quince"
+    assert bob.ax("messages", "wait")["guest"]
+    assert hidden.ax("messages", "inbox")["items"] == []
+    for listing in (ann.ax("agent", "sessions", "b"), a.ax("admin", "feed")):
+        assert (listing["items"], "guest" in listing["errors"][0]["message"]) == ([], True)
+    assert "guest" in a.fails("admin", "pause", "--host", "b")["message"]
+
+
 def test_no_message_is_lost_or_doubled_while_the_server_restarts_under_load(fleet, postgres):
     a, b, ann, _, schema = fleet
     sent, stop = [], threading.Event()
@@ -100,6 +116,7 @@ def test_no_message_is_lost_or_doubled_while_the_server_restarts_under_load(flee
             eventually(lambda: not a.ax("hub", "list")["items"][0]["connected"])
             assert ann.ax("send", "marmalade", ending)["state"] == "delivered"
             postgres.start()
+            b.ax("daemon", "start")
     finally:
         stop.set()
         thread.join()

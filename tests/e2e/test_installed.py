@@ -45,6 +45,8 @@ def test_an_installed_copy_needs_nothing_from_the_checkout(machines, tmp_path, s
     ann, bob = a.agent("ann"), a.agent("bob")
     assert bob.ax("messages", "fetch", ann.ax("send", "bob", "hello")["id"])["body"] == "hello"
     assert a.sh("axd --version").returncode == 0
+    error = a.fails("hub", "add", "fleet", "--postgres", "postgresql://ax@127.0.0.1:1/ax")
+    assert (error["code"], "[postgres]" in error["hint"]) == ("missing_extra", True)
 
 
 def test_the_demo_sets_itself_up_in_a_fresh_clone(tmp_path):

@@ -82,12 +82,14 @@ class Lan:
     def __exit__(self, *_):
         self._cleanup.close()
 
-    def host(self, ip):
+    def host(self, ip, *, isolated=False):
+        """Hosts that are `isolated` reach only those that are not."""
         namespace = self._namespace([*self._switch.prefix, needs.program("unshare"), "--net"])
         port = f"port{namespace.pid}"
         self._switch.ip(
             f"link add {port} type veth peer name eth0 netns {namespace.pid}",
             f"link set {port} master switch up",
+            f"link set {port} type bridge_slave isolated {'on' if isolated else 'off'}",
         )
         return LanHost(namespace, ip)
 

@@ -55,6 +55,10 @@ class Postgres:
     def log(self):
         return (self.folder / "log").read_text()
 
+    @property
+    def pid(self):
+        return self._process.pid
+
     def start(self):
         settings = [f"--{name}={value}" for name, value in self._settings.items()]
         self._process = self._spawn("postgres", "-D", self.data, *settings)
