@@ -18,6 +18,7 @@ FINDINGS = Path(".tools/fuzz")
 
 def targets():
     importlib.import_module("tests.fuzz.daemon")
+    importlib.import_module("tests.fuzz.routes")
     return importlib.import_module("tests.fuzz.parsers").TARGETS
 
 

@@ -7,7 +7,7 @@ import msgpack
 
 from ax.protocol import VERSION, wire
 from ax.protocol.errors import CATALOGUE, AxError
-from ax.protocol.requests import Caller, Paging, agents, hosts, mail
+from ax.protocol.requests import Caller, Paging, agents, hosts, keeping, mail, owner, waking
 from ax.protocol.requests import conversations as talk
 from axd.api import server
 from axd.api.call import Client
@@ -25,6 +25,7 @@ def in_daemon(function):
 
 _PAGE = Paging(10, "1")
 _TERMS = hosts.Terms("there", ["192.0.2.2:7734"], True, ["ann"])
+_SELECTION = owner.Selection("ann", "there/", ("ann", "there/bob"), 1)
 _FULL = mail.Draft(
     "$new",
     "text",
@@ -61,7 +62,14 @@ REQUESTS = [
     *(hosts.OwnCard(), hosts.AddPeer("$card", _TERMS), hosts.ListPeers(False, _PAGE)),
     *(hosts.SetPeer("there", _TERMS), hosts.RemovePeer("here"), hosts.DaemonStatus(), hosts.CheckHealth()),
     *(hosts.RequireOwner(), hosts.Renotify("claude")),
+    *(hosts.ListHubs(_PAGE), hosts.ShowHub("fleet"), hosts.RemoveHub("fleet"), waking.Abandon("amy")),
+    *(owner.Log(_SELECTION, _PAGE), owner.Graph(_SELECTION, _PAGE), owner.Tail(_SELECTION, (1, 1))),
+    *(owner.Feed(_PAGE), owner.Oversee(10, 1), owner.ReadThread("$ours", _PAGE)),
+    *(owner.Pause(True, "ann"), owner.Pause(False, "bob", "there")),
+    *(keeping.Prune(1.0, False, 1), keeping.PruneFiles(1.0), keeping.Reindex(), keeping.Compact(True)),
 ]
+# These stop the daemon, or reach past the rig: to a real server, or to the machine's programs.
+WITHHELD = ("Stop", "AddHub", "Wake", "Launch", "Resume")
 _CALLER = Caller("ann", {}, "ann", "ann", "session", wants_attention=True)
 
 
@@ -78,7 +86,7 @@ def _confined(request, folder):
             move(caller, Caller._fields.index("workspace"))
             if name == "MoveAgent":
                 move(fields, agents.MoveAgent._fields.index("workspace"))
-            if name == "Stop":
+            if name in WITHHELD:
                 return None
     return request
 
@@ -111,7 +119,7 @@ _LETTER |= {
 }
 _LETTER |= {"data": "{}", "refs": ["/a"], "files": [_FILE]}
 _TARGETS = [{"name": "ann"}, {"harness": "codex", "workspace": "/"}, {"harness": "claude", "session": "1"}]
-_RECORDS = [
+_FIELDS = [
     *(("message", _LETTER | {"to": [{"host": "$here", "target": one, "role": "to"}]}) for one in _TARGETS),
     *(
         ("receipt", {"deliveries": [_STANDING | {"state": state, "reason": _REASON}]})
@@ -134,9 +142,10 @@ _RECORDS = [
     ("listing", {"counter": 2**50, "mailboxes": [_ENTRY | {"description": "text", "tags": ["tag"]}]}),
     ("confirmation", {"digests": [bytes(32)]}),
 ]
+RECORDS = [[kind, {"by": "$there", "audience": "$here"} | fields] for kind, fields in _FIELDS]
 
 
-@target(*(msgpack.packb([kind, {"by": "$there", "audience": "$here"} | fields]) for kind, fields in _RECORDS))
+@target(*map(msgpack.packb, RECORDS))
 @in_daemon
 async def signed_record(world, data):
     """A peer signs anything at all. What is stored of it must then be readable in every way."""
@@ -144,9 +153,15 @@ async def signed_record(world, data):
         kind, fields = world.filled(unpack(data))
     except (ProtocolError, RecursionError, TypeError, ValueError):
         return
-    signed = world.there.key.sign(f"ax-record:{kind}\n".encode() + msgpack.packb(fields))
-    if await world.there.offer(world.here, signed):
-        return
+    if not await world.there.offer(world.here, signed_by(world.there, kind, fields)):
+        await read_in_every_way(world)
+
+
+def signed_by(host, kind, fields):
+    return host.key.sign(f"ax-record:{kind}\n".encode() + msgpack.packb(fields))
+
+
+async def read_in_every_way(world):
     ours = world.filled("$ours")
     for request in (
         *(talk.Todo(), mail.Fetch([]), mail.Status(ours), talk.Thread(ours, True, Paging())),

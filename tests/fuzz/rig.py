@@ -28,7 +28,7 @@ class World:
         ours = await self.ann.send("there/bob", request=True)
         theirs = await self.bob.send("here/ann", request=True, files=[("a.txt", b"file")])
         await self.ann.fetch(theirs["id"])
-        self._names = {
+        self.names = {
             "$here": self.here.id,
             "$there": self.there.id,
             "$ours": ours["id"],
@@ -44,7 +44,7 @@ class World:
         if isinstance(value, list):
             return [self.filled(item) for item in value]
         if isinstance(value, str):
-            return new_id("m") if value == "$new" else self._names.get(value, value)
+            return new_id("m") if value == "$new" else self.names.get(value, value)
         return value
 
 

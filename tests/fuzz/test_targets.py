@@ -8,7 +8,9 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from axd.api import routes
+from axd.routes import carrying
 from tests.fuzz import daemon
+from tests.fuzz import routes as route_targets
 from tests.fuzz.mutation import mutate
 from tests.fuzz.parsers import TARGETS
 
@@ -53,4 +55,5 @@ def test_an_input_that_once_failed_fails_no_more(name, data):
 
 
 def test_no_request_lacks_a_seed():
-    assert {type(one).__name__ for one in daemon.REQUESTS} == routes.REQUESTS.keys() - {"Stop"}
+    assert {type(one).__name__ for one in daemon.REQUESTS} == routes.REQUESTS.keys() - set(daemon.WITHHELD)
+    assert {topic for topic, _ in route_targets.QUESTIONS} == set(carrying.TOPICS)
