@@ -3,7 +3,6 @@
 import collections
 import concurrent.futures
 import contextlib
-import ctypes
 import json
 import subprocess
 import time
@@ -13,7 +12,7 @@ from ax.protocol.paths import Home
 from ax.protocol.requests.hosts import AddPeer, Terms
 from tests.bench.results import Result
 from tests.bench.stage import KIB, await_links, catch_up_index, megabytes, prose
-from tests.bench.timing import await_rest, run
+from tests.bench.timing import await_rest, cpu_seconds, run
 from tests.support.machines import eventually
 
 _PEERS, _WAITERS = 3, 20
@@ -35,20 +34,13 @@ def idle(stage):
     await_rest()
 
     pid, window = host.pid, stage.size(30, 2)
-    before = _cpu_seconds(pid)
+    before = cpu_seconds(pid)
     time.sleep(window)
-    used = _cpu_seconds(pid) - before
+    used = cpu_seconds(pid) - before
     assert all(waiter.poll() is None for waiter in waiters), "a waiter ended"
     title = f"Idle with {_PEERS} peers and {_WAITERS} waiters"
     yield Result("idle.memory", f"{title}: memory", "MB", [megabytes(pid, "VmRSS")], at_most=70)
     yield Result("idle.cpu", f"{title}: share of a core", "%", [100 * used / window], at_most=0.1)
-
-
-def _cpu_seconds(pid):
-    """From the process's own clock, since /proc counts in ticks that are a third of the whole allowance."""
-    clock = ctypes.c_int()
-    assert ctypes.CDLL(None).clock_getcpuclockid(pid, ctypes.byref(clock)) == 0
-    return time.clock_gettime(clock.value)
 
 
 def hosts(stage):

@@ -14,26 +14,27 @@ from tests.bench.timing import await_rest, interleave, since
 
 
 def latency(stage):
-    a, b = stage.pair()
+    sample = sampler(stage, *stage.pair())
+    yield _against_hcom(stage, "latency", "`Client.send` to a remote `Client.wait`", sample, 0.12)
+
+
+def sampler(stage, a, b):
     ann = stage.client(a, "ann")
     stage.client(b, "bob")
     context = multiprocessing.get_context("spawn")
     arrivals, theirs = context.Pipe(duplex=False)
-    waiter = context.Process(target=_keep_waiting, args=(b.home, theirs))
-    waiter.start()
+    stage.keep(context.Process(target=_keep_waiting, args=(b.home, theirs)))
     theirs.close()
-    stage.callback(waiter.join)
-    stage.callback(waiter.kill)
 
     def sample():
         text = prose()
         start = time.monotonic()
-        ann.send("b/bob", text)
+        ann.send(f"{b.name}/bob", text)
         end, body = arrivals.recv()
         assert body == text
         return since(start, end)
 
-    yield _against_hcom(stage, "latency", "`Client.send` to a remote `Client.wait`", sample, 0.12)
+    return sample
 
 
 def _keep_waiting(home, arrivals):

@@ -10,7 +10,7 @@ import traceback
 from pathlib import Path
 
 from axd.store.migrations.__main__ import upgrade
-from tests.bench import commands, crowds, latency, page, report, store, throughput
+from tests.bench import commands, crowds, hub, latency, page, report, store, throughput
 from tests.bench.stage import Stage
 
 ROWS = {
@@ -24,6 +24,8 @@ ROWS = {
     "first": commands.first,
     "idle": crowds.idle,
     "hosts": crowds.hosts,
+    "hub": hub.hub,
+    "fleet": hub.fleet,
 }
 _ROW_SECONDS = 600
 

@@ -40,18 +40,27 @@ class Stage(contextlib.ExitStack):
         folder.mkdir()
         self.callback(shutil.rmtree, folder)
         self.folder = folder
+        self.empty_store = empty_store
         self._quick = quick
         self._machines = self.enter_context(contextlib.closing(Machines(folder, empty_store)))
 
     def size(self, full, quick):
         return quick if self._quick else full
 
+    def keep(self, process):
+        process.start()
+        self.callback(process.join)
+        self.callback(process.kill)
+
+    def host(self, name, **env):
+        host = self._machines.new(name, **env)
+        # The loop brake would take the samples for two agents in a loop.
+        (host.home / "config.toml").write_text("wake_burst = 1000000\n")
+        return host
+
     def pair(self):
         """Hosts `a` and `b`, linked over loopback."""
-        a, b = pair = [self._machines.new(name) for name in "ab"]
-        for host in pair:
-            # The loop brake would take the samples for two agents in a loop.
-            (host.home / "config.toml").write_text("wake_burst = 1000000\n")
+        a, b = pair = [self.host(name) for name in "ab"]
         a.trust(b)
         b.trust(a)
         await_links(pair)

@@ -16,13 +16,11 @@ _FLOOR = "one thread that signs, verifies and inserts"
 _COMMAND_PAUSE_SECONDS = 0.25
 
 
-def rate(stage):
-    a, b = stage.pair()
-    ann, bob, hcom = stage.client(a, "ann"), stage.client(b, "bob"), stage.hcom()
-    count, rounds = stage.size(5120, 512), stage.size(5, 1)
+def sampler(stage, a, b, sender, recipient):
+    ann, bob, count = stage.client(a, sender), stage.client(b, recipient), stage.size(5120, 512)
 
     def sample():
-        messages = [("b/bob", prose(KIB)) for _ in range(count)]
+        messages = [(f"{b.name}/{recipient}", prose(KIB)) for _ in range(count)]
         before = bob.whoami()["unfetched"]
         start = time.monotonic()
         _await_delivery(ann, ann.send_many(messages)[-1])
@@ -31,6 +29,13 @@ def rate(stage):
         catch_up_index(ann)
         catch_up_index(bob)
         return count / elapsed
+
+    return sample
+
+
+def rate(stage):
+    sample, hcom = sampler(stage, *stage.pair(), "ann", "bob"), stage.hcom()
+    count, rounds = stage.size(5120, 512), stage.size(5, 1)
 
     def peer_sample():
         return hcom.rate([prose(KIB) for _ in range(stage.size(100, 10))])

@@ -1,5 +1,6 @@
 """Taking samples in turn, each from a machine at rest."""
 
+import ctypes
 import os
 import re
 import subprocess
@@ -56,6 +57,14 @@ def _activity():
 def since(start, end=None):
     """Milliseconds. The monotonic clock is the same in every process."""
     return ((end or time.monotonic()) - start) * 1000
+
+
+def cpu_seconds(pid):
+    """From the process's own clock, since /proc counts in ticks that are a third of an idle allowance."""
+    clock = ctypes.c_int()
+    if error := ctypes.CDLL(None).clock_getcpuclockid(pid, ctypes.byref(clock)):
+        raise OSError(error, os.strerror(error))
+    return time.clock_gettime(clock.value)
 
 
 def timed(call, *arguments):

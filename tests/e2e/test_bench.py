@@ -17,16 +17,18 @@ SCRIPT = Path(__file__).parents[2] / "scripts/bench"
 def test_a_quick_run_reports_each_row_beside_its_reference(tmp_path):
     needs.namespaces()
     needs.program("mosquitto")
-    command = [SCRIPT, "--quick", "--only", "latency,hook,rate", "--json", "run.json"]
+    command = [SCRIPT, "--quick", "--only", "latency,hook,rate,hub,fleet", "--json", "run.json"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, encoding="utf-8")
     assert done.returncode == 0, done.stderr
 
     results = {one["name"]: one for one in json.loads((tmp_path / "run.json").read_text())["results"]}
-    assert list(results) == ["latency", "hook", "rate"]
-    for name, result in results.items():
+    assert results["fleet.connections"]["met"]
+    compared = {name: one for name, one in results.items() if one["reference"]}
+    assert list(compared) == ["latency", "hook", "rate", "hub.latency", "hub.rate", "fleet.latency"]
+    for name, result in compared.items():
         assert 0 < result["median"] <= result["p95"]
         assert result["ratio"] == pytest.approx(result["median"] / median(result["reference"]["samples"]))
         [line] = [line for line in done.stdout.splitlines() if line.startswith(f"{name} ")]
         assert ("met" if result["met"] else "missed") in line.split()
-        assert line.endswith("†") == (name != "hook")
+        assert line.endswith("†") == (name in ("latency", "rate"))
     assert results["rate"]["hcom"]["samples"]
