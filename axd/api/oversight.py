@@ -11,7 +11,7 @@ from ax.protocol.requests import Paging
 from ax.protocol.requests.owner import Feed, Oversee, Pause
 from ax.protocol.results import Page, Problem
 from axd import feed, outlook, pausing
-from axd.api import paging, pairing, roster, routing, traffic
+from axd.api import paging, peer_table, roster, routing, traffic
 from axd.api.call import Call
 from axd.api.roster import Host
 from axd.api.views import timestamp
@@ -97,7 +97,7 @@ async def oversee(call: Call, request: Oversee) -> overview.Overview:
             "host": hosts[0].alias,
             "paused": [host.alias for host, one in found if isinstance(one, Outlook) and one.paused],
             "awaited": [host.alias for host in hosts if host not in dict(found)],
-            "peers": [pairing.shown(node, tx, peer) for peer in peers.paired(tx)],
+            "peers": [peer_table.shown(node, tx, peer) for peer in peers.paired(tx)],
             "agents": [_agent(host, one) for host, known in _outlooks(found) for one in known.agents],
             "feed": _feed(found),
             "errors": list(_problems(found)),

@@ -18,6 +18,7 @@ from axd.api import (
     oversight,
     owing,
     pairing,
+    peer_table,
     reading,
     roster,
     sending,
@@ -37,7 +38,7 @@ Handler = Callable[[Call, Any], Awaitable[object]]
 _SUBJECTS = (
     *(sending, reading, waiting, tracking, owing, looking_back, board),
     *(setup, tenancy, roster, sessions, hooks, waking),
-    *(oversight, traffic, pairing, hubs, health, keeping, lifecycle),
+    *(oversight, traffic, pairing, peer_table, hubs, health, keeping, lifecycle),
 )
 
 
