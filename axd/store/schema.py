@@ -25,7 +25,7 @@ from crypto.records import Entry, Reason, Target
 
 log = logging.getLogger(__name__)
 
-REVISION = "0003"
+REVISION = "0002"
 
 
 def as_json(value: object) -> str | None:
@@ -63,6 +63,7 @@ def _required(name: str, kind: Any, *, key: bool = False) -> Column[Any]:
 
 metadata = MetaData()
 Texts = Json(tuple[str, ...], ())
+Variables = Json(dict[str, str], {})
 
 facts = Table("facts", metadata, _required("name", Text, key=True), _required("value", Text))
 
@@ -348,4 +349,38 @@ hubs = Table(
     _required("schema", Text),
     Column("password_env", Text),
     Column("password_command", Texts),
+)
+
+wake_routes = Table(
+    "wake_routes",
+    metadata,
+    _required("mailbox", Text, key=True),
+    _required("kind", Text),
+    _required("command", Texts),
+    _required("env", Variables),
+)
+
+panes = Table(
+    "panes",
+    metadata,
+    _required("mailbox", Text, key=True),
+    _required("program", Text),
+    _required("socket", Text),
+    _required("pane", Text),
+    _required("pid", Integer),
+    _required("started", Float),
+)
+
+# A row outlives its program, as the AX_AGENT that it gave out may.
+launches = Table(
+    "launches",
+    metadata,
+    _required("mailbox", Text, key=True),
+    _required("attachment", Text),
+    _required("pid", Integer),
+    _required("started", Float),
+    _required("at", Integer),
+    Column("harness", Text),
+    _required("env", Variables),
+    _required("earlier", Texts),
 )

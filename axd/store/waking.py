@@ -2,48 +2,12 @@
 
 from typing import NamedTuple
 
-from sqlalchemy import Column, Float, Integer, Table, Text, bindparam, select
+from sqlalchemy import Table, bindparam, select
 
 from axd.store.prepared import Prepared
-from axd.store.schema import Json, Texts, attachments, metadata
+from axd.store.schema import attachments, launches, panes, wake_routes
 from axd.store.writer import Transaction
 from registry.tmux import Pane
-
-_Variables = Json(dict[str, str], {})
-
-routes = Table(
-    "routes",
-    metadata,
-    Column("mailbox", Text, primary_key=True),
-    Column("kind", Text, nullable=False),
-    Column("command", Texts, nullable=False),
-    Column("env", _Variables, nullable=False),
-)
-
-panes = Table(
-    "panes",
-    metadata,
-    Column("mailbox", Text, primary_key=True),
-    Column("program", Text, nullable=False),
-    Column("socket", Text, nullable=False),
-    Column("pane", Text, nullable=False),
-    Column("pid", Integer, nullable=False),
-    Column("started", Float, nullable=False),
-)
-
-# A row outlives its program, as the AX_AGENT that it gave out may.
-launches = Table(
-    "launches",
-    metadata,
-    Column("mailbox", Text, primary_key=True),
-    Column("attachment", Text, nullable=False),
-    Column("pid", Integer, nullable=False),
-    Column("started", Float, nullable=False),
-    Column("at", Integer, nullable=False),
-    Column("harness", Text),
-    Column("env", _Variables, nullable=False),
-    Column("earlier", Texts, nullable=False),
-)
 
 
 class Route(NamedTuple):
@@ -67,7 +31,7 @@ class Launch(NamedTuple):
     """The sessions that were running before it."""
 
 
-_ROUTE = Prepared(select(*routes.c[Route._fields]).where(routes.c.mailbox == bindparam("mailbox")))
+_ROUTE = Prepared(select(*wake_routes.c[Route._fields]).where(wake_routes.c.mailbox == bindparam("mailbox")))
 _CURRENT = select(launches).join(
     attachments, (attachments.c.mailbox == launches.c.mailbox) & (attachments.c.id == launches.c.attachment)
 )
@@ -81,11 +45,11 @@ def route(tx: Transaction, mailbox: str) -> Route | None:
 
 def routed(tx: Transaction) -> dict[str, str]:
     """The kind of each mailbox's route."""
-    return dict(tx.db.execute(select(routes.c.mailbox, routes.c.kind)).all())
+    return dict(tx.db.execute(select(wake_routes.c.mailbox, wake_routes.c.kind)).all())
 
 
 def set_route(tx: Transaction, mailbox: str, new: Route | None) -> None:
-    _set(tx, routes, mailbox, new)
+    _set(tx, wake_routes, mailbox, new)
 
 
 def pane(tx: Transaction, mailbox: str) -> Pane | None:

@@ -1,4 +1,4 @@
-"""The owner's feed, carriers and hubs."""
+"""The owner's feed, carriers and hubs, and the ways of waking that the owner opts into."""
 
 from alembic import op
 
@@ -29,6 +29,18 @@ CREATE INDEX parcels_by_recipient ON parcels (recipient);
 CREATE TABLE hubs (
     name TEXT NOT NULL, dsn TEXT NOT NULL, schema TEXT NOT NULL, password_env TEXT, password_command TEXT,
     PRIMARY KEY (name)
+);
+
+CREATE TABLE wake_routes (
+    mailbox TEXT NOT NULL PRIMARY KEY, kind TEXT NOT NULL, command TEXT NOT NULL, env TEXT NOT NULL
+);
+CREATE TABLE panes (
+    mailbox TEXT NOT NULL PRIMARY KEY, program TEXT NOT NULL, socket TEXT NOT NULL, pane TEXT NOT NULL,
+    pid INTEGER NOT NULL, started FLOAT NOT NULL
+);
+CREATE TABLE launches (
+    mailbox TEXT NOT NULL PRIMARY KEY, attachment TEXT NOT NULL, pid INTEGER NOT NULL, started FLOAT NOT NULL,
+    at INTEGER NOT NULL, harness TEXT, env TEXT NOT NULL, earlier TEXT NOT NULL
 )
 """
 
