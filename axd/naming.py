@@ -3,7 +3,8 @@
 from ax.protocol.errors import AxError
 from axd.node import Node
 from axd.routes.interface import carrier_of
-from axd.store import peers
+from axd.store import mailboxes, peers
+from axd.store.mailboxes import Mailbox
 from axd.store.messages import Head
 from axd.store.peers import Peer
 from axd.store.writer import Transaction
@@ -90,6 +91,15 @@ def place(target: Target) -> str:
     if target.workspace:
         return addresses.workspace_place(target.harness or "", target.workspace)
     return target.mailbox or ""
+
+
+def named_mailbox(tx: Transaction, name: str) -> Mailbox:
+    """For the owner, who sees every team."""
+    if mailbox := mailboxes.by_name(tx, name.lower()):
+        return mailbox
+    choices = names.near(name.lower(), (one.name for one in mailboxes.active(tx)))
+    message = f"No mailbox on this host is called {name[:80]!r}."
+    raise AxError("unknown_recipient", message, did_you_mean(choices), next="ax agent list", choices=choices)
 
 
 def did_you_mean(choices: list[str]) -> str | None:

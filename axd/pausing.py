@@ -3,11 +3,9 @@
 What was last said of one mailbox stands over what was said of the whole host.
 """
 
-from ax.protocol.errors import AxError
-from axd.naming import did_you_mean
+from axd.naming import named_mailbox
 from axd.store import facts, mailboxes
 from axd.store.writer import Transaction
-from registry import names
 
 
 def is_paused(tx: Transaction, mailbox: str | None = None) -> bool:
@@ -27,11 +25,4 @@ def set_paused(tx: Transaction, mailbox: str | None, paused: bool) -> None:
 
 
 def set_by_name(tx: Transaction, name: str | None, paused: bool) -> None:
-    mailbox = None if name is None else mailboxes.by_name(tx, name)
-    if name is not None and mailbox is None:
-        choices = names.near(name, (one.name for one in mailboxes.active(tx)))
-        message = f"No mailbox is called {name!r}."
-        raise AxError(
-            "unknown_recipient", message, did_you_mean(choices), next="ax agent list", choices=choices
-        )
-    set_paused(tx, mailbox.id if mailbox else None, paused)
+    set_paused(tx, None if name is None else named_mailbox(tx, name).id, paused)

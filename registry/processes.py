@@ -79,6 +79,10 @@ if sys.platform == "linux":
     def pid_namespace() -> str | None:
         return os.readlink("/proc/self/ns/pid")
 
+    def _foreground_group(pid: int) -> int:
+        with open(f"/proc/{pid}/stat", "rb") as file:
+            return int(file.read().rpartition(b")")[2].split()[5])
+
     def locked_files(pid: int, folder: str) -> set[str]:
         """The names of the files in `folder` that the process has locked.
 
@@ -119,6 +123,7 @@ if sys.platform == "linux":
 
 else:
     import ctypes
+    import subprocess
 
     import psutil
 
@@ -152,6 +157,9 @@ else:
     def pid_namespace() -> str | None:
         return None
 
+    def _foreground_group(pid: int) -> int:
+        return int(subprocess.run(["/bin/ps", "-o", "tpgid=", "-p", str(pid)], capture_output=True).stdout)
+
     def locked_files(pid: int, folder: str) -> set[str]:
         # macOS does not say who holds a lock, so an open file stands for a locked one.
         try:
@@ -176,6 +184,14 @@ def started(pid: int) -> float | None:
     """A stamp, only for comparing, that survives clock changes and restarts of ax. None if gone."""
     process = describe(pid)
     return process.started if process else None
+
+
+def in_foreground(pid: int) -> bool:
+    """Whether what is typed at its terminal goes to its process group."""
+    try:
+        return _foreground_group(pid) == os.getpgid(pid)
+    except (OSError, ValueError):
+        return False
 
 
 def ancestors(pid: int) -> Iterator[Process]:

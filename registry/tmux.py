@@ -2,7 +2,6 @@
 
 import os
 import subprocess
-import sys
 import uuid
 from typing import NamedTuple
 
@@ -59,7 +58,7 @@ async def check(pane: Pane) -> None:
     shown = await _tmux(pane, "display-message", "-p", "-t", pane.pane, "#{pane_pid} #{pane_input_off}")
     if shown.split() != [str(_terminal(pane.pid)), "0"]:
         raise Unreachable("its tmux pane is gone, or takes no input")
-    if not _in_foreground(pane.pid):
+    if not processes.in_foreground(pane.pid):
         raise Unreachable("another program is in the foreground of its tmux pane")
     if at_prompt(pane.pid):
         raise Unreachable("its tmux pane is at a shell prompt, where Enter would run a command")
@@ -130,7 +129,7 @@ def _find(lineage: list[Process], *, exact: bool) -> Pane | None:
 
 def _agent(ancestors: list[Process]) -> Process | None:
     """The outermost program in the foreground. A script around it may go on to something else."""
-    shown = [one for one in reversed(ancestors) if _in_foreground(one.pid)]
+    shown = [one for one in reversed(ancestors) if processes.in_foreground(one.pid)]
     return next(iter([one for one in shown if one.name not in _SHELLS] or shown or ancestors), None)
 
 
@@ -140,15 +139,3 @@ def _terminal(pid: int) -> int | None:
         return os.getsid(pid)
     except OSError:
         return None
-
-
-def _in_foreground(pid: int) -> bool:
-    try:
-        if sys.platform == "linux":
-            with open(f"/proc/{pid}/stat", "rb") as file:
-                group = file.read().rpartition(b")")[2].split()[5]
-        else:
-            group = subprocess.run(["/bin/ps", "-o", "tpgid=", "-p", str(pid)], capture_output=True).stdout
-        return int(group) == os.getpgid(pid)
-    except (OSError, ValueError):
-        return False

@@ -259,15 +259,6 @@ class Call:
         )
 
 
-def named_mailbox(tx: Transaction, name: str) -> Mailbox:
-    """For the owner, who sees every team."""
-    if mailbox := mailboxes.by_name(tx, name.lower()):
-        return mailbox
-    choices = names.near(name.lower(), (one.name for one in mailboxes.active(tx)))
-    message = f"No mailbox on this host is called {name[:80]!r}."
-    raise AxError("unknown_recipient", message, did_you_mean(choices), next="ax agent list", choices=choices)
-
-
 def real_path(path: str) -> str:
     try:
         real = os.path.realpath(path)

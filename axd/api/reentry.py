@@ -11,8 +11,8 @@ from ax.protocol.errors import AxError
 from ax.protocol.requests.waking import Resume, Resumption
 from axd import attaching, inviting, notices, pausing
 from axd.api import routing
-from axd.api.call import Call, named_mailbox
-from axd.naming import Names
+from axd.api.call import Call
+from axd.naming import Names, named_mailbox
 from axd.node import Node
 from axd.store import deliveries, mailboxes
 from axd.store.deliveries import Delivery

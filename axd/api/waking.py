@@ -11,8 +11,8 @@ from ax.protocol.requests.agents import RemoveAgent, Setup
 from ax.protocol.requests.waking import Abandon, Launch, Launched, Resume, Resumption, Wake, Woken
 from axd import fallback, launching, ledger, notices
 from axd.api import reentry, setup, tenancy
-from axd.api.call import Call, named_mailbox
-from axd.naming import Names
+from axd.api.call import Call
+from axd.naming import Names, named_mailbox
 from axd.node import Node
 from axd.notices import Notice
 from axd.store import deliveries, mailboxes, waking
