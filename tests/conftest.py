@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 from hypothesis import settings
@@ -9,6 +10,10 @@ from tests.support.machines import Machines
 
 settings.register_profile("ax", derandomize=True, database=None, deadline=None, max_examples=100)
 settings.load_profile("ax")
+
+# A shell starts a background job with these ignored, and every command that a test runs would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGQUIT, signal.SIG_DFL)
 
 
 @pytest.fixture(autouse=True)

@@ -134,6 +134,7 @@ def test_the_client_shows_nothing_of_others(world):
         for text in ("plan", "secret", "amy"):
             attempt("search", text)
             attempt("post", "text")
+            attempt("ask", "text")
         for filters in ({}, {"match": NEAR}, {"tags": ["crew"]}):
             attempt("agents", all_hosts=True, **filters)
         for method in ("whoami", "detach", "sessions", "inbox", "sent", "pending", "todo", "board", "peek"):
@@ -147,6 +148,7 @@ async def test_the_tools_show_nothing_of_others(world):
     views = ("todo", "inbox", "sent", "pending", "board", "status", "thread")
     calls = [
         ("setup", {}),
+        ("ask", {"text": "text"}),
         *(("agents", {"view": view}) for view in ("mailboxes", "sessions", "me")),
         *(("send", {"to": to, "text": "text"}) for to in (NEAR, f"b/{NEAR}", "@crew", "@all")),
         *(("send", {"reply_to": one, "text": "text"}) for one in ids),
