@@ -41,6 +41,7 @@ class Mail:
     cancel_asked: bool = False
     shown: set = field(default_factory=set)  # positions whose reader got it, or may have
     unordered: bool = False  # retried after it expired, or carried by a stray frame
+    routed: set = field(default_factory=set)  # hosts that a route brought it to, before they had it
     told: bool = False  # of its expiry or failure
     claims: dict = field(default_factory=lambda: collections.defaultdict(set))
     readers: collections.Counter = field(default_factory=collections.Counter)
@@ -55,6 +56,8 @@ class Checker:
         self.claims = 0
         self.severed = set()  # (origin, host) where the origin has at some time removed the host
         self.absent = set()  # (host, name) that has at some time had no mailbox
+        self.secrets = set()  # bytes that no route may see
+        self.ordered = 0  # deliveries whose order was checked
         self._ticks = itertools.count()
         self._connections = {}
 
@@ -113,6 +116,27 @@ class Checker:
         mail = self.mail[message_id]
         mail.shown.update(position for position, to in enumerate(mail.to) if to == (host, name))
 
+    def attached(self, message_id, sent, got):
+        if got != sent:
+            self._flag("wrong content", message_id, "its file is not the one that was sent")
+
+    # What routes were given, and gave
+
+    def relayed(self, route, data):
+        for secret in sorted(self.secrets):
+            if secret in data:
+                self._flag("exposed", route, f"it was given {secret[:40]}")
+
+    def brought(self, message_id, host):
+        """Routes keep no order. Mail that a route merely holds, or brings too late, still has to.
+
+        True if this is the first that the host may have had of it.
+        """
+        routed = self.mail[message_id].routed
+        if first := host not in routed and not self.has_arrived(message_id, host):
+            routed.add(host)
+        return first
+
     # Once faults have stopped and all has had time to settle
 
     def finish(self, statuses, clocks=None):
@@ -132,6 +156,7 @@ class Checker:
             clock = clocks[mail.origin] if clocks else None
             for position, (row, recipient) in enumerate(zip(rows, status["recipients"], strict=True)):
                 self._settle(message_id, mail, position, row, recipient, clock)
+        self.ordered = 0
         for host, rows in truth.items():
             self._check_order(host, rows.values())
             for row in rows.values():
@@ -200,7 +225,8 @@ class Checker:
         pairs = collections.defaultdict(list)
         for row in sorted(rows, key=lambda row: row.arrival):
             mail = self.mail.get(row.id)
-            if mail and row.mailbox and not mail.unordered:
+            if mail and row.mailbox and not mail.unordered and host not in mail.routed:
+                self.ordered += 1
                 pairs[mail.origin, row.sender, row.mailbox].append((row.id, mail))
         for arrived in pairs.values():
             latest_began = -1

@@ -68,7 +68,7 @@ def main():
                 print(f"scripts/simulate --replay {seed}:", *violation, flush=True)
     print(*(f"{count:>9} {name}" for name, count in sorted(tally.items())), sep="\n")
     print(
-        ", ".join(f"{kinds[kind]} {kind}" for kind in (*KINDS, "crash")),
+        ", ".join(f"{kinds[kind]} {kind}" for kind in (*KINDS, "exposed", "crash")),
         f"in {time.monotonic() - began:.0f} s",
     )
     sys.exit(bool(kinds))

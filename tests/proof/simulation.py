@@ -11,10 +11,11 @@ import trio
 
 from ax.protocol.errors import AxError
 from ax.protocol.ids import new_id
-from ax.protocol.requests import Paging, agents, hosts, mail
+from ax.protocol.requests import Paging, agents, conversations, hosts, mail
 from crypto import records
 from tests.proof import world
 from tests.proof.checker import Checker
+from tests.proof.routes import Routes
 from tests.proof.world import AGENTS, NAMES, Dead
 
 HOUR = 3600
@@ -73,7 +74,7 @@ def simulate(seed, templates, trace=lambda line: None):
             errors = _Errors(run.checker.violations)
             logging.getLogger().addHandler(errors)
             try:
-                with run.cluster.tapped(), contextlib.closing(run.checker):
+                with run.cluster.tapped(), run.routes.tapped(), contextlib.closing(run.checker):
                     await run.play()
             finally:
                 logging.getLogger().removeHandler(errors)
@@ -97,12 +98,15 @@ class Run:
             templates.lay(count, host)
         self.checker = Checker({host.name: host.home.store for host in self.hosts})
         self.checker.absent.update((host.name, "nobody") for host in self.hosts)
+        self.checker.secrets.update(word.encode() for word in (*AGENTS, "nobody", "body of", "subject of"))
         self.digest = hashlib.sha256()
         self._trace = trace
         self._senders = {}  # by message: (host, mailbox name or None, that mailbox's generation)
         self._generations = collections.Counter()
         self._read = []  # (host, mailbox name, message)
         self._cards = {}
+        self._files = {}  # by message
+        self.routes = Routes(seed, self.cluster, self.checker, self.note)
 
     def note(self, *words):
         line = f"{trio.current_time():9.3f} {' '.join(map(str, words))}"
@@ -113,6 +117,7 @@ class Run:
         for host in self.hosts:
             await host.start()
             self._cards[host] = (await host.call(hosts.OwnCard()))["card"]
+        await self.routes.set_up()
         # Each run leaves out some kinds of step, so that the rest meet more often.
         kinds = [kind for kind in _STEPS if kind == "send" or self.rng.random() < 0.8]
         # Most mail goes between two hosts, for the same reason.
@@ -122,10 +127,11 @@ class Run:
                 nursery.start_soon(self._step, kind, self.rng.choice(self._favourites))
                 await trio.sleep(self.rng.choice([0, 0, 0.001, 0.02, 0.2, 0.5, 3, 20]))
         await self._settle()
-        statuses = {message_id: await self._last_status(message_id) for message_id in self.checker.mail}
-        self.checker.finish(statuses, {host.name: host.latest for host in self.hosts})
-        self._check_told(statuses)
+        await self._judge()  # now too, since what turns up next could make good a loss
+        await self._bring_back()
+        statuses = await self._judge()
         self.tally.update(messages=len(statuses), claims=self.checker.claims)
+        self.tally["deliveries checked for order"] += self.checker.ordered
         self.tally.update(
             f"ended {one['state']}"
             for status in filter(None, statuses.values())
@@ -167,10 +173,15 @@ class Run:
 
     async def _submit(self, host, agent, recipients, /, **fields):
         message_id, ttl = new_id("m"), self.rng.choice([None, None, None, 5, HOUR])
-        files = [("file", self.rng.randbytes(100))] if self.rng.random() < 0.15 else []
+        files = []
+        if self.rng.random() < 0.15:  # the larger goes in three pieces
+            content = self._files[message_id] = self.rng.randbytes(self.rng.choice([100] * 5 + [600_000]))
+            self.checker.secrets.add(content[:16])
+            files.append(("file", content))
         draft = mail.Draft(
             message_id,
             f"body of {message_id}",
+            subject=f"subject of {message_id}",
             ttl=ttl,
             request=self.rng.random() < 0.3,
             files=files,
@@ -231,6 +242,19 @@ class Run:
             if message["kind"] != "report":
                 self.checker.fetched(host.name, agent, message, confirmed=confirm and sound)
                 self._read.append((host, agent, message))
+        for message in result.get("items", [result]):
+            if content := self._files.get(message["id"]):
+                await self._open_file(host, agent, message["id"], content)
+
+    async def _open_file(self, host, agent, message_id, content):
+        try:
+            got = await host.call(conversations.ReadAttachment(message_id, 0), agent=agent)
+        except AxError as error:
+            if error.code != "damaged_store":  # its mailbox may be gone by now
+                raise
+            got = None
+        self.checker.attached(message_id, content, got)
+        self.tally["files opened"] += 1
 
     async def _look(self, _):
         await self._about_some_message(mail.Status)
@@ -273,11 +297,13 @@ class Run:
     async def _remove_peer(self, host):
         other = self._other(host)
         self.checker.severed.add((host.name, other.name))
+        self.routes.removing(host, other)
         await host.call(hosts.RemovePeer(other.name))
         self.note("unpaired", host.name, other.name)
         self.tally["removals"] += 1
         await trio.sleep(self.rng.choice([0, 5, 60]))
         await host.call(hosts.AddPeer(self._cards[other], hosts.Terms()))
+        await self.routes.set_terms(host)
 
     # What goes wrong
 
@@ -306,7 +332,8 @@ class Run:
 
     async def _heal(self, host):
         for other in self.hosts:
-            self.cluster.net.heal(host.ip, other.ip)
+            if not self.routes.keeps_apart(host, other):
+                self.cluster.net.heal(host.ip, other.ip)
 
     async def _cut(self, host):
         self.cluster.net.cut(host.ip, self._other(host).ip)
@@ -353,6 +380,7 @@ class Run:
 
     async def _settle(self):
         self.note("calm")
+        self.routes.calm_down()
         self.cluster.losing = 0
         for host in self.hosts:
             host.fates.clear()
@@ -366,8 +394,12 @@ class Run:
             for other in self.hosts:
                 if other is not host and other.id not in host.node.hosts:
                     await host.call(hosts.AddPeer(self._cards[other], hosts.Terms()))
+            await self.routes.set_terms(host)
         await self._come_to_rest()
-        # Last, the frames that never arrived turn up: after their mail has expired, or was cancelled.
+
+    async def _bring_back(self):
+        """What never arrived turns up: after its mail has expired, or was cancelled."""
+        await self.routes.bring_back()
         for source, target, signed in list(self.cluster.frames):
             if self._missing(target, signed):
                 await self._stray(source, target, signed)
@@ -386,9 +418,11 @@ class Run:
         for host in self.hosts:
             if owed := self.checker.owed(host.name):
                 self.checker.violations.append(("unsettled", host.name, f"{owed} records are unconfirmed"))
+        for route, count in (await self.routes.holding()).items():
+            self.checker.violations.append(("unsettled", route, f"{count} parcels are uncollected"))
 
     async def _is_at_rest(self):
-        resting = True
+        resting = not await self.routes.holding()
         for host in self.hosts:
             for (agent,) in await host.sql(_WITH_MAIL):
                 await self._take(host, agent, mail.Fetch([]))
@@ -396,6 +430,12 @@ class Run:
             moving = await host.sql("SELECT 1 FROM deliveries WHERE state IN ('waiting', 'cancel_pending')")
             resting = resting and not moving and not self.checker.owed(host.name)
         return resting
+
+    async def _judge(self):
+        statuses = {message_id: await self._last_status(message_id) for message_id in self.checker.mail}
+        self.checker.finish(statuses, {host.name: host.latest for host in self.hosts})
+        self._check_told(statuses)
+        return statuses
 
     async def _last_status(self, message_id):
         host = self._senders[message_id][0]

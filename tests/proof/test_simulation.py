@@ -1,18 +1,26 @@
 """A quick set of seeds, and proof that the checker can fail: each planted bug must be caught."""
 
+import itertools
 import types
+from unittest import mock
 
 import pytest
 
 from axd import admission, pickup, reports, states
+from axd.exchange import owed
 from axd.exchange.intake import Intake
-from axd.exchange.outbox import Outbox, _Batch
+from axd.exchange.owed import Batch
+from axd.routes.dispatch import Dispatch
 from axd.states import Event, Stage
-from axd.store import history, outbox
+from axd.store import deliveries, handovers, history, outbox
 from crypto import records
+from crypto.sealing import Seal
 from tests.proof import world
+from tests.proof.routes import kind_of
 from tests.proof.simulation import simulate
 from tests.proof.world import Templates
+
+QUICK = (0, 1, 2, 3)  # two with no route, one with a carrier and one with a hub
 
 
 @pytest.fixture(scope="module")
@@ -21,7 +29,7 @@ def templates(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(6), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(6, 40))]
+    "seed", [seed if seed in QUICK else pytest.param(seed, marks=pytest.mark.slow) for seed in range(40)]
 )
 def test_the_promises_hold(templates, seed):
     result = simulate(seed, templates)
@@ -30,7 +38,8 @@ def test_the_promises_hold(templates, seed):
 
 
 def test_a_seed_repeats_exactly(templates):
-    assert simulate(3, templates).digest == simulate(3, templates).digest != simulate(4, templates).digest
+    assert kind_of(5) == "carrier and hub"
+    assert simulate(5, templates).digest == simulate(5, templates).digest != simulate(4, templates).digest
 
 
 def receipt_before_its_commit(patch):
@@ -45,7 +54,7 @@ def receipt_before_its_commit(patch):
                 receipt = records.sign(
                     records.Receipt(by=node.id, audience=peer.id, deliveries=said), node.key
                 )
-                await node.links[peer.id].outbox._offer(_Batch(0, (receipt,)), bulk=False)
+                await node.links[peer.id].outbox._offer(Batch(0, {0: receipt}, []), bulk=False)
         return await take(intake, frame)
 
     patch.setattr(Intake, "take", hasty)
@@ -83,14 +92,14 @@ def deferral_stalls_nothing(patch):
 
 
 def receipt_is_sent_only_once(patch):
-    offer = Outbox._control
+    offer = owed.control
 
-    def once(self, tx):
-        batch = offer(self, tx)
-        outbox.confirm(tx, self._host, map(records.digest, batch.records))
+    def once(tx, host, after):
+        batch = offer(tx, host, after)
+        outbox.confirm(tx, host, map(records.digest, batch.records.values()))
         return batch
 
-    patch.setattr(Outbox, "_control", once)
+    patch.setattr(owed, "control", once)
 
 
 def repeat_is_stored_again(patch):
@@ -112,6 +121,49 @@ def sender_is_not_told(patch):
     patch.setattr(reports, "send", lambda *_: None)
 
 
+def hand_over_is_taken_for_delivery(patch):
+    add = handovers.add
+
+    def trusting(tx, lane, one):
+        add(tx, lane, one)
+        if not one.control:
+            rows = [row for row in deliveries.of(tx, *one.seqs) if row.host == lane.host]
+            waiting = [row for row in rows if row.state == "waiting"]
+            deliveries.save(tx, [row._replace(state="delivered", uncertain=False) for row in waiting])
+
+    patch.setattr(handovers, "add", trusting)
+
+
+def hand_over_is_taken_for_a_confirmation(patch):
+    put = Dispatch._put
+
+    async def trusting(self, batch, lifetime):
+        await put(self, batch, lifetime)
+        digests = [records.digest(signed) for signed in batch.records.values()]
+        await self._node.store.insist(lambda tx: outbox.confirm(tx, self._host, digests))
+
+    patch.setattr(Dispatch, "_put", trusting)
+
+
+def loss_is_not_handed_over_again(patch):
+    patch.setattr(handovers, "drop_before", lambda *_: None)
+
+
+def hand_over_is_not_leaving(patch):
+    choose = Dispatch._record_and_choose
+
+    def unrecorded(self, tx, *, direct):
+        with mock.patch.object(owed, "ledger", types.SimpleNamespace(advance=lambda *_: None)):
+            return choose(self, tx, direct=direct)
+
+    patch.setattr(Dispatch, "_record_and_choose", unrecorded)
+
+
+def nothing_is_sealed(patch):
+    patch.setattr(Seal, "close", lambda _, plain: plain)
+    patch.setattr(Seal, "open", lambda _, sealed: sealed)
+
+
 PLANTED = [
     (receipt_before_its_commit, {"false state", "lost"}),
     (leaving_is_not_recorded, {"false state"}),
@@ -124,16 +176,34 @@ PLANTED = [
     (unshown_mail_stays_hidden, {"lost"}),
     (sender_is_not_told, {"untold"}),
 ]
+PLANTED_IN_ROUTES = [
+    (hand_over_is_taken_for_delivery, {"false state", "lost"}),
+    (hand_over_is_taken_for_a_confirmation, {"unsettled"}),
+    (loss_is_not_handed_over_again, {"unsettled"}),
+    (hand_over_is_not_leaving, {"false state"}),
+    (deferral_stalls_nothing, {"out of order"}),  # the direct link's order is still checked beside a route
+    (nothing_is_sealed, {"exposed"}),
+]
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("plant", "expected"), PLANTED, ids=[plant.__name__ for plant, _ in PLANTED])
-def test_a_planted_bug_is_caught(templates, monkeypatch, plant, expected):
+@pytest.mark.parametrize(
+    ("plant", "expected", "kind"),
+    [
+        *(pytest.param(plant, expected, "direct", id=plant.__name__) for plant, expected in PLANTED),
+        *(
+            pytest.param(plant, expected, kind, id=f"{plant.__name__}-{kind}")
+            for plant, expected in PLANTED_IN_ROUTES
+            for kind in ("carrier", "hub")
+        ),
+    ],
+)
+def test_a_planted_bug_is_caught(templates, monkeypatch, plant, expected, kind):
     for count in (3, 4, 5):
         templates.make(count)
     plant(monkeypatch)
-    for seed in range(150):
-        if expected & {kind for kind, *_ in simulate(seed, templates).violations}:
+    for seed in itertools.islice((seed for seed in itertools.count() if kind_of(seed) == kind), 150):
+        if expected & {found for found, *_ in simulate(seed, templates).violations}:
             print("caught at", seed)
             return
     pytest.fail("no seed showed it")

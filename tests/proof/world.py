@@ -20,7 +20,7 @@ from crypto import identity
 from tests.support import cluster
 
 NAMES = "abcde"
-AGENTS = ("x", "y")
+AGENTS = ("builder", "reviewer")  # long enough not to turn up in sealed bytes by chance
 
 
 class Dead(Exception):
