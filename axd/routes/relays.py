@@ -82,7 +82,7 @@ class Relays:
 
     async def present(self, hosts: Iterable[str]) -> set[str]:
         """Those of the hosts that have no direct link, and are at a route now."""
-        return {host for host in hosts if host not in self._node.links and await self.meeting(host)}
+        return {host for host in sorted(hosts) if host not in self._node.links and await self.meeting(host)}
 
     async def meeting(self, host: str) -> "Relay | None":
         """A route at which that peer is now."""
@@ -137,7 +137,7 @@ class Relay:
             served = await self.route.serves(self._node.hosts)
             changed = served != self.dispatches.keys() or not self.knows_its_peers
             self.knows_its_peers = True
-            for host in self.dispatches.keys() - served:
+            for host in sorted(self.dispatches.keys() - served):
                 self.dispatches.pop(host).scope.cancel()
             for host in sorted(served - self.dispatches.keys()):
                 dispatch = Dispatch(self._node, self.route, host, functools.partial(self.send, host))
