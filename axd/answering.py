@@ -1,13 +1,21 @@
 """What this host answers when a peer asks."""
 
+from msgspec import Struct
+
 from ax.protocol.errors import AxError
 from axd import directory, outlook, pausing
 from axd.exchange.asking import Unanswered
 from axd.exchange.frames import Question
 from axd.node import Node
 from axd.store import peers
+from crypto.keys import Name
 
 STEERING = ("pause", "resume")
+
+
+class Steered(Struct, frozen=True, omit_defaults=True):
+    done: bool
+    choices: tuple[Name, ...] = ()  # near the name, if no mailbox has it
 
 
 async def answer(node: Node, host: str, question: Question) -> object:
@@ -19,8 +27,10 @@ async def answer(node: Node, host: str, question: Question) -> object:
         try:
             await node.store.run(lambda tx: pausing.set_by_name(tx, subject, topic == "pause"))
         except AxError as error:
-            raise Unanswered(f"{error.message} {error.hint or ''}".strip(" .")) from error
-        return None
+            if error.code == "unknown_recipient":
+                return Steered(False, tuple(error.details["choices"]))
+            raise Unanswered(error.message.rstrip(".")) from error
+        return Steered(True)
     if subject is None:
         return await outlook.look(node)
     found = await node.lookout.other_than(subject)

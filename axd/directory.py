@@ -5,7 +5,7 @@ from typing import Annotated, NamedTuple
 from msgspec import Meta, Struct
 
 from ax.protocol import VERSION
-from axd import attaching, control, fallback, launching, placement
+from axd import attaching, control, fallback, launching, pausing, placement
 from axd.exchange.asking import Unanswered
 from axd.node import Node
 from axd.store import deliveries, mailboxes, peers, tallies, waking
@@ -34,6 +34,7 @@ class Listed(Struct, frozen=True, omit_defaults=True):
     oldest_age: Seconds | None = None
     session: Presence | None = None
     route: Line | None = None
+    paused: bool | None = None
 
 
 class Running(Struct, frozen=True):
@@ -83,6 +84,7 @@ async def listed(node: Node, peer: Peer | None = None, only: Mailbox | None = No
     if peer is not None and peer.guest:
         return [Listed(entry) for entry, *_ in rows]
     routes, remarks = await node.store.run(_arrangements)
+    paused = await node.store.run(lambda tx: {one.id: pausing.is_paused(tx, one.id) for one, *_ in rows})
     return [
         Listed(
             entry,
@@ -92,6 +94,7 @@ async def listed(node: Node, peer: Peer | None = None, only: Mailbox | None = No
             if (session := await attaching.live(node, attachment))
             else None,
             routes.get(entry.id),
+            paused[entry.id],
         )
         for entry, attachment, unread, age in rows
     ]

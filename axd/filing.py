@@ -1,7 +1,9 @@
 """Putting new messages in the store. Local mail, mail from peers and reports all come this way."""
 
+import functools
 from typing import NamedTuple
 
+from axd import pausing
 from axd.node import Node
 from axd.store import deliveries, facts, holds, messages
 from axd.store.deliveries import Delivery
@@ -46,6 +48,7 @@ class Filing:
         self._messages: list[tuple[Head, bytes | None]] = []
         self._deliveries: list[Delivery] = []
         self._holds: list[tuple[Delivery, Hold]] = []
+        self._is_held_back = functools.cache(functools.partial(pausing.holds_back, tx))
 
     def add(
         self,
@@ -117,6 +120,8 @@ class Filing:
         )
         if isinstance(where, Held):
             self._holds.append((row, where.hold))
+        elif row.notice and self._is_held_back(where.id):  # in the first receipt, so that the send shows it
+            row = row._replace(reason=pausing.PAUSED)
         announce_unread(self._tx, row)
         self._deliveries.append(row)
         return row

@@ -19,7 +19,7 @@ from crypto.records import Reason
 from registry import names
 from registry.harnesses import Fate, Session, Unreachable
 
-_PAUSED = Reason(code="paused", text=f"{NO_MAILBOX.text}; {notifier.PAUSED.text}")
+_PAUSED = Reason(code="paused", text=f"{NO_MAILBOX.text}; {pausing.PAUSED.text}")
 
 
 class Plea(NamedTuple):

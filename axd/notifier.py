@@ -57,7 +57,6 @@ class State(NamedTuple):
 
 
 _BUSY = Reason(code="busy", text="the agent is busy, and is told when its turn ends")
-PAUSED = Reason(code="paused", text="the owner has paused wake-ups, until `ax admin resume`")
 _BRAKED = Reason(
     code="braked", text="the loop brake is delaying its notice, after many wakes in a short time"
 )
@@ -149,7 +148,7 @@ class Courier:
             await watch.wait()
             return
         if state.paused:
-            await self._stand_by(watch, None, Obstacle(PAUSED))
+            await self._stand_by(watch, None, Obstacle(pausing.PAUSED))
             return
         if state.owed[0].attention in self._node.waiters.get(self._mailbox, ()):
             with trio.move_on_after(_STARTING_SECONDS):  # the waiter is about to take it, and needs no notice

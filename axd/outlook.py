@@ -10,12 +10,12 @@ from collections.abc import Iterable
 import trio
 from msgspec import Struct
 
-from axd import background, directory, feed, pausing
+from axd import background, directory, fallback, feed, pausing
 from axd.directory import Presence, Running
 from axd.exchange.asking import ANSWER_SECONDS, Unanswered
 from axd.node import Node
 from axd.signals import Topic
-from axd.store import deliveries, mailboxes, tallies
+from axd.store import deliveries, mailboxes, tallies, waking
 from axd.store.mailboxes import Mailbox
 from axd.store.writer import Transaction
 from crypto.codec import encode
@@ -28,6 +28,7 @@ _LINGER_SECONDS = HOLD_SECONDS + 10
 _SESSIONS_SECONDS = 1
 _REST_SECONDS = 0.25  # under a flood of mail, this bounds the cost of being watched
 _AGENTS = 1000
+_NOTICES = ("owed", "sent", "held", "dropped")
 _CHANGES: tuple[Topic, ...] = (("message", ""), ("mailbox", ""), ("attachment", ""), ("notice", ""))
 
 
@@ -44,6 +45,9 @@ class Agent(Struct, frozen=True, kw_only=True, omit_defaults=True):
     unfetched: Counter = 0
     unfetched_since: Time | None = None
     owes: Counter = 0
+    due_since: Time | None = None  # of the oldest unfetched mail that is meant to wake it
+    route: Line | None = None  # the owner's, if it may work
+    route_error: Text | None = None
 
 
 class Outlook(Struct, frozen=True, kw_only=True):
@@ -80,10 +84,12 @@ def _agents(
     tx: Transaction, running: tuple[Running, ...], named: dict[str, Presence | None]
 ) -> tuple[Agent, ...]:
     sessions = {entry.id: one for one in running for entry in one.mailboxes}
-    agents = []
+    agents, routes = [], waking.routed(tx)
     for mailbox in mailboxes.active(tx):
         one, tally = sessions.get(mailbox.id), tallies.of(tx, mailbox.id)
         oldest = deliveries.unread(tx, mailbox.id, limit=1)
+        due = [row for state in _NOTICES for row in deliveries.with_notice(tx, mailbox.id, state, 1)]
+        failures = (row.reason.text for row in due if row.reason and row.reason.code == "route_failed")
         agents.append(
             Agent(
                 harness=mailbox.harness,
@@ -96,6 +102,9 @@ def _agents(
                 unfetched=tally.unread,
                 unfetched_since=oldest[0].changed_at if oldest else None,
                 owes=tally.open,
+                due_since=min((row.changed_at for row in due), default=None),
+                route=routes[mailbox.id] if fallback.description(tx, mailbox.id) else None,
+                route_error=next(failures, None),
             )
         )
     return (*agents, *(_without_mailbox(one, pausing.is_paused(tx)) for one in running if not one.mailboxes))

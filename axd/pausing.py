@@ -4,14 +4,25 @@ What was last said of one mailbox stands over what was said of the whole host.
 """
 
 from axd.naming import named_mailbox
-from axd.store import facts, mailboxes
+from axd.store import facts, mailboxes, waking
 from axd.store.writer import Transaction
+from crypto.records import Reason
+
+PAUSED = Reason(code="paused", text="the owner has paused wake-ups, until `ax admin resume`")
 
 
 def is_paused(tx: Transaction, mailbox: str | None = None) -> bool:
     """With no mailbox, whether the host is: that covers sessions which have none yet."""
     own = facts.get(tx, f"paused {mailbox}") if mailbox else None
     return (own or facts.get(tx, "paused")) == "True"
+
+
+def holds_back(tx: Transaction, mailbox: str) -> bool:
+    """Whether it is paused, and would else be woken."""
+    if not is_paused(tx, mailbox):
+        return False
+    attachment = mailboxes.attachment(tx, mailbox)
+    return bool((attachment and attachment.pid) or waking.route(tx, mailbox))
 
 
 def set_paused(tx: Transaction, mailbox: str | None, paused: bool) -> None:

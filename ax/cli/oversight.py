@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import json
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import click
 
 from ax import mail, text
 from ax.cli.frame import F, Run, Since, command, options, owning, paged, write
+from ax.protocol import limits
+from ax.protocol.errors import AxError
 from ax.protocol.requests import Paging
 from ax.protocol.requests.owner import Feed, Graph, Log, Pause, ReadThread, Selection, Tail
 from ax.text import owner as render
@@ -18,6 +21,18 @@ if TYPE_CHECKING:
     from ax.protocol.overview import Logged
 
 _BEFORE_A_TAIL = 10
+_PIPE_CLOSED = 141  # as a shell reports SIGPIPE
+
+
+@contextlib.contextmanager
+def _only_reading() -> Iterator[None]:
+    """Such a command has nothing to report when its reader has had enough, as `head` has."""
+    try:
+        yield
+    except AxError as error:
+        if isinstance(error.__cause__, BrokenPipeError):
+            raise click.exceptions.Exit(_PIPE_CLOSED) from error
+        raise
 
 
 @command(example="ax admin log --between ann desk/bob --since 2h")
@@ -29,6 +44,7 @@ _BEFORE_A_TAIL = 10
 @click.option("--graph", is_flag=True, help="Rank pairs of agents by their number of messages.")
 @paged
 @owning
+@_only_reading()
 def log(
     run: Run,
     sender: str | None,
@@ -61,8 +77,13 @@ def _watch(run: Run, selection: Selection, paging: Paging) -> None:
         write("".join(lines) or text.join(map(render.log_line, items)))
 
     cursor = run.call(Tail(selection, None))["cursor"]  # first, so that nothing falls between the two
-    limit = _BEFORE_A_TAIL if paging.limit is None and selection.since is None else paging.limit
-    show([item | {"event": "stored"} for item in run.call(Log(selection, Paging(limit)))["items"][::-1]])
+    whole = paging.limit is None and selection.since is not None
+    page = run.call(Log(selection, Paging(limits.LARGEST_PAGE if whole else paging.limit or _BEFORE_A_TAIL)))
+    earlier = page["items"]
+    while whole and page["has_more"]:
+        page = run.call(Log(selection, Paging(limits.LARGEST_PAGE, page["next_after"])))
+        earlier += page["items"]
+    show([item | {"event": "stored"} for item in reversed(earlier)])
     while True:
         news = mail.outlasting(run.connection, Tail(selection, cursor))
         show(news["items"])
@@ -73,6 +94,7 @@ def _watch(run: Run, selection: Selection, paging: Paging) -> None:
 @click.argument("id")
 @paged
 @owning
+@_only_reading()
 def thread(run: Run, id: str, paging: Paging) -> None:
     """Read a message's thread whole, oldest first. Fetches nothing."""
     page = run.call(ReadThread(id, paging))
@@ -84,6 +106,7 @@ def thread(run: Run, id: str, paging: Paging) -> None:
 @command(example="ax admin feed")
 @paged
 @owning
+@_only_reading()
 def feed(run: Run, paging: Paging) -> None:
     """List what waits for a person, on every host, with what to do about it."""
     run.show(run.call(Feed(paging)), render.feed)

@@ -36,7 +36,7 @@ def reply(run: Run, **given: Any) -> None:
     composing.send(run, given)
 
 
-@command(example="ax ask 'May I drop the old table?' --wait --timeout 10m")
+@command(example="ax ask 'Which release do we target?' --wait --timeout 10m")
 @composing.text_options
 @click.option("--subject", help="One line, shown in the owner's lists.")
 @composing.repeat_options

@@ -56,7 +56,12 @@ def launch(run: Run, words: tuple[str, ...], name: str | None, team: str | None)
     import signal
 
     program = _program(words[0], "launch_failed")
-    launched = run.call(Launch(words[0], name, team), repeatable=False)
+    try:
+        launched = run.call(Launch(words[0], name, team), repeatable=False)
+    except AxError as error:
+        if error.code == "already_attached":
+            error.hint = "End that session, or choose another --name for a second agent."
+        raise
     run.connection.close()
     if not run.as_json:  # standard output is the program's
         warnings = [f"Warning: {one}" for one in launched["warnings"]]

@@ -75,9 +75,11 @@ class Agent(TypedDict):
     pane: str | None
     reachable: bool
     reason: str | None
+    route: str | None  # tmux or command
     paused: bool
     unfetched: int
     unfetched_since: str | None
+    due_since: str | None  # of the oldest unfetched mail that is meant to wake it
     owes: int
 
 

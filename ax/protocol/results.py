@@ -183,6 +183,7 @@ class Mailbox(TypedDict):
     unfetched: int | None
     oldest_age: float | None
     route: str | None  # how the owner has it woken, where its harness does not
+    paused: bool | None
     waiting: NotRequired[list[str]]
     warnings: NotRequired[list[str]]
     handle: NotRequired[str]

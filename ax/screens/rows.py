@@ -73,6 +73,7 @@ def _link(peer: Peer, now: float) -> Cell:
 def _peer_facts(peer: Peer) -> list[str | None]:
     return [
         peer["last_error"] and f"Last error: {peer['last_error']}",
+        *peer["route_errors"],
         f"Addresses: {', '.join(peer['addresses']) or 'none'}",
         peer["version"] and f"Runs ax {peer['version']}",
         "A guest's agents are not shown." if peer["guest"] else None,
@@ -99,17 +100,17 @@ def _stall(agent: Agent, causes: set[tuple[str, str]], now: float) -> str | None
         return "at a prompt"
     if agent["paused"]:  # which explains whatever follows
         return "paused"
-    if agent["unfetched"] and not agent["reachable"]:
+    if agent["due_since"] and not agent["reachable"]:
         return "unreachable"
     for cause, stall in (("held", "notice held"), ("braked", "braked")):
         if (agent["address"], cause) in causes:
             return stall
-    since = agent["unfetched_since"]
+    since = agent["due_since"]
     return "not fetching" if since and now - _seconds(since) >= OLD_MAIL_SECONDS else None
 
 
 def _agent(agent: Agent, stall: str | None, now: float) -> Row:
-    state = stall or agent["status"] or "no session"
+    state = stall or agent["status"] or (f"by {agent['route']}" if agent["route"] else "no session")
     style = f"bold {_STALLS[stall]}" if stall else GOOD if state == "busy" else QUIET
     since = agent["unfetched_since"]
     mail = since and f"{agent['unfetched']} unfetched {_age(since, now)}"
@@ -127,6 +128,7 @@ def _agent(agent: Agent, stall: str | None, now: float) -> Row:
         row(mail, owes),
         f"{agent['harness']} in {agent['workspace']}",
         f"Session {agent['session']}: {agent['status']}" if agent["session"] else "No session is attached.",
+        agent["route"] and f"It is woken by {agent['route']}.",
         agent["pane"] and f"Pane {agent['pane']}",
     )
     return Row(agent["address"], cells, tuple(filter(None, about)), bool(stall), agent=agent)

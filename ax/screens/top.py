@@ -175,6 +175,9 @@ class Top(App[None]):
         if (message := self._selected().message) is None:
             self._select_first("a message")
             return
+        if message["direction"] == "in":
+            self._say([f"Only its sender's host can cancel it. There: ax admin cancel {message['id']}"])
+            return
 
         def confirmed(yes: bool | None) -> None:
             if yes:

@@ -25,6 +25,8 @@ def mailbox(shown: Mailbox, command: Command) -> list[str]:
         lines.append((session and session["reason"]) or "No session is attached.")
     if shown["route"] and not session:
         lines.append(f"It is woken by {shown['route']}.")
+    if shown["paused"]:
+        lines.append("The owner has paused it: mail arrives, and does not wake it.")
     if "handle" in shown:
         lines.append(f"Handle, shown only now; give it to --agent: {shown['handle']}")
     lines += [f"Warning: {warning}" for warning in shown.get("warnings", ())]
@@ -44,7 +46,8 @@ def mailboxes(page: Page[Mailbox], command: Command) -> list[str]:
 
 def summary(one: Mailbox) -> str:
     woken = one["route"] and f"woken by {one['route']}"
-    return row(one["harness"], _presence(one), woken, _backlog(one), one["workspace"], *_about(one))
+    paused = "paused" if one["paused"] else None
+    return row(one["harness"], _presence(one), paused, woken, _backlog(one), one["workspace"], *_about(one))
 
 
 def sessions(page: Page[Session], command: Command) -> list[str]:

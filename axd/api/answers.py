@@ -10,7 +10,7 @@ from axd.api.views import Views
 from axd.exchange.asking import Unanswered
 from axd.node import Node
 from axd.outlook import Outlook
-from axd.store import deliveries
+from axd.store import deliveries, messages
 from axd.store.peers import Peer
 from axd.store.writer import Transaction
 from registry.addresses import Named
@@ -28,13 +28,17 @@ async def find(node: Node, to: str, text: str) -> Answered:
         raise AxError(
             "usage", "An answer goes to one mailbox.", "Write NAME or HOST/NAME.", next="ax admin feed"
         )
+    prefix = "m_" + text.strip().lower().removeprefix("m_")
+    if prefix == "m_":  # which every ID begins with
+        raise AxError("usage", "--answers has no ID.", "Give the one in the feed.", next="ax admin feed")
     [host] = await roster.hosts(node, address.host, everywhere=False)
     try:
         return await node.store.run(lambda tx: _stored(node, tx, text, host.peer, address.name))
     except AxError as error:
         if error.code != "unknown_message" or host.peer is None:
             raise
-    prefix = "m_" + text.strip().lower().removeprefix("m_")
+    if earlier := await node.store.run(lambda tx: messages.replies(tx, prefix)):  # so it has left the feed
+        return Answered(prefix, earlier[0].root, earlier[0].subject)
     try:
         waiting = (await node.ask(host.peer.id, "outlook", Outlook)).feed
     except Unanswered as error:

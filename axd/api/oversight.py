@@ -11,11 +11,13 @@ from ax.protocol.requests import Paging
 from ax.protocol.requests.owner import Feed, Oversee, Pause
 from ax.protocol.results import Page, Problem
 from axd import feed, outlook, pausing
+from axd.answering import Steered
 from axd.api import paging, peer_table, roster, routing, traffic
 from axd.api.call import Call
 from axd.api.roster import Host
 from axd.api.views import timestamp
 from axd.exchange.asking import Unanswered
+from axd.naming import did_you_mean
 from axd.node import Node
 from axd.outlook import Outlook
 from axd.signals import Topic
@@ -64,10 +66,18 @@ async def pause(call: Call, request: Pause) -> overview.Paused:
         await node.store.run(lambda tx: pausing.set_by_name(tx, name, request.paused))
     else:
         try:
-            await node.ask(host.peer.id, verb, type(None), name)
+            steered = await node.ask(host.peer.id, verb, Steered, name)
         except Unanswered as error:
             message = f"{host.alias} has not confirmed the {verb}: {str(error)[:300]}."
-            raise AxError("host_unreachable", message, f"Run `ax admin {verb}` there.") from error
+            there = " ".join(filter(None, ("ax admin", verb, name)))
+            raise AxError("host_unreachable", message, f"Run `{there}` there.") from error
+        if not steered.done:
+            choices = [f"{host.alias}/{one}" for one in steered.choices]
+            message, listing = (
+                f"No mailbox on {host.alias} is called {name!r}.",
+                f"ax agent list {host.alias}",
+            )
+            raise AxError("unknown_recipient", message, did_you_mean(choices), next=listing, choices=choices)
     return {"host": host.alias, "mailbox": name, "paused": request.paused}
 
 
@@ -179,11 +189,13 @@ def _agent(host: Host, agent: outlook.Agent) -> overview.Agent:
         "status": session.status if session else None,
         "waiting_for": agent.waiting_for,
         "pane": agent.pane,
-        "reachable": session.reachable if session else False,
-        "reason": session.reason if session else None,
+        "reachable": not agent.route_error and (session.reachable if session else agent.route is not None),
+        "reason": agent.route_error or (session.reason if session else None),
+        "route": agent.route,
         "paused": agent.paused,
         "unfetched": agent.unfetched,
         "unfetched_since": timestamp(agent.unfetched_since) if agent.unfetched_since else None,
+        "due_since": timestamp(agent.due_since) if agent.due_since else None,
         "owes": agent.owes,
     }
 

@@ -166,4 +166,5 @@ def _shown(host: str, listed: Listed) -> results.Mailbox:
         "unfetched": listed.unfetched,
         "oldest_age": listed.oldest_age,
         "route": listed.route,
+        "paused": listed.paused,
     }

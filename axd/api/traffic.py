@@ -1,6 +1,7 @@
 """The owner's log: its pages, its tail, its graph and its threads. None of them is a fetch."""
 
 import contextlib
+import functools
 import sqlite3
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -18,14 +19,15 @@ from axd.api import paging
 from axd.api.call import Call
 from axd.api.views import Views, discreet, open_record, timestamp
 from axd.batches import fitting
-from axd.naming import Names, parse_name
+from axd.naming import Names, did_you_mean, parse_name
 from axd.node import Node
-from axd.store import messages, traffic
+from axd.store import mailboxes, messages, peers, traffic
 from axd.store.messages import Head
 from axd.store.opening import connect
 from axd.store.traffic import Filter, Party
 from axd.store.writer import Transaction, store_error
 from crypto.records import Message, Target
+from registry import names
 
 T = TypeVar("T")
 
@@ -38,6 +40,8 @@ async def log(call: Call, request: Log) -> Page[Logged]:
     node, chosen, open_ = call.node, await _filter(call.node, request.selection), await call.is_owner()
     before, probe = paging.seq(request.paging), paging.probe(request.paging)
     heads = await _scan(node, lambda db: traffic.newest(db, chosen, before, probe))
+    if not heads:
+        await _check_names(node, chosen)
     return await node.store.run(
         lambda tx: paging.page(
             request.paging, heads, lambda head: head.seq, lambda some: logged(node, tx, some, open_=open_)
@@ -67,12 +71,14 @@ async def tail(call: Call, request: Tail) -> Traffic:
 async def graph(call: Call, request: Graph) -> Page[Pair]:
     node, chosen = call.node, await _filter(call.node, request.selection)
     flows = await _scan(node, lambda db: traffic.flows(db, chosen))
+    if not flows:
+        await _check_names(node, chosen)
 
     def job(tx: Transaction) -> list[Pair]:
-        names, counts, last = Names(node, tx), Counter[tuple[str, str]](), dict[frozenset[str], int]()
+        called, counts, last = Names(node, tx), Counter[tuple[str, str]](), dict[frozenset[str], int]()
         for one in flows:
             target = Target(name=one.mailbox_name) if one.mailbox_name else one.target
-            ends = names.author(one.origin, one.source, one.sender_name), names.address(one.host, target)
+            ends = called.author(one.origin, one.source, one.sender_name), called.address(one.host, target)
             counts[ends] += one.messages
             last[frozenset(ends)] = max(one.last_at, last.get(frozenset(ends), 0))
         return [
@@ -141,6 +147,34 @@ async def _scan(node: Node, query: Callable[[Connection], T]) -> T:
             raise store_error(cast(sqlite3.Error, error.orig)) from error
 
     return await node.offload(work)
+
+
+async def _check_names(node: Node, chosen: Filter) -> None:
+    """A mistyped name should not look like a quiet agent."""
+
+    def known(tx: Transaction) -> list[str]:
+        here, paired = Names(node, tx).host(node.id), peers.paired(tx)
+        listed = [f"{peer.alias}/{one.name}" for peer in paired for one in peers.listing(tx, peer.id) or ()]
+        hosts = [f"{alias}/" for alias in (here, *(peer.alias for peer in paired))]
+        return [*(f"{here}/{one.name}" for one in mailboxes.active(tx)), *listed, *hosts, "owner"]
+
+    def has_mail(party: Party, db: Connection) -> bool:
+        return bool(traffic.newest(db, Filter(between=(party, Party())), None, 1))
+
+    parties = await node.store.run(known)
+    for party in (chosen.sender, chosen.recipient, *(chosen.between or ())):
+        if party.name is None or party.name in (one.rpartition("/")[2] for one in parties):
+            continue
+        if not await _scan(node, functools.partial(has_mail, party)):
+            near = names.near(party.name, {_last_word(one) for one in parties})
+            choices = [one for one in parties if _last_word(one) in near][:5]
+            message = f"Nobody called {party.name!r} is known here, or in the log."
+            listing = "ax agent list --all-hosts"
+            raise AxError("unknown_recipient", message, did_you_mean(choices), next=listing, choices=choices)
+
+
+def _last_word(party: str) -> str:
+    return party.rstrip("/").rpartition("/")[2]
 
 
 async def _filter(node: Node, selection: Selection) -> Filter:

@@ -32,10 +32,11 @@ def _find(names: Names, tx: Transaction, text: str, scope: Scope | None) -> Head
     found = [head for head in found if host in ("", names.host(head.origin), head.origin)]
     if not found:
         whose = "of this mailbox " if scope else ""
+        elsewhere = "Check the ID. Another host's question is answered as `ax admin feed` says."
         raise AxError(
             "unknown_message",
             f"No message {whose}has the ID {text[:80]!r}.",
-            "Check the ID, and which mailbox is acting.",
+            "Check the ID, and which mailbox is acting." if scope else elsewhere,
             next="ax messages inbox --all" if scope else None,
         )
     if len(found) > 1:

@@ -1,14 +1,16 @@
 """Single values: the host's ID, the store's epoch, the remembered port, counters."""
 
-from sqlalchemy import select
+from sqlalchemy import bindparam, select
 
+from axd.store.prepared import Prepared
 from axd.store.schema import facts
 from axd.store.writer import Transaction
 
+_GET = Prepared(select(facts.c.value).where(facts.c.name == bindparam("name")))
+
 
 def get(tx: Transaction, name: str) -> str | None:
-    value: str | None = tx.db.scalar(select(facts.c.value).where(facts.c.name == name))
-    return value
+    return next((value for (value,) in _GET.rows(tx, name=name)), None)
 
 
 def drop(tx: Transaction, prefix: str) -> None:

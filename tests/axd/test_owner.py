@@ -5,9 +5,10 @@ import trio
 
 from ax.protocol.ids import new_id
 from ax.protocol.requests import Paging, agents, conversations, hosts, mail, owner
-from axd import pausing
+from axd import outlook, pausing
 from axd.exchange.asking import Unanswered
 from axd.outlook import Outlook
+from axd.store import waking
 from crypto.records import Target
 from tests.support.cluster import refused, until
 
@@ -155,8 +156,53 @@ async def test_a_pause_reaches_another_host_and_a_name_stands_over_it(two, autoj
     await two.b.call(owner.Pause(True, "bob"))
     await two.b.call(owner.Pause(False))
     assert await states() == (False, False)
-    assert "bob?" in (await refused("host_unreachable", two.a.call(owner.Pause(True, "b/bop")))).message
+    mistyped = await refused("unknown_recipient", two.a.call(owner.Pause(True, "b/bop")))
+    assert mistyped.details["choices"] == ["b/bob"]
     await refused("unknown_recipient", two.b.call(owner.Pause(True, "bop")))
+    await two.b.stop()
+    away = await refused("host_unreachable", two.a.call(owner.Pause(True, "b/bob")))
+    assert "`ax admin pause bob`" in away.hint
+
+
+async def test_a_send_to_a_paused_agent_says_so_at_once(two, autojump_clock):
+    bob = (await two.bob.call(agents.WhoAmI()))["id"]
+    await two.b.node.store.run(lambda tx: waking.set_route(tx, bob, waking.Route("tmux", (), {})))
+    await two.a.call(owner.Pause(True, "b/bob"))
+    assert "paused" in (await two.ann.send("b/bob"))["reason"]
+    assert (await two.ann.send("b/bob", attention="fyi"))["reason"] is None
+    assert (await two.ann.call(agents.ListAgents("b")))["items"][0]["paused"]
+
+
+async def test_only_mail_that_should_wake_an_agent_is_overdue(two, autojump_clock):
+    async def bob():
+        [found] = (await outlook.look(two.b.node)).agents
+        return found.unfetched, found.due_since
+
+    await two.ann.send("b/bob", attention="fyi")
+    assert await bob() == (1, None)
+    await trio.sleep(60)
+    before = two.b.now()
+    await two.ann.send("b/bob")
+    assert await bob() >= (2, before)
+
+
+async def test_an_answer_needs_an_id_and_can_be_corrected(two, autojump_clock):
+    question = await ask(two.bob)
+    for nothing in ("", " m_"):
+        await refused("usage", answer(two.a, "b/bob", nothing))
+    await answer(two.a, "b/bob", question, "Yes.")
+    await answer(two.a, "b/bob", question, "No!")
+    assert [one["parent"] for one in await two.bob.inbox()] == [question] * 2
+
+
+async def test_the_log_tells_a_mistyped_party_from_a_quiet_one(two, autojump_clock):
+    await two.b.drained()
+    assert await log(two.a, sender="bob") == await log(two.a, recipient="b/") == []
+    for mistyped, choice in (("bop", "b/bob"), ("b", "b/")):
+        assert choice in (await refused("unknown_recipient", log(two.a, sender=mistyped))).details["choices"]
+    await two.ann.send("ann")
+    await two.a.call(agents.RemoveAgent("ann"))
+    assert await log(two.a, sender="ann", recipient="bob") == []
 
 
 async def test_the_log_selects_by_party_and_time_and_fetches_nothing(two, autojump_clock):

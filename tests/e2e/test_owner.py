@@ -66,6 +66,30 @@ def test_a_watch_prints_each_change_outlasts_a_restart_and_ends_quietly(hosts, p
     assert (watch.wait(), watch.stderr.read()) == (0, b"")
 
 
+def test_a_watch_since_a_time_leaves_nothing_out_and_a_closed_pipe_is_no_error(hosts, pair):
+    (a, _), (ann, _) = hosts, pair
+    with a.client(ann.name) as client:
+        sent = [one["id"] for one in client.send_many([(ann.name, "text")] * 1001)]
+    watch = a.start("admin", "log", "--watch", "--since", "1h", "--from", ann.name)
+    assert [watch.stdout.readline().decode().split()[0] for _ in sent] == sent
+    watch.stdout.close()
+    ann.ax("send", ann.name, "one more")
+    assert (watch.wait(), watch.stderr.read()) == (141, b"")
+
+
+def test_an_agent_that_a_route_wakes_is_reachable_until_the_route_fails(hosts, pair):
+    (a, b), (ann, bob) = hosts, pair
+
+    def seen():
+        return next(one for one in a.ax("top")["agents"] if one["address"] == bob.address)
+
+    b.ax("admin", "wake", bob.name, "--command", "test ! -e broken")
+    eventually(lambda: seen()["reachable"])
+    (bob.cwd / "broken").touch()
+    ann.ax("send", bob.address, "text")
+    eventually(lambda: not (now := seen())["reachable"] and "exited with 1" in now["reason"])
+
+
 def test_a_waiting_question_gets_the_answer_that_the_feed_offers(hosts, pair):
     (a, _), (_, bob) = hosts, pair
     asking = bob.start("ask", "May I?", "--wait", "--format", "json")

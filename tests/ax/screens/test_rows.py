@@ -20,7 +20,8 @@ def made(kind, **fields):
 
 
 def agent(name, **fields):
-    return made(Agent, address=name, mailbox=name, status="idle", reachable=True) | fields
+    due = {"due_since": fields.get("unfetched_since")}
+    return made(Agent, address=name, mailbox=name, status="idle", reachable=True) | due | fields
 
 
 def seen(**fields):
@@ -41,6 +42,8 @@ def test_no_stalled_agent_hides_below_a_healthy_one():
         agent("e"),
         agent("f", status=None, reachable=False, unfetched=1, unfetched_since=ago(-60)),
         agent("g", status="waiting", paused=True),
+        agent("h", status=None, reachable=False, unfetched=1, unfetched_since=ago(600), due_since=None),
+        agent("i", status=None, route="tmux"),
     ]
     errors = [{"host": "nas", "harness": None, "message": "Cannot ask nas."}]
     shown = rows.agents(seen(agents=agents, errors=errors, feed=[{"address": "e", "cause": "braked"}]), NOW)
@@ -53,6 +56,8 @@ def test_no_stalled_agent_hides_below_a_healthy_one():
         ["? Cannot ask nas."],
         ["  a", "idle", "1 unfetched 5m"],
         ["  b", "no session", ""],
+        ["  h", "no session", "1 unfetched 10m"],
+        ["  i", "by tmux", ""],
     ]
 
 
@@ -66,12 +71,12 @@ def test_no_stalled_agent_hides_below_a_healthy_one():
     ],
 )
 def test_a_host_that_a_route_reaches_is_not_called_down(peer, link):
-    peers = [made(Peer, alias="b", addresses=[]) | {"routes": []} | peer]
+    peers = [made(Peer, alias="b", addresses=[]) | {"routes": [], "route_errors": []} | peer]
     assert words(rows.hosts(seen(peers=peers), NOW))[1] == ["b", link]
 
 
 def test_a_linked_host_that_does_not_answer_does_not_look_well():
-    peers = [made(Peer, alias="b", addresses=[], connected=True, routes=[])]
+    peers = [made(Peer, alias="b", addresses=[], connected=True, routes=[], route_errors=[])]
     errors = [{"host": "b", "harness": None, "message": "Cannot ask b: it runs an older ax."}]
     [_, shown] = rows.hosts(seen(peers=peers, errors=errors), NOW)
     assert shown.cells[1] == ("not asked  linked", rows.WARN)
