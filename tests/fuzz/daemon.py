@@ -145,6 +145,10 @@ _FIELDS = [
 RECORDS = [[kind, {"by": "$there", "audience": "$here"} | fields] for kind, fields in _FIELDS]
 
 
+def signed_by(host, kind, fields):
+    return host.key.sign(f"ax-record:{kind}\n".encode() + msgpack.packb(fields))
+
+
 @target(*map(msgpack.packb, RECORDS))
 @in_daemon
 async def signed_record(world, data):
@@ -153,15 +157,8 @@ async def signed_record(world, data):
         kind, fields = world.filled(unpack(data))
     except (ProtocolError, RecursionError, TypeError, ValueError):
         return
-    if not await world.there.offer(world.here, signed_by(world.there, kind, fields)):
-        await read_in_every_way(world)
-
-
-def signed_by(host, kind, fields):
-    return host.key.sign(f"ax-record:{kind}\n".encode() + msgpack.packb(fields))
-
-
-async def read_in_every_way(world):
+    if await world.there.offer(world.here, signed_by(world.there, kind, fields)):
+        return
     ours = world.filled("$ours")
     for request in (
         *(talk.Todo(), mail.Fetch([]), mail.Status(ours), talk.Thread(ours, True, Paging())),

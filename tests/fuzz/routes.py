@@ -17,9 +17,9 @@ from axd.routes.contents import Contents
 from axd.routes.interface import LONGEST_LIFETIME, Held
 from crypto import cards, records
 from crypto.certificates import make_certificate
-from crypto.codec import ProtocolError, decode, encode, shape, unpack
+from crypto.codec import ProtocolError, encode, shape, unpack
 from crypto.identity import Identity
-from tests.fuzz.daemon import RECORDS, in_daemon, read_in_every_way, signed_by
+from tests.fuzz.daemon import RECORDS, in_daemon, signed_by
 from tests.fuzz.parsers import KEY, target
 
 _UNREADABLE = (ProtocolError, RecursionError, TypeError, ValueError)
@@ -94,9 +94,9 @@ async def parcel_contents(world, data):
         ]
         data = msgpack.packb(contents)
     await _arrive(world, (world.there.id, _sealed(world, data)))
-    with suppress(ProtocolError):
-        decode(data, Contents)
-        await read_in_every_way(world)
+    # What travels beside the records is shown here. `signed_record` reads back the records themselves.
+    await world.here.status(world.filled("$ours"))
+    await world.here.call(hosts.ListPeers())
 
 
 @target(
