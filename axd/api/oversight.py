@@ -73,10 +73,8 @@ async def pause(call: Call, request: Pause) -> overview.Paused:
             raise AxError("host_unreachable", message, f"Run `{there}` there.") from error
         if not steered.done:
             choices = [f"{host.alias}/{one}" for one in steered.choices]
-            message, listing = (
-                f"No mailbox on {host.alias} is called {name!r}.",
-                f"ax agent list {host.alias}",
-            )
+            message = f"No mailbox on {host.alias} is called {name!r}."
+            listing = f"ax agent list {host.alias}"
             raise AxError("unknown_recipient", message, did_you_mean(choices), next=listing, choices=choices)
     return {"host": host.alias, "mailbox": name, "paused": request.paused}
 

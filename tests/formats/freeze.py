@@ -20,11 +20,17 @@ import trio
 import trio.testing
 
 from ax.protocol import VERSION
-from ax.protocol.requests import conversations, hosts, mail
+from ax.protocol.requests import agents, conversations, hosts, mail, owner
+from axd.exchange.frames import Answer, Question
+from axd.routes.contents import Contents, Piece
+from axd.store import hubs, parcels, waking
 from axd.store.migrations.__main__ import upgrade
 from crypto import records
+from crypto.cards import parse_card
 from crypto.codec import encode
+from crypto.sealing import Seal
 from tests.support.cluster import Cluster
+from tests.support.keeping import backed_up, exported
 from transport.hello import Hello
 
 WORKSPACE = "/nonexistent/ann"
@@ -74,6 +80,37 @@ async def converse(a, b, ann, bob):
     return held
 
 
+async def arrange(a, b, ann):
+    """What the owner sets up, and a parcel that is carried. Returns the ID of an open question."""
+    mailbox = (await ann.call(agents.WhoAmI()))["id"]
+    question = await ann.send(None, "A question.", to_owner=True)
+    await a.call(owner.Pause(True, "ann"))
+
+    def job(tx):
+        waking.set_route(tx, mailbox, waking.Route("command", ("/nonexistent/wake", "-x"), {"PATH": "/bin"}))
+        hubs.save(tx, hubs.Hub("fleet", "postgresql://ax@127.0.0.1:1/ax", "ax", "NO_SUCH_VARIABLE"))
+        parcels.add(tx, "a" * 32, b.id, 1, tx.now + 30 * 86_400_000, b"sealed")
+
+    await a.node.store.run(job)
+    return question["id"]
+
+
+def parcel(card, b, message):
+    """One from `b` with everything in it."""
+    file = records.File(name=FILE[0], size=len(FILE[1]), sha256=bytes(32))
+    contents = Contents(
+        epoch="e",
+        software=VERSION,
+        records=(b"record",),
+        ids=(message,),
+        piece=Piece(file, 1, FILE[1]),
+        deferred=((message, records.Reason(code="mailbox_full", text="Full.")),),
+        question=Question(id=1, topic="pause", subject="ann"),
+        answer=Answer(id=2, error="No."),
+    )
+    return contents, Seal(b.key, card).close(encode(contents))
+
+
 async def wire(a, b, message):
     """What `b` sends, by file name."""
     one = {"audience": a.id, "id": message}
@@ -110,9 +147,12 @@ async def freeze(scratch, out):
         a, b = await Cluster(nursery, scratch, scratch / "empty.db").paired("a", "b")
         ann, bob = await a.agent("ann", description="reviews", tags=["python"]), await b.agent("bob")
         card = (await b.call(hosts.OwnCard()))["card"]
+        await a.call(hosts.SetPeer("b", hosts.Terms(carry=True)))
         held = await converse(a, b, ann, bob)
         rich = [one["id"] for one in await ann.inbox() if one["subject"] == RICH["subject"]]
         sent = await wire(a, b, rich[0])
+        question = await arrange(a, b, ann)
+        contents, sealed = parcel(parse_card((await a.call(hosts.OwnCard()))["card"]), b, rich[0])
         now = a.now()
         await a.stop()
 
@@ -131,6 +171,8 @@ async def freeze(scratch, out):
         "now": now,
         "mail": held,
         "with_file": rich[0],
+        "question": question,
+        "parcel": msgspec.to_builtins(contents),
         "wire": {name: msgspec.to_builtins(records.read(signed)) for name, signed in sent.items()}
         | {"hello": msgspec.to_builtins(hello)},
     }
@@ -139,6 +181,9 @@ async def freeze(scratch, out):
     files = {f"wire/{name}": content for name, content in sent.items()} | {
         "wire/hello": encode(hello),
         "wire/card": card.encode(),
+        "wire/parcel": sealed,
+        "export.jsonl": exported(a),
+        "backup.zip": backed_up(a).read_bytes(),
         "home/store.db.gz": gzip.compress((home / "store.db").read_bytes(), mtime=0),
         "home/host.key": (home / "host.key").read_bytes(),
         "home/config.toml": CONFIG.encode(),

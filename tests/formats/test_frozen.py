@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import math
 import shutil
 import subprocess
 import sys
@@ -10,16 +11,22 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from ax.protocol.requests import agents, conversations, hosts, mail
+from ax.protocol.paths import Home
+from ax.protocol.requests import agents, conversations, hosts, mail, owner
 from axd import config
+from axd.routes.contents import Contents
 from axd.states import State
 from crypto import records
 from crypto.cards import parse_card
+from crypto.codec import decode
+from crypto.identity import load_identity
 from tests.support.cluster import NEW_YEAR, Agent, Host, refused
+from tests.support.keeping import put_back, verified
 from transport.frames import Frame, Kind
 from transport.hello import read_hello
 
 VERSIONS = sorted(Path(__file__).parent.glob("v*"), key=lambda path: int(path.name[1:]))
+since_v2 = pytest.mark.parametrize("frozen", VERSIONS[1:], ids=lambda path: path.name)
 
 
 @pytest.fixture(params=VERSIONS, ids=lambda path: path.name)
@@ -39,6 +46,7 @@ async def ann(cluster, autojump_clock, frozen, expected):
     home = shutil.copytree(frozen / "home", host.folder / "ax", dirs_exist_ok=True)
     (home / "store.db").write_bytes(gzip.decompress((home / "store.db.gz").read_bytes()))
     host.skew = (expected["now"] - NEW_YEAR) / 1000
+    autojump_clock.autojump_threshold = math.inf  # a hub's driver is loaded on a thread
     await host.start()
     return Agent(host, "ann", None, None)
 
@@ -102,6 +110,32 @@ def test_what_a_frozen_peer_sends_is_verified_and_read_alike(frozen, expected):
         else:
             now, _ = records.authenticate(sent, {peer.id: peer.key}.get)
         assert covers(json.loads(msgspec.json.encode(now)), then), name
+
+
+@since_v2
+async def test_what_the_owner_arranged_still_stands(ann, expected):
+    host = ann.host
+    host.without_harnesses()
+    [mailbox] = (await host.call(agents.ListAgents()))["items"]
+    assert (mailbox["paused"], mailbox["route"]) == (True, "command")
+    [question] = (await host.call(owner.Feed(mail.Paging())))["items"]
+    assert question["id"] == expected["question"]
+    [hub] = (await host.call(hosts.ListHubs(mail.Paging())))["items"]
+    assert (hub["name"], hub["password_env"]) == ("fleet", "NO_SUCH_VARIABLE")
+    assert [one["carried"] for one in (await host.call(hosts.ListPeers()))["items"]] == [1]
+
+
+@since_v2
+async def test_a_frozen_peers_parcel_opens_alike(ann, frozen, expected):
+    plain = ann.host.node.relays.seal(expected["peer"]).open((frozen / "wire" / "parcel").read_bytes())
+    assert covers(json.loads(msgspec.json.encode(decode(plain, Contents))), expected["parcel"])
+
+
+@since_v2
+def test_an_old_export_verifies_and_an_old_backup_restores(frozen, expected, tmp_path):
+    assert verified((frozen / "export.jsonl").read_bytes())["messages"] >= len(expected["mail"])
+    put_back(home := Home(tmp_path / "ax"), frozen / "backup.zip")
+    assert load_identity(Path(home.root)).key.id == expected["host"]
 
 
 def test_the_newest_fixture_lacks_no_state_and_no_kind_of_record():
