@@ -58,14 +58,14 @@ def scene(machines, cleanup):
     asked = fetch("release", send("planner", "ci/release", "Release 2.4", "Tag and publish.", "--request"))
     agents["release"].ax("messages", "mark", asked, "escalated", "--note", "The signing key has expired.")
 
-    agents["parser"].set_status("waiting", "permission to run `rm -rf build`")
+    agents["parser"].set_status("waiting", "permission prompt")
     agents["bench"].close()
     hosts["nas"].ax("daemon", "stop")
     laptop.ax("admin", "pause", "docs")
     send("planner", "desk/parser", "Dates", "ISO weeks are parsed wrongly.")
     send("planner", "ci/bench", "Paging", "Compare with main.")
     send("planner", "nas/backup", "Snapshot", "Before the migration, please.")
-    agents["schema"].ax("ask", "May I drop orders.legacy_id? Nothing reads it.", "--subject", "Migration")
+    agents["schema"].ax("ask", "Does anything still read orders.legacy_id?", "--subject", "Migration")
     fetch("planner", send("tests", "laptop/planner", "Nightly", "All 1,284 pass."))
     for name in ("api", "frontend", "tests", "planner"):
         agents[name].set_status("busy")
@@ -95,9 +95,9 @@ def picture(host, size):
     app = Staged(Connection(Home(), Caller(None, {}, as_owner=True)), 50)
     if not (svg := app.run(headless=True, size=size, auto_pilot=pose)):
         sys.exit("The screenshot failed: the scene did not appear.")
-    svg = re.sub(
-        r"\s*(@font-face \{.*?\}|<!--.*?-->)", "", svg, flags=re.DOTALL
-    )  # it loads fonts from the web
+    # It would load fonts from the web, and some viewers would drop the spaces between its columns.
+    svg = re.sub(r"\s*(@font-face \{.*?\}|<!--.*?-->)", "", svg, flags=re.DOTALL)
+    svg = svg.replace("<text ", '<text xml:space="preserve" ')
     return svg.replace("Fira Code,", 'Menlo, "DejaVu Sans Mono", Consolas,')
 
 
