@@ -57,13 +57,17 @@ def _installs() -> Iterator[Check]:
     for harness in install.HARNESSES:
         try:
             parts = install.installed(harness, os.environ, guide.text(harness))
+            obstacles = install.obstacles(harness, os.environ)
         except install.InstallError as error:
             yield {"name": harness, "state": "fault", "detail": error.message, "fix": error.hint}
             continue
         lacking = [f"{part} {state}" for part, state in parts.items() if state != "current"]
-        if not lacking:
+        if parts.get("hooks") != "missing":
+            for cause, fix in obstacles:
+                yield {"name": harness, "state": "warning", "detail": cause, "fix": fix}
+        if not lacking and not obstacles:
             yield {"name": harness, "state": "ok", "detail": "ax is installed", "fix": None}
-        elif shutil.which(harness) or set(parts.values()) != {"missing"}:
+        elif lacking and (shutil.which(harness) or set(parts.values()) != {"missing"}):
             yield {
                 "name": harness,
                 "state": "warning",

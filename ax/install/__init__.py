@@ -4,6 +4,6 @@ Each harness's module says what is wanted. `planning` works out the edits, and h
 """
 
 from ax.install.files import Change, InstallError
-from ax.install.planning import HARNESSES, Plan, installed, installer, plan
+from ax.install.planning import HARNESSES, Plan, installed, installer, obstacles, plan
 
-__all__ = ["HARNESSES", "Change", "InstallError", "Plan", "installed", "installer", "plan"]
+__all__ = ["HARNESSES", "Change", "InstallError", "Plan", "installed", "installer", "obstacles", "plan"]

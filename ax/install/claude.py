@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from ax.install.files import home_folder
-from ax.install.wanted import AGENT_COMMANDS, Entry, Programs, Wanted, hooks
+from ax.install.wanted import AGENT_COMMANDS, LOST_WITHOUT_HOOKS, Entry, Programs, Switch, Wanted, hooks
 
 GUIDE_NOTE = (
     "Mail wakes you by itself, also after `/clear`. "
@@ -38,6 +38,7 @@ def wanted(env: Mapping[str, str], programs: Programs, skill: str) -> Wanted:
         },
         files={config / "skills" / "ax" / "SKILL.md": ("skill", skill)},
         inbound={config / "settings.json": Entry("inbound", "value", ("crossSessionInbound",), "accept")},
+        switches=[Switch(config / "settings.json", ("disableAllHooks",), True, LOST_WITHOUT_HOOKS)],
         notes=notes,
         removal_notes=["Running sessions keep the MCP server until they are restarted."],
     )

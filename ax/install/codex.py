@@ -4,7 +4,16 @@ import json
 from collections.abc import Mapping
 
 from ax.install.files import config_folder
-from ax.install.wanted import AGENT_COMMANDS, TOOL_SECONDS, Entry, Programs, Wanted, hooks
+from ax.install.wanted import (
+    AGENT_COMMANDS,
+    LOST_WITHOUT_HOOKS,
+    TOOL_SECONDS,
+    Entry,
+    Programs,
+    Switch,
+    Wanted,
+    hooks,
+)
 from ax.protocol.harnesses import CONFIG_VARIABLES
 
 GUIDE_NOTE = (
@@ -46,6 +55,7 @@ def wanted(env: Mapping[str, str], programs: Programs, skill: str) -> Wanted:
             config / "skills" / "ax" / "SKILL.md": ("skill", skill),
             config / "rules" / "ax.rules": ("rules", _RULES_HEADER + rules),
         },
+        switches=[Switch(config / "config.toml", ("features", "hooks"), False, LOST_WITHOUT_HOOKS)],
         notes=[
             "Codex will ask you to review ax's hooks when it next starts. They run only once you trust them.",
             "Rules, hooks and the MCP server apply to new threads: use /new in a running Codex.",

@@ -5,12 +5,14 @@ import shlex
 from collections.abc import Mapping
 
 from ax.install.files import config_folder
-from ax.install.wanted import HOOK_EVENTS, HOOK_SECONDS, TOOL_SECONDS, Entry, Programs, Wanted, plugin
+from ax.install.wanted import HOOK_EVENTS, HOOK_SECONDS, TOOL_SECONDS, Entry, Programs, Switch, Wanted, plugin
 
 GUIDE_NOTE = (
     "Mail wakes you if Copilot runs with `--experimental`. Only a plain `ax` command runs unasked: "
     "no `cd &&`, pipe, redirect or `$`. After `/clear`, run setup again."
 )
+
+_LOSS = "ax's commands need approval, and without --experimental a session is never told of mail"
 
 
 def wanted(env: Mapping[str, str], programs: Programs, skill: str) -> Wanted:
@@ -36,6 +38,8 @@ def wanted(env: Mapping[str, str], programs: Programs, skill: str) -> Wanted:
             config / "extensions" / "ax" / "extension.mjs": ("plugin", plugin("copilot")),
         },
         commented=[servers],
+        trailing_commas=[servers],
+        switches=[Switch(config / "settings.json", ("disableAllHooks",), True, _LOSS)],
         blanks={servers: '{\n  "mcpServers": {}\n}\n'},
         notes=[
             "Restart Copilot CLI with --experimental: without that, mail cannot wake it while it is idle."

@@ -23,6 +23,8 @@ ABSENT: Any = object()
 _BOM = "\ufeff"
 _PUNCTUATION = re.compile(r"[\s,:]*")
 _STRING_OR_COMMENT = re.compile(r'"(?:[^"\\]|\\.)*"|(//[^\r\n]*|/\*.*?\*/)', re.DOTALL)
+# The second branch takes `[,]`, where the comma follows nothing.
+_STRING_OR_LAST_COMMA = re.compile(r'"(?:[^"\\]|\\.)*"|[\[{]\s*,|(,)(?=\s*[\]}])')
 _DECODER = json.JSONDecoder()
 
 
@@ -57,6 +59,12 @@ class Document(ABC):
         if self.path.suffix != ".toml" and self._code != self._text:
             raise self._error("it has comments, which this harness does not allow")
 
+    def refuse_trailing_commas(self) -> None:
+        lines = zip(self._code.split("\n"), self._strict.split("\n"), strict=True)
+        for number, (code, strict) in enumerate(lines, 1):
+            if code != strict:
+                raise self._error(f"line {number} has a trailing comma, which this harness does not allow")
+
     @abstractmethod
     def put(self, place: Place, value: Any) -> None:
         """Set the value, making the tables above it. An index just past the end of a list appends."""
@@ -68,7 +76,7 @@ class Document(ABC):
     def _parse(self, text: str) -> Any: ...
 
     def _update(self, text: str) -> None:
-        self._code = text
+        self._code = self._strict = text
         try:
             self._data = self._parse(text)
         except ValueError as error:
@@ -89,7 +97,10 @@ class _Span(NamedTuple):
 
 
 class JsonDocument(Document):
-    """Places are found in `_code`, which is the text with spaces in place of its comments."""
+    """Places are found in `_code`, which is the text with spaces in place of its comments.
+
+    Values are read from `_strict`, which has them in place of trailing commas too.
+    """
 
     def put(self, place: Place, value: Any) -> None:
         if not self._code.strip():
@@ -109,7 +120,8 @@ class JsonDocument(Document):
             body = self._format(value, self._margin(last.start) if "\n" in gap else None)
             # A comment at the end of the last member's line stays with that member.
             remark = self._text[last.end : container.end - 1].rstrip() if "\n" in gap else ""
-            self._splice(last.end, last.end + len(remark), f",{remark}{gap or ' '}{label}{body}")
+            comma = "" if "," in self._code[last.end : last.end + len(remark)] else ","
+            self._splice(last.end, last.end + len(remark), f"{comma}{remark}{gap or ' '}{label}{body}")
         else:
             whole = [value] if isinstance(key, int) else {key: value}
             body = self._format(whole, self._margin(container.value))
@@ -141,7 +153,8 @@ class JsonDocument(Document):
         with contextlib.suppress(ValueError):
             return json.loads(text)
         self._code = _STRING_OR_COMMENT.sub(lambda m: re.sub(".", " ", m[0]) if m[1] else m[0], text)
-        return json.loads(self._code) if self._code.strip() else {}
+        self._strict = _STRING_OR_LAST_COMMA.sub(lambda m: " " if m[1] else m[0], self._code)
+        return json.loads(self._strict) if self._code.strip() else {}
 
     def _members(self, place: Place) -> tuple[_Span, list[_Span]]:
         """The container at a place, and its members. The text is known to be valid."""
@@ -157,7 +170,7 @@ class JsonDocument(Document):
             if self._text[container.value] == "{":
                 key, after_key = _DECODER.raw_decode(self._code, start)
                 value = self._skip(after_key)
-            members.append(_Span(key, start, value, _DECODER.raw_decode(self._code, value)[1]))
+            members.append(_Span(key, start, value, _DECODER.raw_decode(self._strict, value)[1]))
             start = self._skip(members[-1].end)
         return container, members
 

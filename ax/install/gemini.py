@@ -4,7 +4,16 @@ import json
 from collections.abc import Mapping
 
 from ax.install.files import config_folder
-from ax.install.wanted import AGENT_COMMANDS, HOOK_SECONDS, Entry, Programs, Wanted, hooks
+from ax.install.wanted import (
+    AGENT_COMMANDS,
+    HOOK_SECONDS,
+    Entry,
+    Programs,
+    Switch,
+    Wanted,
+    hook_command,
+    hooks,
+)
 
 GUIDE_NOTE = (
     "Nothing wakes you while you are idle, so setup says `not reachable`. You are told of mail at each "
@@ -12,6 +21,8 @@ GUIDE_NOTE = (
 )
 
 _EVENTS = ("SessionStart", "BeforeAgent", "AfterTool", "AfterAgent", "Notification")
+
+_LOSS = "Gemini CLI is never listed or told of mail"
 
 _RULES_HEADER = """\
 # Written by `ax install gemini`, and removed by `ax uninstall gemini`. Keep your own rules in another file.
@@ -50,6 +61,13 @@ def wanted(env: Mapping[str, str], programs: Programs, skill: str) -> Wanted:
             ),
         },
         commented=[config / "settings.json"],
+        switches=[
+            Switch(config / "settings.json", ("hooksConfig", "enabled"), False, _LOSS),
+            # What `/hooks disable` writes. A hook with no name goes by its command.
+            Switch(
+                config / "settings.json", ("hooksConfig", "disabled"), hook_command("gemini", programs), _LOSS
+            ),
+        ],
         notes=[
             "Restart Gemini CLI to take this up.",
             "It cannot be woken while idle: it is told of mail at its next prompt or turn's end.",

@@ -1,13 +1,15 @@
 """From what a harness needs to the changes that meet it. Nothing is written before `Plan.apply`."""
 
+import contextlib
 import importlib
+import json
 import os
 import shutil
 import sysconfig
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from ax.install import documents, entries, files, ledger
 from ax.install.entries import State
@@ -31,6 +33,13 @@ class Installer(Protocol):
     """What the guide adds for this harness."""
 
     def wanted(self, env: Mapping[str, str], programs: Programs, skill: str) -> Wanted: ...
+
+
+class Obstacle(NamedTuple):
+    """Why an install that is whole does not work."""
+
+    cause: str
+    fix: str
 
 
 @dataclass(frozen=True)
@@ -71,6 +80,7 @@ def plan(
     }
     new.folders = sorted({*new.folders, *made})
     notes = list(wanted.notes) if changes else []
+    notes += [f"Warning: {one.cause} {one.fix}" for one in _obstacles(wanted)]
     if not shutil.which("ax", path=env.get("PATH", "")):
         notes.append(f"Agents run `ax` by name: add {os.path.dirname(_programs(env).ax)} to PATH.")
     return Plan(harness, changes, notes, _real([Change(path, recorded, new.dump()), *changes]), [])
@@ -80,6 +90,10 @@ def installed(harness: str, env: Mapping[str, str], skill: str | None = None) ->
     """How each part stands, such as skill, mcp or hooks. Without `skill`, any text of it is current."""
     wanted = installer(_canonical(harness)).wanted(env, _programs(env), skill or "")
     return _states(wanted, any_skill=skill is None)
+
+
+def obstacles(harness: str, env: Mapping[str, str]) -> list[Obstacle]:
+    return list(_obstacles(installer(_canonical(harness)).wanted(env, _programs(env), "")))
 
 
 def installer(harness: str) -> Installer:
@@ -96,9 +110,28 @@ def _add_inbound(wanted: Wanted) -> None:
 
 def _settings(wanted: Wanted, path: Path) -> str | None:
     text = files.read(path)
+    document = documents.load(path, text)
     if path not in wanted.commented:
-        documents.load(path, text).refuse_comments()
+        document.refuse_comments()
+    if path not in wanted.trailing_commas:
+        document.refuse_trailing_commas()
     return text
+
+
+def _obstacles(wanted: Wanted) -> Iterator[Obstacle]:
+    for path, keys, off, loss in wanted.switches:
+        value, name = None, ".".join(keys)
+        with contextlib.suppress(InstallError):  # a file that ax only looks at is the harness's to refuse
+            value = documents.load(path, files.read(path)).get(keys)
+        if value is off:
+            fix = f"Set it to {json.dumps(not off)}"
+        elif isinstance(off, str) and isinstance(value, list) and off in value:
+            fix = f"Take {json.dumps(off, ensure_ascii=False)} out of that list"
+        else:
+            continue
+        yield Obstacle(
+            f"{name} in {path} turns ax's hooks off, so {loss}.", f"{fix}, and restart its sessions."
+        )
 
 
 def _installation(wanted: Wanted, earlier: Ledger) -> tuple[list[Change], Ledger]:

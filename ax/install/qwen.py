@@ -10,7 +10,16 @@ from typing import Any
 
 from ax.install import documents, files
 from ax.install.files import InstallError
-from ax.install.wanted import AGENT_COMMANDS, HOOK_EVENTS, Entry, Programs, Wanted, hooks
+from ax.install.wanted import (
+    AGENT_COMMANDS,
+    HOOK_EVENTS,
+    LOST_WITHOUT_HOOKS,
+    Entry,
+    Programs,
+    Switch,
+    Wanted,
+    hooks,
+)
 
 GUIDE_NOTE = (
     "Mail wakes you by itself, also after `/clear`. A notice comes from the controller `ax`, "
@@ -43,6 +52,7 @@ def wanted(env: Mapping[str, str], programs: Programs, skill: str) -> Wanted:
         },
         commented=[config / "settings.json"],
         blanks={controllers: _NO_CONTROLLERS},
+        switches=[Switch(config / "settings.json", ("disableAllHooks",), True, LOST_WITHOUT_HOOKS)],
         notes=[
             "ax is now a trusted controller of Qwen Code, so its notices are not held for review.",
             "Running sessions can be woken at once, and take up the rest when restarted.",

@@ -25,6 +25,9 @@ HOOK_SECONDS = 10
 TOOL_SECONDS = 600
 
 
+LOST_WITHOUT_HOOKS = "a session is not reminded of its mailbox, or told of mail that could not be pushed"
+
+
 class Programs(NamedTuple):
     """Absolute paths, since a harness started from a desktop has no PATH to speak of."""
 
@@ -71,6 +74,17 @@ class Entry:
         return current | self.value if self.kind == "server" and isinstance(current, dict) else self.value
 
 
+class Switch(NamedTuple):
+    """A setting of the user's that keeps ax's hooks from running. ax warns of it, and leaves it."""
+
+    path: Path
+    keys: tuple[str, ...]
+    off: bool | str
+    """The value that does so or, if it is text, the item of a list."""
+    loss: str
+    """What that costs."""
+
+
 @dataclass
 class Wanted:
     config: Path
@@ -80,6 +94,9 @@ class Wanted:
     """Files that are all ax's. A `token` is a secret."""
     commented: list[Path] = field(default_factory=list)
     """The JSON settings in which the harness allows comments."""
+    trailing_commas: list[Path] = field(default_factory=list)
+    """Those in which it allows a comma after the last member."""
+    switches: list[Switch] = field(default_factory=list)
     blanks: dict[Path, str] = field(default_factory=dict)
     """What a settings file must hold even with no entry, where `{}` would not do."""
     inbound: dict[Path, Entry] = field(default_factory=dict)
@@ -88,10 +105,14 @@ class Wanted:
     removal_notes: list[str] = field(default_factory=list)
 
 
+def hook_command(harness: str, programs: Programs) -> str:
+    return shlex.join([programs.hook, harness])
+
+
 def hooks(
     harness: str, programs: Programs, events: tuple[str, ...] = HOOK_EVENTS, *, timeout: int = HOOK_SECONDS
 ) -> list[Entry]:
-    hook = {"type": "command", "command": shlex.join([programs.hook, harness]), "timeout": timeout}
+    hook = {"type": "command", "command": hook_command(harness, programs), "timeout": timeout}
     return [Entry("hooks", "hook", ("hooks", event), {"hooks": [hook]}) for event in events]
 
 

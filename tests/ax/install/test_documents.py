@@ -45,7 +45,8 @@ def test_no_edit_loses_a_comment_between_members(data, layout, value, choices):
         )
 
     members = (f"{gap()}{json.dumps(key)}: {json.dumps(data[key], **layout)}{gap()}" for key in data)
-    text = f"{gap()}{{{','.join(members)}}}{gap()}"
+    last = choices.draw(st.sampled_from(["", f",{gap()}"]))
+    text = f"{gap()}{{{','.join(members)}{last}}}{gap()}"
     document = load(Path("x.json"), text)
     document.put(("new", 0), value)
     for key in choices.draw(st.permutations([*data, "new"])):

@@ -7,13 +7,15 @@ import tomllib
 
 import pytest
 
-from ax.install import HARNESSES, InstallError, claude, installed, plan, planning
+from ax.install import HARNESSES, InstallError, claude, installed, obstacles, plan, planning
+from ax.install.documents import load
 from ax.install.wanted import AGENT_COMMANDS, Programs
 
 SKILL = "---\nname: ax\ndescription: Mail\n---\nThe guide.\n"
 SETTINGS, STATE = ".claude/settings.json", ".claude.json"
 CONFIG, HOOKS = ".codex/config.toml", ".codex/hooks.json"
 CONTROLLERS, TOKEN = ".qwen/peer-controllers.json", ".qwen/ax-controller.token"
+SERVERS, GEMINI = ".copilot/mcp-config.json", ".gemini/settings.json"
 
 COMMENTED = """// mine
 {
@@ -191,6 +193,10 @@ def test_no_way_of_writing_the_servers_table_is_broken(home, text):
         ("claude", SETTINGS, '{"hooks": {"Stop": null}}'),
         ("claude", STATE, "[]"),
         ("claude", STATE, '{"a": "\udcff"}'),
+        ("gemini", GEMINI, '{"a": 1,}'),
+        ("qwen", ".qwen/settings.json", '{"a": [1,]}'),
+        ("copilot", SERVERS, '{"a": [,]}'),
+        ("copilot", SERVERS, '{"a": 1,,}'),
         ("codex", HOOKS, "// mine\n{}"),
         ("codex", CONFIG, "[unclosed"),
         ("codex", CONFIG, "mcp_servers = 1"),
@@ -375,3 +381,49 @@ def test_no_rule_is_a_prefix_of_an_owners_command():
         "agent remove",
     ]
     assert [rule for rule in AGENT_COMMANDS for command in owners if command.startswith(rule)] == []
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '{"mcpServers": {"o": {"args": [",]",],},},}',
+        '{\n  "mcpServers": {\n    "o": {"args": [",]",]}, // why\n  },\n}\n',
+    ],
+)
+def test_copilots_servers_may_have_trailing_commas(home, text):
+    def servers():
+        return load(home.path / SERVERS, home.text(SERVERS)).get(("mcpServers",))
+
+    home.write({SERVERS: text})
+    home.install("copilot")
+    assert (list(servers()), installed("copilot", home.env)["mcp"]) == (["o", "ax"], "current")
+    home.uninstall("copilot")
+    assert home.text(SERVERS) == text
+    home.install("copilot")
+    home.write({SERVERS: "// later\n" + home.text(SERVERS)})
+    home.uninstall("copilot")
+    assert servers() == {"o": {"args": [",]"]}}
+
+
+@pytest.mark.parametrize(
+    ("harness", "name", "text", "off", "on", "fix"),
+    [
+        ("claude", SETTINGS, '{"disableAllHooks": %s}', "true", "false", "Set it to false"),
+        ("qwen", ".qwen/settings.json", '{"disableAllHooks": %s}', "true", "false", "Set it to false"),
+        ("copilot", ".copilot/settings.json", '{"disableAllHooks": %s}', "true", "]", "Set it to false"),
+        ("codex", CONFIG, "[features]\nhooks = %s\n", "false", "true", "Set it to true"),
+        ("gemini", GEMINI, '{"hooksConfig": {"enabled": %s}}', "false", "true", "Set it to true"),
+        ("gemini", GEMINI, '{"hooksConfig": {"disabled": ["%s"]}}', "/b/ax-hook gemini", "other", "Take"),
+    ],
+)
+def test_a_setting_that_turns_hooks_off_is_warned_of_and_left(
+    home, monkeypatch, harness, name, text, off, on, fix
+):
+    move_ax(monkeypatch, "/b")
+    home.write({name: text % on})
+    assert obstacles(harness, home.env) == []
+    home.write({name: text % off})
+    home.install(harness)
+    [warning] = [note for note in home.plan(harness).notes if note.startswith("Warning: ")]
+    assert f"{name} turns ax's hooks off" in warning
+    assert fix in warning
