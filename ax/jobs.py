@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import signal
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -12,36 +13,59 @@ from typing import IO, Any
 from ax import service
 from ax.protocol.errors import AxError
 from ax.protocol.paths import Home
-from ax.protocol.requests.keeping import Progress
+from ax.protocol.requests.keeping import CLOSED_PIPE, Progress
 
 
 def run(home: Home, request: tuple[Any, ...], progress: Progress, stdin: IO[bytes] | None = None) -> Any:
-    """The job shares this process's standard output and current folder."""
+    """The job shares this process's standard output and current folder.
+
+    Ctrl-C asks the job to end, and its answer still counts: the error `interrupted`, or its result if it was
+    too late. Only a second Ctrl-C raises KeyboardInterrupt, which leaves unknown how it ended.
+    """
     said = ""
-    with subprocess.Popen(
-        [*service.COMMAND, "job", json.dumps([type(request).__name__, *request])],
-        env=service.environment(home),
-        stdin=stdin or subprocess.DEVNULL,
-        stderr=subprocess.PIPE,
-        text=True,
-        errors="replace",
-    ) as child:
+    with (
+        subprocess.Popen(
+            [*service.COMMAND, "job", json.dumps([type(request).__name__, *request])],
+            env=service.environment(home),
+            stdin=stdin or subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
+            text=True,
+            errors="replace",
+        ) as child,
+        _ended_by_ctrl_c(child),
+    ):
         assert child.stderr is not None
-        try:
-            for said in child.stderr:
-                match json.loads(said) if said.startswith('{"') else None:
-                    case {"progress": [what, done, total]}:
-                        progress(what, done, total)
-                    case {"data": data}:
-                        return data
-                    case {"error": error}:
-                        raise AxError(**error)
-        except KeyboardInterrupt:
-            child.terminate()
-            child.wait()
-            raise
+        for said in child.stderr:
+            match json.loads(said) if said.startswith('{"') else None:
+                case {"progress": [what, done, total]}:
+                    progress(what, done, total)
+                case {"data": data}:
+                    return data
+                case {"error": error}:
+                    raise AxError(**error)
+    if child.returncode == CLOSED_PIPE:
+        sys.exit(CLOSED_PIPE)
+    if -child.returncode in (signal.SIGINT, signal.SIGTERM):  # before it had begun, and taken these over
+        raise AxError("interrupted", "Interrupted.")
     cause = f"it was ended by signal {-child.returncode}" if child.returncode < 0 else said.strip()
     raise AxError("internal_error", f"The job did not finish: {cause}.", "Run the command again.")
+
+
+@contextlib.contextmanager
+def _ended_by_ctrl_c(child: subprocess.Popen[str]) -> Iterator[None]:
+    """A handler, since an exception could come between reading the job's answer and acting on it."""
+    usual = signal.getsignal(signal.SIGINT)
+
+    def end(*_: object) -> None:
+        signal.signal(signal.SIGINT, usual)
+        child.terminate()
+
+    if usual != signal.SIG_IGN:
+        signal.signal(signal.SIGINT, end)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, usual)
 
 
 @contextlib.contextmanager

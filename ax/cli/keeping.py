@@ -72,26 +72,43 @@ def backup(run: Run, file: str) -> None:
 
 @command(example="ax admin restore ~/ax.backup")
 @click.argument("file", type=click.Path(readable=False))
-@click.option("--dry-run", is_flag=True, help="Check the backup and list its peers, but change nothing.")
+@click.option("--dry-run", is_flag=True, help="Check the backup and list what it would bring back.")
+@click.option("--replace", is_flag=True, help="Even if this is another host, with peers, mailboxes or mail.")
 @owning
-def restore(run: Run, file: str, dry_run: bool) -> None:
+def restore(run: Run, file: str, dry_run: bool, replace: bool) -> None:
     """Make this host the one in a backup. What that replaces is kept aside."""
     from ax import jobs
     from ax.protocol.requests.keeping import Restore
     from ax.text import keeping as render
 
     caller = run.connection.caller
+    request = Restore(_file(file), dry_run, caller.as_owner, caller.env, replace)
     with jobs.shown() as progress:
-        done = jobs.run(
-            run.connection.home, Restore(_file(file), dry_run, caller.as_owner, caller.env), progress
-        )
+        try:
+            done = jobs.run(run.connection.home, request, progress)
+        except AxError as error:
+            if error.code != "interrupted":
+                raise
+            hint = "Run the command again to restore. If the daemon was stopped, any command starts it."
+            raise AxError("interrupted", "Interrupted. Nothing was changed.", hint) from error
+        except KeyboardInterrupt:
+            message = "Interrupted. This host is either as it was or wholly restored."
+            raise AxError("interrupted", message, "Run the command again to be sure.") from None
         if not dry_run:
-            progress("Starting the daemon")
-            try:
-                run.connection.connect()
-            except AxError as error:
-                done["problem"] = " ".join(filter(None, (error.message, error.hint)))
+            done["problem"] = _start(run, progress)
     run.show(done, render.restored)
+
+
+def _start(run: Run, progress: Progress) -> str | None:
+    """Why the daemon did not start. The restore stands all the same, and has to be reported."""
+    try:
+        progress("Starting the daemon")
+        run.connection.connect()
+    except AxError as error:
+        return " ".join(filter(None, (error.message, error.hint)))
+    except KeyboardInterrupt:
+        return "That was interrupted, and any command starts it."
+    return None
 
 
 @command(example="ax admin prune --older-than 90d --dry-run")
@@ -106,9 +123,20 @@ def prune(run: Run, older_than: float, dry_run: bool, compact: bool) -> None:
     from ax import jobs, launch
     from ax.text import keeping as render
 
-    _owned_host(run)
-    with jobs.shown() as progress, launch.keeping_turn(run.connection.home, progress):
-        done = _prune(run, older_than, dry_run, compact, progress)
+    changing = False
+    try:
+        _owned_host(run)
+        with jobs.shown() as progress, launch.keeping_turn(run.connection.home, progress):
+            changing = not dry_run
+            done = _prune(run, older_than, dry_run, compact, progress)
+    except KeyboardInterrupt:
+        if not changing:
+            raise AxError("interrupted", "Interrupted. Nothing was changed.") from None
+        raise AxError(
+            "interrupted",
+            "Interrupted. What was pruned so far stays pruned, and all other mail is whole.",
+            "Run the command again to finish. Until then, pruned text and files may still be on the disk.",
+        ) from None
     run.show(done, render.pruned)
 
 
@@ -143,6 +171,10 @@ def _owned_host(run: Run) -> str:
     """This host's name, if the caller is its owner."""
     from ax.protocol.requests.hosts import DaemonStatus, RequireOwner
 
+    root = run.connection.home.root
+    # Any request would start a daemon, which makes a new host. Amid a restore, there is only its folder.
+    if not any(os.path.lexists(os.path.join(root, one)) for one in ("store.db", "host.key", "restore.ready")):
+        raise AxError("file_error", f"There is no host in {root}.", "Check AX_HOME. Nothing was changed.")
     run.call(RequireOwner())
     name: str = run.call(DaemonStatus())["host"]["name"]
     return name
@@ -151,6 +183,9 @@ def _owned_host(run: Run) -> str:
 def _file(path: str) -> str:
     if path in ("", "-"):
         raise click.UsageError("A backup is a file, and not a stream: give its name.")
+    if os.path.basename(path) in ("", ".", ".."):
+        example = os.path.join(path, "ax.backup")
+        raise click.UsageError(f"{path} names a folder, and a backup is a file, such as {example}.")
     return os.path.expanduser(path)
 
 

@@ -7,9 +7,11 @@ from typing import TYPE_CHECKING
 from ax.text import Command, moment, row
 
 if TYPE_CHECKING:
-    from ax.protocol.requests.keeping import BackedUp, Contents, Pruned, Restored, Verified
+    from ax.protocol.requests.keeping import BackedUp, Contents, Pruned, Restored, Reverted, Verified
 
 _WAS = {"removed": "was removed here since", "absent": "was not paired here"}
+_SETTINGS = {"wake_route": "Wake route of", "hub": "Hub", "rights": "Rights of"}
+_UNDO = {"wake_route": "ax admin wake {} --off", "hub": "ax hub remove {}"}
 _NOT_COMPACTED = {
     "too_large": "The store is large, so it was not shrunk. --compact does that, while mail waits.",
     "no_room": "Shrinking the store takes room for twice its size. Free some, and prune again.",
@@ -60,12 +62,17 @@ def restored(result: Restored, command: Command) -> list[str]:
             for one in peers
         ),
     ]
+    if result["reverted"]:
+        lines.append(f"Settings that it {'would set' if dry_run else 'set'} back to the backup's:")
+        lines += [f"  {_reverted(one)}" for one in result["reverted"]]
+    lines += _carried(result)
     notes = (
         any(one["was"] == "unknown" for one in peers)
         and "No store here says which of them you removed since. Remove those again with `ax peer remove`.",
         result["lost_peers"]
         and f"Not in the backup, so to be paired again: {', '.join(result['lost_peers'])}.",
         result["replaced_host"] and f"It takes the place of another host, {result['replaced_host']}.",
+        result["needs_replace"] and "That host has peers, mailboxes or mail, so this needs --replace.",
         result["uncertain"]
         and f"May have left since, so uncertain: {_count(result['uncertain'], 'message')}.",
         result["unread"]
@@ -76,8 +83,41 @@ def restored(result: Restored, command: Command) -> list[str]:
         dry_run and "Nothing was changed.",
     )
     lines += [note for note in notes if isinstance(note, str)]
-    revived = [one["alias"] for one in peers if one["was"] == "removed" and not dry_run]
-    return lines + [f"To remove it again: ax peer remove {alias}" for alias in revived]
+    undo = [f"ax peer remove {one['alias']}" for one in peers if one["was"] == "removed"]
+    undo += [
+        _UNDO[one["setting"]].format(one["name"])
+        for one in result["reverted"]
+        if one["was"] is None and one["setting"] in _UNDO
+    ]
+    return lines + [f"To remove it again: {line}" for line in undo if not dry_run]
+
+
+def _reverted(one: Reverted) -> str:
+    was = "" if one["was"] == "unknown" else f" (was: {one['was'] or 'none'})"
+    return f"{_SETTINGS[one['setting']]} {one['name']}: {one['restored'] or 'none'}{was}"
+
+
+def _carried(result: Restored) -> list[str]:
+    newer, paused, lines = result["newer_mailboxes"], ", ".join(result["paused"]), []
+    if newer is None:
+        lines.append(
+            "No store here says which mailboxes were made since. Set them up again: "
+            "mail that they had not fetched fails, and its senders are told."
+        )
+    elif newer:
+        lines.append(f"Mailboxes made since, and kept: {', '.join(newer)}.")
+    lines += [
+        f"The name {old} stays with the newer mailbox. The backup's {old}, with its mail, is called {new}. "
+        "Where they share a workspace, choose with --agent, or move or remove one."
+        for old, new in result["renamed"].items()
+    ]
+    if result["host_paused"]:
+        paused = f"this host, with {paused}" if paused else "this host"
+    if paused:
+        lines.append(f"{'Still paused' if result['pauses_kept'] else 'Paused, as in the backup'}: {paused}.")
+    if not result["pauses_kept"]:
+        lines.append("No store here says what you paused since. Do that again with `ax admin pause`.")
+    return lines
 
 
 def pruned(result: Pruned, command: Command) -> list[str]:

@@ -14,7 +14,7 @@ from ax.protocol.requests.keeping import Export, Progress
 from axd.api.views import timestamp
 from axd.keeping import lines
 from axd.naming import LOCAL, did_you_mean, place
-from axd.store import deliveries, exporting, messages
+from axd.store import deliveries, exporting, messages, peers
 from axd.store.deliveries import Delivery
 from axd.store.messages import Head, Scope
 from axd.store.opening import snapshot
@@ -33,10 +33,12 @@ def export(home: Home, request: Export, output: BinaryIO, progress: Progress) ->
     key = load_identity(Path(home.root)).key
     with snapshot(home.store) as tx:
         root = None if request.thread is None else _thread(tx, request.thread)
+        if request.agent is not None:
+            request = request._replace(agent=_own_name(tx, key.id, request.host_name, request.agent))
         seqs = exporting.selected(tx, list(_conditions(tx, key.id, request, root)))
         writer = _Writer(output, _hosts(tx, key, request.host_name))
         selection = {
-            "agent": None if request.agent is None else request.agent.lower(),
+            "agent": request.agent,
             "thread": root,
             "since": None if request.since is None else timestamp(request.since),
         }
@@ -49,11 +51,24 @@ def export(home: Home, request: Export, output: BinaryIO, progress: Progress) ->
     output.flush()
 
 
+def _own_name(tx: Transaction, host: str, host_name: str, address: str) -> str:
+    """The NAME of a NAME or a HOST/NAME. As in any address, a peer's alias comes before this host's name."""
+    where, slash, name = address.strip().lower().rpartition("/")
+    if slash and (where not in (LOCAL, host_name, host) or peers.by_alias(tx, where)):
+        raise AxError(
+            "no_agent",
+            f"{address[:80]!r} is not the address of a mailbox of this host, {host_name}.",
+            "Export a peer's mailbox on that peer, or select a conversation with --thread.",
+            next="ax agent list",
+        )
+    return name
+
+
 def _conditions(
     tx: Transaction, host: str, request: Export, root: str | None
 ) -> Iterator[ColumnElement[bool]]:
     if request.agent is not None:
-        known, name = exporting.mailbox_names(tx), request.agent.lower()
+        known, name = exporting.mailbox_names(tx), request.agent
         if name not in known.values():
             choices = names.near(name, set(known.values()))
             message = f"This host never had a mailbox called {request.agent[:80]!r}."

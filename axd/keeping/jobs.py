@@ -1,7 +1,7 @@
 """`axd job REQUEST`, as `ax` runs it. Standard input and output are the job's own.
 
 The request is `[name, fields…]` in JSON. Standard error has JSON Lines: any number with `progress`,
-and then one with `data` or `error`.
+and then one with `data` or `error`. An export whose reader has left only exits, with `CLOSED_PIPE`.
 """
 
 import contextlib
@@ -15,7 +15,7 @@ import trio
 
 from ax.protocol.errors import AxError, file_error
 from ax.protocol.paths import Home
-from ax.protocol.requests.keeping import Backup, Export, Restore, Verify
+from ax.protocol.requests.keeping import CLOSED_PIPE, Backup, Export, Restore, Verify
 from axd.keeping.backup import backup
 from axd.keeping.export import export
 from axd.keeping.restore import restore
@@ -50,9 +50,13 @@ def run(home: Home, request: str) -> int:
 
 def _interrupt(*_: object) -> None:
     """Only once, so that nothing cuts short the removal of a draft, which holds the key."""
+    _go_on_regardless()
+    raise KeyboardInterrupt
+
+
+def _go_on_regardless() -> None:
     for number in _ENDINGS:
         signal.signal(number, lambda *_: None)
-    raise KeyboardInterrupt
 
 
 def _perform(home: Home, request: str) -> object:
@@ -62,6 +66,8 @@ def _perform(home: Home, request: str) -> object:
             try:
                 with open(sys.stdout.fileno(), "wb", closefd=False) as output:
                     export(home, Export(*fields), output, progress)
+            except BrokenPipeError:
+                sys.exit(CLOSED_PIPE)
             except OSError as error:
                 raise file_error(
                     "read" if error.filename else "write", error.filename or "the export", error
@@ -76,7 +82,7 @@ def _perform(home: Home, request: str) -> object:
             if not wanted.as_owner and trio.run(_in_a_harness, wanted.caller_env):
                 hint = "It is for the person to run. Add --as-owner only if they told you to."
                 raise AxError("owner_only", "A restore was asked for inside a coding agent.", hint)
-            return restore(home, wanted, progress)
+            return restore(home, wanted, progress, committing=_go_on_regardless)
     raise AxError("protocol_error", "There is no such job.")
 
 

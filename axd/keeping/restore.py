@@ -6,19 +6,19 @@ import re
 import shutil
 import sqlite3
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Literal, cast
 
 from ax import launch
-from ax.protocol.errors import file_error
+from ax.protocol.errors import AxError, file_error
 from ax.protocol.ids import new_id
 from ax.protocol.paths import Home
 from ax.protocol.requests.keeping import Progress, Restore, Restored
-from axd.keeping import archive, swap
+from axd.keeping import archive, carryover, former, reverting, swap
 from axd.keeping.aftermath import UNLISTED
+from axd.keeping.former import Former
 from axd.store import copying, facts, opening, peers
-from axd.store.copying import Former
 from axd.store.schema import REVISION
 from axd.store.writer import Transaction
 from axd.syncing import sync
@@ -27,7 +27,10 @@ from crypto.identity import DamagedIdentity, load_identity
 _STAMPED = re.compile(rf"(?:r_|{swap.ASIDE})(\d{{13}})")
 
 
-def restore(home: Home, request: Restore, progress: Progress) -> Restored:
+def restore(
+    home: Home, request: Restore, progress: Progress, committing: Callable[[], None] = lambda: None
+) -> Restored:
+    """Until it calls `committing`, it can be interrupted with nothing changed."""
     with contextlib.ExitStack() as stack:
         try:
             reader = archive.Reader(request.path, stack.enter_context(open(request.path, "rb")))
@@ -37,13 +40,18 @@ def restore(home: Home, request: Restore, progress: Progress) -> Restored:
         reader.unpack(draft, progress)
         _prepare(request.path, draft, reader.manifest.host, progress)
         if not request.dry_run:
+            _refuse_another(home, request, reader.manifest, former.read(home))
             progress("Stopping the daemon")
             stack.enter_context(launch.kept_stopped(home))
             swap.finish(home)
             progress("Restoring")
-        result, moment = _renew(home, draft, reader.manifest)
+        present = former.read(home)  # anew, since its daemon has been running
+        _refuse_another(home, request, reader.manifest, present)
+        result, moment = _renew(home, draft, reader.manifest, present)
         if request.dry_run:
-            return {**result, "dry_run": True, "epoch": None}
+            refused = _needs_replace(request, reader.manifest, present)
+            return {**result, "dry_run": True, "epoch": None, "needs_replace": refused}
+        committing()
         return {**result, "kept_in": swap.commit(home, str(moment))}
 
 
@@ -84,35 +92,39 @@ def _prepare(path: str, draft: Path, host: str, progress: Progress) -> None:
         opening.migrate(store)
 
 
-def _renew(home: Home, draft: Path, manifest: archive.Manifest) -> tuple[Restored, int]:
+def _renew(home: Home, draft: Path, manifest: archive.Manifest, present: Former) -> tuple[Restored, int]:
     """Make the draft's store a restored one. Also gives its epoch's milliseconds."""
-    store, former = draft / archive.STORE, _former(home)
+    store = draft / archive.STORE
+    own = present if present.fact("host") == manifest.host else Former()
     with opening.store_errors(), opening.connect(str(store)) as db:
         db.exec_driver_sql("BEGIN IMMEDIATE")
         tx = Transaction(
             db, cast(sqlite3.Connection, db.connection.driver_connection), time.time_ns() // 10**6
         )
         # Each restore that replaced something left a folder, which stands in for a store that is unreadable.
-        earlier = [facts.get(tx, "epoch") or "", former.facts.get("epoch", ""), *os.listdir(home.root)]
+        earlier = [facts.get(tx, "epoch") or "", present.fact("epoch") or "", *os.listdir(home.root)]
         moment = max([tx.now, *(int(found[1]) + 1 for found in map(_STAMPED.match, earlier) if found)])
         epoch = new_id(f"r_{moment:013}", 12)
         for name, value in (("epoch", epoch), ("restored", moment), (UNLISTED, True)):
             facts.put(tx, name, value)
-        paired, other = peers.paired(tx), former.facts.get("host", manifest.host)
+        paired, carried = peers.paired(tx), carryover.carry(tx, own)
         result: Restored = {
             **manifest.contents,
+            **carried,
             "dry_run": False,
             "epoch": epoch,
             "peers": [
-                {"id": one.id, "alias": one.alias, "guest": one.guest, "was": _was(former, one.id)}
+                {"id": one.id, "alias": one.alias, "guest": one.guest, "was": _was(present, one.id)}
                 for one in paired
             ],
             "lost_peers": sorted(
-                alias
-                for host, (alias, removed) in (former.peers or {}).items()
-                if not removed and all(one.id != host for one in paired)
+                peer.alias
+                for peer in present.peers or ()
+                if not peer.removed and all(one.id != peer.id for one in paired)
             ),
-            "replaced_host": None if other == manifest.host else other,
+            "replaced_host": None if present.host == manifest.host else present.host,
+            "needs_replace": False,
+            "reverted": reverting.reverted(tx, own),
             "kept_in": None,
             "uncertain": copying.make_uncertain(tx),
             "unread": copying.count_unread(tx),
@@ -123,16 +135,23 @@ def _renew(home: Home, draft: Path, manifest: archive.Manifest) -> tuple[Restore
     return result, moment
 
 
-def _former(home: Home) -> Former:
-    former = copying.former(home.store)
-    with contextlib.suppress(OSError, DamagedIdentity):
-        former.facts["host"] = load_identity(Path(home.root)).key.id
-    return former
+def _refuse_another(home: Home, request: Restore, manifest: archive.Manifest, present: Former) -> None:
+    if _needs_replace(request, manifest, present) and not request.dry_run:
+        raise AxError(
+            "usage",
+            f"{request.path} is the backup of {manifest.name} ({manifest.host}), and {home.root} holds "
+            f"another host ({present.host}), which has peers, mailboxes or mail.",
+            f"Nothing was changed. To give that host up, add --replace, but stop {manifest.name} first "
+            "wherever it still runs. To keep both, restore into another AX_HOME.",
+        )
 
 
-def _was(former: Former, host: str) -> Literal["paired", "removed", "absent", "unknown"]:
-    if former.peers is None:
+def _needs_replace(request: Restore, manifest: archive.Manifest, present: Former) -> bool:
+    return present.host != manifest.host and present.is_in_use and not request.replace
+
+
+def _was(present: Former, host: str) -> Literal["paired", "removed", "absent", "unknown"]:
+    if present.peers is None:
         return "unknown"
-    if host not in former.peers:
-        return "absent"
-    return "removed" if former.peers[host][1] else "paired"
+    peer = next((one for one in present.peers if one.id == host), None)
+    return "absent" if peer is None else "removed" if peer.removed else "paired"

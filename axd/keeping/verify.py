@@ -2,6 +2,7 @@
 
 import codecs
 import os
+import re
 from collections import Counter
 from typing import BinaryIO, TypeVar
 
@@ -19,6 +20,8 @@ R = TypeVar("R", bound=Record)
 
 _LONGEST_LINE = 32 * limits.MIB  # the largest record, in base64 and again with every character escaped
 _BEGINNING = b'{"type":"export"'
+_RESPACED = re.compile(rb'\s*\{\s*("type"\s*:\s*"export"|$)')
+_DISTRUST = "Trust none of it. Get an unchanged copy, or export again."
 _DECODER = msgspec.json.Decoder(lines.AnyLine)
 
 
@@ -26,12 +29,21 @@ class _Fault(Exception):
     pass
 
 
+class _Resaved(_Fault):
+    """What an editor or a shell does to a file, and its owner can undo."""
+
+    def __init__(self, cause: str, remedy: str) -> None:
+        super().__init__(cause)
+        self.hint = f"{remedy}, and verify it again."
+
+
 def verify(request: Verify, source: BinaryIO, progress: Progress) -> Verified:
     checker, number, done, size = _Checker(), 0, 0, os.fstat(source.fileno()).st_size
     try:
         while line := source.readline(_LONGEST_LINE):
             number, done = number + 1, done + len(line)
-            checker.take(_content(line, first=number == 1))
+            if line.strip() or not checker.is_sealed:
+                checker.take(_content(line, first=number == 1), unended=not line.endswith(b"\n"))
             progress("Verifying", done, size or None)
         number += 1
         return checker.result()
@@ -39,7 +51,7 @@ def verify(request: Verify, source: BinaryIO, progress: Progress) -> Verified:
         raise AxError(
             "invalid_export",
             f"{request.source} does not verify. Line {number}: {fault}.",
-            "Trust none of it. Get an unchanged copy, or export again.",
+            fault.hint if isinstance(fault, _Resaved) else _DISTRUST,
             line=number,
         ) from fault
     except TooNew as error:
@@ -51,17 +63,23 @@ def _content(line: bytes, *, first: bool) -> bytes:
     """A byte order mark and CRLF, which copying may add, are not part of it."""
     if first:
         if line.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            raise _Fault("the file was saved as UTF-16, and an export is UTF-8")
+            raise _Resaved("the file was saved as UTF-16, and an export is UTF-8", "Save it as UTF-8")
         line = line.removeprefix(codecs.BOM_UTF8)
     if not line.strip():
-        raise _Fault("it is blank, and an export has no blank lines")
+        raise _Resaved("it is blank, and an export has no blank lines before its seal", "Delete that line")
     if first and not line.startswith(_BEGINNING):
+        if _RESPACED.match(line):
+            raise _Fault(
+                "its JSON was written anew, with other spacing, and only the bytes that ax wrote verify"
+            )
         raise _Fault("it is not the first line of an export")
     if not line.endswith(b"\n"):
-        if b"\r" in line[:-1]:
-            raise _Fault("it ends with CR alone, and an export's lines end with LF or CRLF")
-        too_long = len(line) >= _LONGEST_LINE
-        raise _Fault("it is too long" if too_long else "it has no line break, so the file was cut short")
+        if b"\r" in line:  # also at the very end, where it is one changed byte
+            cause = "it ends with CR alone, and an export's lines end with LF or CRLF"
+            raise _Resaved(cause, "Save it with LF line ends")
+        if len(line) >= _LONGEST_LINE:
+            raise _Fault("it is too long")
+        return line
     return line[:-1].removesuffix(b"\r")
 
 
@@ -75,11 +93,17 @@ class _Checker:
         self._kinds: Counter[type] = Counter()
         self._signed: Counter[str] = Counter()
 
-    def take(self, content: bytes) -> None:
-        if self._kinds[lines.Seal]:
+    @property
+    def is_sealed(self) -> bool:
+        return bool(self._kinds[lines.Seal])
+
+    def take(self, content: bytes, *, unended: bool) -> None:
+        if self.is_sealed:
             raise _Fault("it was added after the seal, which is an export's last line")
         start, so_far = content[: -lines.CHAIN_BYTES], self._chain.hash
         if self._chain.link(start) != content:
+            if unended:
+                raise _Fault("it is not whole, so the file was cut short, or its last line was changed")
             raise _Fault(
                 "its hash does not match, so it was changed, added or moved, or a line before it is gone"
             )
@@ -96,7 +120,7 @@ class _Checker:
     def result(self) -> Verified:
         if self._opening is None:
             raise _Fault("the file is empty")
-        if not self._kinds[lines.Seal]:
+        if not self.is_sealed:
             raise _Fault("the seal is missing, so the file was cut short")
         return {
             "exporter": self._signer(self._opening.host),

@@ -2,25 +2,16 @@
 
 import contextlib
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
-from sqlalchemy import func, literal, select
+from sqlalchemy import Table, func, literal, select
 
 from ax.protocol.errors import AxError
 from axd.states import TABLE, Event
-from axd.store import wal
 from axd.store.opening import store_errors
 from axd.store.schema import deliveries, events
 from axd.store.writer import Transaction
-
-
-class Former(NamedTuple):
-    """What can still be read of a store that is to be replaced."""
-
-    facts: dict[str, str]
-    peers: dict[str, tuple[str, bool]] | None  # by ID: the alias, and whether it is removed
 
 
 @contextlib.contextmanager
@@ -62,15 +53,10 @@ def count_messages(path: str) -> int:
     return count
 
 
-def former(path: str) -> Former:
-    found = Former({}, None)
-    # Opening an empty store would delete its log, and opening a damaged log would hide that it is.
-    if Path(path).is_file() and Path(path).stat().st_size and not wal.has_lost_commits(path):
-        with contextlib.suppress(sqlite3.Error), _reading(path) as db:
-            found.facts.update(db.execute("SELECT name, value FROM facts WHERE name IN ('host', 'epoch')"))
-            rows = db.execute("SELECT id, alias, removed FROM peers").fetchall()
-            found = found._replace(peers={host: (alias, bool(removed)) for host, alias, removed in rows})
-    return found
+def refill(tx: Transaction, table: Table, rows: Sequence[Mapping[str, object]]) -> None:
+    tx.db.execute(table.delete())
+    for row in rows:
+        tx.db.execute(table.insert(), row)
 
 
 def make_uncertain(tx: Transaction) -> int:

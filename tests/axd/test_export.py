@@ -77,7 +77,8 @@ async def test_no_line_can_be_removed_added_or_moved_and_the_file_cannot_be_cut(
         if at:
             assert fault(b"".join([*whole[: at - 1], line, whole[at - 1], *whole[at + 1 :]]))[0] == at
             assert "cut short" in fault(b"".join(whole[:at]))[1]
-    assert "cut short" in fault(talk[:-1])[1]
+    assert "cut short" in fault(talk[:-2])[1]
+    assert "cut short" in fault(b"".join(whole[:-1])[:-1])[1]
     assert "empty" in fault(b"")[1]
 
 
@@ -101,7 +102,18 @@ async def test_a_copy_from_windows_reads_like_a_clean_one_or_the_error_says_why(
     assert verified(codecs.BOM_UTF8 + talk.replace(b"\n", b"\r\n")) == verified(talk)
     assert "UTF-16" in fault(talk.decode().encode("utf-16"))[1]
     assert "CR alone" in fault(talk.replace(b"\n", b"\r"))[1]
-    assert "blank" in fault(talk + b"\n")[1]
+    for layout in ({}, {"indent": 2}):
+        anew = "".join(json.dumps(json.loads(line), **layout) + "\n" for line in talk.splitlines())
+        assert "written anew" in fault(anew.encode())[1]
+    assert "blank" in fault(talk.replace(b"\n", b"\n\n", 1))[1]
+
+
+async def test_an_editor_may_change_how_the_file_ends_but_no_byte_of_it(talk):
+    for ending in (b"", b"\n\n", b"\r\n\r\n", b"\n \t\n\n "):
+        assert verified(talk[:-1] + ending) == verified(talk)
+    for byte in set(range(256)) - set(b"\n"):
+        assert fault(talk[:-1] + bytes([byte]))[0] == talk.count(b"\n")
+    assert "after the seal" in fault(talk + b"\n\n{}")[1]
 
 
 async def test_a_selection_holds_no_other_mail_and_outlives_its_mailbox_and_peer(two, autojump_clock):
@@ -119,11 +131,16 @@ async def test_a_selection_holds_no_other_mail_and_outlives_its_mailbox_and_peer
         return [one["id"] for one in parsed(content)]
 
     assert ids(agent="ANN") == ids(thread=reply[:12]) == [first, reply]
+    assert ids(agent="A/ann") == ids(agent="localhost/ann") == ids(agent=f"{a.id}/ann") == [first, reply]
     assert ids(since=a.now() - 50_000) == [reply, other]
     assert ids(agent="ann", since=a.now() - 50_000) == [reply]
     assert b.id.encode() not in exported(a, agent="amy")
     assert [one["id"] for one in verified(exported(a))["signers"] if one["removed"]] == [b.id]
-    for selection, code in (({"agent": "an"}, "no_agent"), ({"thread": "m_0"}, "unknown_message")):
+    for selection, code in (
+        ({"agent": "an"}, "no_agent"),
+        ({"agent": "b/ann"}, "not the address"),
+        ({"thread": "m_0"}, "unknown_message"),
+    ):
         with pytest.raises(AxError, match=code):
             exported(a, **selection)
 

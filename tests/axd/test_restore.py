@@ -13,10 +13,13 @@ import pytest
 
 from ax.protocol.errors import AxError
 from ax.protocol.paths import Home
-from ax.protocol.requests import agents, hosts, mail
+from ax.protocol.requests import Paging, agents, hosts, mail
 from ax.protocol.requests.conversations import Mark, ReadAttachment, Resolve
+from ax.protocol.requests.owner import Pause
+from ax.text import keeping as render
+from axd import pausing
 from axd.keeping import swap
-from axd.store import peers
+from axd.store import hubs, mailboxes, peers, waking
 from axd.store.opening import revision_of
 from axd.store.schema import REVISION
 from tests.support.cluster import until
@@ -111,7 +114,7 @@ async def test_an_outcome_after_a_restore_is_not_dropped_for_its_counter(two, au
     assert (await b.status(asked))["outcome"]["state"] == "escalated"
 
 
-async def test_peers_forget_the_mailboxes_that_a_restore_undid(two, autojump_clock):
+async def test_peers_learn_of_the_mailboxes_that_a_restore_brings_back(two, autojump_clock):
     a, b, _, _ = two
     path = backed_up(a)
     await a.agent("amy")
@@ -120,7 +123,178 @@ async def test_peers_forget_the_mailboxes_that_a_restore_undid(two, autojump_clo
     await restored(a, path)
     await a.linked(b)
     await a.drained()
-    assert [one.name for one in await b.node.store.run(lambda tx: peers.listing(tx, a.id))] == ["ann"]
+    assert [one.name for one in await b.node.store.run(lambda tx: peers.listing(tx, a.id))] == ["amy", "ann"]
+
+
+def said(result):
+    return "\n".join(render.restored(result, str))
+
+
+async def paused(host):
+    return await host.node.store.run(
+        lambda tx: [one.name for one in mailboxes.active(tx) if pausing.is_paused(tx, one.id)]
+    )
+
+
+async def set_route(host, name, *command):
+    route = waking.Route("command", command, {}) if command else None
+    await host.node.store.run(lambda tx: waking.set_route(tx, mailboxes.by_name(tx, name).id, route))
+
+
+async def test_pauses_are_the_present_ones_unless_the_store_is_gone(two, autojump_clock):
+    a = two.a
+    await a.agent("amy")
+    await a.call(Pause(True, "amy"))
+    path = backed_up(a)
+    await a.call(Pause(True))
+    await a.call(Pause(False, "amy"))
+    assert "Still paused: this host, with ann." in said(await restored(a, path))
+    assert await paused(a) == ["ann"]
+    await a.call(Pause(False))
+    await restored(a, path)
+    assert await paused(a) == []
+
+    await a.stop()
+    Path(a.home.store).write_bytes(b"damaged" * 1000)
+    text = said(put_back(a.home, path))
+    await a.start()
+    assert await paused(a) == ["amy"]
+    for words in (
+        "Paused, as in the backup: amy.",
+        "what you paused since",
+        "which mailboxes were made since",
+    ):
+        assert words in text
+
+
+async def test_a_restore_lists_the_routes_hubs_and_rights_that_it_sets_back(cluster, autojump_clock):
+    a, _, _ = await cluster.paired("a", "b", "c")
+    hub = hubs.Hub("fleet", "postgresql:///ax", "ax", password_command=("pass", "the hub"))
+    for name in ("amy", "ann", "eve"):
+        await a.agent(name)
+    await set_route(a, "ann", "sh", "-c", "cat >> n")
+    await set_route(a, "amy", "same")
+    await a.node.store.run(lambda tx: hubs.save(tx, hub))
+    await a.call(hosts.SetPeer("b", hosts.Terms(carry=True)))
+    path = backed_up(a)
+    assert put_back(a.home, path, dry_run=True)["reverted"] == []
+    await set_route(a, "ann")
+    await set_route(a, "eve", "newer")
+    await a.node.store.run(lambda tx: hubs.delete(tx, hub.name))
+    await a.call(hosts.SetPeer("b", hosts.Terms(carry=False, allow=["amy"])))
+
+    tried = put_back(a.home, path, dry_run=True)
+    await a.stop()
+    done = put_back(a.home, path)
+    for result in (tried, done):
+        assert [line.strip() for line in said(result).splitlines() if "(was: " in line] == [
+            "Wake route of ann: runs `sh -c 'cat >> n'` (was: none)",
+            "Wake route of eve: none (was: runs `newer`)",
+            "Hub fleet: postgresql:///ax, schema ax, runs `pass 'the hub'` for the password (was: none)",
+            "Rights of b: full trust, with --carry (was: a guest of amy)",
+        ]
+    assert said(done).endswith("ax admin wake ann --off\nTo remove it again: ax hub remove fleet")
+    elsewhere = put_back(Home(a.folder / "new"), path, dry_run=True)["reverted"]
+    assert {one["name"]: one["was"] for one in elsewhere} == dict.fromkeys(
+        ("amy", "ann", "fleet", "b"), "unknown"
+    )
+
+
+async def test_a_mailbox_made_since_is_kept_with_its_session_and_gets_its_mail_again(two, autojump_clock):
+    a, b, _, bob = two
+    a.without_harnesses()
+    early = await a.agent("early", session="one")
+    path = backed_up(a)
+    await early.call(agents.Detach())
+    late = await a.agent("late", session="one", tags=["new"], description="since")
+    await a.agent("gone")
+    await a.call(agents.RemoveAgent("gone"))
+    await set_route(a, "late", "true")
+    for row in (
+        "panes SELECT id, 'tmux', '/none', '%1', 1, 1.5",
+        "launches SELECT id, 'ended', 1, 1.5, 0, NULL, '{}', '[]'",
+    ):
+        await a.sql(f"INSERT INTO {row} FROM mailboxes WHERE name = 'late'")
+    queries = [
+        f"SELECT * FROM {one}"
+        for one in ("mailboxes WHERE NOT removed", "attachments", "wake_routes", "panes", "launches")
+    ]
+    before = [set(await a.sql(query)) for query in queries]
+    sent = (await bob.send("a/late", attention="background"))["id"]
+    await b.reaches(sent, "delivered")
+
+    result = await restored(a, path)
+    assert (result["newer_mailboxes"], result["renamed"], result["reverted"]) == (["late"], {}, [])
+    assert [set(await a.sql(query)) for query in queries] == before
+    assert await until(late.unread) == [sent]
+    await late.fetch(sent)
+    await b.reaches(sent, "fetched")
+
+
+async def test_a_name_that_was_used_again_stays_with_the_newer_mailbox_and_each_has_its_mail(
+    two, autojump_clock
+):
+    a, b, ann, bob = two
+    await a.agent("ann-2")
+    old = (await ann.send("ann"))["id"]
+    path = backed_up(a)
+    await a.call(agents.RemoveAgent("ann"))
+    await a.agent("ann")
+    new = (await bob.send("a/ann"))["id"]
+    await b.reaches(new, "delivered")
+    for _ in range(2):
+        assert "The backup's ann, with its mail, is called ann-3." in said(await restored(a, path))
+        assert await until(ann.unread) == [new]
+        assert [
+            one["id"] for one in (await ann.call(mail.Inbox(False, Paging()), agent="ann-3"))["items"]
+        ] == [old]
+
+
+@pytest.mark.parametrize(
+    ("damage", "newer"),
+    [
+        ("DROP TABLE hubs; DROP TABLE wake_routes; ALTER TABLE peers DROP COLUMN carry", ["late"]),
+        ("UPDATE mailboxes SET workspace = x'ff'", None),
+    ],
+    ids=["older", "damaged"],
+)
+async def test_what_can_be_read_of_an_older_or_damaged_store_is_kept(two, autojump_clock, damage, newer):
+    a = two.a
+    path = backed_up(a)
+    await a.agent("late")
+    await a.call(Pause(True))
+    await a.stop()
+    with_sql(damage)(Path(a.home.root))
+    result = put_back(a.home, path)
+    assert (result["newer_mailboxes"], result["host_paused"]) == (newer, True)
+    assert [one["was"] for one in result["peers"]] == ["paired"]
+
+
+@pytest.mark.parametrize("use", ["peer", "mailbox", "mail", "none", "no key", "no store"])
+async def test_another_host_that_is_whole_and_in_use_is_replaced_only_when_asked(two, autojump_clock, use):
+    other, path = await two.a.cluster.host("other"), backed_up(two.a)
+    await other.call(Pause(True))
+    if use == "peer":
+        await other.trust(two.b)
+    elif use != "none":
+        eve = await other.agent("eve")
+    if use == "mail":
+        await eve.send("eve")
+        await other.call(agents.RemoveAgent("eve"))
+    await other.stop()
+    if lost := {"no key": "host.key", "no store": "store.db"}.get(use):
+        Path(other.home.root, lost).write_text("damaged")
+
+    in_use = use in ("peer", "mailbox", "mail")
+    assert ("needs --replace" in said(put_back(other.home, path, dry_run=True))) == in_use
+    if in_use:
+        before = parts(other.home.root)
+        with pytest.raises(AxError) as caught:
+            put_back(other.home, path)
+        assert "add --replace" in caught.value.hint
+        assert parts(other.home.root) == before
+    result = put_back(other.home, path, replace=in_use)
+    assert (result["replaced_host"], result["newer_mailboxes"], result["paused"]) == (other.id, None, [])
 
 
 async def test_each_epoch_sorts_after_the_backups_and_the_replaced_one_whatever_the_clock(
@@ -151,7 +325,7 @@ async def test_a_restore_says_which_peers_it_revives_and_which_it_loses(cluster,
         assert [(one["alias"], one["was"]) for one in result["peers"]] == [("b", "removed"), ("c", "paired")]
         assert (result["lost_peers"], result["replaced_host"]) == (["d"], None)
     await d.stop()
-    other = put_back(d.home, path)
+    other = put_back(d.home, path, replace=True)
     assert ({one["was"] for one in other["peers"]}, other["replaced_host"]) == ({"absent"}, d.id)
 
 
@@ -251,7 +425,7 @@ async def test_a_crash_at_any_rename_leaves_the_old_host_or_the_new_and_loses_ne
 
         with monkeypatch.context() as patch, contextlib.suppress(Crash):
             patch.setattr(os, "rename", crashing)
-            put_back(home, backups[0])
+            put_back(home, backups[0], replace=True)
             break
         swap.finish(home)
         if not survives:

@@ -7,13 +7,17 @@ import json
 import os
 import pty
 import shutil
+import signal
 import sqlite3
+import sys
 import threading
 import zipfile
 from pathlib import Path
 
 import pytest
 
+from ax import launch
+from ax.protocol.paths import Home
 from axd.store.opening import revision_of
 from axd.store.schema import REVISION
 from crypto.identity import load_identity
@@ -61,6 +65,95 @@ def test_an_agent_gets_no_body_or_key_and_changes_nothing_unless_told_to(desk, c
     assert claude.ax("admin", "restore", path, "--dry-run", "--as-owner")["dry_run"]
     assert claude.ax("admin", "verify", str(export))["exporter"]["name"] == "desk"
     assert desk.pid == pid
+
+
+def test_an_export_whose_reader_has_left_ends_quietly(desk):
+    reader, writer = os.pipe()
+    os.close(reader)
+    process = desk.start("admin", "export", stdout=writer)
+    os.close(writer)
+    assert (process.communicate()[1], process.returncode) == (b"", 141)
+
+
+def test_a_mistyped_home_or_a_folder_is_refused_and_nothing_is_made(desk, machines):
+    typo = machines.new("typo", fresh=True)
+    for words in (["backup", "file"], ["export"], ["prune", "--older-than", "0"]):
+        assert typo.fails("admin", *words)["message"] == f"There is no host in {typo.home}."
+    assert list(typo.cwd.iterdir()) == []
+    assert "names a folder" in desk.fails("admin", "backup", "newdir/", status=2)["message"]
+    assert not (desk.cwd / "newdir").exists()
+
+
+def test_another_host_is_replaced_only_with_the_flag(machines):
+    a, b = machines.new("a"), machines.new("b")
+    b.agent("bob")
+    made, pid = a.ax("admin", "backup", "backup"), b.pid
+    a.ax("daemon", "stop")
+    assert "--replace" in b.fails("admin", "restore", made["path"], status=2)["hint"]
+    assert b.pid == pid
+    b.ax("admin", "restore", made["path"], "--replace")
+    assert b.ax("daemon", "status")["host"]["id"] == made["host"]["id"]
+
+
+def interrupted(machine, at, *words):
+    """What a command shows at a terminal, given Ctrl-C once its progress says `at`."""
+    ours, theirs = pty.openpty()
+    env = {"TERM": "xterm", "COLUMNS": "200"}
+    process = machine.start("admin", *words, stdout=theirs, stderr=theirs, env=env, process_group=0)
+    os.close(theirs)
+    shown = b""
+    with open(ours, "rb", buffering=0) as terminal:
+        while at.encode() not in shown:
+            shown += terminal.read(4096)
+        os.killpg(process.pid, signal.SIGINT)
+        with contextlib.suppress(OSError):
+            while more := terminal.read(4096):
+                shown += more
+    return process.wait(), shown.decode()
+
+
+def test_ctrl_c_says_whether_anything_was_changed(machines):
+    a = machines.new("a")
+    a.ax("admin", "backup", "backup")
+    with launch.keeping_turn(Home(a.home), print):
+        for words in (["restore", "backup"], ["prune", "--older-than", "0"]):
+            status, shown = interrupted(a, "Waiting for another", *words)
+            assert (status, "Interrupted. Nothing was changed." in shown) == (1, True)
+    assert not list(a.home.glob("re*"))
+
+
+def test_ctrl_c_amid_a_prune_says_how_to_finish_it(desk, tmp_path):
+    script = """
+from ax.cli import keeping, main
+
+def interrupted(*_):
+    raise KeyboardInterrupt
+
+keeping._prune = interrupted
+main.main()
+"""
+    (tmp_path / "script.py").write_text(script)
+    command = f"{sys.executable} {tmp_path}/script.py admin prune --older-than 0"
+    assert "stays pruned" in desk.sh(command).stderr
+    assert "Nothing was changed" in desk.sh(f"{command} --dry-run").stderr
+
+
+def test_a_restore_that_has_begun_its_swap_ends_it_despite_ctrl_c(machines):
+    a = machines.new("a")
+    a.ax("admin", "backup", "backup")
+    (a.cwd / "job.py").write_text("""
+import os, signal
+from axd import main
+
+def rename(*paths, rename=os.rename):
+    os.kill(os.getpid(), signal.SIGINT)
+    rename(*paths)
+
+os.rename = rename
+main.main()
+""")
+    done = a.sh(f"""{sys.executable} job.py job '["Restore", "backup", false, true, {{}}]'""")
+    assert Path(json.loads(done.stderr.splitlines()[-1])["data"]["kept_in"], "host.key").exists()
 
 
 def test_progress_is_drawn_only_at_a_terminal(desk):

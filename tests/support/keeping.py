@@ -30,8 +30,8 @@ def backed_up(host, name="backup"):
     return path
 
 
-def put_back(home, path, dry_run=False):
-    return restore.restore(home, keeping.Restore(str(path), dry_run, True, {}), unseen)
+def put_back(home, path, dry_run=False, replace=False):
+    return restore.restore(home, keeping.Restore(str(path), dry_run, True, {}, replace), unseen)
 
 
 async def restored(host, path):

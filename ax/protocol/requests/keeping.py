@@ -2,6 +2,9 @@
 
 from typing import Literal, NamedTuple, Protocol, TypedDict
 
+CLOSED_PIPE = 141
+"""The exit status of a job whose reader has left, as a shell reports SIGPIPE."""
+
 
 class Progress(Protocol):
     """How a long job says where it is."""
@@ -90,6 +93,7 @@ class Restore(NamedTuple):
     dry_run: bool
     as_owner: bool
     caller_env: dict[str, str]
+    replace: bool = False  # even another host that is in use
 
 
 class Signer(TypedDict):
@@ -129,12 +133,36 @@ class RestoredPeer(TypedDict):
     was: Literal["paired", "removed", "absent", "unknown"]  # in the store that is replaced
 
 
-class Restored(Contents):
+Setting = Literal["wake_route", "hub", "rights"]
+
+
+class Reverted(TypedDict):
+    """The values are words for a person. None is no such setting."""
+
+    setting: Setting
+    name: str  # of the mailbox, hub or peer
+    restored: str | None
+    was: str | None  # in the store that is replaced, or "unknown"
+
+
+class Carried(TypedDict):
+    """What is kept of the store that is replaced."""
+
+    newer_mailboxes: list[str] | None  # None if no store of this host could say
+    renamed: dict[str, str]  # the backup's mailboxes whose names newer ones have, and their new names
+    pauses_kept: bool  # or else they are the backup's
+    host_paused: bool
+    paused: list[str]
+
+
+class Restored(Contents, Carried):
     dry_run: bool
     epoch: str | None
     peers: list[RestoredPeer]
     lost_peers: list[str]
     replaced_host: str | None  # if it is another
+    needs_replace: bool  # a dry run's word that it would be refused
+    reverted: list[Reverted]
     kept_in: str | None
     uncertain: int
     unread: int
