@@ -250,7 +250,7 @@ class Run:
         try:
             got = await host.call(conversations.ReadAttachment(message_id, 0), agent=agent)
         except AxError as error:
-            if error.code != "damaged_store":  # its mailbox may be gone by now
+            if error.code not in ("damaged_store", "ambiguous_id"):  # its mailbox may be gone by now
                 raise
             got = None
         self.checker.attached(message_id, content, got)
