@@ -11,9 +11,9 @@ from collections.abc import Iterator
 from typing import IO, Any
 
 from ax import service
-from ax.protocol.errors import AxError
+from ax.protocol.errors import CLOSED_PIPE, AxError
 from ax.protocol.paths import Home
-from ax.protocol.requests.keeping import CLOSED_PIPE, Progress
+from ax.protocol.requests.keeping import Progress
 
 
 def run(home: Home, request: tuple[Any, ...], progress: Progress, stdin: IO[bytes] | None = None) -> Any:

@@ -34,7 +34,7 @@ class Config(msgspec.Struct, frozen=True):
     wake_interval: Annotated[float, Meta(gt=0, le=86400)] = 30
     quota_messages: Annotated[int, Meta(ge=1)] = 100_000
     quota_bytes: Annotated[int, Meta(ge=1)] = 2 * 1024**3
-    quota_carried: Annotated[int, Meta(ge=1)] = 256 * 1024**2
+    quota_carried: Annotated[int, Meta(ge=32 * 1024**2)] = 256 * 1024**2  # the largest message has to fit
     quota_waste: Annotated[int, Meta(ge=1)] = 256 * 1024**2
 
     @property

@@ -1,14 +1,13 @@
 """The routes that the owner opts into, for a notice that no harness takes: a tmux pane, or a command."""
 
-import contextlib
 import os
-import signal
 import subprocess
 import tempfile
 
 import trio
 
 from axd import attaching
+from axd.children import end_group
 from axd.node import Node
 from axd.notices import Notice
 from axd.store import mailboxes, waking
@@ -90,7 +89,7 @@ async def _run(node: Node, mailbox: Mailbox, route: Route, text: str) -> None:
                     cwd=mailbox.workspace,
                     start_new_session=True,
                     check=False,
-                    deliver_cancel=_end_group,
+                    deliver_cancel=end_group,
                 )
             errors.seek(max(0, errors.seek(0, os.SEEK_END) - _SAID_BYTES))
             said = errors.read().decode(errors="replace").strip().rpartition("\n")[2]
@@ -100,8 +99,3 @@ async def _run(node: Node, mailbox: Mailbox, route: Route, text: str) -> None:
         raise CommandFailed("could not be started", str(error)) from error
     if status := done.returncode:
         raise CommandFailed(f"exited with {status}" if status > 0 else f"died of signal {-status}", said)
-
-
-async def _end_group(process: trio.Process) -> None:
-    with contextlib.suppress(OSError):
-        os.killpg(process.pid, signal.SIGKILL)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import random
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, TypeVar
@@ -65,6 +65,8 @@ class Node:
     """The peers' IDs."""
     untried: set[str] = field(default_factory=set)
     """Peers and routes not yet tried since a start or a sleep. They may hold late receipts."""
+    receiving: defaultdict[str, trio.Lock] = field(default_factory=lambda: defaultdict(trio.Lock))
+    """By peer. Several routes may bring the same part of a file at once, and it is paid for only once."""
     next_deadline: float = math.inf
     awaited: Counter[str] = field(default_factory=Counter)
     """Messages whose sender is waiting on them, and so needs no report of a failure."""

@@ -81,10 +81,10 @@ def remove(run: Run, name: str) -> None:
 def _words(written: str) -> list[str]:
     """With the program's whole path, since the daemon has another folder and may have another PATH."""
     try:
-        words = shlex.split(written)
+        words = [os.path.expanduser(word) for word in shlex.split(written)]
     except ValueError as error:
         raise click.UsageError(f"--password-command cannot be split into words: {error}.") from error
-    if not words or not (program := shutil.which(os.path.expanduser(words[0]))):
+    if not words or not (program := shutil.which(words[0])):
         hint = "It is run with no shell. For a pipe, write sh -c '...'."
         raise AxError("hub_password", "The program that --password-command names is not found.", hint)
     return [os.path.abspath(program), *words[1:]]
@@ -103,7 +103,9 @@ def _added(one: Hub, _: text.Command) -> list[str]:
 
 def _detail(one: Hub, _: text.Command) -> list[str]:
     source = one["password_env"] or (one["password_command"] and f"the command {one['password_command']}")
-    lines = [_line(one), f"Password: from {source}." if source else "Password: none is given."]
+    lines = [_line(one), f"Password: from {source or '~/.pgpass, if one is needed'}."]
+    if one["connected"] and one["last_error"]:
+        lines.append(one["last_error"])
     if "hosts" in one:
         lines.append(
             f"Hosts: {one['hosts']}. Sealed parcels: {one['parcels']} ({one['bytes']} bytes), "

@@ -12,7 +12,7 @@ import click
 from ax import mail, text
 from ax.cli.frame import F, Run, Since, command, options, owning, paged, write
 from ax.protocol import limits
-from ax.protocol.errors import AxError
+from ax.protocol.errors import CLOSED_PIPE, AxError
 from ax.protocol.requests import Paging
 from ax.protocol.requests.owner import Feed, Graph, Log, Pause, ReadThread, Selection, Tail
 from ax.text import owner as render
@@ -21,7 +21,6 @@ if TYPE_CHECKING:
     from ax.protocol.overview import Logged
 
 _BEFORE_A_TAIL = 10
-_PIPE_CLOSED = 141  # as a shell reports SIGPIPE
 
 
 @contextlib.contextmanager
@@ -31,7 +30,7 @@ def _only_reading() -> Iterator[None]:
         yield
     except AxError as error:
         if isinstance(error.__cause__, BrokenPipeError):
-            raise click.exceptions.Exit(_PIPE_CLOSED) from error
+            raise click.exceptions.Exit(CLOSED_PIPE) from error
         raise
 
 

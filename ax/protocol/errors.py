@@ -95,6 +95,8 @@ CATALOGUE: dict[str, tuple[str, int]] = {
     "internal_error": ("never", 1),
 }
 
+CLOSED_PIPE = 141  # an exit status with no error, as a shell reports SIGPIPE
+
 
 class AxError(Exception):
     """A failure, with its cause (`message`), what to do (`hint`) and a command to run (`next`).

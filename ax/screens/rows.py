@@ -45,7 +45,7 @@ def hosts(seen: Overview, now: float) -> list[Row]:
         unasked = any(problem["harness"] is None for problem in problems)
         notes = row(
             alias in seen["paused"] and "paused",
-            unasked and link[1] != BAD and "not asked",
+            unasked and link[1] != BAD and "no answer",
             alias in seen["awaited"] and "asking",
         )
         facts = [link[0], notes, *facts, *(problem["message"] for problem in problems)]

@@ -122,7 +122,7 @@ def _hubs(node: Node) -> Iterator[Check]:
 def _peers(node: Node, tx: Transaction) -> Iterator[Check]:
     for peer in peers.paired(tx):
         names, ways = Names(node, tx), node.relays.taking(peer.id)
-        for key, why in node.relays.troubles(peer.id).items():
+        for key, why in (troubles := node.relays.troubles(peer.id)).items():
             if carrier_of(key) and peer.id not in node.links:
                 detail = f"Mail for {peer.alias} cannot go by {names.route(key)}: {why}."
                 yield _check("peers", "warning", detail, "Check ax on the carrier.")
@@ -130,7 +130,8 @@ def _peers(node: Node, tx: Transaction) -> Iterator[Check]:
             yield _check("peers", "ok", f"{peer.alias} is reached by {' and '.join(map(names.route, ways))}")
         elif peer.id not in node.links:
             cause, queued = peer.last_error or "being dialled", deliveries.count_waiting(tx, peer.id)
-            detail = f"{peer.alias} is not connected ({cause}); {queued} queued."
+            hubs = (f"{key}: {why}" for key, why in troubles.items() if not carrier_of(key))
+            detail = f"{peer.alias} is not connected ({'; '.join([cause, *hubs])}); {queued} queued."
             fix = (
                 "Start ax there, and check that it lists this host. "
                 f"Off the LAN: ax peer set {peer.alias} --address HOST:PORT"

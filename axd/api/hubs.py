@@ -15,7 +15,7 @@ from axd.api.call import Call
 from axd.api.views import timestamp
 from axd.naming import Names, did_you_mean, parse_name
 from axd.node import Node
-from axd.routes import hub as connecting
+from axd.routes import connecting
 from axd.routes.hubs import Keeper
 from axd.routes.interface import Unavailable
 from axd.store import handovers, hubs
@@ -58,11 +58,13 @@ async def show_hub(call: Call, request: ShowHub) -> results.Hub:
     with trio.move_on_after(_SETTLE_SECONDS), call.node.signals.watch(("peers", "")) as watch:
         while not (keeper.connection or keeper.error):  # the daemon has only just started
             await watch.wait()
-    with contextlib.suppress(Unavailable):
+    with trio.move_on_after(_SETTLE_SECONDS), contextlib.suppress(Unavailable):
         census = await keeper.connection.census() if keeper.connection else None
     shown = await _shown(call.node, keeper)
     if census:
         shown["hosts"], shown["parcels"], shown["bytes"], shown["outgoing"] = census
+    elif shown["connected"]:
+        shown["last_error"] = f"The hub {keeper.hub.name} is slow to answer."
     return shown
 
 
@@ -74,7 +76,7 @@ async def remove_hub(call: Call, request: RemoveHub) -> results.Hub:
 
     await node.store.run(lambda tx: hubs.delete(tx, keeper.hub.name))
     with trio.CancelScope(shield=True):
-        with contextlib.suppress(Unavailable):
+        with trio.move_on_after(_SETTLE_SECONDS), contextlib.suppress(Unavailable):
             if connection:
                 await connection.leave()
                 left = True

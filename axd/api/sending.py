@@ -110,7 +110,11 @@ async def _settle(node: Node, sent: results.Sent) -> results.Sent:
         while True:
             latest, rows = await node.store.run(read)
             if present is None:
-                present = await node.relays.present({row.host for row in rows})
+                present = set()
+                with trio.move_on_at(deadline) as asking:
+                    present = await node.relays.present({row.host for row in rows})
+                if asking.cancelled_caught:
+                    continue
             if not any(map(expected, rows, latest["recipients"])) or trio.current_time() >= deadline:
                 break
             with trio.move_on_at(deadline):

@@ -89,9 +89,12 @@ class Intake:
 
     async def keep_chunk(self, file: File, offset: int, data: bytes) -> Reason | None:
         """Why this host cannot write just now, if it cannot."""
+        node, host = self._node, self._peer.id
         try:
-            await self._node.store.run(lambda tx: self._pay(tx, len(data)))
-            await self._node.offload(lambda: self._node.blobs.append(self._peer.id, file, offset, data))
+            async with node.receiving[host]:
+                if node.blobs.lacks_from(host, file) == offset:
+                    await node.store.run(lambda tx: self._pay(tx, len(data)))
+                    await node.offload(lambda: node.blobs.append(host, file, offset, data))
             self._unwritable = None
         except waste.Spent:
             pass  # the next pass says so, when its message is deferred for the same cause

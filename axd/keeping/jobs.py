@@ -13,9 +13,9 @@ import time
 
 import trio
 
-from ax.protocol.errors import AxError, file_error
+from ax.protocol.errors import CLOSED_PIPE, AxError, file_error
 from ax.protocol.paths import Home
-from ax.protocol.requests.keeping import CLOSED_PIPE, Backup, Export, Restore, Verify
+from ax.protocol.requests.keeping import Backup, Export, Restore, Verify
 from axd.keeping.backup import backup
 from axd.keeping.export import export
 from axd.keeping.restore import restore

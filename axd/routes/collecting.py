@@ -26,6 +26,7 @@ from transport.backoff import Backoff
 log = logging.getLogger(__name__)
 
 ANSWER_LIFETIME = 30
+_CATCH_UP_SECONDS = 300
 _QUESTIONS_AT_ONCE = 256
 _UNWRITABLE = ("disk_full", "store_failed", "damaged_store")
 
@@ -38,7 +39,7 @@ class _Unwritable(Exception):
 
 class Collector:
     def __init__(self, node: Node, route: Route, send: Send, nursery: trio.Nursery) -> None:
-        self.caught_up = trio.Event()
+        self._caught_up = trio.Event()
         self._node = node
         self._route = route
         self._send = send
@@ -47,11 +48,18 @@ class Collector:
         self._done: list[int] = []
         self._answering = 0
 
+    async def catch_up(self) -> None:
+        """Wait until the route holds nothing more for this host, unless parcels just keep coming."""
+        with trio.move_on_after(_CATCH_UP_SECONDS):
+            await self._caught_up.wait()
+
     async def step(self, watch: Watch) -> None:
         watch.take()
         try:
             page = await self._route.collect(self._node.hosts, self._done)
             self._done = []
+            if page and self._caught_up.is_set():
+                self._caught_up = trio.Event()
             await self._take_all(page)
         except (Unavailable, _Unwritable):
             self._rest()
@@ -63,7 +71,7 @@ class Collector:
             await watch.wait()
 
     def _rest(self) -> None:
-        self.caught_up.set()
+        self._caught_up.set()
         expiry.tried(self._node, self._route.key)
 
     async def _take_all(self, page: Sequence[Held]) -> None:
@@ -84,7 +92,7 @@ class Collector:
         peer = await peering.heard(node, host, self._route.key, contents.epoch, contents.software)
         intake = Intake(node, peer)
         if contents.piece:
-            await self._keep(intake, host, contents.piece)
+            await self._keep(intake, contents.piece)
         if contents.records:
             verified = await intake.verify(Records(records=contents.records, fresh=True))
             taken = await intake.take(
@@ -106,11 +114,10 @@ class Collector:
             self._answering += 1
             self._nursery.start_soon(self._answer, peer, contents.question)
 
-    async def _keep(self, intake: Intake, host: str, piece: Piece) -> None:
+    async def _keep(self, intake: Intake, piece: Piece) -> None:
         if piece.file.size > limits.FILES_BYTES:
             raise ProtocolError("a file is over the limit")
-        is_next = self._node.blobs.lacks_from(host, piece.file) == piece.offset
-        if is_next and await intake.keep_chunk(piece.file, piece.offset, piece.data):
+        if await intake.keep_chunk(piece.file, piece.offset, piece.data):
             raise _Unwritable
 
     async def _reply(self, replies: list[tuple[str, Contents]]) -> None:

@@ -53,12 +53,13 @@ class Dispatch:
         self._uploaded: dict[bytes, int] = {}  # of the mail in hand, so that a refusal does not start it over
         self._handed = trio.Event()
 
-    async def run(self) -> None:
+    async def run(self, catch_up: Callable[[], Awaitable[None]]) -> None:
+        """`catch_up` returns once the receipts that wait at the route have been taken."""
         node, host = self._node, self._host
         with self.scope, node.signals.watch(("outbox", host), ("rewind", host)) as watch:
             self._serial = await node.store.insist(lambda tx: self._last_serial(tx) or 0)
             async with trio.open_nursery() as nursery:
-                nursery.start_soon(background.forever, "a route's review", self._review)
+                nursery.start_soon(background.forever, "a route's review", lambda: self._review(catch_up))
                 await background.forever("a hand-over", lambda: self._step(watch))
 
     async def _step(self, watch: Watch) -> None:
@@ -143,7 +144,7 @@ class Dispatch:
                     await self._send(Contents(piece=Piece(file, offset, data)), lifetime, None)
                     self._uploaded[file.sha256] = offset + len(data)
 
-    async def _review(self) -> None:
+    async def _review(self, catch_up: Callable[[], Awaitable[None]]) -> None:
         """Forget what the route has let go of, and have what is still owed of it handed over again."""
         self._handed = trio.Event()
         last = await self._node.store.insist(self._last_serial)
@@ -154,6 +155,7 @@ class Dispatch:
             with contextlib.suppress(Unavailable):
                 oldest = await self._route.oldest(self._host)
                 await trio.sleep(_RECEIPT_SECONDS)
+                await catch_up()
                 await self._forget_before(last + 1 if oldest is None else min(oldest, last + 1))
         await trio.sleep(self._reviews.next())
 

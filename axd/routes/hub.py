@@ -1,17 +1,15 @@
 """A hub as a route: one connection to a PostgreSQL database, from its opening to its loss."""
 
 import contextlib
+import logging
 import os
 import socket
-import subprocess
 import threading
-from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
-from types import ModuleType
+from collections.abc import Callable, Collection, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
 import trio
 
-from ax.protocol.errors import AxError
 from axd.node import Node
 from axd.routes.interface import Held, Parcel, Unavailable
 from axd.store.hubs import Hub
@@ -21,88 +19,13 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_PASSWORD_SECONDS = 30
-_STATEMENT_SECONDS = 300  # a parcel on a slow line. A dead one is found by TCP, long before.
+log = logging.getLogger(__name__)
+
+# TCP finds a dead line. These find a server that has frozen, and leave time for a parcel on a slow line.
+_STATEMENT_SECONDS = 15
+_COLLECT_SECONDS = 300
+_SLOWEST_BYTES_A_SECOND = 10_000
 _PROBE_SECONDS = 5
-
-
-async def driver() -> ModuleType:
-    def load() -> ModuleType:
-        from axd.routes import postgres
-
-        return postgres
-
-    try:
-        return await trio.to_thread.run_sync(load)
-    except ImportError as error:
-        raise AxError(
-            "missing_extra",
-            "A hub needs psycopg, which this installation of ax lacks.",
-            "Install ax again with its postgres extra, as in `uv tool install '.[postgres]'`.",
-            next="ax daemon restart",
-        ) from error
-
-
-async def password(hub: Hub, variables: Mapping[str, str]) -> str | None:
-    """Asked for at each connection, since a token soon runs out."""
-    if hub.password_env:
-        if not (found := variables.get(hub.password_env)):
-            message = f"The daemon has no variable {hub.password_env}, for the password of {hub.name}."
-            hint = "Restart it from a shell that has the variable. Under a service, use --password-command."
-            raise AxError("hub_password", message, hint, next="ax daemon restart")
-        return found
-    if not hub.password_command:
-        return None
-    try:
-        with trio.fail_after(_PASSWORD_SECONDS):
-            done = await trio.run_process(
-                hub.password_command,
-                stdin=b"",
-                capture_stdout=True,
-                stderr=subprocess.DEVNULL,
-                check=False,
-                env=variables,
-            )
-    except (OSError, trio.TooSlowError) as error:
-        fault = f"cannot be run: {error.strerror}" if isinstance(error, OSError) else "did not end in time"
-    else:
-        if not done.returncode and (first := next(iter(done.stdout.splitlines()), b"")):
-            return first.decode("utf-8-sig", errors="replace")
-        fault = f"ended with status {done.returncode}" if done.returncode else "printed nothing"
-    hint = "Run it yourself to see why. It gets no shell, and its first line has to be the password."
-    raise AxError("hub_password", f"The password command of {hub.name} {fault}.", hint)
-
-
-@contextlib.asynccontextmanager
-async def connected(node: Node, hub: Hub, variables: Mapping[str, str]) -> AsyncIterator["Connection"]:
-    postgres, secret = await driver(), await password(hub, variables)
-
-    def connect() -> "Database":
-        db: Database = postgres.Database(hub.dsn, hub.schema, secret, node.id)
-        with contextlib.ExitStack() as cleanup:
-            cleanup.callback(db.close)
-            db.prepare()
-            db.join()
-            cleanup.pop_all()
-        return db
-
-    try:
-        with trio.fail_after(_STATEMENT_SECONDS):
-            db = await trio.to_thread.run_sync(connect, abandon_on_cancel=True)
-    except (postgres.Failed, trio.TooSlowError) as error:
-        raise _explained(hub, str(error) or "it did not answer") from error
-    with contextlib.closing(Connection(node, hub, db, postgres.Failed)) as connection:
-        yield connection
-
-
-def _explained(hub: Hub, cause: str) -> AxError:
-    message = f"Cannot use the hub {hub.name}: {cause.rstrip('.')}."
-    if "password" in cause:
-        return AxError("hub_password", message, "Check the user, and --password-env or --password-command.")
-    if "permission denied" in cause:
-        hint = f"The user has to own the schema {hub.schema}, or be able to create it."
-        return AxError("hub_unavailable", message, hint)
-    return AxError("hub_unavailable", message, "Check the connection string, and that the server runs.")
 
 
 class Connection:
@@ -156,10 +79,11 @@ class Connection:
         return await self._call(lambda: self._db.is_present(peer))
 
     async def put(self, parcel: Parcel) -> None:
-        await self._call(lambda: self._db.put(parcel))
+        seconds = _STATEMENT_SECONDS + len(parcel.sealed) / _SLOWEST_BYTES_A_SECOND
+        await self._call(lambda: self._db.put(parcel), seconds)
 
     async def collect(self, senders: Collection[str], done: Collection[int]) -> Sequence[Held]:
-        return await self._call(lambda: self._db.collect(senders, done))
+        return await self._call(lambda: self._db.collect(senders, done), _COLLECT_SECONDS)
 
     async def oldest(self, recipient: str) -> int | None:
         return await self._call(lambda: self._db.oldest(recipient))
@@ -171,23 +95,40 @@ class Connection:
         await self._call(self._db.leave)
 
     async def _call(self, work: Callable[[], T], seconds: float = _STATEMENT_SECONDS) -> T:
-        def locked() -> T:
-            with self._in_use:
-                return work()
+        """In a task of its own: to abandon a statement with its caller would cost all the connection."""
+        results: list[T] = []
+        ended = trio.Event()
 
-        async with self._turn:
-            if self._loss:
-                raise Unavailable(self._loss)
-            # A caller that is cancelled lets its statement finish, or it would cost everyone the connection.
-            # Losing the connection cancels this scope instead.
-            with trio.move_on_after(seconds, shield=True) as self._statement:
-                try:
-                    result = await trio.to_thread.run_sync(locked, abandon_on_cancel=True)
-                except self._failed as error:
-                    raise self._lose(str(error)) from error
-                self._heed()
-                return result
-            raise self._lose("it did not answer")
+        def locked() -> None:
+            with self._in_use:
+                results.append(work())
+
+        async def run() -> None:
+            async with self._turn:
+                with contextlib.suppress(Unavailable):
+                    await self._execute(locked, seconds)
+            ended.set()
+
+        self._node.nursery.start_soon(run)
+        await ended.wait()
+        if self._loss:
+            raise Unavailable(self._loss)
+        return results[0]
+
+    async def _execute(self, work: Callable[[], None], seconds: float) -> None:
+        if self._loss:
+            return
+        with trio.move_on_after(seconds) as self._statement:
+            try:
+                await trio.to_thread.run_sync(work, abandon_on_cancel=True)
+            except self._failed as error:
+                self._lose(str(error))
+            except Exception:
+                log.exception("a statement for %s failed", self.key)
+                self._lose("a fault in ax")
+            self._heed()
+            return
+        self._lose("it did not answer")
 
     def _heed(self) -> None:
         if self._loss:
@@ -198,7 +139,7 @@ class Connection:
             raise self._lose(str(error)) from error
         if parcels:
             self._node.signals.fire([("parcels", self.key)])
-        if not hosts.isdisjoint(self._node.hosts):
+        if self._node.id in hosts or not hosts.isdisjoint(self._node.hosts):
             self._node.signals.fire([("members", self.key)])
 
     def _lose(self, cause: str) -> Unavailable:

@@ -10,7 +10,7 @@ import trio
 from ax.protocol.errors import AxError
 from axd import background, expiry
 from axd.node import Node
-from axd.routes import hub as connecting
+from axd.routes import connecting
 from axd.routes.hub import Connection
 from axd.signals import Watch
 from axd.store import hubs

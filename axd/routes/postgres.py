@@ -11,6 +11,7 @@ from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
 import psycopg
+from psycopg import sql
 from psycopg.conninfo import conninfo_to_dict
 from sqlalchemy import (
     ARRAY,
@@ -53,6 +54,7 @@ FORMAT = 1
 # Unless the DSN says otherwise. An idle connection has only TCP to tell it that the server has gone.
 _DEFAULTS = {
     "application_name": "ax",
+    "client_encoding": "utf8",
     "connect_timeout": "10",
     "keepalives_idle": "20",
     "keepalives_interval": "5",
@@ -60,6 +62,7 @@ _DEFAULTS = {
     "tcp_user_timeout": "40000",
 }
 _SECRETS = ("password", "sslpassword", "oauth_client_secret", "scram_client_key", "scram_server_key")
+_FILES = ("passfile", "sslcert", "sslcrl", "sslkey", "sslrootcert")
 _FORMS = "Write postgresql://USER@HOST:5432/DATABASE, or 'host=HOST dbname=DATABASE user=USER'."
 
 _metadata = MetaData()
@@ -141,6 +144,8 @@ _PRESENT = select(
         _locks.objid == bindparam("key", type_=Integer),
     )
 )
+_schemas = table("pg_namespace", column("nspname"), column("nspowner"), schema="pg_catalog").c
+_OWNER = select(func.pg_get_userbyid(_schemas.nspowner)).where(_schemas.nspname == bindparam("schema"))
 
 
 class Census(NamedTuple):
@@ -167,6 +172,9 @@ def checked_dsn(text: str) -> str:
     if settings.keys() & _SECRETS or re.match(r"postgresql://[^/@]*:[^?]*@", dsn):
         hint = "Leave it out, and give --password-env or --password-command."
         raise AxError("invalid_dsn", "The connection string holds a password, and ax stores none.", hint)
+    for name in _FILES:
+        if (path := str(settings.get(name) or "/")) != "system" and not path.startswith("/"):
+            raise AxError("invalid_dsn", f"{name} is not a whole path.", "The daemon runs in another folder.")
     return dsn
 
 
@@ -176,6 +184,7 @@ class Database:
         self._me = host
         self._space = _key(schema)
         self._heard: list[tuple[str, str]] = []
+        self._has_left = False
         settings: dict[str, Any] = _DEFAULTS | conninfo_to_dict(dsn) | {"password": password}
         engine = create_engine(
             "postgresql+psycopg://",
@@ -190,7 +199,7 @@ class Database:
         driver = self._db.connection.driver_connection
         assert isinstance(driver, psycopg.Connection)
         driver.add_notify_handler(lambda notice: self._heard.append((notice.channel, notice.payload)))
-        self._libpq = driver.pgconn
+        self._driver = driver
         self.fileno = driver.fileno()
 
     def close(self) -> None:
@@ -203,7 +212,9 @@ class Database:
             if not inspect(self._db).has_table(_format.name, self._schema):
                 self._create()
         [(version,)] = self._run(select(func.max(_format.c.version)))
-        if version != FORMAT:
+        if version is None:
+            self._run(_format.insert().values(version=FORMAT))
+        elif version != FORMAT:
             raise Failed(f"its tables have format {version}, and ax {VERSION} knows {FORMAT}; upgrade ax")
         self._run(_parcels.delete().where(_p.expires_at <= func.now()))
 
@@ -214,9 +225,10 @@ class Database:
                 self._db.exec_driver_sql(f"LISTEN {self._channel(name)}")
         # The lock ends with the connection, and so shows who is here without a heartbeat.
         self._run(select(func.pg_advisory_lock_shared(self._space, _key(self._me))))
-        self._run(_JOIN, channel=self._channel("hosts"))
+        self._enrol()
 
     def leave(self) -> None:
+        self._has_left = True
         self._run(_parcels.delete().where(_p.recipient == _me))
         gone = _hosts.delete().where(_hosts.c.id == _me).returning(_hosts.c.id).cte()
         self._run(select(func.pg_notify(_channel, gone.c.id)), channel=self._channel("hosts"))
@@ -224,8 +236,8 @@ class Database:
     def news(self) -> tuple[bool, set[str]]:
         """Whether parcels were announced, and which hosts joined or left. This alone does not block."""
         with _failures():
-            self._libpq.consume_input()
-        while notice := self._libpq.notifies():
+            self._driver.pgconn.consume_input()
+        while notice := self._driver.pgconn.notifies():
             self._heard.append((notice.relname.decode(), notice.extra.decode(errors="replace")))
         heard, self._heard = self._heard, []
         hosts = self._channel("hosts")
@@ -234,6 +246,8 @@ class Database:
         }
 
     def members(self, hosts: Collection[str]) -> set[str]:
+        """Asked whenever a peer joins, so hosts put each other back after the table was emptied."""
+        self._enrol()
         return {host for (host,) in self._run(_MEMBERS, hosts=list(hosts))}
 
     def is_present(self, host: str) -> bool:
@@ -262,6 +276,10 @@ class Database:
         query = select(hosts, func.count(), sizes, func.count().filter(_p.sender == _me)).where(_LIVE)
         return Census._make(self._run(query)[0])
 
+    def _enrol(self) -> None:
+        if not self._has_left:
+            self._run(_JOIN, channel=self._channel("hosts"))
+
     def _create(self) -> None:
         db = self._db
         db.exec_driver_sql("BEGIN")
@@ -270,7 +288,11 @@ class Database:
             if not inspect(db).has_schema(self._schema):  # IF NOT EXISTS would need the right to create one
                 db.execute(CreateSchema(self._schema))
             _metadata.create_all(db, checkfirst=False)
-            db.execute(_format.insert().values(version=FORMAT))
+            # They belong to this role. Hosts that each have their own share the schema owner's rights.
+            owner = sql.Identifier(db.execute(_OWNER, {"schema": self._schema}).scalar_one())
+            for one in _metadata.tables:
+                named = sql.Identifier(self._schema, one)
+                self._driver.execute(sql.SQL("GRANT ALL ON {} TO {}").format(named, owner))
         db.exec_driver_sql("COMMIT")
 
     def _channel(self, name: str) -> str:

@@ -15,8 +15,17 @@ from axd.node import Node
 from axd.routes.collecting import ANSWER_LIFETIME, Collector
 from axd.routes.contents import Contents
 from axd.routes.dispatch import Dispatch
-from axd.routes.interface import LONGEST_LIFETIME, PARCEL_BYTES, Parcel, Route, Unavailable, carrier_key
+from axd.routes.interface import (
+    LONGEST_LIFETIME,
+    PARCEL_BYTES,
+    Parcel,
+    Route,
+    Unavailable,
+    carrier_key,
+    carrier_of,
+)
 from axd.signals import Watch
+from axd.store import handovers
 from axd.store.peers import Peer
 from crypto.cards import Card
 from crypto.codec import ProtocolError, encode
@@ -63,7 +72,11 @@ class Relays:
             self._node.signals.fire([("peers", "")])
 
     def reaching(self, host: str) -> list["Relay"]:
-        return [relay for relay in self.up.values() if host in relay.dispatches]
+        return [
+            relay
+            for key, relay in self.up.items()
+            if host in relay.dispatches and (carrier_of(key) is None or host in self.carried.get(key, ()))
+        ]
 
     def taking(self, host: str) -> list[str]:
         """The keys of the routes that take mail for this peer now."""
@@ -76,7 +89,11 @@ class Relays:
             for key, hosts in self.carried.items()
             if host in hosts and key not in self.up
         }
-        found |= {key: "not connected" for key in self._node.hubs.keys if key not in self.up}
+        for key in self._node.hubs.keys:
+            if (relay := self.up.get(key)) is None:
+                found[key] = "not connected"
+            elif relay.knows_its_peers and host not in relay.dispatches and host not in self._node.links:
+                found[key] = "that host has not added it"
         refusals = {relay.route.key: relay.dispatches[host].trouble for relay in self.reaching(host)}
         return found | {key: trouble for key, trouble in refusals.items() if trouble}
 
@@ -85,12 +102,19 @@ class Relays:
         return {host for host in sorted(hosts) if host not in self._node.links and await self.meeting(host)}
 
     async def meeting(self, host: str) -> "Relay | None":
-        """A route at which that peer is now."""
-        for relay in self.reaching(host):
+        """A route at which that peer is now. All are asked at once, since one may hang."""
+        found: list[Relay] = []
+
+        async def ask(relay: Relay) -> None:
             with contextlib.suppress(Unavailable):
                 if await relay.route.is_present(host):
-                    return relay
-        return None
+                    found.append(relay)
+                    nursery.cancel_scope.cancel()
+
+        async with trio.open_nursery() as nursery:
+            for relay in self.reaching(host):
+                nursery.start_soon(ask, relay)
+        return next(iter(found), None)
 
     async def put_question(self, host: str, question: Question) -> None:
         if (relay := await self.meeting(host)) is None:
@@ -144,10 +168,10 @@ class Relay:
                 self.dispatches[host] = dispatch
                 nursery.start_soon(self._dispatch, dispatch, collector)
             if changed:
+                await self._node.soon(lambda tx: handovers.keep_only(tx, self.route.key, served))
                 self._node.signals.fire([("peers", "")])
         await members.wait()
 
     async def _dispatch(self, dispatch: Dispatch, collector: Collector) -> None:
         await trio.sleep_until(self._direct_by)
-        await collector.caught_up.wait()  # its receipts first, so that what is still owed is known
-        await dispatch.run()
+        await dispatch.run(collector.catch_up)

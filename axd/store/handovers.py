@@ -1,6 +1,6 @@
 """Which routes hold which of this host's records, as far as it knows."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from sqlalchemy import bindparam, exists, func, select
@@ -79,6 +79,11 @@ def forget(tx: Transaction, rows: Iterable[Delivery]) -> None:
 def forget_route(tx: Transaction, route: str, host: str | None = None) -> None:
     query = handovers.delete().where(_h.route == route)
     tx.db.execute(query if host is None else query.where(_h.host == host))
+
+
+def keep_only(tx: Transaction, route: str, hosts: Collection[str]) -> None:
+    """Nobody asks a route any more about the hosts that it has stopped serving."""
+    tx.db.execute(handovers.delete().where(_h.route == route, _h.host.not_in(hosts)))
 
 
 def forget_host(tx: Transaction, host: str) -> None:

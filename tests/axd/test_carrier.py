@@ -231,6 +231,58 @@ async def test_a_deferral_is_shown_and_tried_again(three, autojump_clock):
     await a.reaches(second["id"], "delivered")
 
 
+async def test_a_file_that_two_carriers_bring_at_once_is_not_counted_as_waste(three, autojump_clock):
+    a, b, _, ann, bob = three
+    d = await a.cluster.host("d")
+    for one in (a, b):
+        await one.trust(d)
+        await d.trust(one, carry=True)
+        await one.linked(d)
+    await b.call(hosts.SetPeer("a", hosts.Terms(via="d")))
+    await three.quiet()
+    await b.stop()
+    sent = await ann.send("b/bob", files=[("big", os.urandom(2_000_000))])
+    await trio.sleep(10)
+    assert (await a.status(sent["id"]))["recipients"][0]["holders"] == ["carrier c", "carrier d"]
+    b.config["quota_waste"] = 2_100_000
+    await b.start()
+    assert (await bob.wait())["id"] == sent["id"]
+    again = await ann.send("b/bob", files=[("next", os.urandom(2_000_000))])
+    assert (await bob.wait(3600))["id"] == again["id"]
+
+
+async def test_a_host_that_is_slow_to_collect_a_backlog_is_not_sent_it_again(
+    three, autojump_clock, puts, monkeypatch
+):
+    a, b, _, ann, _ = three
+    await b.stop()
+    puts.clear()
+    sent = [(await ann.send("b/bob", files=[("file", os.urandom(600_000))]))["id"] for _ in range(8)]
+    collect = Carrier.collect
+
+    async def slowly(self, senders, done):
+        await trio.sleep(200 * (self._node is b.node))
+        return await collect(self, senders, done)
+
+    monkeypatch.setattr(Carrier, "collect", slowly)
+    await b.start()
+    await a.reaches(sent[-1], "delivered", 3600)
+    assert sum(len(one.sealed) for one in puts) < 9 * 600_000
+
+
+async def test_a_carrier_that_hangs_does_not_hold_up_a_send(three, autojump_clock, monkeypatch):
+    monkeypatch.setattr(Carrier, "is_present", lambda *_: trio.sleep_forever())
+    with trio.fail_after(3):
+        assert (await three.ann.send("b/bob"))["state"] == "delivered"
+
+
+async def test_a_carrier_takes_nothing_for_a_host_too_old_to_collect_it(three, autojump_clock):
+    await three.b.stop()
+    await trio.sleep(1)
+    await three.c.sql("UPDATE peers SET version = '0.1.0' WHERE alias = 'b'")
+    assert "upgrade ax there" in (await three.ann.send("b/bob"))["reason"]
+
+
 async def test_a_guests_limits_hold_through_a_carrier(three, autojump_clock):
     a, b, _, ann, bob = three
     b.without_harnesses()

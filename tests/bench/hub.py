@@ -53,14 +53,19 @@ def fleet(stage):
     elapsed = time.monotonic() - start
     assert not any(peer["queued"] for peer in _peers(centre))
     yield Result("fleet.sending", f"{title}: one host delivers {len(sent):,} to the others", "s", [elapsed])
-    yield _latency(stage, "fleet.latency", title, samplers)
+    used = _cpu_meter(server)
+    yield (timed := _latency(stage, "fleet.latency", title, samplers))
+    each = 1000 * used() / (1 + len(timed.samples))
+    yield Result("fleet.message", f"{title}: the server's CPU for a message and its receipts", "ms", [each])
 
     [(connections,)] = server.sql("SELECT count(*) FROM pg_stat_activity WHERE application_name = 'ax'")
     yield Result("fleet.connections", f"{title}: connections", "", [connections], exactly=size)
     each = (_server_megabytes(server) - before) / len(names)
     yield Result("fleet.memory", f"{title}: the server's memory for each", "MB", [each])
     eventually(lambda: not server.sql("SELECT 1 FROM ax.ax_parcels LIMIT 1"))
-    yield Result("fleet.cpu", f"{title}, idle: the server's share of a core", "%", [_share(stage, server)])
+    used, window = _cpu_meter(server), stage.size(30, 1)
+    time.sleep(window)
+    yield Result("fleet.cpu", f"{title}, idle: the server's share of a core", "%", [100 * used() / window])
     peak = megabytes(centre.pid, "VmHWM")
     yield Result("fleet.daemon", f"{title}: peak memory of a daemon paired with all", "MB", [peak])
     _check_no_link(centre)
@@ -137,14 +142,15 @@ def _server_megabytes(server):
     return total / 1e6
 
 
-def _share(stage, server):
-    def used():
+def _cpu_meter(server):
+    """Gives a function for the seconds that the server's processes have used since."""
+
+    def read():
         seconds = {}
         for process in _processes(server):
             with contextlib.suppress(OSError):
                 seconds[process.pid] = cpu_seconds(process.pid)
         return seconds
 
-    window, before = stage.size(30, 1), used()
-    time.sleep(window)
-    return 100 * sum(seconds - before.get(pid, 0) for pid, seconds in used().items()) / window
+    before = read()
+    return lambda: sum(seconds - before.get(pid, 0) for pid, seconds in read().items())

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import os
+import signal
 import threading
 
 import pytest
@@ -124,6 +125,57 @@ def test_no_message_is_lost_or_doubled_while_the_server_restarts_under_load(flee
     assert arrived() == len(sent)
 
 
+@pytest.mark.parametrize(
+    "damage", ["DROP SCHEMA {0} CASCADE", "TRUNCATE {0}.ax_hosts, {0}.ax_format, {0}.ax_parcels"]
+)
+def test_an_idle_host_is_reached_again_after_the_tables_are_lost(fleet, postgres, damage):
+    a, _, ann, _, schema = fleet
+    eventually(lambda: not postgres.sql(f"SELECT 1 FROM {schema}.ax_parcels"))
+    a.ax("daemon", "stop")
+    postgres.sql(damage.format(schema))
+    a.reaches(ann.ax("send", "b/quince", "text")["id"], "delivered")
+
+
+def test_a_hub_can_be_renamed_and_once_it_is_left_holds_nothing(fleet, postgres):
+    a, b, ann, _, schema = fleet
+    flags = ("--schema", schema, "--password-env", "HUB_PASSWORD")
+    b.ax("hub", "add", "new", "--postgres", f"{postgres.dsn}?connect_timeout=9", *flags)
+    b.ax("hub", "remove", "fleet")
+    a.reaches(ann.ax("send", "b/quince", "text")["id"], "delivered")
+
+    b.ax("peer", "remove", "a")
+    sent = ann.ax("send", "b/quince", "left there")["id"]
+    eventually(lambda: a.ax("admin", "status", sent)["recipients"][0]["holders"])
+    b.ax("hub", "remove", "new")
+    eventually(lambda: "hub fleet: that host has not added it" in a.ax("admin", "status", sent)["reason"])
+    assert "has not added it" in a.run("doctor").stdout
+
+
+def test_a_frozen_connection_holds_up_no_command_and_is_replaced(fleet, postgres):
+    a, b, ann, _, _ = fleet
+    b.ax("daemon", "stop")
+    for (pid,) in (frozen := postgres.sql("SELECT pid FROM pg_stat_activity WHERE application_name = 'ax'")):
+        os.kill(pid, signal.SIGSTOP)
+    try:
+        sent = ann.ax("send", "b/quince", "text")
+        assert (sent["state"], sent["recipients"][0]["holders"]) == ("waiting", [])
+        assert a.ax("hub", "show", "fleet")["last_error"]
+        eventually(lambda: a.ax("admin", "status", sent["id"])["recipients"][0]["holders"], 60)
+    finally:
+        for (pid,) in frozen:
+            os.kill(pid, signal.SIGCONT)
+
+
+def test_hosts_with_a_role_each_share_a_database_in_any_encoding(machines, postgres):
+    postgres.sql('CREATE ROLE "The 100% fleet"')
+    postgres.sql('CREATE DATABASE plain OWNER "The 100% fleet" ENCODING SQL_ASCII TEMPLATE template0')
+    for name in ("first", "second"):
+        postgres.sql(f"CREATE ROLE {name} LOGIN PASSWORD '{PASSWORD}' IN ROLE \"The 100% fleet\"")
+        host, dsn = machines.new(name, PW=PASSWORD), f"host=127.0.0.1 port={postgres.port} dbname=plain"
+        flags = ("--postgres", f"{dsn} user={name}", "--schema", "public", "--password-env", "PW")
+        assert host.ax("hub", "add", "fleet", *flags)["connected"]
+
+
 def test_a_password_command_is_run_again_for_each_connection(machines, postgres):
     a, schema = machines.new("a"), next(_schemas)
     token = a.cwd / "token file"
@@ -161,6 +213,7 @@ def test_a_daemon_that_starts_without_the_variable_says_so(machines, postgres):
         ("postgresql://ax:hunter2@127.0.0.1/db", (), "invalid_dsn", "holds a password"),
         ("postgresql://ax:hunter2/x@127.0.0.1/db", (), "invalid_dsn", "holds a password"),
         ("host=127.0.0.1 password=hunter2", (), "invalid_dsn", "holds a password"),
+        ("host=127.0.0.1 sslrootcert=ca.crt", (), "invalid_dsn", "whole path"),
         ("postgresql://ax@127.0.0.1:1/db", (), "hub_unavailable", "refused"),
         ("{}x", ("--password-env", "RIGHT"), "hub_unavailable", "does not exist"),
         ("{}", ("--password-env", "WRONG"), "hub_password", "authentication failed"),

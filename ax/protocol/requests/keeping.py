@@ -2,7 +2,6 @@
 
 from typing import Literal, NamedTuple, Protocol, TypedDict
 
-CLOSED_PIPE = 141
 """The exit status of a job whose reader has left, as a shell reports SIGPIPE."""
 
 

@@ -79,7 +79,7 @@ def test_a_linked_host_that_does_not_answer_does_not_look_well():
     peers = [made(Peer, alias="b", addresses=[], connected=True, routes=[], route_errors=[])]
     errors = [{"host": "b", "harness": None, "message": "Cannot ask b: it runs an older ax."}]
     [_, shown] = rows.hosts(seen(peers=peers, errors=errors), NOW)
-    assert shown.cells[1] == ("not asked  linked", rows.WARN)
+    assert shown.cells[1] == ("no answer  linked", rows.WARN)
     assert errors[0]["message"] in rows.details(shown)
 
 
