@@ -94,31 +94,29 @@ async def _settle(node: Node, sent: results.Sent) -> results.Sent:
     if all(one["state"] in ("delivered", "fetched") for one in sent["recipients"]):
         return sent
 
-    def read(tx: Transaction) -> tuple[results.Sent, list[Delivery]]:
-        head = messages.by_ids(tx, node.id, [sent["id"]])[sent["id"]]
-        rows = deliveries.of(tx, head.seq)
-        return Views(node, tx).sent(head, rows, duplicate=sent["duplicate"]), rows
-
     def expected(row: Delivery, shown: results.Recipient) -> bool:
         """Of a host that is away, only the hand-over: then its sender knows that this host may sleep."""
         deferred = row.reason is not None and row.reason.code != "files"
-        near = row.host in node.links or row.host in (present or ())
+        near = row.host in node.links or row.host in present
         return row.state == "waiting" and not deferred and (near or _awaits_handover(node, row, shown))
 
-    deadline, present = trio.current_time() + _SETTLE_SECONDS, None
+    def read(tx: Transaction) -> tuple[results.Sent, list[Delivery], bool]:
+        head = messages.by_ids(tx, node.id, [sent["id"]])[sent["id"]]
+        rows = deliveries.of(tx, head.seq)
+        latest = Views(node, tx).sent(head, rows, duplicate=sent["duplicate"])
+        return latest, rows, any(map(expected, rows, latest["recipients"]))
+
+    deadline, present = trio.current_time() + _SETTLE_SECONDS, set[str]()
     with node.signals.watch(("message", sent["id"]), ("peers", "")) as watch:
-        while True:
-            latest, rows = await node.store.run(read)
-            if present is None:
-                present = set()
-                with trio.move_on_at(deadline) as asking:
-                    present = await node.relays.present({row.host for row in rows})
-                if asking.cancelled_caught:
-                    continue
-            if not any(map(expected, rows, latest["recipients"])) or trio.current_time() >= deadline:
-                break
+        latest, rows, unsettled = await node.store.run(read)
+        if away := {row.host for row in rows} - {node.id, *node.links}:
+            with trio.move_on_at(deadline):
+                present |= await node.relays.present(away)
+            latest, rows, unsettled = await node.store.run(read)
+        while unsettled and trio.current_time() < deadline:
             with trio.move_on_at(deadline):
                 await watch.wait()
+            latest, rows, unsettled = await node.store.run(read)
     _raise_failures(latest, rows)
     return latest
 
