@@ -58,7 +58,8 @@ class Pair:
         finally:
             armed.unlink(missing_ok=True)
         for host in (self.sender, self.receiver):
-            assert [one["id"] for one in host.ax("admin", "status", "--all")["items"]] == self.ids[::-1]
+            stored = host.ax("admin", "status", "--all", "--limit", "1000")["items"]
+            assert [one["id"] for one in stored] == self.ids[::-1]
         return daemon.poll() == -signal.SIGKILL
 
 
@@ -119,7 +120,6 @@ def test_a_crash_at_the_first_commit_loses_and_repeats_nothing(pair, victim, mom
         (cancelled, "receiver", 2),
     ],
 )
-def test_a_crash_at_any_commit_loses_and_repeats_nothing(machines, story, victim, fewest, moment):
-    pair = Pair(machines)
+def test_a_crash_at_any_commit_loses_and_repeats_nothing(pair, story, victim, fewest, moment):
     survived = next(nth for nth in itertools.count(1) if not pair.crashes(story, victim, moment, nth))
     assert survived > fewest

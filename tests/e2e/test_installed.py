@@ -29,16 +29,23 @@ def wheel(folder):
     return next(folder.glob("*.whl"))
 
 
+@pytest.fixture(scope="module")
+def programs(tmp_path_factory):
+    """Of a new environment. Its dependencies are installed once, with whichever copy of ax comes first."""
+    folder = tmp_path_factory.mktemp("venv")
+    run(sys.executable, "-m", "venv", folder)
+    return folder / "bin"
+
+
 def git_url(folder):
     needs.program("git")
     return f"git+{ROOT.as_uri()}"
 
 
 @pytest.mark.parametrize("source", [wheel, git_url])
-def test_an_installed_copy_needs_nothing_from_the_checkout(machines, tmp_path, source):
-    programs = tmp_path / "venv" / "bin"
-    run(sys.executable, "-m", "venv", programs.parent)
-    run(programs / "pip", "install", source(tmp_path / "dist"))
+def test_an_installed_copy_needs_nothing_from_the_checkout(machines, tmp_path, programs, source):
+    run(programs / "pip", "uninstall", "--yes", "ax-relay")
+    run(programs / "pip", "install", "--no-compile", source(tmp_path / "dist"))
     assert run(programs / "python", "-c", "import axd; print(axd.__file__)").startswith(str(programs.parent))
 
     a = machines.new("a", fresh=True, bin=programs)

@@ -269,7 +269,7 @@ async def test_escape_codes_and_markup_are_text_on_every_screen(machines, start)
         for text in texts:
             await viewer.showing(text)
 
-    async with top(a, size=(300, 30)) as viewer:
+    async with top(a, size=(300 + 2 * len(str(b.cwd)), 30)) as viewer:
         await shows(f"body{AS_SHOWN}", f"note{AS_SHOWN}", workspace, subject, f"prompt{AS_SHOWN}")
         await viewer.select("1", "b/bob")
         await viewer.press("enter")

@@ -8,7 +8,7 @@ from unittest import mock
 import trio
 
 from ax.protocol.requests import hosts
-from axd.routes import carrying, hub
+from axd.routes import carrying, connecting
 from axd.routes.relays import Relay
 from axd.store import hubs
 from crypto.codec import encode
@@ -84,7 +84,7 @@ class Routes:
             if self._carrier:
                 patches.enter_context(mock.patch.object(carrying, "answer", self._carrier.answer))
             if self._hub:
-                patches.enter_context(mock.patch.object(hub, "connected", self._hub.connected))
+                patches.enter_context(mock.patch.object(connecting, "connected", self._hub.connected))
             yield
 
     # What the routes report
