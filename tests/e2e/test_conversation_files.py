@@ -21,6 +21,8 @@ import sys
 from axd.main import main
 from transport.wires import SystemWires
 
+pytestmark = pytest.mark.slow
+
 connect, port = SystemWires.connect, int(sys.argv.pop())
 SystemWires.connect = lambda wires, *_: connect(wires, "127.0.0.1", port)
 main()
@@ -168,7 +170,6 @@ def test_no_name_that_a_sender_chooses_overwrites_anything(machines):
     assert (set(bob.cwd.iterdir()), again) == (around, first)
 
 
-@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
 @pytest.mark.parametrize(
     ("attached", "count", "bound"),

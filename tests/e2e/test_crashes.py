@@ -12,6 +12,8 @@ import pytest
 from tests.support import crashing
 from tests.support.machines import eventually
 
+pytestmark = pytest.mark.slow
+
 
 class Pair:
     def __init__(self, machines):
@@ -107,7 +109,6 @@ def test_a_crash_at_the_first_commit_loses_and_repeats_nothing(pair, victim, mom
     assert pair.crashes(fetched, victim, moment, 1)
 
 
-@pytest.mark.slow
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("moment", ["before", "after"])
 @pytest.mark.parametrize(

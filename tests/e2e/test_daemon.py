@@ -16,6 +16,8 @@ from registry import processes
 from tests.support import crashing
 from tests.support.machines import BIN, eventually
 
+pytestmark = pytest.mark.slow
+
 
 def daemon_of_version(machine, version):
     script = f"import ax.protocol; ax.protocol.VERSION = {version!r}; import axd.main; axd.main.main()"

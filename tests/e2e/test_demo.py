@@ -10,6 +10,8 @@ import pytest
 
 from tests.support.machines import BIN
 
+pytestmark = pytest.mark.slow
+
 DEMO = Path(__file__).parents[2] / "scripts" / "demo.py"
 
 

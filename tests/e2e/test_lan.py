@@ -8,6 +8,8 @@ from tests.support import needs
 from tests.support.lan import Lan
 from tests.support.machines import eventually
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def lan():

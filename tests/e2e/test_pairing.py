@@ -4,7 +4,11 @@ import os
 import re
 import shutil
 
+import pytest
+
 from tests.support.machines import eventually
+
+pytestmark = pytest.mark.slow
 
 
 def test_an_invitation_at_a_terminal_stays_to_show_who_joined(machines):

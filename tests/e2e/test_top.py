@@ -14,6 +14,8 @@ from ax.protocol.paths import Home
 from ax.protocol.requests import Caller
 from ax.screens.top import Top
 
+pytestmark = pytest.mark.slow
+
 pytest_plugins = ["tests.support.agent_fixtures"]
 
 _numbers = itertools.count()
@@ -134,7 +136,6 @@ async def test_a_thread_is_followed_and_answered_without_a_fetch(hosts, mailbox)
     assert bob.wait(timeout=30)["thread"] == first
 
 
-@pytest.mark.slow
 @piloted
 async def test_nothing_is_cancelled_without_a_yes_and_a_refusal_is_said(hosts, mailbox):
     a, b = hosts
@@ -169,7 +170,6 @@ async def test_the_selection_stays_on_a_message_that_newer_ones_push_out(hosts, 
         await viewer.showing("newer 4")
 
 
-@pytest.mark.slow
 @piloted
 async def test_a_pause_reaches_whom_it_was_meant_for_as_rows_move(hosts, start):
     a, b = hosts
@@ -198,7 +198,6 @@ async def test_a_pause_reaches_whom_it_was_meant_for_as_rows_move(hosts, start):
         await viewer.until(lambda: not paused())
 
 
-@pytest.mark.slow
 @piloted
 async def test_an_expired_message_is_retried_and_an_agent_woken(machines, start):
     a, b = machines.paired("a", "b")
@@ -218,7 +217,6 @@ async def test_an_expired_message_is_retried_and_an_agent_woken(machines, start)
         await viewer.until(lambda: any(unread in notice for notice in ann.notices))
 
 
-@pytest.mark.slow
 @piloted
 async def test_a_refused_send_keeps_its_text(hosts, mailbox):
     a, b = hosts
@@ -235,7 +233,6 @@ async def test_a_refused_send_keeps_its_text(hosts, mailbox):
     assert other.wait(timeout=30)["body"] == "words"
 
 
-@pytest.mark.slow
 @piloted
 async def test_a_long_thread_and_a_huge_body_open_at_the_chosen_message(hosts, mailbox):
     ann = mailbox(hosts[0])
@@ -251,7 +248,6 @@ async def test_a_long_thread_and_a_huge_body_open_at_the_chosen_message(hosts, m
         await viewer.showing(f"To read it all: ax admin thread {last}")
 
 
-@pytest.mark.slow
 @piloted
 async def test_escape_codes_and_markup_are_text_on_every_screen(machines, start):
     a, b = machines.paired("a", "b")
@@ -301,7 +297,6 @@ async def test_escape_codes_and_markup_are_text_on_every_screen(machines, start)
             await shows("ax top")
 
 
-@pytest.mark.slow
 def test_json_has_the_agents_of_a_peer_that_was_not_being_watched(machines):
     a, b = machines.paired("a", "b")
     b.agent("bob")

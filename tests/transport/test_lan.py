@@ -13,6 +13,8 @@ from crypto.identity import create_identity
 from tests.support import needs
 from tests.support.lan import Lan
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[2]
 
 
