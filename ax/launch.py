@@ -115,7 +115,7 @@ def _spawn(home: Home) -> None:
         said = subprocess.run(
             [*service.COMMAND, "--detach"],
             env=service.environment(home)
-            | {name: os.environ[name] for name in home.secrets() & set(os.environ)},
+            | {name: os.environ[name] for name in service.secrets(home) & set(os.environ)},
             cwd="/",
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,

@@ -25,10 +25,23 @@ class Service(TypedDict):
     warnings: list[str]
 
 
+def secrets_file(home: Home) -> Path:
+    # Not on `Home`: a client of ax 0.1 that outlives the upgrade loads this module beside its own `Home`.
+    return Path(home.root, "secret-variables")
+
+
+def secrets(home: Home) -> set[str]:
+    """The names of the variables that hold hubs' passwords: a daemon needs them, and no file may get them."""
+    try:
+        return set(secrets_file(home).read_text(errors="replace").split())
+    except FileNotFoundError:
+        return set()
+
+
 def environment(home: Home) -> dict[str, str]:
     """What a daemon keeps of its starter's: no token, and nothing of one session."""
     ours = {name for name in os.environ if name.startswith("AX_")}.difference(_OF_ONE_CALLER)
-    kept = {*_KEPT, *ours}.intersection(os.environ) - home.secrets()
+    kept = {*_KEPT, *ours}.intersection(os.environ) - secrets(home)
     return {name: os.environ[name] for name in sorted(kept)} | {"AX_HOME": home.root}
 
 

@@ -8,6 +8,7 @@ from axd.exchange.asking import Unanswered
 from axd.exchange.frames import Question
 from axd.node import Node
 from axd.store import peers
+from axd.store.writer import Transaction
 from crypto.keys import Name
 
 STEERING = ("pause", "resume")
@@ -23,9 +24,14 @@ async def answer(node: Node, host: str, question: Question) -> object:
     if topic not in ("outlook", *STEERING):
         return await directory.answer(node, host, topic)
     await _require_own(node, host)
+
+    def steer(tx: Transaction) -> None:
+        pausing.is_latest(tx, host, question.id)  # a direct link is in order, but a route has to know of this
+        pausing.set_by_name(tx, subject, topic == "pause")
+
     if topic in STEERING:
         try:
-            await node.store.run(lambda tx: pausing.set_by_name(tx, subject, topic == "pause"))
+            await node.store.run(steer)
         except AxError as error:
             if error.code == "unknown_recipient":
                 return Steered(False, tuple(error.details["choices"]))

@@ -44,7 +44,8 @@ class Item(Struct, frozen=True, kw_only=True, omit_defaults=True):
     dropped: bool = False  # a notice that is held no longer, and has to be given again
 
 
-def gather(tx: Transaction, running: tuple[Running, ...]) -> tuple[Item, ...]:
+def gather(tx: Transaction, running: tuple[Running, ...]) -> tuple[tuple[Item, ...], bool]:
+    """And whether there may be more."""
     sessions = {entry.id: one for one in running for entry in one.mailboxes}
     places = {one.id: _at(one, sessions.get(one.id)) for one in mailboxes.active(tx)}
     items = [_prompt(one) for one in running if one.session.status == "waiting"]
@@ -63,7 +64,9 @@ def gather(tx: Transaction, running: tuple[Running, ...]) -> tuple[Item, ...]:
         for row in asked[:shown]
         if row.sender in places
     ]
-    return tuple(items[: fitting((len(one.text or "") for one in items), 2 * _ALL_CHARACTERS)])
+    room = fitting((len(one.text or "") for one in items), 2 * _ALL_CHARACTERS)
+    more = room < len(items) or shown < len(asked) or _ITEMS in (len(asked), len(escalations))
+    return tuple(items[:room]), more
 
 
 def _at(mailbox: Mailbox, running: Running | None) -> Item:

@@ -54,6 +54,7 @@ class Outlook(Struct, frozen=True, kw_only=True):
     paused: bool
     agents: tuple[Agent, ...]
     feed: tuple[feed.Item, ...]
+    more: bool = False  # than the feed has room for
     errors: dict[str, Text]  # by harness
     digest: Line
 
@@ -68,9 +69,11 @@ async def look(node: Node) -> Outlook:
 
     def job(tx: Transaction) -> Outlook:
         paused, agents = pausing.is_paused(tx), _agents(tx, found.running, named)[:_AGENTS]
-        items = feed.gather(tx, found.running)
-        digest = hashlib.sha256(encode([paused, agents, items, found.errors])).hexdigest()
-        return Outlook(paused=paused, agents=agents, feed=items, errors=found.errors, digest=digest)
+        items, more = feed.gather(tx, found.running)
+        digest = hashlib.sha256(encode([paused, agents, items, more, found.errors])).hexdigest()
+        return Outlook(
+            paused=paused, agents=agents, feed=items, more=more, errors=found.errors, digest=digest
+        )
 
     return await node.store.insist(job)
 

@@ -37,3 +37,11 @@ def set_paused(tx: Transaction, mailbox: str | None, paused: bool) -> None:
 
 def set_by_name(tx: Transaction, name: str | None, paused: bool) -> None:
     set_paused(tx, None if name is None else named_mailbox(tx, name).id, paused)
+
+
+def is_latest(tx: Transaction, host: str, number: int) -> bool:
+    """Note a peer's pause or resume. A route could otherwise undo a pause, with the resume before it."""
+    if number <= int(facts.get(tx, f"steered {host}") or 0):
+        return False
+    facts.put(tx, f"steered {host}", number)
+    return True

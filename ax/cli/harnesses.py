@@ -46,6 +46,7 @@ def skill(run: Run, harness: str | None, name: str | None) -> None:
 @command(example="claude mcp add ax -- ax mcp")
 def mcp(run: Run) -> None:
     """Serve the agent commands as MCP tools, on standard input and output."""
+    import ax.launch  # noqa: F401  Now, since an upgrade may replace its file while this runs.
     from ax.mcp.tools import server
 
     server.run()

@@ -11,21 +11,12 @@ class Home:
         self.config = os.path.join(self.root, "config.toml")
         self.store = os.path.join(self.root, "store.db")
         self.files = os.path.join(self.root, "files")
-        self.secret_variables = os.path.join(self.root, "secret-variables")  # their names only
         self.log = os.path.join(self.root, "axd.log")
         self.lock = os.path.join(self.root, "axd.lock")
         self.start_lock = os.path.join(self.root, "start.lock")
 
     def create(self) -> None:
         os.makedirs(self.root, mode=0o700, exist_ok=True)
-
-    def secrets(self) -> set[str]:
-        """The variables that hold hubs' passwords: a daemon needs them, and no file may get them."""
-        try:
-            with open(self.secret_variables, errors="replace") as file:
-                return set(file.read().split())
-        except FileNotFoundError:
-            return set()
 
     @property
     def socket(self) -> str:

@@ -12,7 +12,7 @@ from ax.protocol.requests import Caller
 from axd import attaching
 from axd.naming import did_you_mean
 from axd.node import Node
-from axd.store import mailboxes, waking
+from axd.store import facts, mailboxes, waking
 from axd.store.deliveries import Key
 from axd.store.mailboxes import Mailbox
 from axd.store.messages import Scope
@@ -169,12 +169,20 @@ class Call:
         if attached:
             self.why = "it is attached to this session"
             return attached[0]
-        if await self.harness_session():
+        if (session := await self.harness_session()) and not await self._goes_by_folder(session):
             raise self._no_agent("This session has no mailbox.")
         mailbox = await self._only_one_here()
         await self.refuse_anothers(mailbox)
         self.why = f"it is the only mailbox of {mailbox.workspace}"
         return mailbox
+
+    async def _goes_by_folder(self, session: Session) -> bool:
+        """ax 0.1 took every other harness for a shell. The mailboxes made then are still found that way."""
+        if session.harness not in ("claude", "codex"):
+            with contextlib.suppress(AxError):
+                mailbox = await self._only_one_here()
+                return bool(await self.node.store.run(lambda tx: facts.get(tx, f"by folder {mailbox.id}")))
+        return False
 
     async def _named(self, agent: str) -> Mailbox:
         store, workspace = self.node.store, await self.workspace()

@@ -22,6 +22,7 @@ from axd.node import Node
 from axd.outlook import Outlook
 from axd.signals import Topic
 from axd.store import deliveries, messages, peers
+from axd.store.peers import FIRST_VERSION
 from axd.store.writer import Transaction
 from registry import addresses
 from registry.addresses import Named
@@ -48,7 +49,7 @@ async def waiting_for_a_person(call: Call, request: Feed) -> Page[overview.Waiti
             item["subject"], item["text"] = None, None if item["cause"] in feed.ANSWERABLE else item["text"]
     rest = list(enumerate(items, 1))[paging.seq(request.paging) or 0 :]
     page = paging.page(request.paging, rest, lambda one: one[0], lambda some: [item for _, item in some])
-    return {**page, "errors": list(_problems(found))}
+    return {**page, "errors": [*_problems(found), *_overflows(found)]}
 
 
 async def pause(call: Call, request: Pause) -> overview.Paused:
@@ -70,7 +71,8 @@ async def pause(call: Call, request: Pause) -> overview.Paused:
         except Unanswered as error:
             message = f"{host.alias} has not confirmed the {verb}: {str(error)[:300]}."
             there = " ".join(filter(None, ("ax admin", verb, name)))
-            raise AxError("host_unreachable", message, f"Run `{there}` there.") from error
+            first = "Upgrade ax and run" if host.peer.version == FIRST_VERSION else "Run"
+            raise AxError("host_unreachable", message, f"{first} `{there}` there.") from error
         if not steered.done:
             choices = [f"{host.alias}/{one}" for one in steered.choices]
             message = f"No mailbox on {host.alias} is called {name!r}."
@@ -138,6 +140,13 @@ def _problems(found: _Found) -> Iterator[Problem]:
         for harness, cause in one.errors.items():
             message = f"Cannot ask {harness} on {host.alias}: {cause}"
             yield {"host": host.alias, "harness": harness, "message": message}
+
+
+def _overflows(found: _Found) -> Iterator[Problem]:
+    for host, one in _outlooks(found):
+        if one.more:
+            message = f"More waits on {host.alias}, and is shown as its older items are answered."
+            yield {"host": host.alias, "harness": None, "message": message}
 
 
 def _feed(found: _Found) -> list[overview.Waiting]:

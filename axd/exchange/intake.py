@@ -92,10 +92,13 @@ class Intake:
         node, host = self._node, self._peer.id
         try:
             async with node.receiving[host]:
-                if node.blobs.lacks_from(host, file) == offset:
-                    await node.store.run(lambda tx: self._pay(tx, len(data)))
-                    await node.offload(lambda: node.blobs.append(host, file, offset, data))
-            self._unwritable = None
+                # After a torn write, what is lacking begins inside a chunk, and a route cannot be told where.
+                start = node.blobs.lacks_from(host, file)
+                if start is not None and offset <= start < offset + len(data):
+                    rest = data[start - offset :]
+                    await node.store.run(lambda tx: self._pay(tx, len(rest)))
+                    await node.offload(lambda: node.blobs.append(host, file, start, rest))
+                    self._unwritable = None
         except waste.Spent:
             pass  # the next pass says so, when its message is deferred for the same cause
         except StoreError as error:

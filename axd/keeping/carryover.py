@@ -6,7 +6,7 @@ These are taken from the store that is replaced, if that is the same host's.
 from ax.protocol.requests.keeping import Carried
 from axd import pausing
 from axd.keeping.former import Former
-from axd.store import copying, facts, mailboxes, schema, waking
+from axd.store import copying, facts, mailboxes, peers, schema, waking
 from axd.store.mailboxes import Mailbox
 from axd.store.writer import Transaction
 from registry import names
@@ -18,10 +18,11 @@ def carry(tx: Transaction, former: Former) -> Carried:
     if former.facts is not None:
         facts.drop(tx, _PAUSES)
         for name, value in former.facts.items():
-            if name.startswith(_PAUSES):
+            if name.startswith((_PAUSES, "steered ")):
                 facts.put(tx, name, value)
     newer = [one for one in former.mailboxes or () if not one.removed and not mailboxes.get(tx, one.id)]
     renamed = _make_way(tx, {one.name for one in newer})
+    _keep_guests_out(tx, former, {one.name for one in newer}, renamed)
     routes = {one.mailbox: waking.Route(one.kind, one.command, one.env) for one in former.routes or ()}
     for mailbox in newer:
         mailboxes.save(tx, mailbox)
@@ -49,6 +50,18 @@ def _make_way(tx: Transaction, wanted: set[str]) -> dict[str, str]:
             renamed[mailbox.name] = names.unused(mailbox.name, taken)
             mailboxes.save(tx, mailbox._replace(name=renamed[mailbox.name]))
     return renamed
+
+
+def _keep_guests_out(tx: Transaction, former: Former, newer: set[str], renamed: dict[str, str]) -> None:
+    """An allowance is a list of names, and the backup's did not mean the mailboxes made since."""
+    present = {one.id: one for one in former.peers or () if not one.removed}
+    for peer in peers.paired(tx):
+        now = present.get(peer.id)
+        allow = {
+            name for name in peer.allow if name not in newer or (now and (not now.guest or name in now.allow))
+        }
+        allow |= {renamed[name] for name in peer.allow if name in renamed}
+        peers.save(tx, peer._replace(allow=tuple(sorted(allow))))
 
 
 def _keep_sessions(tx: Transaction, former: Former, active: list[Mailbox]) -> None:

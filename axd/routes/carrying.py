@@ -19,7 +19,6 @@ from crypto.codec import ProtocolError, shape
 
 TOPICS = ("carrier.put", "carrier.collect", "carrier.look")
 
-_BEFORE_ROUTES = "0.1.0"
 _PARCELS_FOR_A_PAIR = 20_000  # however small, so that counting them stays quick
 _LONGEST_SLEEP_SECONDS = 3600  # trio's clock stops while the machine sleeps
 
@@ -73,8 +72,8 @@ def _put(node: Node, tx: Transaction, sender: str, parcel: Parcel) -> Report:
     # One answer for a host that is unknown and one that is not carried for, since a guest may be asking.
     if sender == parcel.recipient or not (_carries(tx, sender) and _carries(tx, parcel.recipient)):
         raise Unanswered("it does not carry for both hosts; there, run `ax peer set HOST --carry` for each")
-    if (recipient := peers.get(tx, parcel.recipient)) and recipient.version == _BEFORE_ROUTES:
-        raise Unanswered(f"that host runs ax {_BEFORE_ROUTES}, which collects nothing; upgrade ax there")
+    if (recipient := peers.get(tx, parcel.recipient)) and recipient.version == peers.FIRST_VERSION:
+        raise Unanswered(f"that host runs ax {peers.FIRST_VERSION}, which collects nothing; upgrade ax there")
     load, size = parcels.load(tx, sender, parcel.recipient), len(parcel.sealed)
     if (
         size > PARCEL_BYTES

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Sequence
 import trio
 
 from ax.protocol import limits
-from axd import answering, expiry, ledger, peering, waste
+from axd import answering, expiry, ledger, pausing, peering, waste
 from axd.exchange import asking
 from axd.exchange.frames import Question, Records
 from axd.exchange.intake import Intake, Verified
@@ -16,7 +16,7 @@ from axd.node import Node
 from axd.routes.contents import Contents, Piece
 from axd.routes.interface import LONGEST_LIFETIME, Held, Route, Unavailable
 from axd.signals import Watch
-from axd.store import facts, messages
+from axd.store import messages
 from axd.store.peers import Peer
 from axd.store.writer import Transaction
 from crypto.codec import ProtocolError, decode
@@ -130,7 +130,7 @@ class Collector:
         node = self._node
         try:
             steers = question.topic in answering.STEERING
-            if not steers or await node.store.insist(lambda tx: _is_new(tx, peer.id, question)):
+            if not steers or await node.store.insist(lambda tx: pausing.is_latest(tx, peer.id, question.id)):
                 answer = await asking.answer(functools.partial(answering.answer, node), peer.id, question)
                 await self._send(peer.id, Contents(answer=answer), ANSWER_LIFETIME)
         except Unavailable:
@@ -150,11 +150,3 @@ def _of_an_old_store(verified: Verified) -> Verified:
 def _explain(node: Node, tx: Transaction, host: str, deferred: Sequence[tuple[str, Reason]]) -> None:
     heads = messages.by_ids(tx, node.id, (message_id for message_id, _ in deferred))
     ledger.explain_waiting(tx, host, {heads[one].seq: reason for one, reason in deferred if one in heads})
-
-
-def _is_new(tx: Transaction, host: str, question: Question) -> bool:
-    """A route could otherwise undo a pause, by repeating the resume before it."""
-    if question.id <= int(facts.get(tx, f"steered {host}") or 0):
-        return False
-    facts.put(tx, f"steered {host}", question.id)
-    return True

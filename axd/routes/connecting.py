@@ -85,7 +85,9 @@ async def password(hub: Hub, variables: Mapping[str, str]) -> str | None:
 
 @contextlib.asynccontextmanager
 async def connected(node: Node, hub: Hub, variables: Mapping[str, str]) -> AsyncIterator[Connection]:
-    postgres, secret = await driver(), await password(hub, variables)
+    others = {keeper.hub.password_env for keeper in node.hubs.keepers.values()} - {hub.password_env}
+    own = {name: value for name, value in variables.items() if name not in others}
+    postgres, secret = await driver(), await password(hub, own)
 
     def connect() -> "Database":
         db: Database = postgres.Database(hub.dsn, hub.schema, secret, node.id)

@@ -56,8 +56,10 @@ class Connection:
 
     async def probe(self) -> None:
         """After a sleep or on another network, a connection may be dead and look idle."""
-        with contextlib.suppress(Unavailable):
-            await self._call(lambda: self._db.is_present(self._node.id), _PROBE_SECONDS)
+        with trio.move_on_after(_PROBE_SECONDS) as waiting, contextlib.suppress(Unavailable):
+            await self.is_present(self._node.id)
+        if waiting.cancelled_caught:  # also behind a collection, which has far longer
+            self._lose("it did not answer")
 
     def close(self) -> None:
         def finish() -> None:

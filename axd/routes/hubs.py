@@ -3,10 +3,10 @@
 import logging
 import math
 from collections.abc import Mapping
-from pathlib import Path
 
 import trio
 
+from ax import service
 from ax.protocol.errors import AxError
 from axd import background, expiry
 from axd.node import Node
@@ -47,7 +47,7 @@ class Hubs:
 
     def _name_variables(self, names: set[str]) -> None:
         """For whoever starts the next daemon, who would else leave these out of its environment."""
-        path, text = Path(self._node.home.secret_variables), "".join(f"{name}\n" for name in sorted(names))
+        path, text = service.secrets_file(self._node.home), "".join(f"{name}\n" for name in sorted(names))
         try:
             if text:
                 path.write_text(text)

@@ -185,7 +185,8 @@ class Database:
         self._space = _key(schema)
         self._heard: list[tuple[str, str]] = []
         self._has_left = False
-        settings: dict[str, Any] = _DEFAULTS | conninfo_to_dict(dsn) | {"password": password}
+        # With none given, libpq would take PGPASSWORD, which may be another hub's.
+        settings: dict[str, Any] = _DEFAULTS | conninfo_to_dict(dsn) | {"password": password or ""}
         engine = create_engine(
             "postgresql+psycopg://",
             creator=lambda: psycopg.connect(**settings),

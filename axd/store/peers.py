@@ -9,6 +9,8 @@ from axd.store.schema import listings, peers
 from axd.store.writer import Transaction
 from crypto.records import Entry, Listing
 
+FIRST_VERSION = "0.1.0"  # which has no routes, feed or pause
+
 
 class Peer(NamedTuple):
     id: str

@@ -1,7 +1,6 @@
 import plistlib
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -45,5 +44,5 @@ def test_a_service_holds_no_secret_and_displaces_no_other_homes(home, manager):
 def test_a_hubs_password_is_not_written_into_a_service(home, manager, monkeypatch):
     monkeypatch.setenv("AX_HUB_PASSWORD", "private")
     home.create()
-    Path(home.secret_variables).write_text("AX_HUB_PASSWORD\n")
+    service.secrets_file(home).write_text("AX_HUB_PASSWORD\n")
     assert b"private" not in manager(home).text()

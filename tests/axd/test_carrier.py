@@ -1,5 +1,7 @@
 """A carrier between two hosts that have no direct link. What holds of every route is tried here too."""
 
+import errno
+import itertools
 import os
 from pathlib import Path
 from typing import NamedTuple
@@ -249,6 +251,35 @@ async def test_a_file_that_two_carriers_bring_at_once_is_not_counted_as_waste(th
     assert (await bob.wait())["id"] == sent["id"]
     again = await ann.send("b/bob", files=[("next", os.urandom(2_000_000))])
     assert (await bob.wait(3600))["id"] == again["id"]
+
+
+async def test_a_file_arrives_after_a_write_that_was_torn(three, autojump_clock):
+    append, calls = three.b.node.blobs.append, itertools.count()
+
+    def tearing(origin, file, offset, chunk):
+        if next(calls) != 1:
+            return append(origin, file, offset, chunk)
+        append(origin, file, offset, chunk[:4096])
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    three.b.node.blobs.append = tearing
+    sent = await three.ann.send("b/bob", files=[("big", content := os.urandom(600_000))])
+    await three.bob.wait()
+    assert await three.bob.call(conversations.ReadAttachment(sent["id"], 0)) == content
+
+
+async def test_a_late_resume_does_not_undo_a_pause_over_a_direct_link(three, autojump_clock, puts):
+    a, b, c = three.a, three.b, three.c
+    puts.clear()
+    puts.fault = lambda parcel: None
+    await refused("host_unreachable", a.call(owner.Pause(False, host="b")))
+    puts.fault = lambda parcel: parcel
+    a.cluster.net.heal(a.ip, b.ip)
+    await a.linked(b)
+    await a.call(owner.Pause(True, host="b"))
+    await a.node.relays.up[f"carrier {c.id}"].route.put(puts[0])
+    await three.quiet()
+    assert await b.node.store.run(pausing.is_paused)
 
 
 async def test_a_host_that_is_slow_to_collect_a_backlog_is_not_sent_it_again(

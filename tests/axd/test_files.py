@@ -1,5 +1,6 @@
 """Attached files on their way between hosts."""
 
+import errno
 import hashlib
 import random
 from pathlib import Path
@@ -123,3 +124,13 @@ async def test_naming_a_hash_gets_no_host_anothers_file(cluster, autojump_clock)
     await ann.send("b/bob", files=[("x", b"secret")])
     file = records.File(name="x", size=6, sha256=hashlib.sha256(b"secret").digest())
     assert await c.offer(b, c.letter(b, records.Target(name="bob"), files=(file,))) == ["files"]
+
+
+async def test_a_full_disk_is_named_for_a_file_of_several_chunks(two, autojump_clock):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    two.b.node.blobs.append = full
+    sent = await two.ann.send("b/bob", files=[("big", bytes(600_000))])
+    await trio.sleep(60)
+    assert "No space left" in (await two.a.status(sent["id"]))["reason"]

@@ -141,6 +141,7 @@ async def test_many_long_questions_do_not_break_the_link(two, autojump_clock):
     items = await feed(two.a)
     assert items
     assert all(one["cut"] for one in items)
+    assert "More waits on b" in (await two.a.call(owner.Feed(Paging())))["errors"][0]["message"]
 
 
 async def test_a_pause_reaches_another_host_and_a_name_stands_over_it(two, autojump_clock):

@@ -22,7 +22,7 @@ from axd.keeping import swap
 from axd.store import hubs, mailboxes, peers, waking
 from axd.store.opening import revision_of
 from axd.store.schema import REVISION
-from tests.support.cluster import until
+from tests.support.cluster import refused, until
 from tests.support.keeping import backed_up, put_back, restored
 
 
@@ -248,6 +248,19 @@ async def test_a_name_that_was_used_again_stays_with_the_newer_mailbox_and_each_
         assert [
             one["id"] for one in (await ann.call(mail.Inbox(False, Paging()), agent="ann-3"))["items"]
         ] == [old]
+
+
+async def test_a_guest_does_not_gain_the_newer_mailbox_of_a_name_that_it_was_allowed(two, autojump_clock):
+    a, _, _, bob = two
+    await a.call(hosts.SetPeer("b", hosts.Terms(allow=["ann"])))
+    path = backed_up(a)
+    await a.call(agents.RemoveAgent("ann"))
+    await a.call(hosts.SetPeer("b", hosts.Terms(allow=[])))
+    await a.agent("ann")
+    await restored(a, path)
+    await a.linked(two.b)
+    await refused("unknown_recipient", bob.send("a/ann"))
+    assert (await bob.send("a/ann-2"))["state"] == "delivered"
 
 
 @pytest.mark.parametrize(

@@ -196,6 +196,15 @@ def test_a_password_command_is_run_again_for_each_connection(machines, postgres)
     assert (a.ax("hub", "list")["items"], postgres.sql(f"SELECT * FROM {schema}.ax_hosts")) == ([], [])
 
 
+def test_one_hubs_password_goes_neither_to_another_hub_nor_to_its_command(machines, postgres):
+    a = machines.new("a", PGPASSWORD=PASSWORD)
+    add_hub(a, postgres, next(_schemas), "--password-env", "PGPASSWORD")
+    a.ax("daemon", "restart")
+    other = ("hub", "add", "other", "--postgres", postgres.dsn, "--schema", next(_schemas))
+    assert "no password supplied" in a.fails(*other)["message"]
+    assert "status 1" in a.fails(*other, "--password-command", "printenv PGPASSWORD")["message"]
+
+
 def test_a_daemon_that_starts_without_the_variable_says_so(machines, postgres):
     a = machines.new("a", AX_SECRET=PASSWORD)
     add_hub(a, postgres, next(_schemas), "--password-env", "AX_SECRET")

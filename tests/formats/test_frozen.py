@@ -3,10 +3,12 @@
 import gzip
 import json
 import math
+import os
 import shutil
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import msgspec
 import pytest
@@ -20,6 +22,7 @@ from crypto import records
 from crypto.cards import parse_card
 from crypto.codec import decode
 from crypto.identity import load_identity
+from registry.harnesses import Session
 from tests.support.cluster import NEW_YEAR, Agent, Host, refused
 from tests.support.keeping import put_back, verified
 from transport.frames import Frame, Kind
@@ -98,6 +101,23 @@ async def test_the_pointer_and_the_config_still_mean_what_they_did(ann, frozen):
     assert (await host.call(agents.WhoAmI(), cwd=str(workspace)))["name"] == "ann"
     settings = config.load(host.home.config, {})
     assert (settings.name, settings.endpoint, settings.wake_burst) == ("a", ("0.0.0.0", 7734), 20)
+
+
+async def test_a_mailbox_from_before_a_harness_was_known_is_still_found_by_its_folder(ann, frozen):
+    host = ann.host
+    shutil.copy(frozen / "pointer.toml", host.folder / "agent.ax.toml")
+    await host.sql("UPDATE mailboxes SET workspace = ?", str(host.folder))
+
+    async def asked_in(harness):
+        session = Session(harness, "one", str(host.folder), os.getpid(), 0, str(host.folder))
+        with mock.patch.object(host.node.harnesses, "identify", mock.AsyncMock(return_value=session)):
+            return await host.call(agents.WhoAmI(), pid=os.getpid())
+
+    await refused("no_agent", asked_in("claude"))
+    if frozen.name == "v1":
+        assert (await asked_in("opencode"))["name"] == "ann"
+    else:
+        await refused("no_agent", asked_in("opencode"))
 
 
 def test_what_a_frozen_peer_sends_is_verified_and_read_alike(frozen, expected):

@@ -8,6 +8,9 @@ down_revision = "0001"
 _CHANGES = """
 CREATE INDEX outcomes_escalated ON outcomes (message) WHERE state = 'escalated';
 
+INSERT INTO facts (name, value)
+    SELECT 'by folder ' || id, 'True' FROM mailboxes WHERE NOT removed AND harness NOT IN ('claude', 'codex');
+
 ALTER TABLE peers ADD COLUMN via TEXT;
 ALTER TABLE peers ADD COLUMN heard_via TEXT;
 ALTER TABLE peers ADD COLUMN carry BOOLEAN DEFAULT 0 NOT NULL;
