@@ -144,14 +144,15 @@ def _launch_of(session: Session, running: dict[int, Launch]) -> Launch | None:
 
     if not launches.is_shared(session):
         return nearest(session.pid)
-    # A new thread is taken for that of the folder's newest terminal, unless another could have made it.
+    # A new thread is taken for the folder's latest launch, unless a plain Codex could have made it.
     terminals = [(one, nearest(one.pid)) for one in launches.terminals(session.workspace)]
     if named := [launch for one, launch in terminals if launches.names(one, session)]:
         return named[-1]
-    launch = terminals[-1][1] if terminals else None
+    # By turn, and not by process: of two that are started together, the older may have to wait.
+    launch = max((own for _, own in terminals if own), key=lambda own: own.at, default=None)
     if launch is None or session.id in launch.earlier:
         return None
-    return launch if all(own == launch for one, own in terminals if one.started >= launch.started) else None
+    return launch if all(own for one, own in terminals if one.started >= launch.started) else None
 
 
 def _owe_notices_again(node: Node, tx: Transaction, mailbox: str) -> None:

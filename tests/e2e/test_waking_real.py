@@ -75,7 +75,12 @@ def test_a_launch_serves_the_other_harnesses_too(lab, kind):
 def test_two_launches_of_codex_in_one_folder_get_their_own_threads_and_a_third_gets_neither(lab):
     install(lab, "codex")
     send = sender(lab)
-    terminals = {name: Terminal(lab, ["ax", "admin", "run", "--name", name, "--", "codex"]) for name in "xy"}
+    # The older process asks second, while the other is still starting.
+    late = "until [ -e agent.ax.toml ]; do sleep 0.02; done; exec ax admin run --name x -- codex"
+    terminals = {
+        "x": Terminal(lab, ["sh", "-c", late]),
+        "y": Terminal(lab, ["ax", "admin", "run", "--name", "y", "--", "codex"]),
+    }
     until(lambda: len(ax(lab, "agent", "list")["items"]) == 3, terminals["y"].screen)
     for name, terminal in terminals.items():
         await_fetch(lab, sent := send(name))
