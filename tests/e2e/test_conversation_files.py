@@ -15,13 +15,13 @@ from ax.protocol.limits import FILES_BYTES, MIB
 from ax.protocol.requests.mail import Draft, Send
 from tests.support.machines import eventually
 
+pytestmark = pytest.mark.slow
+
 # Hosts learn each other's true addresses, and after a cut would go round a proxy.
 DAEMON_THAT_DIALS_ONE_PORT = """
 import sys
 from axd.main import main
 from transport.wires import SystemWires
-
-pytestmark = pytest.mark.slow
 
 connect, port = SystemWires.connect, int(sys.argv.pop())
 SystemWires.connect = lambda wires, *_: connect(wires, "127.0.0.1", port)

@@ -286,7 +286,7 @@ async def test_escape_codes_and_markup_are_text_on_every_screen(machines, start)
         await viewer.press("escape", "enter")
         await shows("Thread (1)", f"| body{AS_SHOWN}", r'escalated  "note[b]x[/]', subject)
         await viewer.press("c")
-        await shows(f"Cancel {sent}?", f"| body{AS_SHOWN}", f"Subject: {subject}")
+        await shows(f"Cancel {sent}?", f"| body{AS_SHOWN}", subject)  # on a line of its own
         await viewer.press("n", "S")
         await shows("Send to whom?", workspace)
         viewer.app.post_message(events.Paste(HOSTILE))
