@@ -3,6 +3,7 @@
 A harness takes seconds to start, so each test takes one session through several scenes.
 """
 
+import itertools
 import json
 import stat
 
@@ -52,6 +53,17 @@ class Scene:
         self.session(status="idle")
         return shown
 
+    def approve(self, taken):
+        """A harness reports its prompt before it has drawn it, and drops a key that comes between the two."""
+        presses = itertools.cycle([True, *[False] * 19])
+
+        def pressed():
+            if not (done := taken()) and next(presses):
+                self.terminal.press("Enter")
+            return done
+
+        until(pressed, self.terminal.screen)
+
     def set_up(self):
         shown = self.take(Shell("ax agent setup --name bob"))
         assert "messages between coding agents" in json.dumps(self.model.requests[-1].body), "no skill"
@@ -80,8 +92,7 @@ class Scene:
         self.session(status="waiting")
         message = self.send()
         self.await_reason(message, "told")
-        self.terminal.press("Enter")
-        end.wait()
+        self.approve(end.reached.is_set)
         self.session(status="busy")
         assert not self.model.seen(message)
         end.release()
@@ -92,8 +103,7 @@ class Scene:
         wait = Shell("touch began; until [ -e go ]; do sleep 0.05; done")
         self.terminal.say(self.model.script(wait, Shell("ax skill --agent last-step")))
         self.session(status="waiting")
-        self.terminal.press("Enter")
-        until(began.exists, self.terminal.screen)
+        self.approve(began.exists)
         message = self.send("--attention", "interrupt")
 
         def considered():
@@ -166,7 +176,7 @@ def test_opencode_is_woken_through_its_plugin_in_the_mode_that_it_was_in(scene):
     scene.model.on("Say who you are", lambda match: [Shell("ax send sam 'From a subagent.'")])
     scene.terminal.say(scene.model.script(helper))
     scene.session(status="waiting")
-    scene.terminal.press("Enter")
+    scene.approve(lambda: all(one["status"] != "waiting" for one in scene.sessions()))
     assert "a/bob" in json.dumps(scene.ax("messages", "wait"))
     scene.session(status="idle")
     assert len(scene.sessions()) == 1
