@@ -6,6 +6,7 @@ from hypothesis import settings
 
 from axd.store.migrations.__main__ import upgrade
 from tests.support.cluster import Cluster
+from tests.support.lan import Lan
 from tests.support.machines import Machines
 
 settings.register_profile("ax", derandomize=True, database=None, deadline=None, max_examples=100)
@@ -45,3 +46,9 @@ def machines(tmp_path, empty_store):
     yield made
     for machine in made.all:
         machine.close()
+
+
+@pytest.fixture
+def lan():
+    with Lan() as made:
+        yield made

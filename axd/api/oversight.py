@@ -99,6 +99,7 @@ async def oversee(call: Call, request: Oversee) -> overview.Overview:
     found = [
         (host, known) for host, one in zip(hosts, ids, strict=True) if (known := node.lookout.known.get(one))
     ]
+    answered = dict(found)
 
     def job(tx: Transaction) -> overview.Overview:
         queue = sorted(messages.by_seqs(tx, deliveries.unfinished(tx, 0, rows + 1)).values())
@@ -106,7 +107,7 @@ async def oversee(call: Call, request: Oversee) -> overview.Overview:
             "version": version,
             "host": hosts[0].alias,
             "paused": [host.alias for host, one in found if isinstance(one, Outlook) and one.paused],
-            "awaited": [host.alias for host in hosts if host not in dict(found)],
+            "awaited": [host.alias for host in hosts if host not in answered],
             "peers": [peer_table.shown(node, tx, peer) for peer in peers.paired(tx)],
             "agents": [_agent(host, one) for host, known in _outlooks(found) for one in known.agents],
             "feed": _feed(found),

@@ -5,7 +5,6 @@ import contextlib
 import pytest
 
 from tests.support import needs
-from tests.support.lan import Lan
 from tests.support.machines import eventually
 from tests.support.postgres import PASSWORD, Postgres
 
@@ -13,12 +12,6 @@ pytestmark = pytest.mark.slow
 
 MIDDLE = "10.7.0.3"
 SECRETS = ("marmalade", "quince", "persimmon", "tamarind")
-
-
-@pytest.fixture
-def lan():
-    with Lan() as made:
-        yield made
 
 
 @pytest.fixture

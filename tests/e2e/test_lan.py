@@ -5,16 +5,9 @@ import time
 import pytest
 
 from tests.support import needs
-from tests.support.lan import Lan
 from tests.support.machines import eventually
 
 pytestmark = pytest.mark.slow
-
-
-@pytest.fixture
-def lan():
-    with Lan() as made:
-        yield made
 
 
 def machine_on(machines, host, name):

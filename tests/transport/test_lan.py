@@ -47,12 +47,6 @@ class Process:
 
 
 @pytest.fixture
-def lan():
-    with Lan() as lan:
-        yield lan
-
-
-@pytest.fixture
 def start(lan, tmp_path):
     with contextlib.ExitStack() as cleanup:
 
