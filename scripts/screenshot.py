@@ -18,8 +18,8 @@ from ax.protocol.paths import Home
 from ax.protocol.requests import Caller
 from ax.screens.top import Top
 from axd.store.migrations.__main__ import upgrade
-from tests.support.agents import Agent
 from tests.support.machines import Machines
+from tests.support.standins.agents import Agent
 
 PATIENCE_SECONDS = 60
 HOSTS = {

@@ -9,8 +9,8 @@ from ax.protocol.errors import AxError
 from ax.protocol.requests import agents, hosts
 from ax.protocol.requests.conversations import Mark
 from axd.keeping import lines
+from tests.support.archive import exported, pruned, verified
 from tests.support.cluster import until
-from tests.support.keeping import exported, pruned, verified
 
 BODY = 'Zürich \u2028\x1b[2J\x9b "quoted"\r\n日本'
 

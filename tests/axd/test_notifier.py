@@ -11,10 +11,10 @@ from ax.protocol.requests import agents, mail
 from ax.protocol.requests.waking import Resume, Wake
 from axd import fallback, pausing
 from registry import processes
-from tests.support.agents import ids
 from tests.support.cluster import refused, until
 from tests.support.machines import eventually
-from tests.support.standins import StandInClaude
+from tests.support.standins.agents import ids
+from tests.support.standins.claude import StandInClaude
 
 RECORD = "{ cat; echo ---; } >> notices"
 

@@ -12,8 +12,8 @@ from axd.keeping import prune
 from axd.store import facts
 from axd.store.opening import snapshot
 from crypto.records import Recipient, Target
+from tests.support.archive import pruned
 from tests.support.cluster import refused, until
-from tests.support.keeping import pruned
 
 SECRET = "quetzalcoatlus"
 

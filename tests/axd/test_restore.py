@@ -22,8 +22,8 @@ from axd.keeping import swap
 from axd.store import hubs, mailboxes, peers, waking
 from axd.store.opening import revision_of
 from axd.store.schema import REVISION
+from tests.support.archive import backed_up, put_back, restored
 from tests.support.cluster import refused, until
-from tests.support.keeping import backed_up, put_back, restored
 
 
 def parts(folder):

@@ -29,8 +29,8 @@ from crypto import records
 from crypto.cards import parse_card
 from crypto.codec import encode
 from crypto.sealing import Seal
+from tests.support.archive import backed_up, exported
 from tests.support.cluster import Cluster
-from tests.support.keeping import backed_up, exported
 from transport.hello import Hello
 
 WORKSPACE = "/nonexistent/ann"

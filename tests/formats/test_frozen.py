@@ -23,8 +23,8 @@ from crypto.cards import parse_card
 from crypto.codec import decode
 from crypto.identity import load_identity
 from registry.harnesses import Session
+from tests.support.archive import put_back, verified
 from tests.support.cluster import NEW_YEAR, Agent, Host, refused
-from tests.support.keeping import put_back, verified
 from transport.frames import Frame, Kind
 from transport.hello import read_hello
 

@@ -1,1 +1,1 @@
-"""The means to check that nothing accepted is lost or duplicated, and that no state is claimed early."""
+"""These tests show that nothing accepted is lost or duplicated, and that no state is claimed early."""

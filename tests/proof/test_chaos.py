@@ -8,7 +8,7 @@ import sys
 import psutil
 import pytest
 
-from tests.proof import chaos
+from tests.programs.chaos.main import ROOT, enclosure
 from tests.support.machines import eventually
 
 pytestmark = pytest.mark.slow
@@ -16,13 +16,20 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture
 def start(tmp_path):
-    chaos.enclosure()
+    enclosure()
     started = []
 
     def start(options):
-        command = [sys.executable, "-m", "tests.proof.chaos", "--seed=1", "--seconds=280", *options.split()]
+        command = [
+            sys.executable,
+            "-m",
+            "tests.programs.chaos.main",
+            "--seed=1",
+            "--seconds=280",
+            *options.split(),
+        ]
         env = os.environ | {"TMPDIR": str(tmp_path)}
-        started.append(subprocess.Popen(command, cwd=chaos.ROOT, env=env, stdout=subprocess.PIPE, text=True))
+        started.append(subprocess.Popen(command, cwd=ROOT, env=env, stdout=subprocess.PIPE, text=True))
         return started[-1]
 
     yield start

@@ -1,6 +1,6 @@
 """Damage to a host's files after a crash or in mid-run: it is named with the way back, and never mended over.
 
-Damage to a stopped host's store and key is in tests/e2e/test_daemon.py.
+Damage to a stopped host's store and key is in tests/e2e/daemon/test_process.py.
 """
 
 import os

@@ -15,10 +15,10 @@ from axd.states import Event, Stage
 from axd.store import deliveries, handovers, history, outbox
 from crypto import records
 from crypto.sealing import Seal
-from tests.proof import world
-from tests.proof.routes import kind_of
-from tests.proof.simulation import simulate
-from tests.proof.world import Templates
+from tests.programs.simulation import world
+from tests.programs.simulation.routes import kind_of
+from tests.programs.simulation.run import simulate
+from tests.programs.simulation.world import Templates
 
 QUICK = (0, 1, 2, 3)  # two with no route, one with a carrier and one with a hub
 

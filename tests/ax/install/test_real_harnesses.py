@@ -10,9 +10,9 @@ from ax.install import plan, planning
 from ax.install.wanted import AGENT_COMMANDS, HOOK_EVENTS, Programs
 from tests.registry.harnesses.remote import PROJECT, Remote
 from tests.support import needs
-from tests.support.lab import Lab, until
-from tests.support.lab_harnesses import ClaudeTerminal, CodexTerminal, trust_codex_hooks
-from tests.support.model import Shell, Tool
+from tests.support.lab.harnesses import ClaudeTerminal, CodexTerminal, trust_codex_hooks
+from tests.support.lab.hosts import Lab, until
+from tests.support.lab.model import Shell, Tool
 
 pytestmark = pytest.mark.slow
 

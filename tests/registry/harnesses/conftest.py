@@ -4,8 +4,8 @@ import pytest
 
 from registry.harnesses import Harnesses
 from tests.registry.harnesses.remote import Remote
-from tests.support.lab import Lab
-from tests.support.standins import StandInClaude
+from tests.support.lab.hosts import Lab
+from tests.support.standins.claude import StandInClaude
 
 
 @pytest.fixture

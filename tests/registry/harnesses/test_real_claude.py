@@ -6,9 +6,9 @@ import pytest
 
 from registry.harnesses import Unreachable
 from tests.registry.harnesses.remote import command
-from tests.support.lab import until
-from tests.support.lab_harnesses import ClaudeHeadless, ClaudeTerminal
-from tests.support.model import Shell, Stall
+from tests.support.lab.harnesses import ClaudeHeadless, ClaudeTerminal
+from tests.support.lab.hosts import until
+from tests.support.lab.model import Shell, Stall
 
 pytestmark = pytest.mark.slow
 

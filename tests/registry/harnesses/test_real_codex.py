@@ -6,9 +6,9 @@ import pytest
 from registry.harnesses import Unreachable
 from tests.registry.harnesses.remote import Remote, command
 from tests.registry.harnesses.test_real_claude import kinds, only_session
-from tests.support.lab import until
-from tests.support.lab_harnesses import ClaudeHeadless, CodexTerminal, prepare_codex
-from tests.support.model import Shell, Stall, Tool
+from tests.support.lab.harnesses import ClaudeHeadless, CodexTerminal, prepare_codex
+from tests.support.lab.hosts import until
+from tests.support.lab.model import Shell, Stall, Tool
 
 pytestmark = pytest.mark.slow
 

@@ -1,0 +1,34 @@
+"""`scripts/bench` still runs. Its figures depend on the machine, so only their form is checked."""
+
+import json
+import subprocess
+from pathlib import Path
+from statistics import median
+
+import pytest
+
+from tests.support import needs
+
+SCRIPT = Path(__file__).parents[3] / "scripts/bench"
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(900)
+def test_a_quick_run_reports_each_row_beside_its_reference(tmp_path):
+    needs.namespaces()
+    needs.program("mosquitto")
+    command = [SCRIPT, "--quick", "--only", "latency,hook,rate,hub,fleet", "--json", "run.json"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, encoding="utf-8")
+    assert done.returncode == 0, done.stderr
+
+    results = {one["name"]: one for one in json.loads((tmp_path / "run.json").read_text())["results"]}
+    assert results["fleet.connections"]["met"]
+    compared = {name: one for name, one in results.items() if one["reference"]}
+    assert list(compared) == ["latency", "hook", "rate", "hub.latency", "hub.rate", "fleet.latency"]
+    for name, result in compared.items():
+        assert 0 < result["median"] <= result["p95"]
+        assert result["ratio"] == pytest.approx(result["median"] / median(result["reference"]["samples"]))
+        [line] = [line for line in done.stdout.splitlines() if line.startswith(f"{name} ")]
+        assert ("met" if result["met"] else "missed") in line.split()
+        assert line.endswith("†") == (name in ("latency", "rate"))
+    assert results["rate"]["hcom"]["samples"]

@@ -1,0 +1,1 @@
+"""The programs that `scripts/simulate`, `scripts/chaos`, `scripts/fuzz` and `scripts/bench` run."""

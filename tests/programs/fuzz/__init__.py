@@ -1,0 +1,1 @@
+"""The fuzzer feeds altered input to everything in ax that parses."""

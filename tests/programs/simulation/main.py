@@ -1,0 +1,78 @@
+"""Run many seeds of the simulation, or replay one with its trace. See `scripts/simulate --help`."""
+
+import argparse
+import collections
+import gc
+import logging
+import multiprocessing
+import os
+import signal
+import sys
+import tempfile
+import time
+import traceback
+from pathlib import Path
+
+from tests.programs.checker import KINDS
+from tests.programs.simulation.run import Result, simulate
+from tests.programs.simulation.world import Templates
+
+# Syncs prove nothing here, and on a disk they would be most of the time.
+_MEMORY = "/dev/shm" if os.path.isdir("/dev/shm") else None
+_CPU_SECONDS = 20
+_templates = None
+
+
+def _prepare(folder):
+    global _templates
+    gc.freeze()
+    gc.set_threshold(50_000)
+    logging.getLogger().addHandler(logging.NullHandler())
+    _templates = Templates(Path(folder, str(os.getpid())))
+
+
+def _stuck(*_):
+    raise TimeoutError(f"the run is stuck: it has used {_CPU_SECONDS} s of CPU")
+
+
+def _one(seed, trace=lambda line: None):
+    signal.signal(signal.SIGVTALRM, _stuck)
+    signal.setitimer(signal.ITIMER_VIRTUAL, _CPU_SECONDS)
+    try:
+        return seed, simulate(seed, _templates, trace)
+    except Exception:
+        return seed, Result([("crash", "the run", traceback.format_exc())], collections.Counter(), "")
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="scripts/simulate", description="Simulate ax under faults.")
+    parser.add_argument("--seeds", type=int, default=200, help="how many to run")
+    parser.add_argument("--first", type=int, default=0, help="the first seed")
+    parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="processes")
+    parser.add_argument("--replay", type=int, metavar="SEED", help="run one seed, and print all that happens")
+    given = parser.parse_args()
+    began, tally, kinds = time.monotonic(), collections.Counter(), collections.Counter()
+    with (
+        tempfile.TemporaryDirectory(dir=_MEMORY) as folder,
+        multiprocessing.Pool(given.jobs, _prepare, (folder,)) as pool,
+    ):
+        if given.replay is None:
+            results = pool.imap_unordered(_one, range(given.first, given.first + given.seeds))
+        else:
+            _prepare(folder)
+            results = [_one(given.replay, print)]
+        for seed, result in results:
+            tally.update(result.tally, seeds=1)
+            kinds.update(kind for kind, *_ in result.violations)
+            for violation in result.violations[:3]:
+                print(f"scripts/simulate --replay {seed}:", *violation, flush=True)
+    print(*(f"{count:>9} {name}" for name, count in sorted(tally.items())), sep="\n")
+    print(
+        ", ".join(f"{kinds[kind]} {kind}" for kind in (*KINDS, "exposed", "crash")),
+        f"in {time.monotonic() - began:.0f} s",
+    )
+    sys.exit(bool(kinds))
+
+
+if __name__ == "__main__":
+    main()

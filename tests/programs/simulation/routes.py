@@ -1,0 +1,174 @@
+"""A run's routes: which hosts have no direct path, what they use instead, and what that gets to see."""
+
+import contextlib
+import itertools
+import random
+from unittest import mock
+
+import trio
+
+from ax.protocol.requests import hosts
+from axd.routes import carrying, connecting
+from axd.routes.relays import Relay
+from axd.store import hubs
+from crypto.codec import encode
+from crypto.sealing import Seal
+from tests.programs.simulation import unreliable
+
+KINDS = ("direct", "carrier", "direct", "hub", "direct", "carrier and hub")
+
+
+def kind_of(seed):
+    """In turn, so that a few seeds have every kind."""
+    return KINDS[seed % len(KINDS)]
+
+
+class Routes:
+    def __init__(self, seed, cluster, checker, note):
+        self.rng = random.Random(f"routes {seed}")
+        self.cluster = cluster
+        self.tally = cluster.faults
+        self.note = note
+        self.calm = trio.Event()
+        self._checker = checker
+        self._hosts = list(cluster.hosts.values())
+        self._mail = {}  # by a parcel's bytes: the IDs of its two ends, and of its messages
+        self._carrier = self._hub = None
+        self._pairs = []
+        self._apart = set()
+        self._lasting = set()  # apart from the start, and never healed
+        self._via = set()  # (host, peer) where the owner names the carrier
+        self._plan(kind_of(seed))
+
+    def _plan(self, kind):
+        self.tally[f"seeds: {kind}"] += 1
+        if kind == "direct":
+            return
+        users = self._hosts[:-1] if "carrier" in kind else self._hosts
+        first, *others = itertools.combinations(users, 2)
+        self._pairs = [first, *(pair for pair in others if self.rng.random() < 0.4)]
+        for pair in self._pairs:
+            if self.rng.random() < 0.5:
+                self._lasting.add(pair)
+                self._part(pair)
+            # One end can learn the way from the other's first parcel, if there is sure to be one.
+            one_end = pair in self._lasting and self.rng.random() < 0.5
+            self._via.update([pair] if one_end else [pair, pair[::-1]])
+        if "carrier" in kind:
+            self._carrier = unreliable.Carrier(self, self._hosts[-1], users)
+            if self.rng.random() < 0.3:
+                self._carrier.host.config["quota_carried"] = 300_000  # one piece of a file
+        if "hub" in kind:
+            self._hub = unreliable.Hub(self, self._hosts)
+
+    @property
+    def _routes(self):
+        return [route for route in (self._carrier, self._hub) if route]
+
+    @contextlib.contextmanager
+    def tapped(self):
+        send, close, sending = Relay.send, Seal.close, []
+
+        async def noting(relay, host, contents, *rest):
+            sending[:] = [((relay._node.id, host), contents.ids)]  # it is sealed before any other task runs
+            await send(relay, host, contents, *rest)
+
+        def sealing(seal, plain):
+            sealed = close(seal, plain)
+            self._mail[sealed] = sending.pop()
+            return sealed
+
+        with contextlib.ExitStack() as patches:
+            patches.enter_context(mock.patch.object(Relay, "send", noting))
+            patches.enter_context(mock.patch.object(Seal, "close", sealing))
+            if self._carrier:
+                patches.enter_context(mock.patch.object(carrying, "answer", self._carrier.answer))
+            if self._hub:
+                patches.enter_context(mock.patch.object(connecting, "connected", self._hub.connected))
+            yield
+
+    # What the routes report
+
+    def given(self, route, anything):
+        self._checker.relayed(route, encode(anything))
+
+    def handed_out(self, route, recipient, held):
+        ends, ids = self._mail.get(held.sealed, (None, ()))
+        if ends == (held.sender, recipient):
+            [name] = [host.name for host in self._hosts if host.id == recipient]
+            self.tally[f"{route}: messages brought"] += sum(self._checker.brought(one, name) for one in ids)
+
+    # What owners do
+
+    async def set_up(self):
+        for host in self._hosts:
+            await self.set_terms(host)
+            if self._hub:
+                await host.node.store.run(lambda tx: hubs.save(tx, hubs.Hub("fleet", "memory", "ax")))
+                await host.node.hubs.refresh()
+        if self._routes:
+            self.cluster.nursery.start_soon(self._disturb)
+        for pair in self._pairs:
+            if pair not in self._lasting:
+                self.cluster.nursery.start_soon(self._come_and_go, pair)
+
+    def removing(self, host, other):
+        """A host forgets a way that it had learned, along with the peer or the carrier."""
+        for pair in self._pairs:
+            if self._carrier and host in pair and other in (*pair, self._carrier.host):
+                self._via.add(pair if pair[0] is host else pair[::-1])
+
+    async def set_terms(self, host):
+        """Only those that are missing, since a change would nudge the host into sending."""
+        if not self._carrier:
+            return
+        carrier = self._carrier.host
+        with host.serving():
+            rows = await host.sql("SELECT alias, via, carry FROM peers WHERE NOT removed ORDER BY alias")
+        for name, via, carry in rows:
+            if host is carrier and not carry:
+                await host.call(hosts.SetPeer(name, hosts.Terms(carry=True)))
+            elif (host, self.cluster.hosts[name]) in self._via and not via:
+                await host.call(hosts.SetPeer(name, hosts.Terms(via=carrier.name)))
+
+    # What goes wrong
+
+    def keeps_apart(self, one, other):
+        return not self._apart.isdisjoint([(one, other), (other, one)])
+
+    def _part(self, pair):
+        self._apart.add(pair)
+        self.cluster.net.partition(*(host.ip for host in pair))
+
+    async def _come_and_go(self, pair):
+        """However it stands when calm comes, it stays."""
+        ips = [host.ip for host in pair]
+        while not self.calm.is_set():
+            if pair in self._apart:
+                self._apart.remove(pair)
+                self.cluster.net.heal(*ips)
+                await trio.sleep(self.rng.choice([2, 10, 40]))
+            else:
+                self._part(pair)
+                if self.rng.random() < 0.7:  # else the link is dead long before it is missed
+                    self.cluster.net.cut(*ips)
+                await trio.sleep(self.rng.choice([5, 30, 120]))
+
+    async def _disturb(self):
+        while not self.calm.is_set():
+            self.cluster.nursery.start_soon(self.rng.choice(self._routes).disturb)
+            await trio.sleep(self.rng.choice([0.5, 5, 30]))
+
+    # Calm
+
+    def calm_down(self):
+        self.calm.set()
+        self.tally["pairs apart to the end"] += len(self._apart)
+
+    async def bring_back(self):
+        for route in self._routes:
+            await route.bring_back()
+
+    async def holding(self):
+        """By route, how many parcels it has."""
+        return {route.name: count for route in self._routes if (count := await route.count())}

@@ -1,0 +1,59 @@
+"""The fuzzer's targets on a few seeded inputs. `scripts/fuzz` runs them for longer, guided by coverage."""
+
+import random
+
+import msgpack
+import pytest
+from hypothesis import Phase, given, settings
+from hypothesis import strategies as st
+
+from axd.api import routes
+from axd.routes import carrying
+from tests.programs.fuzz import daemon
+from tests.programs.fuzz import routes as route_targets
+from tests.programs.fuzz.mutation import mutate
+from tests.programs.fuzz.parsers import TARGETS
+
+
+@pytest.fixture(scope="module", autouse=True)
+def rig():
+    yield
+    daemon.RIG.close()
+
+
+@pytest.mark.parametrize("name", TARGETS)
+def test_no_input_gives_more_than_the_one_error(name):
+    target = TARGETS[name]
+    for seed in target.seeds:
+        target(seed)
+
+    # A smaller number is not a smaller input, so there is nothing to shrink.
+    @settings(max_examples=max(100, 6 * len(target.seeds)), phases=[Phase.generate])
+    @given(st.sampled_from(target.seeds), st.integers(0, 2**64), st.integers(1, 3))
+    def mutated(data, number, changes):
+        rng = random.Random(number)
+        for _ in range(changes):
+            data = mutate(data, rng, target.seeds)
+        target(data)
+
+    mutated()
+
+
+@pytest.mark.parametrize(
+    ("name", "data"),
+    [
+        ("address", b"[fe80::1%e..h0]:7734"),
+        ("local_request", msgpack.packb(["9" * 5000, "Todo", [None, {}], []])),
+        ("settings", b"listen = " + b"9" * 5000),
+        ("codex_record", b'{"type": "session_meta", "payload": {"cwd": "\\u0000"}}'),
+        ("codex_record", b'{"other": ' + b"[" * 5000),
+    ],
+    ids=["an empty label", "a long version", "a long number", "NUL in a folder", "deep"],
+)
+def test_an_input_that_once_failed_fails_no_more(name, data):
+    TARGETS[name](data)
+
+
+def test_no_request_lacks_a_seed():
+    assert {type(one).__name__ for one in daemon.REQUESTS} == routes.REQUESTS.keys() - set(daemon.WITHHELD)
+    assert {topic for topic, _ in route_targets.QUESTIONS} == set(carrying.TOPICS)

@@ -1,0 +1,1 @@
+"""The lab runs the real harnesses offline, against a scripted model."""
