@@ -13,10 +13,10 @@ import tempfile
 import time
 from pathlib import Path
 
-from ax.connection import Connection
+from ax.calls.connection import Connection
 from ax.protocol.paths import Home
 from ax.protocol.requests import Caller
-from ax.screens.top import Top
+from ax.screens.top.app import Top
 from axd.store.migrations.__main__ import upgrade
 from tests.support.machines import Machines
 from tests.support.standins.agents import Agent

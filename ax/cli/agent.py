@@ -7,8 +7,8 @@ from typing import Any
 import click
 
 from ax import text
-from ax.cli.frame import Run, acting, command, group, paged
-from ax.connection import absolute
+from ax.calls.connection import absolute
+from ax.cli.command import Run, acting, command, group, paged
 from ax.protocol.requests import Paging
 from ax.protocol.requests.agents import (
     Detach,

@@ -7,8 +7,8 @@ from typing import Any
 
 import click
 
-from ax import files, mail
-from ax.cli.frame import Duration, F, Run, options, read_input
+from ax.calls import files, mail
+from ax.cli.command import Duration, F, Run, options, read_input
 from ax.protocol import limits
 from ax.protocol.errors import AxError
 from ax.protocol.requests.mail import Send, Shown

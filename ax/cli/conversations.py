@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from ax.cli import composing
-from ax.cli.frame import Run, acting, command, group, paged
+from ax.cli.command import Run, acting, command, group, paged
 from ax.protocol.requests import Paging
 from ax.protocol.requests.conversations import Board, Post, Todo
 from ax.text import conversations as render

@@ -14,7 +14,7 @@ import sys
 import click
 
 from ax import text
-from ax.cli.frame import FORMATS, acting, format_option
+from ax.cli.command import FORMATS, acting, format_option
 from ax.protocol import VERSION
 from ax.protocol.errors import AxError, file_error
 
@@ -30,15 +30,15 @@ _COMMANDS = {
     "agent": "agent",
     "top": "top",
     "admin": "admin",
-    "peer": "peer",
-    "hub": "hub",
-    "daemon": "daemon",
-    "install": "harnesses",
-    "uninstall": "harnesses",
-    "skill": "harnesses",
-    "mcp": "harnesses",
-    "doctor": "doctor",
-    "completion": "completion",
+    "peer": "host.peer",
+    "hub": "host.hub",
+    "daemon": "host.daemon",
+    "install": "host.harnesses",
+    "uninstall": "host.harnesses",
+    "skill": "host.harnesses",
+    "mcp": "host.harnesses",
+    "doctor": "host.doctor",
+    "completion": "host.completion",
 }
 
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import click
 
-from ax import mail
+from ax.calls import mail
 from ax.cli import composing
-from ax.cli.frame import Duration, Run, acting, command, group, paged
+from ax.cli.command import Duration, Run, acting, command, group, paged
 from ax.protocol.errors import AxError
 from ax.protocol.requests import Paging
 from ax.protocol.requests.conversations import Mark, Pending, Resolve, Search
@@ -77,7 +77,7 @@ def wait(run: Run, out_dir: str | None, **given: Any) -> None:
     import shlex
     import signal
 
-    from ax import saving
+    from ax.calls import saving
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that `kill` leaves an exit.code too
     with saving.out_dir(run.connection, out_dir) as write_message:

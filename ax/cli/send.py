@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from ax.cli import composing
-from ax.cli.frame import Run, acting, command
+from ax.cli.command import Run, acting, command
 
 
 @command(example="ax send desk/bob 'The tests pass.' --subject 'Parser fixed'")

@@ -6,7 +6,7 @@ import sys
 import time
 from typing import TYPE_CHECKING
 
-from ax.cli.frame import Run, command, owning
+from ax.cli.command import Run, command, owning
 from ax.protocol.errors import AxError
 from ax.protocol.requests.hosts import RequireOwner
 from ax.protocol.requests.owner import Oversee
@@ -33,7 +33,7 @@ def top(run: Run) -> None:
             next="ax admin feed",
         )
     run.call(RequireOwner())
-    from ax.screens.top import Top
+    from ax.screens.top.app import Top
 
     app = Top(run.connection, _ROWS)
     app.run()

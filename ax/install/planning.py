@@ -11,11 +11,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from ax.install import documents, entries, files, ledger
-from ax.install.entries import State
-from ax.install.files import Change, InstallError
-from ax.install.ledger import FileRecord, Ledger
-from ax.install.wanted import Part, Programs, Wanted
+from ax.install import changes as files
+from ax.install import settings_entries, settings_files, undo_record
+from ax.install.changes import Change, InstallError
+from ax.install.needs import Part, Programs, Wanted
+from ax.install.settings_entries import State
+from ax.install.undo_record import FileRecord, Ledger
 from ax.protocol import harnesses
 
 HARNESSES = tuple(harnesses.VARIABLES)
@@ -64,9 +65,9 @@ def plan(
     if accept_inbound:
         _add_inbound(wanted)
     ax_home = Path(env.get("AX_HOME") or files.home_folder(env) / ".ax").expanduser().absolute()
-    path = ledger.location(ax_home, harness, wanted.config)
+    path = undo_record.location(ax_home, harness, wanted.config)
     recorded = files.read(path)
-    earlier = None if recorded is None else ledger.parse(path, recorded)
+    earlier = None if recorded is None else undo_record.parse(path, recorded)
 
     # The ledger is written first and deleted last, so that it covers whatever a crash leaves behind.
     if remove:
@@ -97,7 +98,7 @@ def obstacles(harness: str, env: Mapping[str, str]) -> list[Obstacle]:
 
 
 def installer(harness: str) -> Installer:
-    return importlib.import_module(f"ax.install.{harness}")
+    return importlib.import_module(f"ax.install.harnesses.{harness}")
 
 
 def _add_inbound(wanted: Wanted) -> None:
@@ -110,7 +111,7 @@ def _add_inbound(wanted: Wanted) -> None:
 
 def _settings(wanted: Wanted, path: Path) -> str | None:
     text = files.read(path)
-    document = documents.load(path, text)
+    document = settings_files.load(path, text)
     if path not in wanted.commented:
         document.refuse_comments()
     if path not in wanted.trailing_commas:
@@ -122,7 +123,7 @@ def _obstacles(wanted: Wanted) -> Iterator[Obstacle]:
     for path, keys, off, loss in wanted.switches:
         value, name = None, ".".join(keys)
         with contextlib.suppress(InstallError):  # a file that ax only looks at is the harness's to refuse
-            value = documents.load(path, files.read(path)).get(keys)
+            value = settings_files.load(path, files.read(path)).get(keys)
         if value is off:
             fix = f"Set it to {json.dumps(not off)}"
         elif isinstance(off, str) and isinstance(value, list) and off in value:
@@ -139,8 +140,8 @@ def _installation(wanted: Wanted, earlier: Ledger) -> tuple[list[Change], Ledger
     new = Ledger(dict(earlier.files), earlier.folders)
     for path, wanted_entries in wanted.settings.items():
         before = _settings(wanted, path)
-        record = earlier.files.get(path.name) or entries.presume(path, before, wanted_entries)
-        after, new.files[path.name] = entries.add(
+        record = earlier.files.get(path.name) or settings_entries.presume(path, before, wanted_entries)
+        after, new.files[path.name] = settings_entries.add(
             path, before, wanted_entries, record, wanted.blanks.get(path)
         )
         changes.append(Change(path, before, after))
@@ -157,8 +158,8 @@ def _removal(wanted: Wanted, earlier: Ledger | None) -> list[Change]:
     records = earlier.files if earlier else {}
     for path, wanted_entries in wanted.settings.items():
         before = _settings(wanted, path)
-        record = records.get(path.name) or entries.presume(path, before, wanted_entries)
-        changes.append(Change(path, before, entries.remove(path, before, record)))
+        record = records.get(path.name) or settings_entries.presume(path, before, wanted_entries)
+        changes.append(Change(path, before, settings_entries.remove(path, before, record)))
     for path, (part, text) in wanted.files.items():
         before, secret = files.read(path), part == "token"
         if path.name in records:
@@ -171,9 +172,9 @@ def _removal(wanted: Wanted, earlier: Ledger | None) -> list[Change]:
 def _states(wanted: Wanted, *, any_skill: bool = False) -> dict[Part, State]:
     found: dict[Part, set[State]] = {}
     for path, wanted_entries in wanted.settings.items():
-        document = documents.load(path, _settings(wanted, path))
+        document = settings_files.load(path, _settings(wanted, path))
         for entry in wanted_entries:
-            found.setdefault(entry.part, set()).add(entries.state(document, entry))
+            found.setdefault(entry.part, set()).add(settings_entries.state(document, entry))
     for path, (part, wanted_text) in wanted.files.items():
         text = files.read(path)
         current = text == wanted_text or (any_skill and part == "skill")

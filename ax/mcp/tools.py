@@ -10,9 +10,9 @@ from typing import Any, Literal
 from mcp.server.mcpserver import Context, MCPServer
 from mcp.types import CallToolResult, ToolAnnotations
 
-from ax import mail
-from ax.connection import Connection
-from ax.mcp.calls import Render, serve
+from ax.calls import mail
+from ax.calls.connection import Connection
+from ax.mcp.tool_call import Render, serve
 from ax.protocol import VERSION, limits
 from ax.protocol.errors import AxError
 from ax.protocol.requests import Paging

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ax.connection import Connection
+from ax.calls.connection import Connection
 from ax.protocol import limits
 from ax.protocol.errors import AxError
 from ax.protocol.requests import Paging

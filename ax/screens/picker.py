@@ -2,11 +2,11 @@
 
 from textual.app import App
 
-from ax.connection import Connection
+from ax.calls.connection import Connection
 from ax.protocol.errors import AxError
 from ax.screens import destinations
+from ax.screens.compose import Writing
 from ax.screens.destinations import Choices
-from ax.screens.writing import Writing
 
 
 def choose(connection: Connection, *, owner: bool, write: bool) -> tuple[str, str]:

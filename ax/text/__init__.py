@@ -12,7 +12,7 @@ from ax.protocol.errors import AxError
 from ax.protocol.terminal import lines, one_line
 
 if TYPE_CHECKING:
-    from ax.connection import Connection
+    from ax.calls.connection import Connection
     from ax.protocol.results import Page
 
 T = TypeVar("T")

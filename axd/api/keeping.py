@@ -1,7 +1,7 @@
 """The steps of a prune."""
 
 from ax.protocol.errors import AxError
-from ax.protocol.requests.keeping import (
+from ax.protocol.requests.archive import (
     Compact,
     Compacted,
     Files,

@@ -8,7 +8,7 @@ import os
 from collections.abc import Iterator
 
 from ax.protocol.errors import AxError
-from ax.protocol.requests.waking import Resume, Resumption
+from ax.protocol.requests.control import Resume, Resumption
 from axd import attaching, inviting, notices, pausing
 from axd.api import routing
 from axd.api.call import Call

@@ -8,7 +8,7 @@ import trio
 
 from ax.protocol.errors import AxError
 from ax.protocol.requests.agents import RemoveAgent, Setup
-from ax.protocol.requests.waking import Abandon, Launch, Launched, Resume, Resumption, Wake, Woken
+from ax.protocol.requests.control import Abandon, Launch, Launched, Resume, Resumption, Wake, Woken
 from axd import fallback, launching, ledger, notices
 from axd.api import reentry, setup, tenancy
 from axd.api.call import Call

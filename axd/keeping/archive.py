@@ -13,7 +13,7 @@ from msgspec import Meta, Struct
 
 from ax.protocol import limits
 from ax.protocol.errors import AxError
-from ax.protocol.requests.keeping import Contents, Progress
+from ax.protocol.requests.archive import Contents, Progress
 from axd.syncing import sync
 from crypto.identity import KEY_FILE
 from crypto.keys import HostId

@@ -5,10 +5,10 @@ import tempfile
 import time
 from pathlib import Path
 
-from ax import launch
+from ax.daemon import launch
 from ax.protocol.errors import AxError, file_error
 from ax.protocol.paths import Home
-from ax.protocol.requests.keeping import BackedUp, Backup, Progress
+from ax.protocol.requests.archive import BackedUp, Backup, Progress
 from axd.api.views import timestamp
 from axd.keeping import archive
 from axd.store import copying

@@ -3,7 +3,7 @@
 These are taken from the store that is replaced, if that is the same host's.
 """
 
-from ax.protocol.requests.keeping import Carried
+from ax.protocol.requests.archive import Carried
 from axd import pausing
 from axd.keeping.former import Former
 from axd.store import copying, facts, mailboxes, peers, schema, waking

@@ -10,7 +10,7 @@ from sqlalchemy import ColumnElement
 
 from ax.protocol.errors import AxError
 from ax.protocol.paths import Home
-from ax.protocol.requests.keeping import Export, Progress
+from ax.protocol.requests.archive import Export, Progress
 from axd.api.views import timestamp
 from axd.keeping import lines
 from axd.naming import LOCAL, did_you_mean, place

@@ -15,7 +15,7 @@ import trio
 
 from ax.protocol.errors import CLOSED_PIPE, AxError, file_error
 from ax.protocol.paths import Home
-from ax.protocol.requests.keeping import Backup, Export, Restore, Verify
+from ax.protocol.requests.archive import Backup, Export, Restore, Verify
 from axd.keeping.backup import backup
 from axd.keeping.export import export
 from axd.keeping.restore import restore

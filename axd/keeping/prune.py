@@ -12,7 +12,7 @@ import trio
 
 from ax.protocol import limits
 from ax.protocol.errors import file_error
-from ax.protocol.requests.keeping import Compacted, Files, PruneStep
+from ax.protocol.requests.archive import Compacted, Files, PruneStep
 from axd import indexer
 from axd.batches import fitting
 from axd.blobs import name_of

@@ -10,11 +10,11 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Literal, cast
 
-from ax import launch
+from ax.daemon import launch
 from ax.protocol.errors import AxError, file_error
 from ax.protocol.ids import new_id
 from ax.protocol.paths import Home
-from ax.protocol.requests.keeping import Progress, Restore, Restored
+from ax.protocol.requests.archive import Progress, Restore, Restored
 from axd.keeping import archive, carryover, former, reverting, swap
 from axd.keeping.aftermath import UNLISTED
 from axd.keeping.former import Former

@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Iterable, Iterator, Mapping
 
-from ax.protocol.requests.keeping import Reverted, Setting
+from ax.protocol.requests.archive import Reverted, Setting
 from axd.keeping.former import Former, MailboxRoute
 from axd.store import hubs, mailboxes, peers, waking
 from axd.store.hubs import Hub

@@ -10,7 +10,7 @@ import msgspec
 
 from ax.protocol import limits
 from ax.protocol.errors import AxError
-from ax.protocol.requests.keeping import Progress, Signer, Verified, Verify
+from ax.protocol.requests.archive import Progress, Signer, Verified, Verify
 from axd.keeping import lines
 from crypto import keys, records
 from crypto.codec import ProtocolError

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 import trio
 
-from ax import service
+from ax.daemon import service
 from ax.protocol.errors import AxError
 from axd import background, expiry
 from axd.node import Node

@@ -8,7 +8,7 @@ import trio.testing
 
 from ax.protocol.ids import new_id
 from ax.protocol.requests import agents, mail
-from ax.protocol.requests.waking import Resume, Wake
+from ax.protocol.requests.control import Resume, Wake
 from axd import fallback, pausing
 from registry import processes
 from tests.support.cluster import refused, until

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import trio
 
-from ax.protocol.requests import Paging, keeping, mail
+from ax.protocol.requests import Paging, archive, mail
 from ax.protocol.requests.conversations import Mark, ReadAttachment, Search, Thread
 from axd.keeping import prune
 from axd.store import facts
@@ -84,11 +84,11 @@ async def test_no_pruned_text_is_left_on_the_disk_and_kept_mail_is_still_found(
     monkeypatch.setattr(prune, "COMPACT_BYTES", prune.COMPACT_BYTES * compacted)
     for host in (a, b):
         before = len(on_disk(host))
-        assert (await host.call(keeping.Prune(0)))["messages"] == 1
-        assert await host.call(keeping.PruneFiles(0)) == {"files": 1, "bytes": len(SECRET) + 1}
-        assert (await host.call(keeping.Compact()))["not_compacted"] == (None if compacted else "too_large")
+        assert (await host.call(archive.Prune(0)))["messages"] == 1
+        assert await host.call(archive.PruneFiles(0)) == {"files": 1, "bytes": len(SECRET) + 1}
+        assert (await host.call(archive.Compact()))["not_compacted"] == (None if compacted else "too_large")
         assert SECRET[3:].encode() not in on_disk(host)  # the index drops what a word shares with the last
-        assert (await host.call(keeping.Compact(at_any_size=True)))["not_compacted"] is None
+        assert (await host.call(archive.Compact(at_any_size=True)))["not_compacted"] is None
         assert Path(host.home.store).stat().st_size < 400_000 < before
     assert (await found(ann, f"{SECRET}b"), await found(ann, "pterosaur")) == ([], [kept])
 
@@ -150,14 +150,14 @@ async def test_a_file_is_not_deleted_between_being_found_and_its_messages_commit
     a, b, ann, bob = two
     host, step = (a, "put") if side == "sender" else (b, "lacks_from")
     await read(ann, bob, files=[("f", b"same")])
-    await host.call(keeping.Prune(0))
+    await host.call(archive.Prune(0))
     plain, run, due = getattr(host.node.blobs, step), host.node.store.run, []
 
     async def after_a_prune(job):
         if trio.lowlevel.current_task() in due:
             due.clear()
             monkeypatch.undo()
-            swept.append(await host.call(keeping.PruneFiles(0)))
+            swept.append(await host.call(archive.PruneFiles(0)))
         return await run(job)
 
     swept = []
@@ -189,12 +189,12 @@ async def test_a_prune_that_was_cut_short_is_finished_by_the_next(two, autojump_
     a, _, ann, bob = two
     gone = await read(ann, bob, SECRET, files=[("f", SECRET.encode())])
     assert await found(ann, SECRET) == [gone]
-    await a.call(keeping.Prune(0))
+    await a.call(archive.Prune(0))
     await a.restart()
     assert await found(ann, SECRET) == []
     with snapshot(a.home.store) as reading:
         facts.get(reading, "host")
-        assert (await a.call(keeping.Compact()))["not_compacted"] == "in_use"
+        assert (await a.call(archive.Compact()))["not_compacted"] == "in_use"
     assert await pruned(a) == (0, 0, 1)
     assert SECRET[3:].encode() not in on_disk(a)
 

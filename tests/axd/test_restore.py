@@ -16,7 +16,7 @@ from ax.protocol.paths import Home
 from ax.protocol.requests import Paging, agents, hosts, mail
 from ax.protocol.requests.conversations import Mark, ReadAttachment, Resolve
 from ax.protocol.requests.owner import Pause
-from ax.text import keeping as render
+from ax.text import archive as render
 from axd import pausing
 from axd.keeping import swap
 from axd.store import hubs, mailboxes, peers, waking

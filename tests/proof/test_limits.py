@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from ax.connection import Connection, dial
+from ax.calls.connection import Connection, dial
 from ax.protocol import VERSION, limits, wire
 from ax.protocol.errors import AxError
 from ax.protocol.ids import new_id

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import pytest
 
-from ax import service
+from ax.daemon import service
 from tests.support import needs
 from tests.support.machines import eventually
 

@@ -3,7 +3,7 @@
 import io
 import tempfile
 
-from ax.protocol.requests import keeping
+from ax.protocol.requests import archive
 from axd.keeping import backup, export, restore, verify
 
 
@@ -13,7 +13,7 @@ def unseen(*progress):
 
 def exported(host, **selection):
     output = io.BytesIO()
-    export.export(host.home, keeping.Export(host.name, **selection), output, unseen)
+    export.export(host.home, archive.Export(host.name, **selection), output, unseen)
     return output.getvalue()
 
 
@@ -21,17 +21,17 @@ def verified(content):
     with tempfile.TemporaryFile() as file:
         file.write(content)
         file.seek(0)
-        return verify.verify(keeping.Verify("it"), file, unseen)
+        return verify.verify(archive.Verify("it"), file, unseen)
 
 
 def backed_up(host, name="backup"):
     path = host.folder / name
-    backup.backup(host.home, keeping.Backup(str(path), host.name), unseen)
+    backup.backup(host.home, archive.Backup(str(path), host.name), unseen)
     return path
 
 
 def put_back(home, path, dry_run=False, replace=False):
-    return restore.restore(home, keeping.Restore(str(path), dry_run, True, {}, replace), unseen)
+    return restore.restore(home, archive.Restore(str(path), dry_run, True, {}, replace), unseen)
 
 
 async def restored(host, path):
@@ -43,10 +43,10 @@ async def restored(host, path):
 
 async def pruned(host, older_than=0, dry_run=False):
     """The counts of messages pruned and kept, and of files."""
-    steps = [await host.call(keeping.Prune(older_than, dry_run))]
+    steps = [await host.call(archive.Prune(older_than, dry_run))]
     while steps[-1]["done"] < steps[-1]["total"]:
-        steps.append(await host.call(keeping.Prune(older_than, dry_run, steps[-1]["done"])))
-    files = await host.call(keeping.PruneFiles(older_than, dry_run))
+        steps.append(await host.call(archive.Prune(older_than, dry_run, steps[-1]["done"])))
+    files = await host.call(archive.PruneFiles(older_than, dry_run))
     if not dry_run:
-        assert (await host.call(keeping.Compact()))["not_compacted"] is None
+        assert (await host.call(archive.Compact()))["not_compacted"] is None
     return sum(one["messages"] for one in steps), sum(one["kept"] for one in steps), files["files"]

@@ -2,8 +2,9 @@
 
 import json
 
-from ax import guide, install
-from ax.cli import doctor
+from ax import install
+from ax.cli.host import doctor
+from ax.install import guide
 
 
 def test_an_install_whose_hooks_are_turned_off_is_not_ok(tmp_path, monkeypatch):

@@ -7,9 +7,10 @@ import tomllib
 
 import pytest
 
-from ax.install import HARNESSES, InstallError, claude, installed, obstacles, plan, planning
-from ax.install.documents import load
-from ax.install.wanted import AGENT_COMMANDS, Programs
+from ax.install import HARNESSES, InstallError, installed, obstacles, plan, planning
+from ax.install.harnesses import claude
+from ax.install.needs import AGENT_COMMANDS, Programs
+from ax.install.settings_files import load
 
 SKILL = "---\nname: ax\ndescription: Mail\n---\nThe guide.\n"
 SETTINGS, STATE = ".claude/settings.json", ".claude.json"

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from ax.install import plan, planning
-from ax.install.wanted import AGENT_COMMANDS, HOOK_EVENTS, Programs
+from ax.install.needs import AGENT_COMMANDS, HOOK_EVENTS, Programs
 from tests.registry.harnesses.remote import PROJECT, Remote
 from tests.support import needs
 from tests.support.lab.harnesses import ClaudeTerminal, CodexTerminal, trust_codex_hooks

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from ax import hook_copilot
+from ax.hook import copilot
 from registry.harnesses import Harnesses
 from tests.support.machines import BIN
 
@@ -65,9 +65,9 @@ def test_copilot_is_answered_only_for_an_agent_command(tmp_path):
     ids=lambda value: repr(value)[:40],
 )
 def test_nothing_rides_along_with_a_command_that_copilot_runs_unasked(command, allowed):
-    assert hook_copilot.permits(json.dumps(asking(command))) == allowed
+    assert copilot.permits(json.dumps(asking(command))) == allowed
 
 
 @pytest.mark.parametrize(("tool", "allowed"), [("ax/send", True), ("ax-other/send", False), ("bash", False)])
 def test_only_the_tools_of_axs_own_server_run_unasked(tool, allowed):
-    assert hook_copilot.permits(json.dumps({"hookName": "permissionRequest", "toolName": tool})) == allowed
+    assert copilot.permits(json.dumps({"hookName": "permissionRequest", "toolName": tool})) == allowed

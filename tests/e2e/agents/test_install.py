@@ -6,7 +6,7 @@ import click
 import pytest
 
 from ax.cli.main import root
-from ax.install.wanted import AGENT_COMMANDS
+from ax.install.needs import AGENT_COMMANDS
 
 SETTINGS = {
     "claude": (".claude/settings.json", '{\n\t"model": "x",\n\t"permissions": {"allow": ["Bash(ls)"]}\n}'),

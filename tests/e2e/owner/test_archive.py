@@ -16,7 +16,7 @@ from pathlib import Path
 
 import pytest
 
-from ax import launch
+from ax.daemon import launch
 from ax.protocol.paths import Home
 from axd.store.opening import revision_of
 from axd.store.schema import REVISION

@@ -9,10 +9,10 @@ import time
 import pytest
 from textual import events
 
-from ax.connection import Connection
+from ax.calls.connection import Connection
 from ax.protocol.paths import Home
 from ax.protocol.requests import Caller
-from ax.screens.top import Top
+from ax.screens.top.app import Top
 
 pytestmark = pytest.mark.slow
 
@@ -314,5 +314,5 @@ def test_an_agent_may_not_watch_unless_told_to_and_json_loads_no_textual(hosts, 
     assert agent.refusal("top") == "owner_only"
     done = agent.run(["ax", "top", "--as-owner", "--format", "json"], env={"PYTHONPROFILEIMPORTTIME": 1})
     assert '"host": "a"' in done.stdout
-    assert "ax.cli.frame" in done.stderr
+    assert "ax.cli.command" in done.stderr
     assert "textual" not in done.stderr

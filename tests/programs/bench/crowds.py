@@ -7,7 +7,7 @@ import json
 import subprocess
 import time
 
-from ax.connection import Connection, this_caller
+from ax.calls.connection import Connection, this_caller
 from ax.protocol.paths import Home
 from ax.protocol.requests.hosts import AddPeer, Terms
 from tests.programs.bench.results import Result

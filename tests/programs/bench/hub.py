@@ -8,7 +8,7 @@ import time
 import psutil
 import trio
 
-from ax.connection import Connection, this_caller
+from ax.calls.connection import Connection, this_caller
 from ax.protocol.paths import Home
 from ax.protocol.requests.hosts import AddHub, AddPeer, OwnCard, Terms
 from tests.programs.bench import latency, throughput

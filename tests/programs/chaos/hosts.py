@@ -10,8 +10,8 @@ import time
 
 import trio
 
-from ax import service
-from ax.connection import LOST, Connection
+from ax.calls.connection import LOST, Connection
+from ax.daemon import service
 from ax.protocol.errors import AxError
 from ax.protocol.paths import Home
 from ax.protocol.requests import Caller

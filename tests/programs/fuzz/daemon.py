@@ -7,7 +7,7 @@ import msgpack
 
 from ax.protocol import VERSION, wire
 from ax.protocol.errors import CATALOGUE, AxError
-from ax.protocol.requests import Caller, Paging, agents, hosts, keeping, mail, owner, waking
+from ax.protocol.requests import Caller, Paging, agents, archive, control, hosts, mail, owner
 from ax.protocol.requests import conversations as talk
 from axd.api import server
 from axd.api.call import Client
@@ -62,11 +62,11 @@ REQUESTS = [
     *(hosts.OwnCard(), hosts.AddPeer("$card", _TERMS), hosts.ListPeers(False, _PAGE)),
     *(hosts.SetPeer("there", _TERMS), hosts.RemovePeer("here"), hosts.DaemonStatus(), hosts.CheckHealth()),
     *(hosts.RequireOwner(), hosts.Renotify("claude")),
-    *(hosts.ListHubs(_PAGE), hosts.ShowHub("fleet"), hosts.RemoveHub("fleet"), waking.Abandon("amy")),
+    *(hosts.ListHubs(_PAGE), hosts.ShowHub("fleet"), hosts.RemoveHub("fleet"), control.Abandon("amy")),
     *(owner.Log(_SELECTION, _PAGE), owner.Graph(_SELECTION, _PAGE), owner.Tail(_SELECTION, (1, 1))),
     *(owner.Feed(_PAGE), owner.Oversee(10, 1), owner.ReadThread("$ours", _PAGE)),
     *(owner.Pause(True, "ann"), owner.Pause(False, "bob", "there")),
-    *(keeping.Prune(1.0, False, 1), keeping.PruneFiles(1.0), keeping.Reindex(), keeping.Compact(True)),
+    *(archive.Prune(1.0, False, 1), archive.PruneFiles(1.0), archive.Reindex(), archive.Compact(True)),
 ]
 # These stop the daemon, or reach past the rig: to a real server, or to the machine's programs.
 WITHHELD = ("Stop", "AddHub", "Wake", "Launch", "Resume")

@@ -1,0 +1,223 @@
+"""One connection to the daemon, which is started if it is absent and replaced if it is too old."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import socket
+from typing import Any
+
+from ax.protocol import VERSION, limits, wire
+from ax.protocol.errors import AxError, too_large
+from ax.protocol.paths import Home
+from ax.protocol.requests import Caller
+
+PATIENCE_SECONDS = 60
+LOST = ("daemon_lost", "daemon_stopping")
+_TRIES = 3
+_AGENT_COMMANDS = (
+    "ax messages ",
+    "ax reply ",
+    "ax send ",
+    "ax ask ",
+    "ax agent whoami",
+    "ax board ",
+    "ax todo",
+)
+
+
+def this_caller(
+    workspace: str | os.PathLike[str] | None = None, agent: str | None = None, **more: Any
+) -> Caller:
+    cwd = None
+    with contextlib.suppress(OSError, UnicodeError):  # it may be deleted, and most commands do not need it
+        cwd = os.getcwd().encode().decode()
+    return Caller(
+        cwd,
+        wire.caller_variables(),
+        None if workspace is None else absolute(workspace),
+        agent or os.environ.get("AX_AGENT") or None,
+        more.pop("session", None) or os.environ.get("AX_SESSION") or None,
+        **more,
+    )
+
+
+def absolute(path: str | os.PathLike[str]) -> str:
+    """Leaves `..` for the daemon, which resolves links first."""
+    path = os.path.expanduser(path)
+    try:
+        return path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
+    except OSError as error:
+        raise AxError("file_error", "The current folder is gone.", "Give an absolute path.") from error
+
+
+def dial(home: Home) -> socket.socket | None:
+    """None when no daemon listens."""
+    try:
+        with contextlib.ExitStack() as cleanup:
+            sock = cleanup.enter_context(socket.socket(socket.AF_UNIX))
+            sock.connect(home.socket)
+            cleanup.pop_all()
+            return sock
+    except PermissionError as error:
+        raise AxError(
+            "sandbox_blocked",
+            f"Connecting to the daemon in {home.root} is denied, most likely by a sandbox.",
+            "Have the person run `ax install codex` or `ax install claude`, then start a new thread. "
+            "Run ax alone, with plain quotes (no pipe, redirect, `&&` or `$`), "
+            "or use --message-file or the MCP tools.",
+        ) from error
+    except (FileNotFoundError, ConnectionRefusedError, NotADirectoryError):
+        return None
+    except OSError as error:
+        raise AxError("daemon_unavailable", f"Cannot reach the daemon in {home.root}: {error}.") from error
+
+
+class Connection:
+    def __init__(self, home: Home, caller: Caller) -> None:
+        self.home = home
+        self.caller = caller
+        self.attention: str | None = None
+        """What waits for the acting mailbox, as of the last answer that said."""
+        self._socket: socket.socket | None = None
+        self._unread = 0
+        self._aborted = False
+
+    def call(
+        self, request: tuple[Any, ...], *, repeatable: bool = True, patience: float | None = PATIENCE_SECONDS
+    ) -> Any:
+        """A repeatable request is made again if the daemon goes away before it answers."""
+        payload = self._encode(request)
+        replaced = lost = False
+        tries = _TRIES if repeatable else 1
+        while True:
+            try:
+                return self._exchange(payload, patience)
+            except AxError as error:
+                if error.code == "version_mismatch" and not replaced:
+                    replaced = self._replace_old_daemon(error)
+                elif error.code in LOST and (tries := tries - 1):
+                    lost = True
+                else:
+                    if lost and error.stored is False:
+                        error.stored = None  # the try that was lost may have stored it
+                    error.next = self.command(error.next) if error.next else None
+                    raise
+
+    def post(self, request: tuple[Any, ...]) -> None:
+        """On the present connection only, and without waiting: the answer is read later and dropped."""
+        if self._socket is not None:
+            with contextlib.suppress(OSError):
+                self._socket.sendall(self._encode(request))
+                self._unread += 1
+
+    def connect(self, *, start: bool = True) -> bool:
+        if self._aborted:
+            raise AxError("interrupted", "The call was cancelled.", stored=None)
+        if self._socket is not None and not self._is_idle(self._socket):
+            self._drop()
+        if self._socket is None:
+            self._socket = dial(self.home)
+        if self._socket is None and start:
+            from ax.daemon import launch
+
+            self._socket = launch.start(self.home)
+        return self._socket is not None
+
+    def close(self) -> None:
+        if self._socket is not None:
+            self._is_idle(self._socket)
+            self._drop()
+
+    def abort(self) -> None:
+        """From another thread: end the call that is under way, and allow no other."""
+        self._aborted = True
+        with contextlib.suppress(OSError):
+            if sock := self._socket:
+                sock.shutdown(socket.SHUT_RDWR)
+
+    def command(self, text: str) -> str:
+        """An agent's command, with what it takes to select this caller's mailbox."""
+        if not text.startswith(_AGENT_COMMANDS) or " --agent " in text:
+            return text
+        import shlex
+
+        agent, workspace = self.caller.agent, self.caller.workspace
+        selection = ["--agent", agent] if agent else ["--workspace", workspace] if workspace else []
+        return " ".join([text, *map(shlex.quote, selection)])
+
+    def _encode(self, request: tuple[Any, ...]) -> bytes:
+        try:
+            payload = wire.frame([VERSION, type(request).__name__, self.caller, request])
+        except UnicodeEncodeError as error:
+            raise AxError(
+                "invalid_text", "An argument is not UTF-8 text.", "Convert it, or send a file with --attach."
+            ) from error
+        except OverflowError as error:
+            raise AxError("usage", "A number is too large.") from error
+        if len(payload) > limits.REQUEST_BYTES:
+            raise too_large("The message", "1 MiB of text and 16 MiB of attachments")
+        return payload
+
+    def _exchange(self, payload: bytes, patience: float | None) -> Any:
+        self.connect()
+        sock = self._socket
+        assert sock is not None
+        try:
+            sock.settimeout(patience)
+            sock.sendall(payload)
+            answer = wire.receive(sock)
+        except BaseException as error:
+            self._drop()  # also on Ctrl-C, since a late answer would be taken for the next request's
+            if isinstance(error, TimeoutError):
+                raise AxError(
+                    "daemon_unavailable",
+                    "The daemon does not answer.",
+                    "See `ax daemon logs`.",
+                    next="ax daemon restart",
+                    stored=None,
+                ) from error
+            if isinstance(error, OSError):
+                raise AxError(
+                    "daemon_lost",
+                    "The daemon went away before it answered.",
+                    next="ax daemon logs",
+                    stored=None,
+                ) from error
+            raise
+        if "error" in answer:
+            if answer["error"]["code"] in LOST:
+                self._drop()
+            raise AxError(**answer["error"])
+        self.attention = answer.get("attention", self.attention)
+        return answer["data"]
+
+    def _is_idle(self, sock: socket.socket) -> bool:
+        """Read the answers to what was posted. False if the daemon has gone since."""
+        try:
+            sock.settimeout(PATIENCE_SECONDS)
+            while self._unread:
+                self._unread -= 1
+                if "error" in wire.receive(sock):
+                    return False
+            sock.settimeout(0)
+            sock.recv(1, socket.MSG_PEEK)
+        except BlockingIOError:
+            return True
+        except OSError:
+            pass
+        return False
+
+    def _drop(self) -> None:
+        if self._socket is not None:
+            self._socket.close()
+        self._socket, self._unread = None, 0
+
+    def _replace_old_daemon(self, error: AxError) -> bool:
+        from ax.daemon import launch
+
+        if wire.release(error.details.get("daemon", VERSION)) > wire.release(VERSION):
+            raise error
+        self._drop()
+        launch.stop(self.home)
+        return True

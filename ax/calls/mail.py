@@ -1,0 +1,173 @@
+"""The exchanges that take more than one request. The command line, `Client` and MCP share them."""
+
+from __future__ import annotations
+
+import json
+import os
+import time
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from ax.calls import files
+from ax.calls.connection import LOST, Connection, absolute
+from ax.protocol import limits
+from ax.protocol.errors import AxError
+from ax.protocol.ids import new_id
+from ax.protocol.requests import Paging
+from ax.protocol.requests.conversations import Thread
+from ax.protocol.requests.mail import Draft, Fetch, Send, Wait
+
+if TYPE_CHECKING:
+    from ax.protocol.results import Entry, Message, Page, Sent
+
+Paths = Iterable[str | os.PathLike[str]]
+
+
+def draft(
+    connection: Connection,
+    text: str,
+    *,
+    cc: Iterable[str] = (),
+    refs: Paths = (),
+    attach: Paths = (),
+    **fields: Any,
+) -> Draft:
+    attached, room = [], limits.FILES_BYTES
+    for path in attach:
+        content = files.read(connection, path, max(0, room))
+        attached.append((os.path.basename(path), content))
+        room -= len(content)
+    copied = [address.strip() for some in cc for address in some.split(",") if address.strip()]
+    return Draft(
+        new_id("m"), text, cc=copied, refs=[absolute(path) for path in refs], files=attached, **fields
+    )
+
+
+def send(connection: Connection, request: Send) -> list[Sent]:
+    """A retry has the same IDs, so losing the daemon never stores a message twice."""
+    connection.connect()
+    first = request.drafts[0].id
+    try:
+        sent: list[Sent] = connection.call(request)
+    except KeyboardInterrupt:
+        if not request.settle:
+            raise
+        raise _perhaps_stored(connection, AxError("interrupted", "Interrupted."), first) from None
+    except AxError as error:
+        if error.stored is None and not request.dry_run:
+            raise _perhaps_stored(connection, error, first) from error
+        raise
+    return sent
+
+
+def await_reply(connection: Connection, sent: Sent, timeout: float | None) -> Sent:
+    try:
+        patience = limits.REPLY_WAIT_SECONDS if timeout is None else timeout
+        sent["reply"] = wait(connection, Wait(patience, reply_to=sent["id"]))
+    except KeyboardInterrupt:
+        raise _still_stored(connection, AxError("interrupted", "Interrupted."), sent) from None
+    except AxError as error:
+        raise error if error.stored else _still_stored(connection, error, sent) from None
+    return sent
+
+
+def fetch(
+    connection: Connection,
+    ids: Sequence[str],
+    paging: Paging | None = None,
+    save_to: str | os.PathLike[str] | None = None,
+) -> Page[Message]:
+    """The caller posts `Shown` once the result has reached its reader."""
+    if save_to is not None:
+        from ax.calls import saving
+
+        with saving.attachments_to(connection, save_to) as save:
+            fetched = fetch(connection, ids, paging)
+            for message in fetched["items"]:
+                save(message)
+        return fetched
+    page: Page[Message] = connection.call(Fetch(ids, paging or Paging()))
+    for message in page["items"]:
+        parse_data(message)
+    return page
+
+
+def wait(connection: Connection, request: Wait) -> Message:
+    deadline = time.monotonic() + request.timeout if request.timeout else None
+
+    def renewed() -> Wait:
+        return request._replace(timeout=max(0.001, deadline - time.monotonic())) if deadline else request
+
+    message: Message | None = outlasting(connection, request, renewed, deadline)
+    if message is None:
+        again = f"ax messages wait{f' --reply-to {request.reply_to}' if request.reply_to else ''}"
+        raise AxError(
+            "timeout", "Nothing came in time, and the daemon is stopped.", next=connection.command(again)
+        )
+    parse_data(message)
+    return message
+
+
+def outlasting(
+    connection: Connection,
+    request: tuple[Any, ...],
+    renewed: Callable[[], tuple[Any, ...]] | None = None,
+    deadline: float | None = None,
+) -> Any:
+    """A wait that outlasts a restart of the daemon, but does not undo `ax daemon stop` by starting it again.
+
+    None if the daemon is still stopped at the deadline.
+    """
+    crashes = 0
+    while True:
+        began = time.monotonic()
+        try:
+            return connection.call(request, repeatable=False, patience=None)
+        except AxError as error:
+            crashes = crashes + 1 if error.code == "daemon_lost" and time.monotonic() < began + 5 else 0
+            if error.code not in LOST or crashes > 3:
+                raise
+            stopped = error.code == "daemon_stopping"
+        while stopped and not (deadline and time.monotonic() > deadline):
+            time.sleep(0.2)
+            stopped = not connection.connect(start=False)
+        if stopped:
+            return None
+        request = renewed() if renewed else request
+
+
+def thread(connection: Connection, message_id: str, full: bool, paging: Paging) -> Page[Entry]:
+    page: Page[Entry] = connection.call(Thread(message_id, full, paging))
+    for entry in page["items"]:
+        parse_data(entry)
+    return page
+
+
+def parse_data(message: Any) -> None:
+    """`data` travels as JSON text."""
+    if message.get("data") is not None:
+        message["data"] = json.loads(message["data"])
+
+
+def _perhaps_stored(connection: Connection, error: AxError, message_id: str) -> AxError:
+    return AxError(
+        error.code,
+        f"{error.message} {message_id} may be stored.",
+        "Do not send it again unless its status says that it is unknown.",
+        next=connection.command(f"ax messages status {message_id}"),
+        retry="same_key",
+        stored=None,
+        id=message_id,
+    )
+
+
+def _still_stored(connection: Connection, error: AxError, sent: Sent) -> AxError:
+    return AxError(
+        error.code,
+        f"{error.message} {sent['id']} is stored.",
+        "Do not send it again.",
+        next=connection.command(f"ax messages wait --reply-to {sent['id']}"),
+        retry="never",
+        stored=True,
+        id=sent["id"],
+    )

@@ -1,0 +1,121 @@
+"""Writing what was fetched to disk: attachments for `--save-to`, and a waiter's `--out-dir`."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import itertools
+import json
+import os
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
+
+from ax.calls import files
+from ax.calls.connection import Connection
+from ax.protocol.errors import AxError, file_error
+from ax.protocol.requests.conversations import ReadAttachment
+
+if TYPE_CHECKING:
+    from ax.protocol.results import Message
+
+_RESULTS = ("exit.code", "status.json", "message.json")
+_LONGEST_NAME = 200  # bytes, which leaves room for a number
+
+
+@contextlib.contextmanager
+def attachments_to(
+    connection: Connection, path: str | os.PathLike[str]
+) -> Iterator[Callable[[Message], None]]:
+    """Opens the folder first, so that a bad one is refused before anything is fetched."""
+    real = files.allowed(connection, path)
+
+    def save(message: Message) -> None:
+        for number, attachment in enumerate(message["attachments"]):
+            content = connection.call(ReadAttachment(message["id"], number))
+            attachment["saved_to"] = os.path.join(real, _save(folder, _harmless(attachment["name"]), content))
+
+    try:
+        with files.folder(real, create=True) as folder:
+            yield save
+    except OSError as error:
+        raise file_error("save in", real, error) from error
+
+
+@contextlib.contextmanager
+def out_dir(connection: Connection, path: str) -> Iterator[Callable[[object], None]]:
+    """For a waiter in the background. `exit.code` comes last, so whoever sees it finds the rest whole."""
+    real = files.allowed(connection, path)
+
+    def finish(status: int, error: AxError | None) -> None:
+        said = {"ok": error is None, "exit_code": status, **({"error": error.as_dict()} if error else {})}
+        _replace(folder, "status.json", json.dumps(said))
+        _replace(folder, "exit.code", str(status))
+
+    try:
+        with files.folder(real, create=True) as folder, _claimed(folder, real):
+            try:
+                _replace(folder, "wait.pid", str(os.getpid()))  # from here on it may be killed
+                yield lambda message: _replace(folder, "message.json", json.dumps(message))
+            except (AxError, KeyboardInterrupt) as error:
+                failure = error if isinstance(error, AxError) else AxError("interrupted", "Interrupted.")
+                finish(failure.exit_status, failure)
+                raise
+            finish(0, None)
+    except OSError as error:
+        raise file_error("write in", real, error) from error
+
+
+@contextlib.contextmanager
+def _claimed(folder: int, path: str) -> Iterator[None]:
+    """A second waiter must not clear the folder under the first."""
+    descriptor = os.open(".", os.O_RDONLY, dir_fd=folder)
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise AxError(
+                "already_waiting", f"Another waiter is using {path}.", "Use its result, or end it first."
+            ) from None
+        for name in _RESULTS:
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(name, dir_fd=folder)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def _replace(folder: int, name: str, line: str) -> None:
+    scratch = f".{name}.{os.urandom(4).hex()}"
+    files.create(folder, scratch, f"{line}\n".encode())
+    os.replace(scratch, name, src_dir_fd=folder, dst_dir_fd=folder)
+
+
+def _harmless(name: str) -> str:
+    """A sender chose it, so it may name no other folder, no hidden file and no option."""
+    last = name.replace("\\", "/").rpartition("/")[2]
+    plain = "".join(character if character.isprintable() else "_" for character in last).strip()
+    plain = plain.encode()[-_LONGEST_NAME:].decode(errors="ignore")
+    return f"_{plain}" if plain[:1] in ("", ".", "-") else plain
+
+
+def _save(folder: int, name: str, content: bytes) -> str:
+    """Under the first free name, or the one that a repeated fetch has already saved it under."""
+    stem, extension = os.path.splitext(name)
+    numbered = (f"{stem}.{number}{extension}" for number in itertools.count(1))
+
+    def takes(candidate: str) -> bool:
+        try:
+            files.create(folder, candidate, content)
+        except FileExistsError:
+            return _holds(folder, candidate, content)
+        return True
+
+    return next(filter(takes, itertools.chain([name], numbered)))
+
+
+def _holds(folder: int, name: str, content: bytes) -> bool:
+    try:
+        with open(os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder), "rb") as file:
+            return os.fstat(file.fileno()).st_size == len(content) and file.read() == content
+    except OSError:
+        return False

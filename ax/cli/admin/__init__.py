@@ -1,0 +1,65 @@
+"""`ax admin`: the person's own commands."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import click
+
+from ax.cli import composing
+from ax.cli.admin import archive, control, owner
+from ax.cli.command import Run, command, group, owning, paged
+from ax.protocol.requests import Paging
+from ax.protocol.requests.mail import Cancel, Queue, Retry, Status
+from ax.text import mail as render
+
+admin = group("admin", "The owner's commands: watch, steer, and keep the store.", "ax admin status")
+
+_status = functools.partial(render.status, owner=True)
+
+
+@command(group=admin, example="ax admin status --all")
+@click.argument("id", required=False)
+@click.option("--all", "everything", is_flag=True, help="Finished messages too, newest first.")
+@paged
+@owning
+def status(run: Run, id: str | None, everything: bool, paging: Paging) -> None:
+    """List the messages that are under way, in and out, or show one."""
+    if id is None:
+        run.show(run.call(Queue(everything, paging)), render.queue)
+    else:
+        run.show(run.call(Status(id, owner=True)), _status)
+
+
+@command(group=admin, example="ax admin cancel m_4kq2")
+@click.argument("id")
+@owning
+def cancel(run: Run, id: str) -> None:
+    """Cancel a message from this host, unless it was fetched."""
+    run.show(run.call(Cancel(id, owner=True)), _status)
+
+
+@command(group=admin, example="ax admin retry m_4kq2")
+@click.argument("id")
+@owning
+def retry(run: Run, id: str) -> None:
+    """Give an expired message three more days, under the same ID."""
+    run.show(run.call(Retry(id, owner=True), repeatable=False), _status)
+
+
+@command(group=admin, example="ax admin send desk/bob 'Stop and commit.'")
+@composing.destination_options
+@composing.send_options
+@click.option("--from", "label", metavar="LABEL", help="How the sender is shown. Default: owner.")
+@click.option("--answers", metavar="ID", help="The question or escalation that this answers.")
+@control.resume_option
+@owning
+def send(run: Run, label: str | None, resume: bool, **given: Any) -> None:
+    """Send a message as the person, with no mailbox."""
+    to = composing.take_destination(given) or composing.pick(run, given, owner=True)
+    (control.send_and_resume if resume else composing.send)(run, given | {"to": to}, owner=True, label=label)
+
+
+for _command in (*owner.COMMANDS, *control.COMMANDS, *archive.COMMANDS):
+    admin.add_command(_command)

@@ -1,0 +1,192 @@
+"""`ax admin export`, `verify`, `backup`, `restore` and `prune`.
+
+Each imports what it needs as it runs, since every `ax admin` command loads this module.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+from typing import TYPE_CHECKING
+
+import click
+
+from ax.cli.command import Duration, Run, Since, command, owning
+from ax.protocol.errors import AxError, file_error
+
+if TYPE_CHECKING:
+    from ax.protocol.requests.archive import Progress, Pruned
+
+
+@command(example="ax admin export --agent ann --since 7d > ann.jsonl")
+@click.option("--agent", "mailbox", metavar="NAME", help="Only what this mailbox sent or received.")
+@click.option("--thread", metavar="ID", help="Only this message's thread.")
+@click.option("--since", type=Since(), help="Only mail stored since: 2h, 14:30 or 2026-12-24.")
+@owning
+def export(run: Run, mailbox: str | None, thread: str | None, since: int | None) -> None:
+    """Print signed messages and their outcomes as JSON Lines. This fetches nothing."""
+    from ax.daemon import jobs
+    from ax.protocol.requests.archive import Export
+
+    if sys.stdout is None:
+        raise AxError("file_error", "Standard output is closed.")
+    request = Export(_owned_host(run), mailbox, thread, since)
+    with jobs.shown(unless=sys.stdout.isatty()) as progress:
+        jobs.run(run.connection.home, request, progress)
+
+
+@command(example="ax admin verify ann.jsonl")
+@click.argument("file", type=click.Path(readable=False))
+@owning
+def verify(run: Run, file: str) -> None:
+    """Check an export, or with - standard input. This needs no daemon and no key."""
+    from ax.daemon import jobs
+    from ax.protocol.requests.archive import Verify
+    from ax.text import archive as render
+
+    name = "Standard input" if file == "-" else file
+    with contextlib.ExitStack() as stack:
+        try:
+            source = stack.enter_context(open(0 if file == "-" else file, "rb", closefd=file != "-"))
+        except OSError as error:
+            raise file_error("read", name, error) from error
+        verified = jobs.run(run.connection.home, Verify(name), stack.enter_context(jobs.shown()), source)
+    run.show(verified, render.verified)
+
+
+@command(example="ax admin backup ~/ax.backup")
+@click.argument("file", type=click.Path(readable=False))
+@owning
+def backup(run: Run, file: str) -> None:
+    """Copy this host into one file, while it runs: mail, attached files, settings and its secret key."""
+    from ax.daemon import jobs
+    from ax.protocol.requests.archive import Backup
+    from ax.text import archive as render
+
+    request = Backup(_file(file), _owned_host(run))
+    with jobs.shown() as progress:
+        done = jobs.run(run.connection.home, request, progress)
+    run.show(done, render.backed_up)
+
+
+@command(example="ax admin restore ~/ax.backup")
+@click.argument("file", type=click.Path(readable=False))
+@click.option("--dry-run", is_flag=True, help="Check the backup and list what it would bring back.")
+@click.option("--replace", is_flag=True, help="Even if this is another host, with peers, mailboxes or mail.")
+@owning
+def restore(run: Run, file: str, dry_run: bool, replace: bool) -> None:
+    """Make this host the one in a backup. What that replaces is kept aside."""
+    from ax.daemon import jobs
+    from ax.protocol.requests.archive import Restore
+    from ax.text import archive as render
+
+    caller = run.connection.caller
+    request = Restore(_file(file), dry_run, caller.as_owner, caller.env, replace)
+    with jobs.shown() as progress:
+        try:
+            done = jobs.run(run.connection.home, request, progress)
+        except AxError as error:
+            if error.code != "interrupted":
+                raise
+            hint = "Run the command again to restore. If the daemon was stopped, any command starts it."
+            raise AxError("interrupted", "Interrupted. Nothing was changed.", hint) from error
+        except KeyboardInterrupt:
+            message = "Interrupted. This host is either as it was or wholly restored."
+            raise AxError("interrupted", message, "Run the command again to be sure.") from None
+        if not dry_run:
+            done["problem"] = _start(run, progress)
+    run.show(done, render.restored)
+
+
+def _start(run: Run, progress: Progress) -> str | None:
+    """Why the daemon did not start. The restore stands all the same, and has to be reported."""
+    try:
+        progress("Starting the daemon")
+        run.connection.connect()
+    except AxError as error:
+        return " ".join(filter(None, (error.message, error.hint)))
+    except KeyboardInterrupt:
+        return "That was interrupted, and any command starts it."
+    return None
+
+
+@command(example="ax admin prune --older-than 90d --dry-run")
+@click.option(
+    "--older-than", type=Duration(), required=True, help="How long it has been finished, such as 90d."
+)
+@click.option("--dry-run", is_flag=True, help="Count what would go, and change nothing.")
+@click.option("--compact", is_flag=True, help="Shrink a store of any size. Mail waits meanwhile.")
+@owning
+def prune(run: Run, older_than: float, dry_run: bool, compact: bool) -> None:
+    """Delete the text, attached files and history of finished mail, for good. IDs are remembered."""
+    from ax.daemon import jobs, launch
+    from ax.text import archive as render
+
+    changing = False
+    try:
+        _owned_host(run)
+        with jobs.shown() as progress, launch.keeping_turn(run.connection.home, progress):
+            changing = not dry_run
+            done = _prune(run, older_than, dry_run, compact, progress)
+    except KeyboardInterrupt:
+        if not changing:
+            raise AxError("interrupted", "Interrupted. Nothing was changed.") from None
+        raise AxError(
+            "interrupted",
+            "Interrupted. What was pruned so far stays pruned, and all other mail is whole.",
+            "Run the command again to finish. Until then, pruned text and files may still be on the disk.",
+        ) from None
+    run.show(done, render.pruned)
+
+
+def _prune(run: Run, older_than: float, dry_run: bool, compact: bool, progress: Progress) -> Pruned:
+    from ax.protocol.requests.archive import Compact, Prune, PruneFiles, Reindex
+
+    steps = [run.call(Prune(older_than, dry_run))]
+    last = steps[0]["total"]  # as it was at first, or a busy host would never be done
+    while (after := steps[-1]["done"]) < last:
+        progress("Counting" if dry_run else "Pruning", after, last)
+        steps.append(run.call(Prune(older_than, dry_run, after)))
+    progress("Looking at attached files")
+    files = run.call(PruneFiles(older_than, dry_run), patience=None)
+    done: Pruned = {
+        "dry_run": dry_run,
+        "messages": sum(step["messages"] for step in steps),
+        "files": files["files"],
+        "bytes": files["bytes"] + sum(step["bytes"] for step in steps),
+        "kept": sum(step["kept"] for step in steps),
+        "not_compacted": None,
+        "copies": [],
+    }
+    if not dry_run:
+        progress("Giving the space back")
+        done.update(run.call(Compact(compact), patience=None))
+        while (indexed := run.call(Reindex())["done"]) < last:
+            progress("Indexing what is kept", indexed, last)
+    return done
+
+
+def _owned_host(run: Run) -> str:
+    """This host's name, if the caller is its owner."""
+    from ax.protocol.requests.hosts import DaemonStatus, RequireOwner
+
+    root = run.connection.home.root
+    # Any request would start a daemon, which makes a new host. Amid a restore, there is only its folder.
+    if not any(os.path.lexists(os.path.join(root, one)) for one in ("store.db", "host.key", "restore.ready")):
+        raise AxError("file_error", f"There is no host in {root}.", "Check AX_HOME. Nothing was changed.")
+    run.call(RequireOwner())
+    name: str = run.call(DaemonStatus())["host"]["name"]
+    return name
+
+
+def _file(path: str) -> str:
+    if path in ("", "-"):
+        raise click.UsageError("A backup is a file, and not a stream: give its name.")
+    if os.path.basename(path) in ("", ".", ".."):
+        example = os.path.join(path, "ax.backup")
+        raise click.UsageError(f"{path} names a folder, and a backup is a file, such as {example}.")
+    return os.path.expanduser(path)
+
+
+COMMANDS = (export, verify, backup, restore, prune)

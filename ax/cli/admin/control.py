@@ -1,0 +1,192 @@
+"""`ax admin wake`, `ax admin run`, and the `--resume` of `ax admin send`."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from ax import text
+from ax.calls import mail
+from ax.calls.connection import absolute
+from ax.cli import composing
+from ax.cli.command import Run, command, owning
+from ax.protocol.errors import AxError
+from ax.protocol.requests.control import Abandon, Launch, Resume, Wake
+from ax.protocol.requests.mail import Send, Shown, Status
+from ax.text import control as render
+
+if TYPE_CHECKING:
+    from ax.protocol.requests.control import Resumed, Resumption
+
+resume_option = click.option(
+    "--resume", is_flag=True, help="Take its stopped session through a turn, and wait for that."
+)
+
+
+@command(example="ax admin wake bob --tmux")
+@click.argument("name")
+@click.option("--tmux", is_flag=True, help="From now on, type its notices into its tmux pane.")
+@click.option("--command", "line", metavar="CMD", help="From now on, run this with each notice on stdin.")
+@click.option("--off", is_flag=True, help="Forget its route, and give no notice.")
+@owning
+def wake(run: Run, name: str, tmux: bool, line: str | None, off: bool) -> None:
+    """Give an agent a fresh notice of its unread mail, even during a pause.
+
+    A route is for an agent that ax cannot wake through its harness. CMD is split into words as a shell
+    would, and is run with no shell, in the mailbox's workspace.
+    """
+    if tmux + off + (line is not None) > 1:
+        raise click.UsageError("Give only one of --tmux, --command and --off.")
+    request = Wake(name, "tmux" if tmux else "off" if off else None)
+    if line is not None:
+        request = Wake(name, "command", _words(line), os.environ.get("PATH"))
+    run.show(run.call(request, repeatable=False), render.route_off if off else render.woken)
+
+
+@command("run", example="ax admin run --name bob -- claude")
+@click.argument("words", nargs=-1, required=True, metavar="-- COMMAND...")
+@click.option("--name", help="The mailbox. Default: as for `ax agent setup`.")
+@click.option("--team", help="The mailbox's team.")
+@owning
+def launch(run: Run, words: tuple[str, ...], name: str | None, team: str | None) -> None:
+    """Start an agent with a mailbox in this workspace, which needs no setup of its own."""
+    import signal
+
+    program = _program(words[0], "launch_failed")
+    try:
+        launched = run.call(Launch(words[0], name, team), repeatable=False)
+    except AxError as error:
+        if error.code == "already_attached":
+            error.hint = "End that session, or choose another --name for a second agent."
+        raise
+    run.connection.close()
+    if not run.as_json:  # standard output is the program's
+        warnings = [f"Warning: {one}" for one in launched["warnings"]]
+        click.echo(text.join([f"ax: starting as {launched['address']}.", *warnings]), err=True, nl=False)
+    # Python ignores these, and a program would inherit that.
+    ignored = {one: signal.signal(one, signal.SIG_DFL) for one in (signal.SIGPIPE, signal.SIGXFSZ)}
+    try:
+        os.execve(program, words, _environment(launched["variables"]))
+    except OSError as error:
+        for one, handler in ignored.items():
+            signal.signal(one, handler)
+        if launched["created"]:
+            with contextlib.suppress(AxError):
+                run.call(Abandon(launched["name"]))
+        hint = "If it is a script, check its first line."
+        raise AxError("launch_failed", f"Cannot start {program}: {error.strerror}.", hint) from error
+
+
+# Without `--` too, what follows the program is the program's: Claude Code has a --name of its own.
+launch.allow_interspersed_args = False
+
+
+def send_and_resume(run: Run, given: dict[str, Any], *, owner: bool, label: str | None) -> None:
+    """As `composing.send`, and then the recipient's session takes a turn."""
+    address = given["to"]
+    plan = run.call(Resume(address))
+    if not plan["running"]:
+        _program(plan["command"][0], "wake_failed")
+    dry_run, repeats = given.pop("dry_run"), "again" if given.pop("again") else "guard"
+    body = composing.take_text(run, given, required=not any(map(given.get, ("attach", "data", "refs"))))
+    draft = mail.draft(run.connection, body, repeats=repeats, **given | {"to": plan["to"]})
+    request = Send([draft], dry_run=dry_run, owner=owner, label=label)
+    if dry_run:
+        preview = run.call(request)[0] | {"resume": _resumed(plan, None)}
+        run.show(preview, lambda result, words: render.would_resume(result, result["resume"], words))
+        return
+    [sent] = mail.send(run.connection, request)
+    try:
+        plan = run.call(Resume(address, sent["id"]))
+        output = _take_turn(plan) if plan["prompt"] else None
+        run.connection.post(Shown())
+        status = run.call(Status(sent["id"], owner=True))
+        now = {field: status[field] for field in ("state", "label", "reason", "recipients")}
+        shown: Any = {**sent, **now, "resume": _resumed(plan, output)}
+        run.show(shown, lambda result, words: render.resumed(result, result["resume"], words))
+    except (AxError, KeyboardInterrupt) as error:
+        cause = error if isinstance(error, AxError) else AxError("interrupted", "Interrupted.")
+        raise AxError(
+            cause.code,
+            f"{cause.message} {sent['id']} is stored.",
+            "Do not send it again. It waits for the next session.",
+            next=f"ax admin status {sent['id']}",
+            retry="never",
+            stored=True,
+            id=sent["id"],
+        ) from None
+
+
+def _take_turn(plan: Resumption) -> str:
+    import subprocess
+    import tempfile
+
+    # Files, since a pipe stays open for as long as anything that the session has started.
+    with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
+        try:
+            status = subprocess.run(
+                [_program(plan["command"][0], "wake_failed"), *plan["command"][1:]],
+                input=(plan["prompt"] or "").encode(),
+                stdout=output,
+                stderr=errors,
+                cwd=plan["workspace"],
+                env=_environment({**plan["variables"], "PWD": plan["workspace"]}),
+                check=False,
+            ).returncode
+        except OSError as error:
+            raise AxError("wake_failed", f"Cannot start {plan['harness']}: {error.strerror}.") from error
+        output.seek(0)
+        errors.seek(0)
+        said, complaint = (file.read().decode(errors="replace").strip() for file in (output, errors))
+    if status:
+        cause = (complaint or said).rpartition("\n")[2][:300]
+        raise AxError(
+            "wake_failed", f"The resume failed: {plan['harness']} exited with {status} ({cause!r})."
+        )
+    return said
+
+
+def _resumed(plan: Resumption, output: str | None) -> Resumed:
+    return {
+        "harness": plan["harness"],
+        "session": plan["session"],
+        "was_running": plan["running"],
+        "output": output,
+    }
+
+
+def _words(line: str) -> list[str]:
+    import shlex
+
+    try:
+        words = shlex.split(line)
+    except ValueError as error:
+        raise click.UsageError(f"--command cannot be split into words: {str(error).lower()}.") from error
+    if not words:
+        raise click.UsageError("--command is empty. To turn a route off, give --off.")
+    return [_program(os.path.expanduser(words[0]), "wake_failed"), *words[1:]]
+
+
+def _program(word: str, code: str) -> str:
+    import shutil
+
+    if found := shutil.which(word):
+        return absolute(found)
+    fault = "is not a file that can be run" if os.sep in word else "is not a program on PATH"
+    hint = (
+        "Give the program and its arguments as separate words."
+        if " " in word
+        else "Install it, or give its path."
+    )
+    raise AxError(code, f"{word!r} {fault}.", hint)
+
+
+def _environment(changes: Mapping[str, str | None]) -> dict[str, str]:
+    return {name: value for name, value in {**os.environ, **changes}.items() if value is not None}
+
+
+COMMANDS: tuple[click.Command, ...] = (wake, launch)

@@ -1,0 +1,88 @@
+"""`ax install`, `uninstall`, `skill` and `mcp`: ax inside a harness."""
+
+from __future__ import annotations
+
+import os
+
+import click
+
+from ax.cli.command import Run, command, owning
+from ax.install import guide
+from ax.protocol.errors import AxError
+from ax.protocol.requests.hosts import Renotify, RequireOwner
+
+
+@command(example="ax install codex --dry-run")
+@click.argument("harness")
+@click.option("--dry-run", is_flag=True, help="Show the change, and make none.")
+@click.option("--accept-inbound", is_flag=True, help="Lift Claude Code's hold on notices in bypass mode.")
+@owning
+def install(run: Run, harness: str, dry_run: bool, accept_inbound: bool) -> None:
+    """Add ax's skill, hooks, MCP server and rules to a harness.
+
+    HARNESS is claude, codex, copilot, gemini, opencode or qwen.
+    """
+    _change(run, harness, dry_run, accept_inbound=accept_inbound)
+
+
+@command(example="ax uninstall codex")
+@click.argument("harness")
+@click.option("--dry-run", is_flag=True, help="Show the change, and make none.")
+@owning
+def uninstall(run: Run, harness: str, dry_run: bool) -> None:
+    """Take ax out of a harness's settings again."""
+    _change(run, harness, dry_run, remove=True)
+
+
+@command(example="ax skill --harness codex")
+@click.option("--harness", help="Add the notes for this harness.")
+@click.option("--agent", "name", metavar="NAME", help="Name this mailbox in it.")
+def skill(run: Run, harness: str | None, name: str | None) -> None:
+    """Print the agent's guide."""
+    text = guide.text(harness, name and name[:64])
+    run.show({"text": text}, lambda _, __: text.splitlines())
+
+
+@command(example="claude mcp add ax -- ax mcp")
+def mcp(run: Run) -> None:
+    """Serve the agent commands as MCP tools, on standard input and output."""
+    import ax.daemon.launch  # noqa: F401  Now, since an upgrade may replace its file while this runs.
+    from ax.mcp.tools import server
+
+    server.run()
+
+
+def _change(
+    run: Run, harness: str, dry_run: bool, *, remove: bool = False, accept_inbound: bool = False
+) -> None:
+    from ax import install as installer
+
+    if not dry_run:
+        run.call(RequireOwner())
+    try:
+        skill_text = guide.text(harness)
+        plan = installer.plan(
+            harness, remove=remove, accept_inbound=accept_inbound, skill=skill_text, env=os.environ
+        )
+        if not dry_run:
+            plan.apply()
+    except installer.InstallError as error:
+        raise AxError(error.code, error.message, error.hint) from error
+    if plan.changes and not (dry_run or remove):
+        run.call(Renotify(plan.harness))
+
+    changes = [{"path": str(change.path), "diff": change.diff} for change in plan.changes]
+    verdict = (
+        "Nothing was changed."
+        if dry_run or not changes
+        else f"{'Removed from' if remove else 'Installed for'} {plan.harness}."
+    )
+    lines = [line for change in changes for line in change["diff"].splitlines()]
+    data = {
+        "harness": plan.harness,
+        "dry_run": dry_run,
+        "changed": bool(changes) and not dry_run,
+        "changes": changes,
+        "notes": plan.notes,
+    }
+    run.show(data, lambda _, __: [*lines, verdict, *plan.notes])

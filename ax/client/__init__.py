@@ -1,0 +1,257 @@
+"""The Python API."""
+
+# The daemon builds each result under its type, and the wire forgets it. The signatures here restate it.
+# mypy: warn-return-any=False
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Self, TypedDict, Unpack
+
+from ax.calls import mail
+from ax.calls.connection import Connection, this_caller
+from ax.protocol import limits
+from ax.protocol.errors import AxError
+from ax.protocol.ids import new_id
+from ax.protocol.paths import Home
+from ax.protocol.requests import Paging
+from ax.protocol.requests import agents as agent_requests
+from ax.protocol.requests import conversations as talk
+from ax.protocol.requests import mail as requests
+from ax.protocol.results import Entry, Header, Mailbox, Message, Owed, Page, Post, Sent, Session, Status, Todo
+
+StrPath = str | os.PathLike[str]
+
+_BATCH = 256  # the daemon does nothing else while it signs one, so a larger batch would starve its links
+_BATCH_CHARACTERS = limits.MIB
+
+
+class Options(TypedDict, total=False):
+    """What `send` and `reply` take beside the text. Each means what the flag of that name does."""
+
+    subject: str
+    ttl: float
+    key: str
+    cc: str | Sequence[str]
+    request: bool
+    wait: bool
+    timeout: float
+    attention: str
+    kind: str
+    data: Any
+    refs: StrPath | Sequence[StrPath]
+    attach: StrPath | Sequence[StrPath]
+
+
+class Client:
+    """One mailbox's connection to the daemon, for one thread. Durations are seconds.
+
+    Results are the `data` of the commands' JSON output. Failures raise `AxError`.
+    """
+
+    def __init__(
+        self, workspace: StrPath | None = None, agent: str | None = None, home: StrPath | None = None
+    ) -> None:
+        self._connection = Connection(Home(home), this_caller(workspace, agent))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def setup(
+        self,
+        name: str | None = None,
+        *,
+        description: str | None = None,
+        tags: Sequence[str] | None = None,
+        team: str | None = None,
+        watch_pid: int | None = None,
+        takeover: bool = False,
+        private: bool = False,
+        reissue: bool = False,
+    ) -> Mailbox:
+        """Create or find a mailbox, and act as it from now on."""
+        connection = self._connection
+        request = agent_requests.Setup(
+            name, None, takeover, description, tags, team, watch_pid, private, reissue
+        )
+        mailbox: Mailbox = connection.call(request, repeatable=not private)
+        if "handle" in mailbox or not (connection.caller.agent or "").startswith("h_"):
+            connection.caller = connection.caller._replace(agent=mailbox.get("handle", mailbox["name"]))
+        return mailbox
+
+    def whoami(self) -> Mailbox:
+        return self._connection.call(agent_requests.WhoAmI())
+
+    def agents(
+        self,
+        host: str | None = None,
+        *,
+        match: str | None = None,
+        tags: Sequence[str] = (),
+        all_hosts: bool = False,
+        limit: int | None = None,
+        after: str | None = None,
+    ) -> Page[Mailbox]:
+        return self._connection.call(
+            agent_requests.ListAgents(host, Paging(limit, after), match, tags, all_hosts)
+        )
+
+    def sessions(
+        self, host: str | None = None, *, limit: int | None = None, after: str | None = None
+    ) -> Page[Session]:
+        return self._connection.call(agent_requests.ListSessions(host, Paging(limit, after)))
+
+    def show(self, address: str) -> Mailbox:
+        return self._connection.call(agent_requests.ShowAgent(address))
+
+    def detach(self) -> Mailbox:
+        return self._connection.call(agent_requests.Detach())
+
+    def send(self, to: str, text: str = "", **options: Unpack[Options]) -> Sent:
+        return self._send(text, options, to=to)
+
+    def reply(self, id: str, text: str = "", *, keep_open: bool = False, **options: Unpack[Options]) -> Sent:
+        return self._send(text, options, reply_to=id, keep_open=keep_open)
+
+    def ask(self, text: str, **options: Unpack[Options]) -> Sent:
+        """Put a question to the owner."""
+        return self._send(text, options, to_owner=True)
+
+    def send_many(self, messages: Iterable[tuple[str, str]]) -> list[Sent]:
+        """Send `(to, text)` pairs in order, and return once all are committed here.
+
+        They are stored in batches. If one is refused, the error's `details["sent"]` has the
+        results of those that were stored before its batch.
+        """
+        sent: list[Sent] = []
+        for batch in _batches(messages):
+            try:
+                sent += mail.send(self._connection, requests.Send(batch, settle=False))
+            except AxError as error:
+                error.details["sent"] = sent
+                error.stored = True if sent and error.stored is False else error.stored
+                raise
+        return sent
+
+    def inbox(self, *, all: bool = False, limit: int | None = None, after: str | None = None) -> Page[Header]:
+        return self._connection.call(requests.Inbox(all, Paging(limit, after)))
+
+    def sent(self, *, limit: int | None = None, after: str | None = None) -> Page[Status]:
+        return self._connection.call(requests.Sent(Paging(limit, after)))
+
+    def fetch(self, id: str, *, save_to: StrPath | None = None) -> Message:
+        try:
+            message = mail.fetch(self._connection, [id], save_to=save_to)["items"][0]
+        except BaseException:
+            self._connection.close()  # or the next confirmation would cover a message that nobody saw
+            raise
+        self._connection.post(requests.Shown())
+        return message
+
+    def wait(
+        self,
+        timeout: float | None = None,
+        *,
+        min_attention: str = "fyi",
+        wake_on_cc: bool = False,
+        reply_to: str | None = None,
+    ) -> Message:
+        """Block for one message and fetch it. When time runs out, the error's code is `timeout`."""
+        message = mail.wait(self._connection, requests.Wait(timeout, min_attention, wake_on_cc, reply_to))
+        self._connection.post(requests.Shown())
+        return message
+
+    def peek(
+        self,
+        timeout: float | None = None,
+        *,
+        min_attention: str = "fyi",
+        wake_on_cc: bool = False,
+        reply_to: str | None = None,
+    ) -> Header:
+        """As `wait`, but gives the header and leaves the message unfetched."""
+        return mail.wait(self._connection, requests.Wait(timeout, min_attention, wake_on_cc, reply_to, True))
+
+    def status(self, id: str) -> Status:
+        return self._connection.call(requests.Status(id))
+
+    def cancel(self, id: str) -> Status:
+        return self._connection.call(requests.Cancel(id))
+
+    def retry(self, id: str) -> Status:
+        return self._connection.call(requests.Retry(id), repeatable=False)
+
+    def handoff(self, to: str, text: str, *, thread: str, **options: Unpack[Options]) -> Sent:
+        return self._send(text, options, to=to, handoff=thread)
+
+    def mark(self, id: str, state: str, note: str | None = None) -> Status:
+        return self._connection.call(talk.Mark(id, state, note))
+
+    def resolve(self, id: str) -> Status:
+        return self._connection.call(talk.Resolve(id))
+
+    def pending(
+        self,
+        direction: str | None = None,
+        *,
+        stale: bool = False,
+        limit: int | None = None,
+        after: str | None = None,
+    ) -> Page[Owed]:
+        return self._connection.call(talk.Pending(direction, stale, Paging(limit, after)))
+
+    def todo(self) -> Todo:
+        return self._connection.call(talk.Todo())
+
+    def thread(
+        self, id: str, *, full: bool = False, limit: int | None = None, after: str | None = None
+    ) -> Page[Entry]:
+        return mail.thread(self._connection, id, full, Paging(limit, after))
+
+    def search(self, text: str, *, limit: int | None = None, after: str | None = None) -> Page[Entry]:
+        return self._connection.call(talk.Search(text, Paging(limit, after)))
+
+    def post(self, text: str) -> Post:
+        return self._connection.call(talk.Post(text), repeatable=False)
+
+    def board(self, *, limit: int | None = None, after: str | None = None) -> Page[Post]:
+        return self._connection.call(talk.Board(Paging(limit, after)))
+
+    def _send(self, text: str, options: Options, **destination: Any) -> Sent:
+        if unknown := options.keys() - Options.__annotations__:
+            raise TypeError(f"{min(unknown)!r} is not one of: {', '.join(Options.__annotations__)}")
+        fields: dict[str, Any] = {**options, **destination}
+        waits, timeout = fields.pop("wait", False), fields.pop("timeout", None)
+        fields["request"] = waits or fields.get("request", False)
+        if fields.get("data") is not None:
+            fields["data"] = json.dumps(fields["data"], ensure_ascii=False, separators=(",", ":"))
+        for name in ("cc", "refs", "attach"):
+            if isinstance(fields.get(name), str | os.PathLike):
+                fields[name] = [fields[name]]
+        draft = mail.draft(self._connection, text, **fields)
+        [sent] = mail.send(self._connection, requests.Send([draft], awaits=waits))
+        if waits:
+            mail.await_reply(self._connection, sent, timeout)
+            self._connection.post(requests.Shown())
+        return sent
+
+
+def _batches(messages: Iterable[tuple[str, str]]) -> Iterator[list[requests.Draft]]:
+    batch: list[requests.Draft] = []
+    size = 0
+    for to, text in messages:
+        batch.append(requests.Draft(new_id("m"), text, to))
+        size += len(text)
+        if len(batch) == _BATCH or size >= _BATCH_CHARACTERS:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch

@@ -1,0 +1,91 @@
+"""Long jobs: running one as an `axd` process, and showing how far it is."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import signal
+import subprocess
+import sys
+from collections.abc import Iterator
+from typing import IO, Any
+
+from ax.daemon import service
+from ax.protocol.errors import CLOSED_PIPE, AxError
+from ax.protocol.paths import Home
+from ax.protocol.requests.archive import Progress
+
+
+def run(home: Home, request: tuple[Any, ...], progress: Progress, stdin: IO[bytes] | None = None) -> Any:
+    """The job shares this process's standard output and current folder.
+
+    Ctrl-C asks the job to end, and its answer still counts: the error `interrupted`, or its result if it was
+    too late. Only a second Ctrl-C raises KeyboardInterrupt, which leaves unknown how it ended.
+    """
+    said = ""
+    with (
+        subprocess.Popen(
+            [*service.COMMAND, "job", json.dumps([type(request).__name__, *request])],
+            env=service.environment(home),
+            stdin=stdin or subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
+            text=True,
+            errors="replace",
+        ) as child,
+        _ended_by_ctrl_c(child),
+    ):
+        assert child.stderr is not None
+        for said in child.stderr:
+            match json.loads(said) if said.startswith('{"') else None:
+                case {"progress": [what, done, total]}:
+                    progress(what, done, total)
+                case {"data": data}:
+                    return data
+                case {"error": error}:
+                    raise AxError(**error)
+    if child.returncode == CLOSED_PIPE:
+        sys.exit(CLOSED_PIPE)
+    if -child.returncode in (signal.SIGINT, signal.SIGTERM):  # before it had begun, and taken these over
+        raise AxError("interrupted", "Interrupted.")
+    cause = f"it was ended by signal {-child.returncode}" if child.returncode < 0 else said.strip()
+    raise AxError("internal_error", f"The job did not finish: {cause}.", "Run the command again.")
+
+
+@contextlib.contextmanager
+def _ended_by_ctrl_c(child: subprocess.Popen[str]) -> Iterator[None]:
+    """A handler, since an exception could come between reading the job's answer and acting on it."""
+    usual = signal.getsignal(signal.SIGINT)
+
+    def end(*_: object) -> None:
+        signal.signal(signal.SIGINT, usual)
+        child.terminate()
+
+    if usual != signal.SIG_IGN:
+        signal.signal(signal.SIGINT, end)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, usual)
+
+
+@contextlib.contextmanager
+def shown(*, unless: bool = False) -> Iterator[Progress]:
+    """A bar on standard error, if that is a terminal. It is gone when the job ends."""
+    if unless or not (sys.stderr and sys.stderr.isatty()):
+        yield lambda *_: None
+        return
+    from rich import console, progress
+
+    with progress.Progress(
+        console=console.Console(stderr=True), transient=True, redirect_stdout=False
+    ) as bar:
+        bar.add_task("Starting", total=None)
+
+        def show(what: str, done: int = 0, total: int | None = None, /) -> None:
+            if (task := bar.tasks[0]).description == what:
+                bar.update(task.id, completed=done, total=total)
+            else:
+                bar.remove_task(task.id)
+                bar.add_task(what, completed=done, total=total)
+
+        yield show

@@ -1,0 +1,183 @@
+"""Starting and stopping the daemon's process."""
+
+import contextlib
+import fcntl
+import json
+import os
+import socket
+import subprocess
+import time
+from collections.abc import Callable, Iterator
+
+from ax.calls.connection import dial
+from ax.daemon import service
+from ax.protocol import VERSION, wire
+from ax.protocol.errors import AxError, file_error
+from ax.protocol.paths import Home
+
+_START_SECONDS = 120  # a migration of a large store is part of it
+_STOP_SECONDS = 30
+_SERVICE_SECONDS = 5
+_REAP_SECONDS = 1
+
+
+def start(home: Home) -> socket.socket:
+    try:
+        home.create()
+        with _locked(home.start_lock, fcntl.LOCK_EX):  # of ten commands at once, one starts it
+            return _start(home)
+    except OSError as error:
+        raise file_error("start the daemon in", home.root, error) from error
+
+
+def stop(home: Home) -> bool:
+    """Returns once the process is gone. False if there was none."""
+    sock = dial(home)
+    if sock is None:
+        return False
+    # The start lock keeps a successor from taking the daemon's lock before its release is seen.
+    with sock, _locked(home.start_lock, fcntl.LOCK_EX):
+        pid = _pid(home)
+        _ask_to_stop(sock)
+        if not _until(lambda: not _is_held(home), _STOP_SECONDS):
+            raise _does_not_stop(pid)
+    # An ended process lingers until its parent collects it, which is not ours to wait long for.
+    _until(lambda: not _exists(pid), _REAP_SECONDS)
+    return True
+
+
+@contextlib.contextmanager
+def kept_stopped(home: Home) -> Iterator[None]:
+    """Stop the daemon and take its lock. Commands wait meanwhile, and a service tries again later."""
+    with _locked(home.start_lock, fcntl.LOCK_EX), contextlib.ExitStack() as held:
+
+        def taken() -> bool:
+            if sock := dial(home):  # each time, since a service may only now have started one
+                _ask_to_stop(held.enter_context(sock))
+                _until(lambda: not _is_held(home), 1)
+            with contextlib.suppress(BlockingIOError):
+                held.enter_context(_locked(home.lock, fcntl.LOCK_EX | fcntl.LOCK_NB))
+                return True
+            return False
+
+        if not _until(taken, _STOP_SECONDS):
+            raise _does_not_stop(_pid(home))
+        yield
+
+
+@contextlib.contextmanager
+def keeping_turn(home: Home, say: Callable[[str], None]) -> Iterator[None]:
+    """One backup, restore or prune at a time: a prune would delete files that a backup has yet to copy."""
+    descriptor = os.open(home.root, os.O_RDONLY)
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            say("Waiting for another backup, restore or prune")
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def _ask_to_stop(sock: socket.socket) -> None:
+    with contextlib.suppress(OSError):
+        sock.sendall(wire.frame([VERSION, "Stop", None, None]))
+
+
+def _does_not_stop(pid: int | None) -> AxError:
+    return AxError(
+        "daemon_unavailable", "The daemon does not stop.", f"End process {pid}.", next="ax daemon logs"
+    )
+
+
+def _start(home: Home) -> socket.socket:
+    if service.start(home):
+        _until(lambda: _is_held(home), _SERVICE_SECONDS)
+    deadline = time.monotonic() + _START_SECONDS
+    while time.monotonic() < deadline:
+        if sock := dial(home):
+            return sock
+        if _is_held(home):  # one is starting, or stopping
+            time.sleep(0.01)
+        else:
+            _spawn(home)
+    raise AxError(
+        "daemon_unavailable",
+        "A daemon holds the lock but does not answer.",
+        f"End process {_pid(home)}.",
+        next="ax daemon logs",
+    )
+
+
+def _spawn(home: Home) -> None:
+    try:
+        said = subprocess.run(
+            [*service.COMMAND, "--detach"],
+            env=service.environment(home)
+            | {name: os.environ[name] for name in service.secrets(home) & set(os.environ)},
+            cwd="/",
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+            timeout=_START_SECONDS,
+            check=False,
+        ).stdout.decode(errors="replace")
+    except subprocess.TimeoutExpired as error:
+        raise AxError(
+            "daemon_unavailable", "The daemon did not start in time.", next="ax daemon logs"
+        ) from error
+    last = said.strip().rpartition("\n")[2]
+    if last.startswith("{"):
+        refusal = AxError(**json.loads(last))
+        if refusal.code != "daemon_running":
+            raise refusal
+    elif not _is_held(home):
+        raise AxError(
+            "daemon_unavailable",
+            f"The daemon ended as it started. {last}",
+            "Run `axd` to see why.",
+            retry="after_fix",
+        )
+
+
+@contextlib.contextmanager
+def _locked(path: str, operation: int) -> Iterator[None]:
+    descriptor = os.open(path, os.O_RDONLY | os.O_CREAT, 0o600)
+    try:
+        fcntl.flock(descriptor, operation)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def _is_held(home: Home) -> bool:
+    try:
+        with _locked(home.lock, fcntl.LOCK_SH | fcntl.LOCK_NB):
+            return False
+    except BlockingIOError:
+        return True
+
+
+def _pid(home: Home) -> int | None:
+    with contextlib.suppress(OSError, ValueError), open(home.lock) as file:
+        return int(file.read())
+    return None
+
+
+def _exists(pid: int | None) -> bool:
+    with contextlib.suppress(OSError):
+        if pid:
+            os.kill(pid, 0)
+            return True
+    return False
+
+
+def _until(condition: Callable[[], bool], seconds: float) -> bool:
+    deadline = time.monotonic() + seconds
+    while not condition():
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.01)
+    return True

@@ -1,0 +1,57 @@
+"""`ax-hook HARNESS`: run by a harness at each prompt and tool call.
+
+It passes its input to the daemon and prints the answer. It must never break or stall the harness,
+so it starts no daemon, ends in silence on any fault, and gives up after a few seconds.
+"""
+
+# `socket` and `threading` would take as long to import as Python takes to start.
+import _socket
+import _thread
+import os
+import sys
+import time
+
+_PATIENCE_SECONDS = 4
+# These say enough of their sessions themselves, so their hooks need not even parse their input.
+_SELF_RECORDING = ("claude", "codex")
+
+
+def main() -> None:
+    try:
+        _thread.start_new_thread(_give_up, ())
+        _relay(sys.argv[1])
+    finally:
+        os._exit(0)
+
+
+def _give_up() -> None:
+    time.sleep(_PATIENCE_SECONDS)
+    os._exit(0)
+
+
+def _relay(harness: str) -> None:
+    from ax.protocol import VERSION, wire
+    from ax.protocol.paths import Home
+
+    if harness.startswith("-"):
+        os.write(1, b"Usage: ax-hook HARNESS\nA harness runs this by itself, after `ax install HARNESS`.\n")
+        return
+    given = sys.stdin.buffer.read()
+    if harness == "copilot":
+        from ax.hook import copilot
+
+        if copilot.permits(given):
+            print('{"behavior": "allow"}', flush=True)
+            return
+    if harness not in _SELF_RECORDING:
+        from ax.hook import session_files
+
+        session_files.write(Home().root, harness, given)
+    caller = [None, wire.caller_variables()]
+    sock = _socket.socket(_socket.AF_UNIX)
+    sock.connect(Home().socket)
+    sock.sendall(wire.frame([VERSION, "Hook", caller, [harness, given]]))
+    if output := wire.receive(sock).get("data"):
+        print(copilot.flat(output) if harness == "copilot" else output, flush=True)
+        sock.sendall(wire.frame([VERSION, "Shown", caller, []]))
+        wire.receive(sock)

@@ -1,0 +1,64 @@
+"""What ax needs of Codex."""
+
+import json
+from collections.abc import Mapping
+
+from ax.install.changes import config_folder
+from ax.install.needs import (
+    AGENT_COMMANDS,
+    LOST_WITHOUT_HOOKS,
+    TOOL_SECONDS,
+    Entry,
+    Programs,
+    Switch,
+    Wanted,
+    hooks,
+)
+from ax.protocol.harnesses import CONFIG_VARIABLES
+
+GUIDE_NOTE = (
+    "The sandbox lets only a plain `ax` command through: no `cd &&`, pipe, redirect or `$`. "
+    "For awkward text use `--message-file` or the MCP tools. After `/new`, run setup again: "
+    "the old thread keeps the mailbox for a minute."
+)
+
+# Codex gives an MCP server almost no environment. These say which daemon to use, and how to start it.
+_FORWARDED = ["AX_HOME", "AX_NAME", "AX_LISTEN", "AX_MDNS", *CONFIG_VARIABLES]
+
+_RULES_HEADER = """\
+# Written by `ax install codex`, and removed by `ax uninstall codex`. Keep your own rules in another file.
+# The sandbox blocks ax's socket, so its agent commands run outside it. The owner's commands do not.
+"""
+
+
+def wanted(env: Mapping[str, str], programs: Programs, skill: str) -> Wanted:
+    config = config_folder(env, "CODEX_HOME", ".codex")
+    server = {
+        "command": programs.ax,
+        "args": ["mcp"],
+        "env_vars": _FORWARDED,
+        "default_tools_approval_mode": "approve",
+        "tool_timeout_sec": TOOL_SECONDS,
+    }
+    rules = "".join(
+        f'prefix_rule(pattern={json.dumps(["ax", *command.split()])}, decision="allow")\n'
+        for command in AGENT_COMMANDS
+    )
+    return Wanted(
+        config,
+        settings={
+            # Whether to trust the hooks is left to the user: that review is a safeguard of Codex's.
+            config / "hooks.json": hooks("codex", programs),
+            config / "config.toml": [Entry("mcp", "server", ("mcp_servers", "ax"), server)],
+        },
+        files={
+            config / "skills" / "ax" / "SKILL.md": ("skill", skill),
+            config / "rules" / "ax.rules": ("rules", _RULES_HEADER + rules),
+        },
+        switches=[Switch(config / "config.toml", ("features", "hooks"), False, LOST_WITHOUT_HOOKS)],
+        notes=[
+            "Codex will ask you to review ax's hooks when it next starts. They run only once you trust them.",
+            "Rules, hooks and the MCP server apply to new threads: use /new in a running Codex.",
+        ],
+        removal_notes=["Running threads keep ax's rules, hooks and MCP server until they end."],
+    )

@@ -1,0 +1,76 @@
+"""What ax needs of Gemini CLI."""
+
+import json
+from collections.abc import Mapping
+
+from ax.install.changes import config_folder
+from ax.install.needs import (
+    AGENT_COMMANDS,
+    HOOK_SECONDS,
+    Entry,
+    Programs,
+    Switch,
+    Wanted,
+    hook_command,
+    hooks,
+)
+
+GUIDE_NOTE = (
+    "Nothing wakes you while you are idle, so setup says `not reachable`. You are told of mail at each "
+    "prompt and at the end of each turn. To wait for some, run `ax messages wait`."
+)
+
+_EVENTS = ("SessionStart", "BeforeAgent", "AfterTool", "AfterAgent", "Notification")
+
+_LOSS = "Gemini CLI is never listed or told of mail"
+
+_RULES_HEADER = """\
+# Written by `ax install gemini`, and removed by `ax uninstall gemini`. Keep your own rules in another file.
+# These have the lowest priority, so any rule of yours comes first.
+"""
+_RULE = """
+[[rule]]
+{}
+decision = "allow"
+priority = 0
+modes = ["default", "autoEdit", "yolo"]
+"""
+
+
+def wanted(env: Mapping[str, str], programs: Programs, skill: str) -> Wanted:
+    config = config_folder(env, "GEMINI_CLI_HOME", "") / ".gemini"
+    prefixes = json.dumps([f"ax {command}" for command in AGENT_COMMANDS], indent=2)
+    conditions = (
+        f'toolName = "run_shell_command"\ncommandPrefix = {prefixes}',
+        'toolName = "*"\nmcpName = "ax"',
+        """toolName = "activate_skill"\nargsPattern = '"name":"ax"'""",
+    )
+    return Wanted(
+        config,
+        settings={
+            config / "settings.json": [
+                *hooks("gemini", programs, _EVENTS, timeout=HOOK_SECONDS * 1000),
+                Entry("mcp", "server", ("mcpServers", "ax"), {"command": programs.ax, "args": ["mcp"]}),
+            ]
+        },
+        files={
+            config / "skills" / "ax" / "SKILL.md": ("skill", skill),
+            config / "policies" / "ax.toml": (
+                "rules",
+                _RULES_HEADER + "".join(map(_RULE.format, conditions)),
+            ),
+        },
+        commented=[config / "settings.json"],
+        switches=[
+            Switch(config / "settings.json", ("hooksConfig", "enabled"), False, _LOSS),
+            # What `/hooks disable` writes. A hook with no name goes by its command.
+            Switch(
+                config / "settings.json", ("hooksConfig", "disabled"), hook_command("gemini", programs), _LOSS
+            ),
+        ],
+        notes=[
+            "Restart Gemini CLI to take this up.",
+            "It cannot be woken while idle: it is told of mail at its next prompt or turn's end.",
+        ],
+        removal_notes=["Running sessions keep ax's hooks, rules and MCP server until they are restarted."],
+    )

@@ -1,0 +1,72 @@
+"""The record of what ax did to each file, without which its entries could not be told from the user's own.
+
+It holds copies of settings, which may hold secrets. So it lives in AX_HOME, and not in the harness's folder,
+which is often a Git repository.
+"""
+
+import hashlib
+import json
+import os
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ax.install.changes import InstallError
+from ax.install.needs import Entry
+
+
+@dataclass
+class Edit:
+    entry: Entry
+    displaced: list[Any]
+    """The value that stood there before, if one did."""
+
+
+@dataclass
+class FileRecord:
+    original: str | None
+    """The text to go back to, for as long as the file is as ax left it."""
+    digest: str
+    edits: list[Edit] = field(default_factory=list)
+    containers: list[list[str]] = field(default_factory=list)
+    """The tables and lists that ax had to make."""
+
+
+@dataclass
+class Ledger:
+    files: dict[str, FileRecord] = field(default_factory=dict)
+    """By name alone, since the config folder may be spelled in several ways."""
+    folders: list[str] = field(default_factory=list)
+    """The folders that ax had to make."""
+
+    def dump(self) -> str:
+        return json.dumps(asdict(self), indent=1, default=str) + "\n"
+
+
+def digest(text: str | None) -> str:
+    return "" if text is None else hashlib.sha256(text.encode(errors="surrogateescape")).hexdigest()
+
+
+def location(ax_home: Path, harness: str, config: Path) -> Path:
+    """One for each config folder, since a harness may have several."""
+    return ax_home / "installed" / f"{harness}-{digest(os.path.realpath(config))[:12]}.json"
+
+
+def parse(path: Path, text: str) -> Ledger:
+    try:
+        data = json.loads(text)
+        return Ledger(
+            {name: _file_record(**record) for name, record in data["files"].items()}, data["folders"]
+        )
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        raise InstallError(
+            f"ax's record of the install, {path}, is damaged",
+            "delete it; uninstall will then leave the permission rules for you to remove",
+        ) from error
+
+
+def _file_record(edits: list[dict[str, Any]], **rest: Any) -> FileRecord:
+    entries = [Entry(**edit["entry"] | {"keys": tuple(edit["entry"]["keys"])}) for edit in edits]
+    return FileRecord(
+        edits=[Edit(e, edit["displaced"]) for e, edit in zip(entries, edits, strict=True)], **rest
+    )

@@ -1,0 +1,1 @@
+"""Draws `ax top`, the owner's live view of every agent."""

@@ -1,0 +1,322 @@
+"""`ax top`: the keys, and the requests that they make. No request is made on the thread that draws."""
+
+import contextlib
+import functools
+import re
+from collections.abc import Callable, Iterable
+from typing import Any, ClassVar, TypeVar, cast
+
+from textual import on
+from textual.app import App
+from textual.binding import Binding, BindingType
+from textual.message import Message
+from textual.notifications import SeverityLevel
+from textual.widgets import OptionList
+
+from ax import text
+from ax.calls import mail
+from ax.calls.connection import Connection
+from ax.protocol.errors import AxError
+from ax.protocol.ids import new_id
+from ax.protocol.overview import Opened, Overview
+from ax.protocol.requests.control import Wake
+from ax.protocol.requests.mail import Cancel, Draft, Retry, Send
+from ax.protocol.requests.owner import Pause
+from ax.protocol.results import Sent, Status
+from ax.screens import destinations, plain_text
+from ax.screens.compose import Writing
+from ax.screens.top import rows, threads
+from ax.screens.top.connection import Visit, Watch
+from ax.screens.top.pages import Confirming, Dashboard, Details, Page, Reading
+from ax.screens.top.pane import Pane
+from ax.screens.top.rows import Row
+from ax.screens.top.threads import Thread
+from ax.text import control, owner
+
+T = TypeVar("T")
+
+_MAILBOX = re.compile(r"[^/@]+/[a-z0-9][a-z0-9._-]*")
+_ERROR_SECONDS = 10
+_KEYS = """\
+Tab, 1 to 5    Go to a pane
+Arrows, j, k   Select a row
+z              Give the pane the whole screen, or take that back
+Enter          Read a thread, which is no fetch, or all about a row
+PgDn, PgUp     In a thread, scroll the message
+a              Answer a feed item or a message
+s              Send to the selected agent, or else choose one
+S              Choose an agent and send
+c              Cancel a message from this host
+t              Try an expired message again
+p, r           Pause or resume an agent, or under Hosts a whole host
+w              Wake an agent of this host
+Ctrl-S         Send what was written
+Esc            Go back. What was written is kept until you quit
+q, Ctrl-C      Quit
+
+! marks a stalled agent, and ? a host or harness that could not be asked."""
+
+
+class _Done(Message):
+    """Carries a thread's result to the screen. Unlike `call_from_thread`, it cannot hang as the app ends."""
+
+    def __init__(self, then: Callable[[Any], object], result: object) -> None:
+        super().__init__()
+        self.finish = functools.partial(then, result)
+
+
+class Top(App[None]):
+    TITLE = "ax top"
+    ENABLE_COMMAND_PALETTE = False
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("a", "answer", "Answer"),
+        Binding("s", "send", "Send"),
+        Binding("S", "choose", show=False),
+        Binding("c", "cancel", "Cancel"),
+        Binding("t", "retry", show=False),
+        Binding("p", "pause(True)", "Pause"),
+        Binding("r", "pause(False)", "Resume"),
+        Binding("w", "wake", show=False),
+        Binding("question_mark", "keys", "Keys"),
+        Binding("q", "quit", "Quit"),
+        Binding("ctrl+c", "quit", show=False, priority=True),
+    ]
+
+    def __init__(self, like: Connection, length: int) -> None:
+        """It makes connections of its own, `like` this one. `length` bounds the queue and the traffic."""
+        super().__init__()
+        self.seen: Overview | None = None
+        self._trouble: str | None = None
+        self._like = like
+        self._overviews = Watch(like, length)
+        self._visits: set[Visit] = set()
+        self._unsent: dict[tuple[str | None, str | None], str] = {}
+        self._perhaps_stored: dict[Draft, str] = {}
+
+    def get_default_screen(self) -> Dashboard:
+        return Dashboard()
+
+    def on_mount(self) -> None:
+        self.run_worker(self._follow, thread=True)
+        self.set_interval(1, self._draw)  # for ages and countdowns
+
+    def on_unmount(self) -> None:
+        self._overviews.end()
+        for visit in list(self._visits):
+            visit.abort()
+
+    @on(_Done)
+    def _finish(self, done: _Done) -> None:
+        done.finish()
+
+    def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
+        if isinstance(event.option_list, Pane) and isinstance(self.screen, Dashboard):
+            if (chosen := event.option_list.selected) and chosen.message:
+                self.action_thread()
+            elif chosen:
+                self.push_screen(Details(rows.details(chosen), chosen))
+
+    def action_keys(self) -> None:
+        self.push_screen(Details(_KEYS.split("\n")))
+
+    def action_thread(self) -> None:
+        chosen, page = self._selected(), self.screen
+        item = chosen.message or chosen.waiting
+        if item is None or (wanted := item["id"]) is None:
+            return
+
+        def show(thread: Thread) -> None:
+            if self.screen is page:  # and not, by now, an editor
+                first = next((key for key, one in thread.items.items() if one["id"] == wanted), "")
+                self.push_screen(Reading(thread, first, self._reread))
+
+        def missing(error: AxError) -> None:
+            if chosen.waiting and error.code == "unknown_message":
+                self._say([f"Its thread is on {chosen.waiting['host']}. There: ax admin thread {wanted}"])
+            else:
+                self._complain(error)
+
+        self._ask(lambda connection: threads.read(connection, Thread(wanted)), show, missing)
+
+    def action_answer(self) -> None:
+        chosen = self._selected()
+        if (item := chosen.waiting) and item["cause"] in ("question", "escalation"):
+            self._write(
+                item["address"], item["id"], _subject(item["subject"], text.fenced(item["text"] or ""))
+            )
+        elif item:
+            self._say(["A message does not settle this.", owner.waiting(item)[-1].strip()], "warning")
+        elif message := chosen.message:
+            # What the owner or ax wrote is followed up with its recipient.
+            to = next(filter(_MAILBOX.fullmatch, (message["from"], *message["to"].split(","))), None)
+            opened = "content" in message
+            quoted = threads.text(cast(Opened, message)) if opened else text.fenced(message["preview"] or "")
+            if to is None:
+                self._say(["That message is neither from nor to a mailbox. To write anew: S"], "warning")
+            else:
+                self._write(to, message["id"], _subject(message["subject"], quoted))
+        else:
+            self._select_first("a feed item or a message")
+
+    def action_send(self) -> None:
+        agent = self._selected().agent
+        if agent is None:
+            self.action_choose()
+        else:
+            self._write(agent["address"])
+
+    def action_choose(self) -> None:
+        writing = self._write(None)
+        self._ask(  # `call_later` does nothing if the screen has been left by then
+            lambda connection: destinations.find(connection, owner=True),
+            lambda choices: writing.call_later(writing.offer, choices),
+            lambda error: writing.call_later(writing.fail, error),
+        )
+
+    def action_cancel(self) -> None:
+        if (message := self._selected().message) is None:
+            self._select_first("a message")
+            return
+        if message["direction"] == "in":
+            self._say([f"Only its sender's host can cancel it. There: ax admin cancel {message['id']}"])
+            return
+
+        def confirmed(yes: bool | None) -> None:
+            if yes:
+                self._change(Cancel(message["id"], owner=True), _course)
+
+        lines = [f"Cancel {message['id']}?", f"From {message['from']} to {message['to']}"]
+        lines += _subject(message["subject"], text.fenced(message["preview"] or ""))
+        self.push_screen(Confirming(lines, "y Cancel it    n Keep it"), confirmed)
+
+    def action_retry(self) -> None:
+        if message := self._selected().message:
+            self._change(Retry(message["id"], owner=True), _course)
+        else:
+            self._select_first("an expired message")
+
+    def action_pause(self, paused: bool) -> None:
+        chosen = self._selected()
+        address = chosen.agent["address"] if chosen.agent and chosen.agent["mailbox"] else None
+        if address or chosen.host:
+            self._change(Pause(paused, address, chosen.host), lambda done: owner.paused(done, str)[:1])
+        else:
+            self._select_first("a host, or an agent that has a mailbox")
+
+    def action_wake(self) -> None:
+        agent = self._selected().agent
+        if agent is None or agent["mailbox"] is None:
+            self._select_first("an agent that has a mailbox")
+        elif self.seen and agent["host"] != self.seen["host"]:
+            self._say([f"Only its own host wakes it. On {agent['host']}: ax admin wake {agent['mailbox']}"])
+        else:
+            self._change(Wake(agent["mailbox"]), lambda done: control.woken(done, str))
+
+    def _follow(self) -> None:
+        for news in self._overviews:
+            self.post_message(_Done(self.take, news))
+
+    def take(self, news: Overview | str) -> None:
+        if isinstance(news, str):
+            self._trouble = news
+        else:
+            self.seen, self._trouble = news, None
+        self._draw()
+
+    @on(Page.Bared)
+    def _draw(self) -> None:
+        pages = [screen for screen in self.screen_stack if isinstance(screen, Page) and screen.is_mounted]
+        if pages and self.is_running:
+            pages[-1].draw(self.seen, self._trouble)
+
+    def _selected(self) -> Row:
+        return (isinstance(self.screen, Page) and self.screen.selected) or Row("", ())
+
+    def _reread(self, page: Reading) -> None:
+        def take(thread: Thread) -> None:
+            page.take(thread)
+            self._draw()
+
+        def failed(error: AxError) -> None:
+            page.take(page.thread)
+            self._complain(error)
+
+        known = page.thread._replace(items=dict(page.thread.items))
+        self._ask(lambda connection: threads.read(connection, known), take, failed)
+
+    def _write(self, to: str | None, answers: str | None = None, quoted: Iterable[str] = ()) -> Writing:
+        def send(address: str, body: str) -> None:
+            # After a send that may have been stored, the same words go under the same ID, and arrive once.
+            words = Draft("", body, address, answers=answers)
+            draft = words._replace(id=self._perhaps_stored.get(words) or new_id("m"))
+
+            def sent(results: list[Sent]) -> None:
+                self._perhaps_stored.pop(words, None)
+                writing.dismiss("")
+                self._say(_course(results[0]))
+
+            def failed(error: AxError) -> None:
+                if error.stored is None:
+                    self._perhaps_stored[words] = draft.id
+                    error = AxError(
+                        error.code, error.message, "Ctrl-S with the same text cannot send it twice."
+                    )
+                elif error.stored:
+                    self._perhaps_stored.pop(words, None)
+                writing.fail(error)
+
+            writing.hold()
+            self._ask(lambda connection: mail.send(connection, Send([draft], owner=True)), sent, failed)
+
+        def left(body: str | None) -> None:
+            self._unsent[to, answers] = body or ""
+
+        writing = Writing(send, to=to, quoted=list(quoted), text=self._unsent.get((to, answers), ""))
+        self.push_screen(writing, left)
+        return writing
+
+    def _change(self, request: tuple[Any, ...], render: Callable[[Any], list[str]]) -> None:
+        self._ask(
+            lambda connection: connection.call(request, repeatable=False),
+            lambda result: self._say(render(result)),
+            self._complain,
+        )
+
+    def _ask(
+        self,
+        work: Callable[[Connection], T],
+        then: Callable[[T], object],
+        failed: Callable[[AxError], object],
+    ) -> None:
+        """On a connection of its own, so that a host that is slow to answer holds up no other key."""
+        visit = Visit(self._like.home, self._like.caller)
+        self._visits.add(visit)
+
+        def run() -> None:
+            with contextlib.closing(visit):
+                try:
+                    self.post_message(_Done(then, work(visit)))
+                except AxError as error:
+                    self.post_message(_Done(failed, error))
+            self._visits.discard(visit)
+
+        self.run_worker(run, thread=True)
+
+    def _select_first(self, what: str) -> None:
+        self._say([f"First select {what}."], "warning")
+
+    def _complain(self, error: AxError) -> None:
+        self._say(plain_text.failure(error), "error")
+
+    def _say(self, lines: list[str], severity: SeverityLevel = "information") -> None:
+        seconds = _ERROR_SECONDS if severity == "error" else None
+        self.clear_notifications()  # a stack of them would hide a small screen
+        self.notify(plain_text.block(lines).plain, severity=severity, timeout=seconds, markup=False)
+
+
+def _subject(subject: str | None, body: list[str]) -> list[str]:
+    return [f"Subject: {subject}", *body] if subject else body
+
+
+def _course(result: Sent | Status) -> list[str]:
+    return [f"To {result['to']}: {result['label']}" + (f" ({result['reason']})" if result["reason"] else "")]

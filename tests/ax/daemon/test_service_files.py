@@ -1,0 +1,48 @@
+import plistlib
+import subprocess
+import sys
+
+import pytest
+
+from ax.daemon import service
+from ax.protocol.paths import Home
+from tests.support import needs
+
+
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "private")
+    monkeypatch.setenv("AX_SESSION", "private")
+    return Home(tmp_path / 'a "100%" $odd\\ <home>')
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="systemd is Linux's")
+def test_systemd_finds_no_fault_in_the_unit(home, tmp_path):
+    unit = tmp_path / "axd.service"
+    unit.write_bytes(service.Systemd(home).text())
+    verify = [needs.program("systemd-analyze"), "verify", "--man=no", unit]
+    done = subprocess.run(verify, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert unit.name not in done.stderr
+    assert f'"AX_HOME={tmp_path}/a \\"100%%\\" $odd\\\\ <home>"' in unit.read_text()
+
+
+def test_the_launchd_job_runs_isolated_at_login_and_stays_stopped(home):
+    job = plistlib.loads(service.Launchd(home).text())
+    assert job["ProgramArguments"][:2] == [sys.executable, "-I"]
+    assert job["EnvironmentVariables"]["AX_HOME"] == home.root
+    assert (job["RunAtLoad"], job["KeepAlive"]) == (True, {"SuccessfulExit": False})
+
+
+@pytest.mark.parametrize("manager", [service.Systemd, service.Launchd])
+def test_a_service_holds_no_secret_and_displaces_no_other_homes(home, manager):
+    assert b"private" not in manager(home).text()
+    assert manager(home).path != manager(Home()).path
+
+
+@pytest.mark.parametrize("manager", [service.Systemd, service.Launchd])
+def test_a_hubs_password_is_not_written_into_a_service(home, manager, monkeypatch):
+    monkeypatch.setenv("AX_HUB_PASSWORD", "private")
+    home.create()
+    service.secrets_file(home).write_text("AX_HUB_PASSWORD\n")
+    assert b"private" not in manager(home).text()
