@@ -22,7 +22,7 @@ from axd.store.peers import Peer
 from axd.store.writer import StoreError, Transaction
 from crypto.cards import parse_card
 from crypto.codec import ProtocolError
-from transport.link import Link
+from transport.links.link import Link
 from transport.network import Contact
 
 T = TypeVar("T")

@@ -9,7 +9,8 @@ import os
 from typing import NamedTuple
 
 from registry import processes
-from registry.harnesses import Session, codex_rpc
+from registry.harnesses import Session
+from registry.harnesses.codex import rpc
 
 SHARING = "codex"
 
@@ -26,7 +27,7 @@ def lineage(pid: int) -> list[int]:
 
 
 def is_shared(session: Session) -> bool:
-    return session.harness == SHARING and codex_rpc.daemon_pid(session.config) == session.pid
+    return session.harness == SHARING and rpc.daemon_pid(session.config) == session.pid
 
 
 def terminals(folder: str) -> list[Terminal]:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from registry.harnesses import codex_rollout
+from registry.harnesses.codex import rollouts
 from registry.harnesses.interface import config_folder
 
 _ID_CHARACTERS = 36
@@ -35,7 +35,7 @@ def _claude_workspace(path: str) -> str | None:
 
 
 def _codex_workspace(path: str) -> str | None:
-    rollout = codex_rollout.read(path)
+    rollout = rollouts.read(path)
     return rollout.workspace if rollout and not rollout.subagent else None
 
 

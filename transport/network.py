@@ -12,19 +12,19 @@ from crypto.codec import ProtocolError
 from crypto.identity import Identity
 from crypto.pairing import code_number, normalize_code
 from transport.boundary import boundary
+from transport.connections.sockets import SystemWires, Wires
+from transport.connections.tls import Connection
+from transport.discovery.mdns import MdnsFailed, Sighting, survey
+from transport.discovery.visibility import Presence
 from transport.endpoints import format_endpoint, parse_endpoint
 from transport.errors import LinkClosed, NetworkError
-from transport.invite import Invitation, invitation_for
-from transport.join import join_at, join_nearby
-from transport.listen import Lobby
-from transport.local import Events, LocalHost, Settings
-from transport.mdns import MdnsFailed, Sighting, survey
-from transport.pairing import Accept, Steps
-from transport.peer import Contact
-from transport.peers import Peers
-from transport.presence import Presence
-from transport.tls import Connection
-from transport.wires import SystemWires, Wires
+from transport.listener import Lobby
+from transport.local_host import Events, LocalHost, Settings
+from transport.pairing.inviter import Invitation, invitation_for
+from transport.pairing.joiner import join_at, join_nearby
+from transport.pairing.protocol import Accept, Steps
+from transport.peers.link_keeper import Contact
+from transport.peers.table import Peers
 
 __all__ = [
     "Accept",

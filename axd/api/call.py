@@ -17,7 +17,7 @@ from axd.store.deliveries import Key
 from axd.store.mailboxes import Mailbox
 from axd.store.messages import Scope
 from axd.store.writer import Transaction
-from registry import fence, launches, names, pointers, processes
+from registry import agent_toml, file_access, launches, names, processes
 from registry.harnesses import HarnessError, Session
 
 
@@ -130,8 +130,8 @@ class Call:
             if session is not None:
                 private = [Path(self.node.home.root), Path(session.config)]
                 try:
-                    fence.check(Path(real), Path(session.workspace), private)
-                except fence.OutOfBounds as error:
+                    file_access.check(Path(real), Path(session.workspace), private)
+                except file_access.OutOfBounds as error:
                     raise AxError(
                         "file_not_allowed", str(error), "Use a path in this session's folder."
                     ) from error
@@ -233,7 +233,7 @@ class Call:
         folder = (
             Path(chosen)
             if chosen
-            else await self.node.offload(lambda: pointers.nearest(Path(cwd)) if cwd else None)
+            else await self.node.offload(lambda: agent_toml.nearest(Path(cwd)) if cwd else None)
         )
         listed = await self.node.offload(lambda: read_pointers(folder)) if folder else None
         workspace = str(folder or cwd)
@@ -241,7 +241,7 @@ class Call:
         if listed is None:
             hint = "Its mail is safe. Setup writes the file again." if here else None
             raise self._no_agent(
-                f"There is no {pointers.NAME} in {workspace}{'' if chosen else ' or above it'}.", hint
+                f"There is no {agent_toml.NAME} in {workspace}{'' if chosen else ' or above it'}.", hint
             )
         if not here:
             ours = [pointer.name for pointer in listed if pointer.host == self.node.id]
@@ -278,15 +278,15 @@ def real_path(path: str) -> str:
     return real
 
 
-def read_pointers(workspace: Path) -> list[pointers.Pointer] | None:
+def read_pointers(workspace: Path) -> list[agent_toml.Pointer] | None:
     try:
-        return pointers.read(workspace)
-    except pointers.DamagedPointer as error:
+        return agent_toml.read(workspace)
+    except agent_toml.DamagedPointer as error:
         setup = shlex.join(["ax", "agent", "setup", "--workspace", str(workspace)])
         hint = f"It holds no mail. Correct it, or delete it and run: {setup}"
         raise AxError("invalid_workspace_file", str(error), hint) from error
     except OSError as error:
-        raise file_error("read", workspace / pointers.NAME, error) from error
+        raise file_error("read", workspace / agent_toml.NAME, error) from error
 
 
 def ambiguous_agent(message: str, candidates: list[Mailbox], flag: str = "--agent") -> AxError:

@@ -21,7 +21,7 @@ from axd.store.mailboxes import Mailbox
 from axd.store.peers import Peer
 from axd.store.writer import Transaction
 from crypto.records import Entry
-from registry import names, pointers
+from registry import agent_toml, names
 from registry.addresses import Named
 
 T = TypeVar("T")
@@ -98,7 +98,7 @@ async def teams(call: Call) -> set[str] | None:
         return {mailboxes.DEFAULT_TEAM}
     chosen, cwd = await call.workspace(), call.caller.cwd
     folder = (
-        Path(chosen) if chosen else await node.offload(lambda: pointers.nearest(Path(cwd)) if cwd else None)
+        Path(chosen) if chosen else await node.offload(lambda: agent_toml.nearest(Path(cwd)) if cwd else None)
     )
     here = await node.store.run(lambda tx: mailboxes.in_workspace(tx, str(folder))) if folder else []
     return {one.team for one in here} or None

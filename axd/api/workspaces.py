@@ -8,7 +8,7 @@ from ax.protocol.errors import AxError
 from axd.api.call import Call, read_pointers
 from axd.node import Node
 from axd.store.mailboxes import Mailbox
-from registry import pointers, repositories
+from registry import agent_toml, repositories
 
 _rewriting = threading.Lock()
 
@@ -58,13 +58,13 @@ async def point(node: Node, mailbox: Mailbox) -> list[str]:
     def write() -> None:
         with _rewriting:
             if mailbox.removed:
-                pointers.remove(folder, node.id, mailbox.name)
+                agent_toml.remove(folder, node.id, mailbox.name)
                 return
-            pointers.add(folder, pointers.Pointer(mailbox.name, mailbox.id, mailbox.harness, node.id))
-            repositories.exclude(folder, pointers.NAME)
+            agent_toml.add(folder, agent_toml.Pointer(mailbox.name, mailbox.id, mailbox.harness, node.id))
+            repositories.exclude(folder, agent_toml.NAME)
 
     try:
         await node.offload(write)
-    except (OSError, pointers.DamagedPointer) as error:
-        return [f"Could not update {folder / pointers.NAME}: {error}. Select the mailbox with --agent."]
+    except (OSError, agent_toml.DamagedPointer) as error:
+        return [f"Could not update {folder / agent_toml.NAME}: {error}. Select the mailbox with --agent."]
     return []

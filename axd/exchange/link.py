@@ -17,7 +17,7 @@ from axd.store.peers import Peer
 from crypto.codec import ProtocolError, encode
 from crypto.records import Confirmation, TooNew
 from transport.errors import LinkClosed
-from transport.link import Link
+from transport.links.link import Link
 
 _QUESTIONS_AT_ONCE = 32
 

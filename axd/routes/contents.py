@@ -6,7 +6,7 @@ from msgspec import Meta, Struct
 
 from axd.exchange.frames import CHUNK_BYTES, RECORDS_IN_A_FRAME, Answer, Question
 from crypto.records import Counter, File, MessageId, Reason
-from transport.hello import Label
+from transport.links.hello import Label
 
 
 class Piece(Struct, frozen=True):

@@ -1,6 +1,6 @@
 """Find, identify and wake the sessions of coding agents: one module a harness, behind one interface."""
 
-from registry.harnesses.gateway import NAMES, SETTINGS, Harnesses, canonical
+from registry.harnesses.combined import NAMES, SETTINGS, Harnesses, canonical
 from registry.harnesses.interface import Fate, HarnessError, Session, Unreachable
 
 __all__ = ["NAMES", "SETTINGS", "Fate", "HarnessError", "Harnesses", "Session", "Unreachable", "canonical"]

@@ -13,7 +13,7 @@ from typing import ClassVar
 import trio
 
 from registry import processes
-from registry.harnesses import records
+from registry.harnesses import session_files
 from registry.harnesses.interface import (
     Background,
     Caller,
@@ -24,7 +24,7 @@ from registry.harnesses.interface import (
     Unreachable,
     config_folder,
 )
-from registry.harnesses.records import HOOK, Record, Records
+from registry.harnesses.session_files import HOOK, Record, Records
 from registry.processes import Process
 
 _CLOCK_SLACK_SECONDS = 2
@@ -75,16 +75,16 @@ class Copilot(Harness):
 
     async def follow(self, session: Session) -> Session | None:
         # A process can have several sessions, so nothing says which one took the place of a cleared one.
-        process = records.process_of(session)
+        process = session_files.process_of(session)
         return self._read(process, session.config, session.id) if process else None
 
     async def wake(self, session: Session, text: str, *, interrupt: bool, report: Report) -> None:
         if session.in_turn:
             # Sent at once, it would push the running command into the background, in the user's name.
             raise Unreachable(_MID_TURN)
-        process = records.process_of(session)
+        process = session_files.process_of(session)
         record = self._records.of(process).get(session.id) if process else None
-        await records.tell_plugin(record, text, _RESTART)
+        await session_files.tell_plugin(record, text, _RESTART)
 
     def _read(self, process: Process, config: str, session_id: str) -> Session | None:
         folder = os.path.realpath(os.path.join(config, "session-state", session_id))
@@ -97,15 +97,15 @@ class Copilot(Harness):
             return None
         status = hook.status if hook and hook.id == session_id else "unknown"
         if extension:
-            obstacle = records.plugin_obstacle(extension, _RESTART)
+            obstacle = session_files.plugin_obstacle(extension, _RESTART)
             # Only a hook hears of a permission prompt, and only the extension of a turn that Esc ends.
             if (extension.status, status) != ("busy", "waiting"):
                 status = extension.status
         else:
             installed = os.path.exists(os.path.join(config, "extensions", "ax", "extension.mjs"))
             obstacle = _NOT_LOADED if installed else _NOT_INSTALLED
-        record = Record(session_id, _workspace(folder) or records.unrecorded(process).cwd, status)
-        return records.session(self.name, process, config, record, obstacle)
+        record = Record(session_id, _workspace(folder) or session_files.unrecorded(process).cwd, status)
+        return session_files.session(self.name, process, config, record, obstacle)
 
 
 def _marks(config: str) -> list[tuple[str, int]]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import ClassVar
 
-from registry.harnesses import records
+from registry.harnesses import session_files
 from registry.harnesses.interface import (
     Background,
     Caller,
@@ -14,7 +14,7 @@ from registry.harnesses.interface import (
     Unreachable,
     config_folder,
 )
-from registry.harnesses.records import HOOK, Records
+from registry.harnesses.session_files import HOOK, Records
 from registry.processes import Process
 
 _HOOKS_ONLY = (
@@ -45,14 +45,14 @@ class Gemini(Harness):
 
     async def identify(self, ancestor: Process, caller: Caller) -> Session | None:
         record = self._records.of(ancestor).get(HOOK)
-        if record is None and not records.runs(ancestor, "gemini", "gemini-cli"):
+        if record is None and not session_files.runs(ancestor, "gemini", "gemini-cli"):
             return None
         if record and caller.session not in (None, record.id):
             raise HarnessError(f"Gemini CLI is running session {record.id}, not {caller.session}")
         return self._session(ancestor, self.config_of(caller))
 
     async def follow(self, session: Session) -> Session | None:
-        process = records.process_of(session)
+        process = session_files.process_of(session)
         return self._session(process, session.config) if process else None
 
     async def wake(self, session: Session, text: str, *, interrupt: bool, report: Report) -> None:
@@ -61,4 +61,6 @@ class Gemini(Harness):
     def _session(self, process: Process, config: str) -> Session:
         record = self._records.of(process).get(HOOK)
         reason = _HOOKS_ONLY if record else _NO_HOOKS
-        return records.session(self.name, process, config, record or records.unrecorded(process), reason)
+        return session_files.session(
+            self.name, process, config, record or session_files.unrecorded(process), reason
+        )

@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable, Mapping
 from typing import ClassVar
 
-from registry.harnesses import records
+from registry.harnesses import session_files
 from registry.harnesses.interface import (
     Background,
     Caller,
@@ -17,7 +17,7 @@ from registry.harnesses.interface import (
     Session,
     config_folder,
 )
-from registry.harnesses.records import Record, Records
+from registry.harnesses.session_files import Record, Records
 from registry.processes import Process
 
 _SESSION = "OPENCODE_AX_SESSION"
@@ -68,20 +68,24 @@ class OpenCode(Harness):
         return self._session(ancestor, self.config_of(caller), known[claim])
 
     async def follow(self, session: Session) -> Session | None:
-        if (process := records.process_of(session)) is None:
+        if (process := session_files.process_of(session)) is None:
             return None
-        if session.id == records.unrecorded_id(process):
+        if session.id == session_files.unrecorded_id(process):
             return self._without_plugin(process, session.config)
         record = self._records.of(process).get(session.id)
         return self._session(process, session.config, record) if record else None
 
     async def wake(self, session: Session, text: str, *, interrupt: bool, report: Report) -> None:
-        process = records.process_of(session)
+        process = session_files.process_of(session)
         record = self._records.of(process).get(session.id) if process else None
-        await records.tell_plugin(record, text, _RESTART)
+        await session_files.tell_plugin(record, text, _RESTART)
 
     def _session(self, process: Process, config: str, record: Record) -> Session:
-        return records.session(self.name, process, config, record, records.plugin_obstacle(record, _RESTART))
+        return session_files.session(
+            self.name, process, config, record, session_files.plugin_obstacle(record, _RESTART)
+        )
 
     def _without_plugin(self, process: Process, config: str) -> Session:
-        return records.session(self.name, process, config, records.unrecorded(process), _NO_PLUGIN)
+        return session_files.session(
+            self.name, process, config, session_files.unrecorded(process), _NO_PLUGIN
+        )

@@ -16,7 +16,7 @@ import msgspec
 import trio
 
 from registry import processes
-from registry.harnesses import records
+from registry.harnesses import session_files
 from registry.harnesses.interface import (
     Background,
     Caller,
@@ -27,7 +27,7 @@ from registry.harnesses.interface import (
     Unreachable,
     config_folder,
 )
-from registry.harnesses.records import HOOK, Record, Records
+from registry.harnesses.session_files import HOOK, Record, Records
 from registry.processes import Process
 
 SCHEMA = 1
@@ -108,7 +108,7 @@ class Qwen(Harness):
         claim = caller.session or caller.env.get("QWEN_CODE_SESSION_ID")
         for pause in _SETTLE_PAUSES:
             if not (registered := _registered(config, ancestor)):
-                is_qwen = self._records.of(ancestor) or records.runs(ancestor, "qwen", "qwen-code")
+                is_qwen = self._records.of(ancestor) or session_files.runs(ancestor, "qwen", "qwen-code")
                 return self._unregistered(ancestor, config) if is_qwen else None
             for registration, alone in registered:
                 if registration.session_id == claim or (alone and caller.session is None):
@@ -117,7 +117,7 @@ class Qwen(Harness):
         raise HarnessError(f"Qwen Code (pid {ancestor.pid}) is not running a session {claim}")
 
     async def follow(self, session: Session) -> Session | None:
-        if (process := records.process_of(session)) is None:
+        if (process := session_files.process_of(session)) is None:
             return None
         if not (registered := _registered(session.config, process)):
             return self._unregistered(process, session.config)
@@ -127,7 +127,7 @@ class Qwen(Harness):
     async def wake(self, session: Session, text: str, *, interrupt: bool, report: Report) -> None:
         if session.in_turn:
             raise Unreachable(_MID_TURN)
-        process = records.process_of(session)
+        process = session_files.process_of(session)
         registered = _registered(session.config, process) if process else []
         inbox = next((found.ipc_path for found, _ in registered if found.session_id == session.id), None)
         if inbox is None:
@@ -143,17 +143,17 @@ class Qwen(Harness):
             "priority": "next",
             "message": {"role": "user", "content": text},
         }
-        await records.post(inbox, [{"msgV": SCHEMA, "type": "auth", "token": token}, notice], _RESTART)
+        await session_files.post(inbox, [{"msgV": SCHEMA, "type": "auth", "token": token}, notice], _RESTART)
 
     def _session(self, process: Process, config: str, registration: _Registration) -> Session:
         hook = self._records.of(process).get(HOOK)
         status = hook.status if hook and hook.id == registration.session_id else "unknown"
         record = Record(registration.session_id, registration.cwd, status)
-        return records.session(self.name, process, config, record, _obstacle(config, registration))
+        return session_files.session(self.name, process, config, record, _obstacle(config, registration))
 
     def _unregistered(self, process: Process, config: str) -> Session:
-        record = self._records.of(process).get(HOOK) or records.unrecorded(process)
-        return records.session(self.name, process, config, record, _NO_INBOX)
+        record = self._records.of(process).get(HOOK) or session_files.unrecorded(process)
+        return session_files.session(self.name, process, config, record, _NO_INBOX)
 
 
 def _files(config: str) -> list[tuple[int, re.Match[str]]]:

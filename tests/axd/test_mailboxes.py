@@ -1,7 +1,7 @@
 import pytest
 
 from ax.protocol.requests import agents, mail
-from registry import pointers
+from registry import agent_toml
 from tests.support.cluster import refused
 
 
@@ -21,7 +21,7 @@ async def setup(host, workspace, session=None, **fields):
 
 
 def listed(workspace):
-    return [pointer.name for pointer in pointers.read(workspace) or []]
+    return [pointer.name for pointer in agent_toml.read(workspace) or []]
 
 
 async def test_one_workspace_spelled_in_several_ways_has_one_mailbox(host, autojump_clock):
@@ -91,12 +91,12 @@ async def test_who_is_acting_is_never_guessed(host, autojump_clock):
 
 async def test_a_copied_or_damaged_pointer_selects_nothing(host, autojump_clock):
     ann, copy = await host.agent("ann"), folder(host, "copy")
-    (copy / pointers.NAME).write_bytes((ann.workspace / pointers.NAME).read_bytes())
+    (copy / agent_toml.NAME).write_bytes((ann.workspace / agent_toml.NAME).read_bytes())
     assert "ax agent move ann" in (await refused("no_agent", host.call(agents.WhoAmI(), cwd=str(copy)))).hint
 
-    (ann.workspace / pointers.NAME).write_text("[[mailbox")
+    (ann.workspace / agent_toml.NAME).write_text("[[mailbox")
     await refused("invalid_workspace_file", host.call(agents.WhoAmI(), cwd=str(ann.workspace)))
-    (ann.workspace / pointers.NAME).unlink()
+    (ann.workspace / agent_toml.NAME).unlink()
     await setup(host, ann.workspace)
     assert listed(ann.workspace) == ["ann"]
 
@@ -124,7 +124,7 @@ async def test_removal_fails_unfetched_mail_and_tells_each_sender(two, autojump_
     for sender, sent in ((ann, remote), (bea, local)):
         [report] = await sender.reports()
         assert sent["id"] in report["body"]
-    assert not (bob.workspace / pointers.NAME).exists()
+    assert not (bob.workspace / agent_toml.NAME).exists()
 
 
 async def test_a_reused_name_inherits_no_mail_and_no_replies(two, autojump_clock):

@@ -31,7 +31,7 @@ from crypto.codec import encode
 from crypto.sealing import Seal
 from tests.support.archive import backed_up, exported
 from tests.support.cluster import Cluster
-from transport.hello import Hello
+from transport.links.hello import Hello
 
 WORKSPACE = "/nonexistent/ann"
 CONFIG = """\

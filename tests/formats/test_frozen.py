@@ -25,8 +25,8 @@ from crypto.identity import load_identity
 from registry.harnesses import Session
 from tests.support.archive import put_back, verified
 from tests.support.cluster import NEW_YEAR, Agent, Host, refused
-from transport.frames import Frame, Kind
-from transport.hello import read_hello
+from transport.connections.frames import Frame, Kind
+from transport.links.hello import read_hello
 
 VERSIONS = sorted(Path(__file__).parent.glob("v*"), key=lambda path: int(path.name[1:]))
 since_v2 = pytest.mark.parametrize("frozen", VERSIONS[1:], ids=lambda path: path.name)

@@ -19,10 +19,10 @@ from axd.exchange.frames import Question, Records
 from crypto.codec import encode
 from crypto.identity import load_identity
 from tests.support.machines import Machines, eventually
-from transport import tls
-from transport.frames import MAX_FRAME, MAX_OPENING_FRAME, Frame, Kind, pack
-from transport.hello import Hello, hello_frame
-from transport.listen import MAX_STRANGERS
+from transport.connections import tls
+from transport.connections.frames import MAX_FRAME, MAX_OPENING_FRAME, Frame, Kind, pack
+from transport.links.hello import Hello, hello_frame
+from transport.listener import MAX_STRANGERS
 
 # Threads' stacks count as data, so the cap is well above what the daemon touches.
 CAPPED = """

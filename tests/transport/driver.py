@@ -13,8 +13,8 @@ import trio
 from crypto.cards import parse_card
 from crypto.identity import create_identity, load_identity
 from tests.transport.hosts import Host
+from transport.connections.sockets import SystemWires
 from transport.network import NetworkError
-from transport.wires import SystemWires
 
 
 class FirewalledWires(SystemWires):

@@ -9,12 +9,12 @@ import trio
 
 from crypto.codec import decode, encode
 from tests.transport.hosts import PORT, assert_talks, linked, until
-from transport.dial import dial
-from transport.frames import MAX_FRAME, Frame, Kind
-from transport.hello import Hello, Refusal, hello_frame
-from transport.link import LinkClosed
-from transport.listen import MAX_STRANGERS
-from transport.tls import client_context, joiner_context
+from transport.connections.dial import dial
+from transport.connections.frames import MAX_FRAME, Frame, Kind
+from transport.connections.tls import client_context, joiner_context
+from transport.links.hello import Hello, Refusal, hello_frame
+from transport.links.link import LinkClosed
+from transport.listener import MAX_STRANGERS
 
 
 def dial_times(net, host):

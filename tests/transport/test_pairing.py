@@ -6,11 +6,11 @@ import trio
 from crypto.codec import decode, encode
 from crypto.codes import WORDS
 from tests.transport.hosts import PORT, assert_talks, linked, until
-from transport.dial import dial
-from transport.frames import Frame, Kind
+from transport.connections.dial import dial
+from transport.connections.frames import Frame, Kind
+from transport.connections.tls import Connection, joiner_context, server_context
 from transport.network import NetworkError
-from transport.pairing import Step
-from transport.tls import Connection, joiner_context, server_context
+from transport.pairing.protocol import Step
 
 
 def wrong(code):

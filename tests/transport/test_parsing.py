@@ -11,10 +11,10 @@ from zeroconf import ServiceInfo
 
 from crypto.codec import ProtocolError, encode
 from transport.backoff import Backoff
+from transport.connections.frames import Frame, FrameBuffer, Kind, pack
+from transport.discovery.mdns import SERVICE, read_sighting
 from transport.endpoints import format_endpoint, parse_endpoint
-from transport.frames import Frame, FrameBuffer, Kind, pack
-from transport.hello import Hello, Incompatible, read_hello
-from transport.mdns import SERVICE, read_sighting
+from transport.links.hello import Hello, Incompatible, read_hello
 
 HELLO = Hello(software="ax 1", name="a", epoch="e", instance="i", serial=0)
 

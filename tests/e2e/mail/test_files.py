@@ -21,7 +21,7 @@ pytestmark = pytest.mark.slow
 DAEMON_THAT_DIALS_ONE_PORT = """
 import sys
 from axd.main import main
-from transport.wires import SystemWires
+from transport.connections.sockets import SystemWires
 
 connect, port = SystemWires.connect, int(sys.argv.pop())
 SystemWires.connect = lambda wires, *_: connect(wires, "127.0.0.1", port)

@@ -19,12 +19,15 @@ from crypto.codec import ProtocolError, decode, encode
 from crypto.codes import normalize_code
 from crypto.identity import Identity
 from crypto.keys import HostKey
-from registry import addresses, pointers, processes
-from registry.harnesses import claude, codex_rollout, hooks
-from transport import mdns, pairing
+from registry import addresses, agent_toml, processes
+from registry.harnesses import hooks
+from registry.harnesses.claude import adapter
+from registry.harnesses.codex import rollouts
+from transport.connections.frames import MAX_OPENING_FRAME, Frame, FrameBuffer, Kind, pack
+from transport.discovery import mdns
 from transport.endpoints import format_endpoint, parse_endpoint
-from transport.frames import MAX_OPENING_FRAME, Frame, FrameBuffer, Kind, pack
-from transport.hello import Refusal, read_hello
+from transport.links.hello import Refusal, read_hello
+from transport.pairing import protocol
 
 KEY = HostKey(bytes(32))
 CARD = cards.make_card(Identity(KEY, make_certificate(KEY), Path()), "box", ["192.0.2.1:7734"])
@@ -117,16 +120,16 @@ def card(data):
 
 @target(
     "417-acorn-zebra-fox-otter-plum",
-    encode(pairing.Step(1, "1.0", b"A" + bytes(32), "closed")),
-    encode(pairing.Sealed(CARD.signed, 7734, "no")),
+    encode(protocol.Step(1, "1.0", b"A" + bytes(32), "closed")),
+    encode(protocol.Sealed(CARD.signed, 7734, "no")),
 )
 def pairing_step(data):
     with suppress(ProtocolError):
         normalize_code(data.decode(errors="replace")[:300])
     with suppress(ProtocolError):
-        decode(data, pairing.Step)
+        decode(data, protocol.Step)
     with suppress(ProtocolError):
-        sealed = pairing.read_sealed(data)
+        sealed = protocol.read_sealed(data)
         assert (sealed.refusal or "").isprintable()
         cards.open_card(sealed.card)
 
@@ -162,29 +165,29 @@ def address(data):
     '[[mailbox]]\nname = "ann"\nid = "b_a"\nharness = "shell"\nhost = "h"\n',
 )
 def settings(data):
-    path = _saved(pointers.NAME, data)
+    path = _saved(agent_toml.NAME, data)
     with suppress(AxError):
         config.load(str(path), {})
-    added = pointers.Pointer("bob", "b_b", "shell", "h")
+    added = agent_toml.Pointer("bob", "b_b", "shell", "h")
     try:
-        pointers.add(path.parent, added)
-    except pointers.DamagedPointer:
+        agent_toml.add(path.parent, added)
+    except agent_toml.DamagedPointer:
         assert path.read_bytes() == data
     else:
-        assert added in pointers.read(path.parent)
+        assert added in agent_toml.read(path.parent)
 
 
-_SESSION = claude._Identity("s", "/srv", 4e12, str(int(_PROCESS.started)))
-_STATE = claude._State("2.1", 1, "/srv/inbox", "waiting", "permission", "%1")
+_SESSION = adapter._Identity("s", "/srv", 4e12, str(int(_PROCESS.started)))
+_STATE = adapter._State("2.1", 1, "/srv/inbox", "waiting", "permission", "%1")
 
 
 @target(json.dumps(msgspec.to_builtins(_SESSION) | msgspec.to_builtins(_STATE)))
 def claude_record(data):
     with suppress(msgspec.DecodeError, ValueError):  # which its caller turns into a `HarnessError`
-        claude._parse(str(_saved("record", data)), "", _PROCESS)
+        adapter._parse(str(_saved("record", data)), "", _PROCESS)
 
 
-_META = json.dumps({"type": "session_meta", "payload": asdict(codex_rollout._Meta("/srv", "t", {}))}).encode()
+_META = json.dumps({"type": "session_meta", "payload": asdict(rollouts._Meta("/srv", "t", {}))}).encode()
 
 
 @target(
@@ -193,7 +196,7 @@ _META = json.dumps({"type": "session_meta", "payload": asdict(codex_rollout._Met
 def codex_record(data):
     for content in (data + b"\n", _META + b"\n" + data):
         with suppress(msgspec.DecodeError):
-            codex_rollout.read(str(_saved("rollout", content)))
+            rollouts.read(str(_saved("rollout", content)))
 
 
 @target(HOOK)

@@ -180,8 +180,8 @@ def run(function, seed):
         mock.patch.object(ids, "os", types.SimpleNamespace(urandom=chance.randbytes)),
         mock.patch.object(identity, "secrets", types.SimpleNamespace(token_bytes=chance.randbytes)),
         mock.patch.object(trio, "SSLStream", _Plain),
-        mock.patch("transport.peer.client_context", _plain_context(ssl.PROTOCOL_TLS_CLIENT)),
-        mock.patch("transport.peers.server_context", _plain_context(ssl.PROTOCOL_TLS_SERVER)),
+        mock.patch("transport.peers.link_keeper.client_context", _plain_context(ssl.PROTOCOL_TLS_CLIENT)),
+        mock.patch("transport.peers.table.server_context", _plain_context(ssl.PROTOCOL_TLS_SERVER)),
         # trio's own switch for reproducible scheduling, which pytest-trio uses for Hypothesis.
         mock.patch.object(trio._core._run, "_ALLOW_DETERMINISTIC_SCHEDULING", True),
     ):

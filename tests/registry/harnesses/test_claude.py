@@ -10,7 +10,8 @@ import pytest
 import trio
 import trio.testing
 
-from registry.harnesses import HarnessError, Harnesses, Unreachable, canonical, claude_inbox
+from registry.harnesses import HarnessError, Harnesses, Unreachable, canonical
+from registry.harnesses.claude import inbox
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="only Linux records these fields")
 
@@ -223,7 +224,7 @@ async def test_the_receipt_socket_exists_only_from_the_first_wake_to_the_end(env
 
 
 async def test_a_suspended_session_gets_its_notice_once_it_runs(harnesses, start_claude, monkeypatch):
-    monkeypatch.setattr(claude_inbox, "_RECEIPT_SECONDS", 0.05)
+    monkeypatch.setattr(inbox, "_RECEIPT_SECONDS", 0.05)
     claude = start_claude()
     os.kill(claude.pid, signal.SIGSTOP)
     await wake(harnesses, await only_session(harnesses))

@@ -14,7 +14,8 @@ import pytest
 import trio
 import trio_websocket
 
-from registry.harnesses import HarnessError, Unreachable, codex_embedded, patience
+from registry.harnesses import HarnessError, Unreachable, timeouts
+from registry.harnesses.codex import embedded
 from tests.registry.harnesses.test_claude import only_session, wake
 
 pytestmark = pytest.mark.skipif(
@@ -133,7 +134,7 @@ async def test_a_failing_queue_command_is_unreachable_with_its_words(harnesses, 
     ],
 )
 def test_codex_exec_is_known_by_its_arguments(arguments, expected):
-    assert codex_embedded.is_one_shot(["codex", *arguments.split()]) == expected
+    assert embedded.is_one_shot(["codex", *arguments.split()]) == expected
 
 
 @pytest.mark.parametrize(
@@ -166,7 +167,7 @@ async def test_a_refused_entry_is_unreachable(harnesses, codex, nursery):
 async def test_a_broken_daemon_is_an_error_and_hides_no_other_harness(
     harnesses, codex, nursery, start_claude, monkeypatch, answer, cause
 ):
-    monkeypatch.setattr(patience, "ASK_SECONDS", 1)
+    monkeypatch.setattr(timeouts, "ASK_SECONDS", 1)
     claude = start_claude()
     codex.load("t")
     codex.become_daemon(nursery, lambda method: answer)

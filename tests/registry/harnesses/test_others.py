@@ -12,7 +12,7 @@ import pytest
 from ax import install
 from ax.protocol import harnesses as clients
 from registry import processes
-from registry.harnesses import HarnessError, Unreachable, gateway
+from registry.harnesses import HarnessError, Unreachable, combined
 
 PID = os.getpid()
 TICKS = str(int(processes.started(PID)))
@@ -77,8 +77,8 @@ async def listed(harnesses):
 
 
 def test_a_harness_is_not_known_to_only_one_of_client_and_daemon():
-    assert gateway.NAMES == install.HARNESSES
-    for adapter in gateway._SUPPORTED:
+    assert combined.NAMES == install.HARNESSES
+    for adapter in combined._SUPPORTED:
         assert set(adapter.signs) <= set(clients.VARIABLES[adapter.name][1])
         assert adapter.settings
         assert install.installer(adapter.name).GUIDE_NOTE

@@ -7,10 +7,10 @@ from typing import Protocol
 
 from crypto.cards import MAX_ADDRESSES, Card, make_card
 from crypto.identity import Identity
+from transport.connections.sockets import Wires
 from transport.endpoints import format_endpoint
-from transport.hello import Hello
-from transport.link import Link
-from transport.wires import Wires
+from transport.links.hello import Hello
+from transport.links.link import Link
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,8 @@ from dataclasses import replace
 import msgspec
 import trio
 
-from registry.harnesses import codex_embedded, codex_rollout, codex_rpc
-from registry.harnesses.codex_embedded import STALLED, Thread
+from registry.harnesses.codex import embedded, rollouts, rpc
+from registry.harnesses.codex.embedded import STALLED, Thread
 from registry.harnesses.interface import Session, Status
 
 _WAITING_FOR = {"waitingOnApproval": "permission prompt", "waitingOnUserInput": "question"}
@@ -24,10 +24,10 @@ _STATUSES: dict[str, Status] = {"idle": "idle", "systemError": "idle", "active":
 async def read(session: Session) -> Thread | None:
     """Fill in a session of which only the ID and the process are known."""
     try:
-        answer = await codex_rpc.ask(session.config, lambda connection: connection.thread(session.id))
-    except (codex_rpc.Refused, codex_rpc.UnknownShape) as error:
+        answer = await rpc.ask(session.config, lambda connection: connection.thread(session.id))
+    except (rpc.Refused, rpc.UnknownShape) as error:
         # The files still say whose thread it is, so its commands work though its notices do not.
-        thread = await codex_embedded.read(session)
+        thread = await embedded.read(session)
         if thread is None:
             return None
         return thread._replace(session=replace(thread.session, reachable=False, reason=str(error), pane=None))
@@ -40,10 +40,10 @@ async def wake(session: Session, text: str, *, interrupt: bool) -> None:
         method = "turn/start"  # During a turn it joins that turn, after any running tool call.
     else:
         method, params["clientUserMessageId"] = "thread/queue/add", str(uuid.uuid4())
-    await codex_rpc.ask(session.config, lambda connection: connection.call(method, **params))
+    await rpc.ask(session.config, lambda connection: connection.call(method, **params))
 
 
-def _interpret(session: Session, thread: codex_rpc.ThreadInfo) -> Thread | None:
+def _interpret(session: Session, thread: rpc.ThreadInfo) -> Thread | None:
     if thread.status.type == "notLoaded":
         return None
     waiting_for = next(filter(None, map(_WAITING_FOR.get, thread.status.active_flags)), None)
@@ -53,7 +53,7 @@ def _interpret(session: Session, thread: codex_rpc.ThreadInfo) -> Thread | None:
         reason = f"ax does not know Codex's thread status {thread.status.type!r}; update ax"
     elif status == "idle" and thread.path:
         with contextlib.suppress(OSError, msgspec.DecodeError):
-            rollout = codex_rollout.read(thread.path)
+            rollout = rollouts.read(thread.path)
             reason = STALLED if rollout and rollout.turn == "interrupted" else None
     session = replace(
         session,

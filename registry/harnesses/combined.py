@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping
 import trio
 
 from registry import processes
-from registry.harnesses.claude import Claude
-from registry.harnesses.codex import Codex
+from registry.harnesses.claude.adapter import Claude
+from registry.harnesses.codex.adapter import Codex
 from registry.harnesses.copilot import Copilot
 from registry.harnesses.gemini import Gemini
 from registry.harnesses.interface import (
@@ -19,8 +19,8 @@ from registry.harnesses.interface import (
     Unreachable,
 )
 from registry.harnesses.opencode import OpenCode
-from registry.harnesses.patience import bounded, wait_for_change
 from registry.harnesses.qwen import Qwen
+from registry.harnesses.timeouts import bounded, wait_for_change
 
 _SUPPORTED: tuple[type[Harness], ...] = (Claude, Codex, Copilot, Gemini, OpenCode, Qwen)
 

@@ -7,7 +7,7 @@ from msgspec import Meta, Struct
 from crypto.cards import Addresses
 from crypto.codec import ProtocolError, decode, encode
 from crypto.keys import Name
-from transport.frames import Frame, Kind
+from transport.connections.frames import Frame, Kind
 
 VERSION = 1
 OLDEST_VERSION = 1

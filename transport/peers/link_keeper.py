@@ -17,11 +17,12 @@ from crypto.cards import Card
 from crypto.codec import ProtocolError, decode
 from transport.backoff import LONGEST, Backoff
 from transport.boundary import boundary
-from transport.dial import dial
+from transport.connections.dial import dial
+from transport.connections.frames import Frame, Kind
+from transport.connections.tls import OPENING_SECONDS, Connection, client_context
 from transport.endpoints import dialable, format_endpoint, hints
 from transport.errors import DialFailed, LinkClosed
-from transport.frames import Frame, Kind
-from transport.hello import (
+from transport.links.hello import (
     CROSSED,
     SHARED_KEY,
     Hello,
@@ -31,9 +32,8 @@ from transport.hello import (
     read_hello,
     refusal_frame,
 )
-from transport.link import Link
-from transport.local import LocalHost
-from transport.tls import OPENING_SECONDS, Connection, client_context
+from transport.links.link import Link
+from transport.local_host import LocalHost
 
 log = logging.getLogger(__name__)
 

@@ -8,20 +8,20 @@ import trio
 from crypto.cards import Card
 from crypto.codec import ProtocolError
 from crypto.pairing import Exchange, code_number
-from transport import pairing
-from transport.dial import dial
+from transport.connections.dial import dial
+from transport.connections.tls import Connection, joiner_context
+from transport.discovery.mdns import MdnsFailed, Sighting, discover
 from transport.errors import DialFailed, LinkClosed, NetworkError
-from transport.local import LocalHost
-from transport.mdns import MdnsFailed, Sighting, discover
-from transport.pairing import Accept, Steps
-from transport.tls import Connection, joiner_context
+from transport.local_host import LocalHost
+from transport.pairing import protocol
+from transport.pairing.protocol import Accept, Steps
 
 SEARCH_SECONDS = 6
 
 _WRONG_CODE = {
-    pairing.WRONG_CODE: "the code is wrong",
-    pairing.VOIDED: "the code is wrong, and after three misses the invitation is void",
-    pairing.CLOSED: "that host has no open invitation: it was used, has expired or is void",
+    protocol.WRONG_CODE: "the code is wrong",
+    protocol.VOIDED: "the code is wrong, and after three misses the invitation is void",
+    protocol.CLOSED: "that host has no open invitation: it was used, has expired or is void",
 }
 
 
@@ -89,7 +89,7 @@ async def _join(local: LocalHost, connection: Connection, endpoint: str, code: s
         answer = await steps.receive()
         if answer.failure in _WRONG_CODE:
             raise NetworkError("wrong_code", _WRONG_CODE[answer.failure])
-        if answer.failure or answer.version != pairing.VERSION:
+        if answer.failure or answer.version != protocol.VERSION:
             raise NetworkError(
                 "pairing_refused",
                 f"the inviter runs {answer.software} and this host runs {local.settings.software}, "
@@ -98,17 +98,17 @@ async def _join(local: LocalHost, connection: Connection, endpoint: str, code: s
         return answer.body
 
     exchange.agree(await ask(exchange.opening))
-    theirs = pairing.read_sealed(exchange.unseal(await ask(exchange.seal(pairing.introduction(local)))))
+    theirs = protocol.read_sealed(exchange.unseal(await ask(exchange.seal(protocol.introduction(local)))))
     if theirs.refusal is not None:
         raise NetworkError("pairing_refused", f"the inviter refused: {theirs.refusal}")
 
     async def conclude(refusal: str | None) -> None:
         # The outcome here is settled, whether or not the inviter hears of it.
         with suppress(LinkClosed):
-            await steps.send(exchange.seal(pairing.verdict(refusal)))
+            await steps.send(exchange.seal(protocol.verdict(refusal)))
 
     try:
-        card = await pairing.commit(local, theirs, endpoint, accept)
+        card = await protocol.commit(local, theirs, endpoint, accept)
     except NetworkError as error:
         await conclude(str(error))
         raise

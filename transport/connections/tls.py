@@ -9,8 +9,8 @@ from typing import Self
 import trio
 
 from crypto.identity import Identity
+from transport.connections.frames import MAX_OPENING_FRAME, Frame, FrameBuffer, pack
 from transport.errors import LinkClosed
-from transport.frames import MAX_OPENING_FRAME, Frame, FrameBuffer, pack
 
 # For all that precedes a link or a pairing: the handshake and the first frames.
 OPENING_SECONDS = 10

@@ -8,11 +8,11 @@ import trio
 
 from crypto.cards import Card
 from crypto.pairing import Exchange, WrongCode, new_code
-from transport import pairing
 from transport.endpoints import format_endpoint
 from transport.errors import LinkClosed, NetworkError
-from transport.local import LocalHost
-from transport.pairing import Accept, Sealed, Steps
+from transport.local_host import LocalHost
+from transport.pairing import protocol
+from transport.pairing.protocol import Accept, Sealed, Steps
 
 log = logging.getLogger(__name__)
 
@@ -67,17 +67,17 @@ class Invitation:
         await steps.send(exchange.opening)
         box = (await steps.receive()).body
         # Nothing awaits between this check and the count, so parallel guesses are judged one by one.
-        failure = pairing.CLOSED
+        failure = protocol.CLOSED
         if self.is_open():
             exchange.agree(opening)
             try:
-                theirs = pairing.read_sealed(exchange.unseal(box))
+                theirs = protocol.read_sealed(exchange.unseal(box))
             except WrongCode:
                 self._misses += 1
                 log.warning("wrong pairing code, %d of %d", self._misses, MAX_MISSES)
                 if self._misses == MAX_MISSES:
                     self.end("voided")
-                failure = pairing.VOIDED if self.ended else pairing.WRONG_CODE
+                failure = protocol.VOIDED if self.ended else protocol.WRONG_CODE
             else:
                 self.ended = "used"
                 return exchange, theirs
@@ -87,12 +87,12 @@ class Invitation:
     async def admit(self, steps: Steps, exchange: Exchange, theirs: Sealed, ip: str) -> None:
         try:
             seen_at = format_endpoint(ip, theirs.port)
-            self._joined = await pairing.commit(self._local, theirs, seen_at, self._accept)
-            await steps.send(exchange.seal(pairing.introduction(self._local)))
-            self.refusal = pairing.read_sealed(exchange.unseal((await steps.receive()).body)).refusal
+            self._joined = await protocol.commit(self._local, theirs, seen_at, self._accept)
+            await steps.send(exchange.seal(protocol.introduction(self._local)))
+            self.refusal = protocol.read_sealed(exchange.unseal((await steps.receive()).body)).refusal
         except NetworkError as error:
             self.refusal = str(error)
-            await steps.send(exchange.seal(pairing.verdict(self.refusal)))
+            await steps.send(exchange.seal(protocol.verdict(self.refusal)))
         finally:
             self.ended = "used" if self._joined else "refused"
             self._over.set()
@@ -101,7 +101,7 @@ class Invitation:
 async def invitation_for(steps: Steps, invitation: Invitation | None) -> tuple[Invitation, bytes]:
     """Read a joiner's first step. Returns its opening, or tells it why not and raises `LinkClosed`."""
     first = await steps.receive()
-    if first.version == pairing.VERSION and invitation and invitation.is_open():
+    if first.version == protocol.VERSION and invitation and invitation.is_open():
         return invitation, first.body
-    await steps.send(failure=pairing.CLOSED if first.version == pairing.VERSION else pairing.OTHER_VERSION)
+    await steps.send(failure=protocol.CLOSED if first.version == protocol.VERSION else protocol.OTHER_VERSION)
     raise LinkClosed("there is no invitation for it")

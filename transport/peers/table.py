@@ -7,9 +7,9 @@ from weakref import WeakValueDictionary
 
 import trio
 
-from transport.local import LocalHost
-from transport.peer import Contact, Peer
-from transport.tls import server_context
+from transport.connections.tls import server_context
+from transport.local_host import LocalHost
+from transport.peers.link_keeper import Contact, Peer
 
 
 class Peers:

@@ -12,8 +12,8 @@ from typing import ClassVar
 import trio
 
 from registry import processes
-from registry.harnesses import codex_daemon, codex_embedded, codex_rpc
-from registry.harnesses.codex_embedded import STALLED, Thread
+from registry.harnesses.codex import daemon, embedded, rpc
+from registry.harnesses.codex.embedded import STALLED, Thread
 from registry.harnesses.interface import (
     Background,
     Caller,
@@ -24,7 +24,7 @@ from registry.harnesses.interface import (
     Session,
     config_folder,
 )
-from registry.harnesses.patience import ask_each, bounded, wait_for_change
+from registry.harnesses.timeouts import ask_each, bounded, wait_for_change
 from registry.processes import Process
 
 
@@ -58,7 +58,7 @@ class Codex(Harness):
             return None
         for config in self._configs(ancestor, caller, named=named):
             loaded = _loaded(config, ancestor)
-            if loaded or (named and codex_rpc.daemon_pid(config) == ancestor.pid):
+            if loaded or (named and rpc.daemon_pid(config) == ancestor.pid):
                 return await _root(config, ancestor, claims, loaded)
         launch = processes.launch(ancestor.pid) if named and any(variables) else None
         if launch and "--ephemeral" in launch.arguments:
@@ -75,10 +75,10 @@ class Codex(Harness):
 
     async def wake(self, session: Session, text: str, *, interrupt: bool, report: Report) -> None:
         if _in_daemon(session):
-            await codex_daemon.wake(session, text, interrupt=interrupt)
+            await daemon.wake(session, text, interrupt=interrupt)
             queued = not interrupt
         else:
-            await codex_embedded.wake(session, text, interrupt=interrupt, env=self._env)
+            await embedded.wake(session, text, interrupt=interrupt, env=self._env)
             queued = True
         # The queue could be restarted from here, but whoever pressed Esc wanted the agent to stop.
         if queued and session.reason == STALLED:
@@ -141,9 +141,9 @@ async def _root(config: str, holder: Process, claims: list[str], loaded: set[str
 
 async def _read(config: str, thread_id: str, holder: Process) -> Thread | None:
     session = Session(Codex.name, thread_id, "", holder.pid, holder.started, config)
-    read = codex_daemon.read if _in_daemon(session) else codex_embedded.read
+    read = daemon.read if _in_daemon(session) else embedded.read
     return await read(session)
 
 
 def _in_daemon(session: Session) -> bool:
-    return codex_rpc.daemon_pid(session.config) == session.pid
+    return rpc.daemon_pid(session.config) == session.pid

@@ -12,7 +12,7 @@ from pathlib import Path
 import msgspec
 
 from registry import processes
-from registry.harnesses.claude_inbox import ACCEPT_FIX
+from registry.harnesses.claude.inbox import ACCEPT_FIX
 from registry.processes import Process
 
 _BYPASS = "bypassPermissions"

@@ -13,8 +13,8 @@ import msgspec
 import trio
 
 from registry import processes
-from registry.harnesses import claude_holds
-from registry.harnesses.claude_inbox import Courier
+from registry.harnesses.claude import hold_forecast
+from registry.harnesses.claude.inbox import Courier
 from registry.harnesses.interface import (
     Background,
     Caller,
@@ -26,7 +26,7 @@ from registry.harnesses.interface import (
     Unreachable,
     config_folder,
 )
-from registry.harnesses.patience import ask_each
+from registry.harnesses.timeouts import ask_each
 from registry.processes import Process
 
 PEER_PROTOCOL = 1
@@ -124,7 +124,9 @@ class Claude(Harness):
     def _session(self, record: _Record) -> Session:
         session = record.session
         mode = self._modes.get((session.pid, session.started))
-        hold = record.inbox and claude_holds.forecast(record.process, session.config, session.workspace, mode)
+        hold = record.inbox and hold_forecast.forecast(
+            record.process, session.config, session.workspace, mode
+        )
         return replace(session, reachable=False, holding=True, reason=hold) if hold else session
 
 

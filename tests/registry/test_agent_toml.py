@@ -2,8 +2,8 @@ import os
 
 import pytest
 
-from registry import pointers
-from registry.pointers import DamagedPointer, Pointer
+from registry import agent_toml
+from registry.agent_toml import DamagedPointer, Pointer
 
 ANN, AMY = Pointer("ann", "b_1", "shell", "here"), Pointer("amy", "b_2", "codex", "here")
 
@@ -11,10 +11,10 @@ ANN, AMY = Pointer("ann", "b_1", "shell", "here"), Pointer("amy", "b_2", "codex"
 def test_an_entry_replaces_only_its_own_and_the_last_takes_the_file_with_it(tmp_path):
     elsewhere, heir = Pointer("ann", "b_3", "shell", "there"), Pointer("ann", "b_4", "shell", "here")
     for pointer in (ANN, AMY, elsewhere, AMY, heir):
-        pointers.add(tmp_path, pointer)
-    assert pointers.read(tmp_path) == [AMY, elsewhere, heir]
+        agent_toml.add(tmp_path, pointer)
+    assert agent_toml.read(tmp_path) == [AMY, elsewhere, heir]
     for pointer in (AMY, elsewhere, heir, heir):
-        pointers.remove(tmp_path, pointer.host, pointer.name)
+        agent_toml.remove(tmp_path, pointer.host, pointer.name)
     assert list(tmp_path.iterdir()) == []
 
 
@@ -24,12 +24,12 @@ def test_an_entry_replaces_only_its_own_and_the_last_takes_the_file_with_it(tmp_
     ids=["comment", "windows", "inline", "table"],
 )
 def test_what_a_person_wrote_survives(tmp_path, content):
-    (tmp_path / pointers.NAME).write_text(content, encoding="utf-8")
-    pointers.add(tmp_path, ANN)
-    pointers.add(tmp_path, AMY)
-    pointers.remove(tmp_path, "here", "ann")
-    assert pointers.read(tmp_path) == [AMY]
-    assert "# Mine" in (tmp_path / pointers.NAME).read_text()
+    (tmp_path / agent_toml.NAME).write_text(content, encoding="utf-8")
+    agent_toml.add(tmp_path, ANN)
+    agent_toml.add(tmp_path, AMY)
+    agent_toml.remove(tmp_path, "here", "ann")
+    assert agent_toml.read(tmp_path) == [AMY]
+    assert "# Mine" in (tmp_path / agent_toml.NAME).read_text()
 
 
 @pytest.mark.parametrize(
@@ -45,24 +45,24 @@ def test_what_a_person_wrote_survives(tmp_path, content):
     ids=["syntax", "bytes", "type", "field", "deep", "large"],
 )
 def test_a_damaged_file_is_reported_and_not_overwritten(tmp_path, content):
-    (tmp_path / pointers.NAME).write_bytes(content)
+    (tmp_path / agent_toml.NAME).write_bytes(content)
     with pytest.raises(DamagedPointer):
-        pointers.add(tmp_path, ANN)
-    assert (tmp_path / pointers.NAME).read_bytes() == content
+        agent_toml.add(tmp_path, ANN)
+    assert (tmp_path / agent_toml.NAME).read_bytes() == content
 
 
 @pytest.mark.parametrize("make", [os.mkfifo, os.mkdir, lambda path: path.symlink_to("target")])
 def test_only_an_ordinary_file_is_opened(tmp_path, make):
     (tmp_path / "target").touch()
-    make(tmp_path / pointers.NAME)
+    make(tmp_path / agent_toml.NAME)
     with pytest.raises(DamagedPointer):
-        pointers.add(tmp_path, ANN)
+        agent_toml.add(tmp_path, ANN)
 
 
 def test_the_nearest_file_upward_wins(tmp_path):
     deep = tmp_path / "inner" / "deep"
     deep.mkdir(parents=True)
-    pointers.add(tmp_path, ANN)
-    assert pointers.nearest(deep) == tmp_path
-    pointers.add(deep.parent, AMY)
-    assert pointers.nearest(deep) == deep.parent
+    agent_toml.add(tmp_path, ANN)
+    assert agent_toml.nearest(deep) == tmp_path
+    agent_toml.add(deep.parent, AMY)
+    assert agent_toml.nearest(deep) == deep.parent

@@ -10,10 +10,10 @@ a side that is busy with what it received cannot see a ping, and so answers in a
 import trio
 
 from crypto.codec import ProtocolError
+from transport.connections.frames import MAX_FRAME, Frame, Kind
+from transport.connections.tls import Connection
 from transport.errors import LinkClosed
-from transport.frames import MAX_FRAME, Frame, Kind
-from transport.hello import Hello
-from transport.tls import Connection
+from transport.links.hello import Hello
 
 __all__ = ["MAX_FRAME", "Hello", "Link", "LinkClosed"]
 

@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 
 import trio
 
+from transport.connections.sockets import Wires
+from transport.connections.tls import Connection, UnknownCertificate
 from transport.endpoints import parse_endpoint
 from transport.errors import DialFailed, LinkClosed, describe
-from transport.tls import Connection, UnknownCertificate
-from transport.wires import Wires
 
 DIAL_SECONDS = 8
 # Each address has a head start on the next (RFC 8305), shortened so that all begin within the spread.

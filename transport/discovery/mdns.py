@@ -21,7 +21,7 @@ from crypto.codec import ProtocolError, shape
 from crypto.keys import HostId, Name
 from transport.boundary import boundary
 from transport.endpoints import dialable, format_endpoint, is_ip
-from transport.hello import Label
+from transport.links.hello import Label
 
 if TYPE_CHECKING:
     from zeroconf import ServiceBrowser, ServiceInfo, ServiceStateChange, Zeroconf

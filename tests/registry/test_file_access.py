@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from registry import fence
+from registry import file_access
 
 HOME = Path("/home/me")
 PRIVATE = [HOME / ".ax", HOME / "claude-config"]
@@ -20,7 +20,7 @@ TEMPORARY = Path("/tmp").resolve()
     ids=str,
 )
 def test_a_sessions_own_files_are_not_refused(path, workspace):
-    fence.check(path, workspace, PRIVATE)
+    file_access.check(path, workspace, PRIVATE)
 
 
 @pytest.mark.parametrize(
@@ -46,5 +46,5 @@ def test_a_sessions_own_files_are_not_refused(path, workspace):
     ids=str,
 )
 def test_other_folders_keys_and_settings_are_refused(path, workspace):
-    with pytest.raises(fence.OutOfBounds):
-        fence.check(path, workspace, PRIVATE)
+    with pytest.raises(file_access.OutOfBounds):
+        file_access.check(path, workspace, PRIVATE)

@@ -10,11 +10,11 @@ import trio
 
 from transport.backoff import Backoff
 from transport.boundary import boundary
+from transport.discovery.mdns import Announcement, MdnsFailed, Sighting, Text, discover
 from transport.errors import NetworkError
-from transport.listen import Handler, Port
-from transport.local import LocalHost
-from transport.mdns import Announcement, MdnsFailed, Sighting, Text, discover
-from transport.peers import Peers
+from transport.listener import Handler, Port
+from transport.local_host import LocalHost
+from transport.peers.table import Peers
 
 log = logging.getLogger(__name__)
 

@@ -13,7 +13,7 @@ import msgspec
 import trio
 
 from registry import processes
-from registry.harnesses import codex_rollout
+from registry.harnesses.codex import rollouts
 from registry.harnesses.interface import Session, Unreachable
 
 STALLED = "Codex paused its queue when the last turn was interrupted with Esc; send that session any prompt"
@@ -73,9 +73,9 @@ def _read(session: Session) -> Thread | None:
         return None
     pane = processes.variables(session.pid, "TMUX_PANE").get("TMUX_PANE")
     session = replace(session, workspace=launch.folder, pane=pane)
-    path = codex_rollout.find(session.config, session.id)
+    path = rollouts.find(session.config, session.id)
     try:
-        rollout = codex_rollout.read(path) if path else None
+        rollout = rollouts.read(path) if path else None
     except msgspec.DecodeError as error:
         return Thread(replace(session, reason=f"ax does not know the shape of {path} ({error}); update ax"))
     if rollout:

@@ -7,11 +7,11 @@ from contextlib import contextmanager
 
 import trio
 
+from transport.connections.sockets import Listeners
+from transport.connections.tls import OPENING_SECONDS
 from transport.endpoints import format_endpoint
 from transport.errors import LinkClosed, NetworkError, describe
-from transport.local import LocalHost
-from transport.tls import OPENING_SECONDS
-from transport.wires import Listeners
+from transport.local_host import LocalHost
 
 log = logging.getLogger(__name__)
 

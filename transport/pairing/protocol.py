@@ -16,12 +16,12 @@ from msgspec import Meta, Struct
 
 from crypto.cards import Card, open_card
 from crypto.codec import ProtocolError, decode, encode
+from transport.connections.frames import Frame, Kind
+from transport.connections.tls import Connection
 from transport.endpoints import hints
 from transport.errors import NetworkError
-from transport.frames import Frame, Kind
-from transport.hello import Label, Port
-from transport.local import LocalHost
-from transport.tls import Connection
+from transport.links.hello import Label, Port
+from transport.local_host import LocalHost
 
 VERSION = 1
 # A step may include a commit on the other host.

@@ -1,0 +1,1 @@
+"""Finds and wakes Claude Code sessions, through their session records and inbox sockets."""
