@@ -146,7 +146,7 @@ def _launch_of(session: Session, running: dict[int, Launch]) -> Launch | None:
         return nearest(session.pid)
     # A new thread is taken for the folder's latest launch, unless a plain Codex could have made it.
     terminals = [(one, nearest(one.pid)) for one in launches.terminals(session.workspace)]
-    if named := [launch for one, launch in terminals if launches.names(one, session)]:
+    if named := [launch for one, launch in terminals if launches.resumes(one, session)]:
         return named[-1]
     # By turn, and not by process: of two that are started together, the older may have to wait.
     launch = max((own for _, own in terminals if own), key=lambda own: own.at, default=None)

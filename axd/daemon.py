@@ -32,7 +32,7 @@ from axd.store.opening import open_store
 from axd.store.writer import RECOVERY, Offload, Store, Transaction
 from crypto.identity import DamagedIdentity, Identity, load_identity
 from registry.harnesses import Harnesses
-from transport.network import Network, Settings, Wires
+from transport.network import Network, Settings, Sockets
 
 
 def _create_identity_elsewhere(folder: Path) -> Identity:
@@ -50,7 +50,7 @@ class World:
     now: Callable[[], int] = lambda: time.time_ns() // 1_000_000
     offload: Offload = trio.to_thread.run_sync
     rng: random.Random = field(default_factory=random.Random)
-    wires: Wires | None = None
+    sockets: Sockets | None = None
     create_identity: Callable[[Path], Identity] = _create_identity_elsewhere
 
 
@@ -93,7 +93,9 @@ async def running(home: Home, config: Config, world: World) -> AsyncIterator[Nod
         settings = Settings(
             config.name, VERSION, epoch, host, port, fixed=config.endpoint is not None, mdns=config.mdns
         )
-        node.network = Network(identity, settings, peering.Peering(node), wires=world.wires, rng=world.rng)
+        node.network = Network(
+            identity, settings, peering.Peering(node), sockets=world.sockets, rng=world.rng
+        )
         node.notifier = Notifier(node)
         node.lookout = Lookout(node)
         node.asking = Asking(world.now)

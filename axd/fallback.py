@@ -40,7 +40,7 @@ def description(tx: Transaction, mailbox: str) -> str | None:
     if route is None or route.kind == "command":
         return route and "It is woken by the owner's command."
     pane = waking.pane(tx, mailbox)
-    usable = pane and tmux.is_held(pane) and not tmux.at_prompt(pane.pid)
+    usable = pane and tmux.has_program(pane) and not tmux.at_prompt(pane.pid)
     return f"It is woken in tmux pane {pane.pane}." if pane and usable else None
 
 

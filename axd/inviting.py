@@ -17,7 +17,7 @@ from axd.store.holds import Hold
 from axd.store.writer import Transaction
 from crypto.records import Reason
 from registry import names
-from registry.harnesses import Fate, Session, Unreachable
+from registry.harnesses import NoticeUpdate, Session, Unreachable
 
 _PAUSED = Reason(code="paused", text=f"{NO_MAILBOX.text}; {pausing.PAUSED.text}")
 
@@ -103,15 +103,15 @@ async def _round(node: Node, nursery: trio.Nursery) -> None:
 
 
 async def _ask(node: Node, nursery: trio.Nursery, session: Session, asking: Plea) -> None:
-    def heed(fate: Fate, tx: Transaction) -> None:
-        stuck = Reason(code=f"setup_{fate.kind}", text=f"{NO_MAILBOX.text}; {fate.reason}"[:1000])
+    def heed(update: NoticeUpdate, tx: Transaction) -> None:
+        stuck = Reason(code=f"setup_{update.kind}", text=f"{NO_MAILBOX.text}; {update.reason}"[:1000])
         rows = deliveries.with_keys(tx, notices.keys(asking.rows))
         still_held = (row for row in rows if row.unread and row.mailbox is None)
-        ledger.explain(node, tx, still_held, NO_MAILBOX if fate.kind == "released" else stuck)
+        ledger.explain(node, tx, still_held, NO_MAILBOX if update.kind == "released" else stuck)
 
-    def report(fate: Fate) -> None:
+    def report(update: NoticeUpdate) -> None:
         with contextlib.suppress(RuntimeError):  # the daemon is stopping
-            nursery.start_soon(node.store.insist, lambda tx: heed(fate, tx))
+            nursery.start_soon(node.store.insist, lambda tx: heed(update, tx))
 
     with contextlib.suppress(Unreachable):  # it is asked in a later round
         await node.harnesses.wake(session, asking.text, interrupt=False, report=report)

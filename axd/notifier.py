@@ -24,7 +24,7 @@ from axd.store.mailboxes import Attachment
 from axd.store.waking import Launch, Route
 from axd.store.writer import Transaction
 from crypto.records import Reason
-from registry.harnesses import Fate, Session, Unreachable
+from registry.harnesses import NoticeUpdate, Session, Unreachable
 from transport.backoff import Backoff
 
 # A woken session takes a moment to show as busy, and mail that comes meanwhile belongs in one notice.
@@ -239,9 +239,9 @@ class Courier:
         rows, text = notice.rows, notice.text
         keys, interrupt = notices.keys(rows), any(row.attention == "interrupt" for row in rows)
 
-        def report(fate: Fate) -> None:
+        def report(update: NoticeUpdate) -> None:
             with contextlib.suppress(RuntimeError):  # the daemon is stopping
-                self._nursery.start_soon(self._heed, attachment, keys, fate)
+                self._nursery.start_soon(self._heed, attachment, keys, update)
 
         wake = functools.partial(self._node.harnesses.wake, session, text, interrupt=interrupt, report=report)
         await self._once(attachment, rows, wake)
@@ -257,9 +257,9 @@ class Courier:
             return
         await self._node.store.insist(sent)  # a full disk is no reason to give it again either
 
-    async def _heed(self, attachment: Attachment | None, keys: list[Key], fate: Fate) -> None:
-        state = "sent" if fate.kind == "released" else fate.kind
-        reason = None if state == "sent" else Reason(code=f"notice_{state}", text=fate.reason[:1000])
+    async def _heed(self, attachment: Attachment | None, keys: list[Key], update: NoticeUpdate) -> None:
+        state = "sent" if update.kind == "released" else update.kind
+        reason = None if state == "sent" else Reason(code=f"notice_{state}", text=update.reason[:1000])
         async with self.speaking:
             await self._node.store.insist(functools.partial(self._record, attachment, keys, state, reason))
 

@@ -12,7 +12,7 @@ from registry import processes
 from registry.harnesses import Session
 from registry.harnesses.codex import rpc
 
-SHARING = "codex"
+SHARED_HARNESS = "codex"
 
 
 class Terminal(NamedTuple):
@@ -27,7 +27,7 @@ def lineage(pid: int) -> list[int]:
 
 
 def is_shared(session: Session) -> bool:
-    return session.harness == SHARING and rpc.daemon_pid(session.config) == session.pid
+    return session.harness == SHARED_HARNESS and rpc.daemon_pid(session.config) == session.pid
 
 
 def terminals(folder: str) -> list[Terminal]:
@@ -36,13 +36,13 @@ def terminals(folder: str) -> list[Terminal]:
 
     found = []
     for process in filter(None, map(processes.describe, psutil.pids())):
-        launch = processes.launch(process.pid) if process.name == SHARING else None
+        launch = processes.launch(process.pid) if process.name == SHARED_HARNESS else None
         if launch and "app-server" not in launch.arguments and folder in _folders(launch):
             found.append(Terminal(process.pid, launch.time, process.started))
     return sorted(found, key=lambda one: one.started)
 
 
-def names(terminal: Terminal, session: Session) -> bool:
+def resumes(terminal: Terminal, session: Session) -> bool:
     """Whether it was started to resume this session."""
     launch = processes.launch(terminal.pid)
     return launch is not None and session.id in launch.arguments

@@ -36,7 +36,7 @@ def pane_above(pid: int) -> Pane | None:
     return _find(_lineage(pid), exact=False)
 
 
-def is_held(pane: Pane) -> bool:
+def has_program(pane: Pane) -> bool:
     return processes.started(pane.pid) == pane.started
 
 
@@ -53,7 +53,7 @@ def at_prompt(pid: int) -> bool:
 
 async def check(pane: Pane) -> None:
     """Raise `Unreachable` unless what is typed now would reach the recorded process."""
-    if not is_held(pane):
+    if not has_program(pane):
         raise Unreachable("the program that was in its tmux pane has ended")
     shown = await _tmux(pane, "display-message", "-p", "-t", pane.pane, "#{pane_pid} #{pane_input_off}")
     if shown.split() != [str(_terminal(pane.pid)), "0"]:

@@ -88,11 +88,11 @@ class Port:
     async def _bind(self) -> tuple[Listeners, int]:
         settings = self._local.settings
         try:
-            return await self._local.wires.listen(settings.host, self._local.port)
+            return await self._local.sockets.listen(settings.host, self._local.port)
         except OSError:
             if settings.fixed and settings.port:
                 raise
-            return await self._local.wires.listen(settings.host, 0)
+            return await self._local.sockets.listen(settings.host, 0)
 
     async def _accept(self, listeners: Listeners, scope: trio.CancelScope, nursery: trio.Nursery) -> None:
         with scope:

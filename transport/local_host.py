@@ -7,7 +7,7 @@ from typing import Protocol
 
 from crypto.cards import MAX_ADDRESSES, Card, make_card
 from crypto.identity import Identity
-from transport.connections.sockets import Wires
+from transport.connections.sockets import Sockets
 from transport.endpoints import format_endpoint
 from transport.links.hello import Hello
 from transport.links.link import Link
@@ -40,11 +40,11 @@ class Events(Protocol):
 
 
 class LocalHost:
-    def __init__(self, identity: Identity, settings: Settings, events: Events, wires: Wires) -> None:
+    def __init__(self, identity: Identity, settings: Settings, events: Events, sockets: Sockets) -> None:
         self.identity = identity
         self.settings = settings
         self.events = events
-        self.wires = wires
+        self.sockets = sockets
         self.id = identity.key.id
         self.instance = secrets.token_hex(8)
         self.port = settings.port  # Where it listens, or will try first.
@@ -59,11 +59,11 @@ class LocalHost:
         """Where the listener can be reached, best first."""
         match self.settings.host:
             case "":
-                return self.wires.local_ips() or ["127.0.0.1"]
+                return self.sockets.local_ips() or ["127.0.0.1"]
             case "0.0.0.0":
-                return [ip for ip in self.wires.local_ips() if ":" not in ip] or ["127.0.0.1"]
+                return [ip for ip in self.sockets.local_ips() if ":" not in ip] or ["127.0.0.1"]
             case "::":
-                return [ip for ip in self.wires.local_ips() if ":" in ip] or ["::1"]
+                return [ip for ip in self.sockets.local_ips() if ":" in ip] or ["::1"]
             case host:
                 return [host]
 

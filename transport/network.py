@@ -12,7 +12,7 @@ from crypto.codec import ProtocolError
 from crypto.identity import Identity
 from crypto.pairing import code_number, normalize_code
 from transport.boundary import boundary
-from transport.connections.sockets import SystemWires, Wires
+from transport.connections.sockets import Sockets, SystemSockets
 from transport.connections.tls import Connection
 from transport.discovery.mdns import MdnsFailed, Sighting, survey
 from transport.discovery.visibility import Presence
@@ -35,7 +35,7 @@ __all__ = [
     "NetworkError",
     "Settings",
     "Sighting",
-    "Wires",
+    "Sockets",
 ]
 
 log = logging.getLogger(__name__)
@@ -48,11 +48,11 @@ class Network:
         settings: Settings,
         events: Events,
         *,
-        wires: Wires | None = None,
+        sockets: Sockets | None = None,
         rng: random.Random | None = None,
     ) -> None:
         rng = rng or random.Random()
-        self._local = LocalHost(identity, settings, events, wires or SystemWires())
+        self._local = LocalHost(identity, settings, events, sockets or SystemSockets())
         self._peers = Peers(self._local, rng)
         self._presence = Presence(self._local, self._peers, self._answer, self._invitation_number, rng)
         self.on_retry: Callable[[], None] = lambda: None
@@ -66,7 +66,7 @@ class Network:
         async with trio.open_nursery() as self._nursery:
             await self._nursery.start(self._presence.run)
             self._nursery.start_soon(self._peers.run)
-            self._nursery.start_soon(self._local.wires.watch, self.retry_now)
+            self._nursery.start_soon(self._local.sockets.watch, self.retry_now)
             task_status.started()
 
     def set_contacts(self, contacts: Sequence[Contact]) -> None:
@@ -162,7 +162,7 @@ class Network:
     async def _answer(self, stream: trio.abc.Stream) -> None:
         """Lead a new connection to its peer if it shows a certificate, and to pairing if it does not."""
         with boundary("a connection"):
-            ip = self._local.wires.remote_ip(stream)
+            ip = self._local.sockets.remote_ip(stream)
             connection = Connection(stream, self._peers.server_context())
             steps = Steps(self._local, connection)
             with self._lobby.admit(ip):

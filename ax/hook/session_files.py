@@ -1,6 +1,6 @@
 """What `ax-hook` writes down about a session whose harness does not: its ID, its folder and its status.
 
-The daemon reads these files (`registry/harnesses/session_files.py`). It may not be running when a session starts.
+The daemon may not be running when a session starts. It reads them in `registry/harnesses/session_files.py`.
 """
 
 import json

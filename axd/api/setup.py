@@ -116,7 +116,7 @@ async def _is_awaited(call: Call, mailbox: Mailbox, session: Session) -> bool:
 def _note_pane(tx: Transaction, mailbox: Mailbox, pane: Pane | None, *, afresh: bool) -> None:
     """A person who runs setup again, at a prompt or outside tmux, leaves the agent its pane."""
     known = waking.pane(tx, mailbox.id)
-    kept = not afresh and known and tmux.is_held(known) and (pane is None or tmux.at_prompt(pane.pid))
+    kept = not afresh and known and tmux.has_program(known) and (pane is None or tmux.at_prompt(pane.pid))
     if pane != known and not kept:
         waking.set_pane(tx, mailbox.id, pane)
         tx.announce(("attachment", mailbox.id))

@@ -80,7 +80,7 @@ async def launch(call: Call, request: Launch) -> Launched:
         waking.set_pane(tx, mailbox.id, pane)
 
     async with node.notifier.launching:
-        if harness == launches.SHARING and call.caller.cwd:
+        if harness == launches.SHARED_HARNESS and call.caller.cwd:
             await _await_turn(node, call.caller.cwd)
         earlier = tuple(one.id for one in await launching.sessions(node, call.caller.env))
         known = {one.id for one in await node.store.run(mailboxes.active)}
@@ -88,7 +88,7 @@ async def launch(call: Call, request: Launch) -> Launched:
         made = await setup.establish(call.as_person(), wanted, record)
     node.notifier.watch_launch(made["id"])
     # The first Codex hands its variables to a daemon that runs everybody's threads.
-    agent = None if harness == launches.SHARING else made["name"]
+    agent = None if harness == launches.SHARED_HARNESS else made["name"]
     return {
         "name": made["name"],
         "address": made["address"],
@@ -157,7 +157,7 @@ async def _await_turn(node: Node, folder: str) -> None:
     """A Codex thread is known only by being new in its folder, so one Codex starts there at a time."""
 
     def launched(tx: Transaction) -> dict[int, bool]:
-        rows = [one for one in waking.current_launches(tx) if one.harness == launches.SHARING]
+        rows = [one for one in waking.current_launches(tx) if one.harness == launches.SHARED_HARNESS]
         return {one.pid: launching.pending(tx, one.mailbox) is not None for one in rows}
 
     with trio.move_on_after(_TURN_SECONDS):

@@ -51,14 +51,14 @@ class Unreachable(Exception):
     """The notice was not handed over. The text is the reason, with the fix."""
 
 
-class Fate(NamedTuple):
+class NoticeUpdate(NamedTuple):
     """What a harness later did with a notice that it had accepted."""
 
     kind: Literal["held", "released", "dropped"]
     reason: str
 
 
-Report = Callable[[Fate], None]
+Report = Callable[[NoticeUpdate], None]
 
 
 class Caller(NamedTuple):

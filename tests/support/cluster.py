@@ -26,7 +26,7 @@ from axd.exchange.intake import Intake
 from axd.store import peers
 from crypto import records
 from crypto.identity import create_identity
-from tests.support.wires import MemoryNet
+from tests.support.sockets import MemoryNet
 
 NEW_YEAR = 1_798_761_600_000
 
@@ -104,7 +104,7 @@ class Host:
             self.now,
             inline,
             rng,
-            self.cluster.net.wires(self.ip),
+            self.cluster.net.sockets(self.ip),
             create_identity,
         )
         self._stopped = trio.Event()

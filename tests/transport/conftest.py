@@ -2,7 +2,7 @@ import logging
 
 import pytest
 
-from tests.support.wires import MemoryNet
+from tests.support.sockets import MemoryNet
 from tests.transport.hosts import Hosts
 
 

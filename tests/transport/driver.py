@@ -13,11 +13,11 @@ import trio
 from crypto.cards import parse_card
 from crypto.identity import create_identity, load_identity
 from tests.transport.hosts import Host
-from transport.connections.sockets import SystemWires
+from transport.connections.sockets import SystemSockets
 from transport.network import NetworkError
 
 
-class FirewalledWires(SystemWires):
+class FirewalledSockets(SystemSockets):
     blocked = False
 
     async def connect(self, host, port):
@@ -27,11 +27,11 @@ class FirewalledWires(SystemWires):
 
 
 class Driver:
-    def __init__(self, host, wires):
-        self._host, self._network, self._wires = host, host.network, wires
+    def __init__(self, host, sockets):
+        self._host, self._network, self._sockets = host, host.network, sockets
 
     async def firewall(self, blocked):
-        self._wires.blocked = blocked
+        self._sockets.blocked = blocked
 
     async def state(self):
         return {
@@ -67,13 +67,13 @@ class Driver:
 async def main(directory, name, host=""):
     directory = Path(directory)
     identity = load_identity(directory) if directory.exists() else create_identity(directory)
-    wires = FirewalledWires()
-    host = Host(identity, name, None, wires, mdns=True, fixed=False, host=host)
+    sockets = FirewalledSockets()
+    host = Host(identity, name, None, sockets, mdns=True, fixed=False, host=host)
     async with trio.open_nursery() as nursery:
         await nursery.start(host.run)
         while line := await trio.to_thread.run_sync(sys.stdin.readline):
             method, *arguments = json.loads(line)
-            print(json.dumps(await getattr(Driver(host, wires), method)(*arguments)), flush=True)
+            print(json.dumps(await getattr(Driver(host, sockets), method)(*arguments)), flush=True)
         await host.stop()
 
 

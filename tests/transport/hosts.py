@@ -23,7 +23,7 @@ async def until(condition, within=30):
 
 
 class Host:
-    def __init__(self, identity, name, ip, wires, **settings):
+    def __init__(self, identity, name, ip, sockets, **settings):
         self.identity, self.name, self.ip, self.id = identity, name, ip, identity.key.id
         self.address = f"{ip}:{PORT}"
         self.card = make_card(identity, name, [])
@@ -43,7 +43,11 @@ class Host:
             "mdns": False,
         }
         self.network = Network(
-            identity, Settings(name=name, **defaults | settings), self, wires=wires, rng=random.Random(name)
+            identity,
+            Settings(name=name, **defaults | settings),
+            self,
+            sockets=sockets,
+            rng=random.Random(name),
         )
         self._scope = trio.CancelScope()
         self._stopped = trio.Event()
@@ -103,7 +107,7 @@ class Hosts:
         self._count += 1
         ip = ip or f"10.0.0.{self._count}"
         identity = key_of.identity if key_of else create_identity(self._directory / name)
-        host = Host(identity, name, ip, self._net and self._net.wires(ip), **settings)
+        host = Host(identity, name, ip, self._net and self._net.sockets(ip), **settings)
         await self._nursery.start(host.run)
         return host
 

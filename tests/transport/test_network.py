@@ -34,7 +34,7 @@ async def puppet(hosts, net):
 
     async def connect(*frames, context=None):
         context = context or client_context(b.identity, a.identity.certificate)
-        connection, _ = await dial(net.wires(b.ip), [a.address], context, bool)
+        connection, _ = await dial(net.sockets(b.ip), [a.address], context, bool)
         for frame in frames:
             await connection.send(frame)
         return connection
@@ -177,7 +177,7 @@ async def test_dead_and_wrong_addresses_cost_under_two_seconds(clock, hosts, net
     a, b = await hosts.start("a"), await hosts.start("b")
     wrong = await hosts.start("wrong")
     await wrong.network.invite(wrong.accept)
-    await net.wires("10.0.1.1").listen("", PORT)  # Accepts, and says nothing.
+    await net.sockets("10.0.1.1").listen("", PORT)  # Accepts, and says nothing.
     net.block_dials(b.ip, a.ip)
     b.trust(a)
     await until(lambda: b.network.listen)
@@ -259,7 +259,7 @@ async def test_clones_are_reported_and_do_not_take_turns(clock, hosts):
 
 async def test_a_taken_port_is_reported_and_retried_and_does_not_stop_dialling(clock, hosts, net):
     a, b = await hosts.start("a"), await hosts.start("b")
-    (squatter,), _ = await net.wires(a.ip).listen("", PORT)
+    (squatter,), _ = await net.sockets(a.ip).listen("", PORT)
     a.trust(b)
     b.trust(a)
     await linked(a, b)
@@ -272,7 +272,7 @@ async def test_a_taken_port_is_reported_and_retried_and_does_not_stop_dialling(c
 
 async def test_a_port_that_is_only_preferred_gives_way_to_a_free_one(clock, hosts, net):
     a = await hosts.start("a", fixed=False)
-    await net.wires(a.ip).listen("", PORT)
+    await net.sockets(a.ip).listen("", PORT)
     invitation = await a.network.invite(a.accept)
     assert a.ports != [PORT]
     assert invitation.addresses == (await a.network.card()).addresses == (f"{a.ip}:{a.ports[0]}",)
@@ -317,7 +317,7 @@ async def test_silent_connections_are_bounded_and_cannot_lock_a_peer_out(clock, 
     a.trust(b)
     await until(lambda: a.network.listen)
     net.latency = 0.05
-    crowd = net.wires("10.0.6.6")
+    crowd = net.sockets("10.0.6.6")
 
     async def linger():
         async with await crowd.connect(a.ip, PORT) as stream:

@@ -164,12 +164,12 @@ async def test_an_absent_inviter_is_reported_with_the_cause(clock, scene, addres
 async def test_a_relay_that_ends_tls_itself_cannot_pair(clock, scene, hosts, net, nursery):
     inviter, joiner, invitation = scene
     relay = await hosts.start("relay")
-    (listener,), _ = await net.wires(relay.ip).listen("", PORT)
+    (listener,), _ = await net.sockets(relay.ip).listen("", PORT)
 
     async def forward():
         near = Connection(await listener.accept(), server_context(relay.identity, []))
         await near.handshake()
-        far, _ = await dial(net.wires(relay.ip), [inviter.address], joiner_context(), bool)
+        far, _ = await dial(net.sockets(relay.ip), [inviter.address], joiner_context(), bool)
         for _ in range(2):
             await far.send(await near.receive())
             await near.send(await far.receive())
@@ -180,7 +180,7 @@ async def test_a_relay_that_ends_tls_itself_cannot_pair(clock, scene, hosts, net
 
 async def test_a_newer_joiner_is_told_which_software_answered(clock, scene, net):
     inviter, joiner, invitation = scene
-    connection, _ = await dial(net.wires(joiner.ip), [inviter.address], joiner_context(), bool)
+    connection, _ = await dial(net.sockets(joiner.ip), [inviter.address], joiner_context(), bool)
     await connection.send(Frame(Kind.PAIRING, encode(Step(2, "ax 9"))))
     assert decode((await connection.receive()).payload, Step) == Step(1, "ax 1.0", failure="version")
     assert invitation.is_open()
@@ -188,7 +188,7 @@ async def test_a_newer_joiner_is_told_which_software_answered(clock, scene, net)
 
 async def test_a_taken_port_fails_an_invitation_but_not_a_join(clock, scene, net):
     inviter, joiner, invitation = scene
-    await net.wires(joiner.ip).listen("", PORT)
+    await net.sockets(joiner.ip).listen("", PORT)
     with pytest.raises(NetworkError, match="already in use") as caught:
         await joiner.network.invite(joiner.accept)
     assert caught.value.code == "listen_failed"

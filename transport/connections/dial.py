@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 import trio
 
-from transport.connections.sockets import Wires
+from transport.connections.sockets import Sockets
 from transport.connections.tls import Connection, UnknownCertificate
 from transport.endpoints import parse_endpoint
 from transport.errors import DialFailed, LinkClosed, describe
@@ -19,7 +19,7 @@ _CAUSES_SHOWN = 3
 
 
 async def dial(
-    wires: Wires, endpoints: Sequence[str], context: ssl.SSLContext, expected: Callable[[bytes], bool]
+    sockets: Sockets, endpoints: Sequence[str], context: ssl.SSLContext, expected: Callable[[bytes], bool]
 ) -> tuple[Connection, str]:
     """The first connection whose certificate is `expected`, and its endpoint. Raises `DialFailed`.
 
@@ -36,7 +36,7 @@ async def dial(
         nonlocal winner
         try:
             with trio.fail_after(DIAL_SECONDS):
-                connection = Connection(await wires.connect(*parse_endpoint(endpoint)), context)
+                connection = Connection(await sockets.connect(*parse_endpoint(endpoint)), context)
                 opened.append(connection)
                 await connection.handshake()
             if connection.certificate is None or not expected(connection.certificate):

@@ -26,7 +26,7 @@ _TUNNELS = ("ppp", "tailscale", "tap", "tun", "utun", "wg", "zt")
 Listeners = Sequence[trio.abc.Listener[trio.abc.Stream]]
 
 
-class Wires(Protocol):
+class Sockets(Protocol):
     async def connect(self, host: str, port: int) -> trio.abc.Stream:
         """Raises `OSError`. The caller sets the deadline."""
 
@@ -43,7 +43,7 @@ class Wires(Protocol):
         """Call `changed` whenever this machine's network changes, until cancelled."""
 
 
-class SystemWires:
+class SystemSockets:
     """TCP. trio sets `TCP_NODELAY` on every stream."""
 
     async def connect(self, host: str, port: int) -> trio.abc.Stream:

@@ -67,7 +67,7 @@ async def join_at(
     """Join the inviter at one of `endpoints`: if `host` is given, the one whose certificate names it."""
     try:
         connection, endpoint = await dial(
-            local.wires, endpoints, joiner_context(), lambda shown: host.encode() in shown
+            local.sockets, endpoints, joiner_context(), lambda shown: host.encode() in shown
         )
     except DialFailed as error:
         raise NetworkError("inviter_not_found", str(error)) from error

@@ -161,7 +161,7 @@ class Peer:
         endpoints = dialable([*self._sighted, *self.contact.addresses, *card.addresses])
         with trio.CancelScope() as self._racing:
             connection, endpoint = await dial(
-                self._local.wires, endpoints, self._context, lambda shown: shown == card.certificate
+                self._local.sockets, endpoints, self._context, lambda shown: shown == card.certificate
             )
         if self._racing.cancelled_caught:
             return

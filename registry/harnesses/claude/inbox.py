@@ -15,7 +15,7 @@ import msgspec
 import trio
 
 from registry import processes
-from registry.harnesses.interface import Background, Fate, Report, Session, Unreachable
+from registry.harnesses.interface import Background, NoticeUpdate, Report, Session, Unreachable
 
 ACCEPT_FIX = "ax install claude --accept-inbound"
 
@@ -24,17 +24,21 @@ _REMEMBERED = 1024
 _RECEIPT_BYTES = 64 * 1024
 _RECEIPT_SECONDS = 5
 
-_HELD = Fate(
+_HELD = NoticeUpdate(
     "held",
     "Claude Code is holding the notice for approval, as it does when it bypasses permissions; "
     f"approve it in that session, or run `{ACCEPT_FIX}`",
 )
 _FATES = {
     "held": _HELD,
-    "delivered": Fate("released", "Claude Code released the held notice"),
-    "denied": Fate("dropped", f"the notice was denied in Claude Code; to end holds, run `{ACCEPT_FIX}`"),
-    "expired": Fate("dropped", f"nobody approved the held notice in Claude Code; run `{ACCEPT_FIX}`"),
-    "refused": Fate("dropped", f"Claude Code is set to refuse messages from outside; run `{ACCEPT_FIX}`"),
+    "delivered": NoticeUpdate("released", "Claude Code released the held notice"),
+    "denied": NoticeUpdate(
+        "dropped", f"the notice was denied in Claude Code; to end holds, run `{ACCEPT_FIX}`"
+    ),
+    "expired": NoticeUpdate("dropped", f"nobody approved the held notice in Claude Code; run `{ACCEPT_FIX}`"),
+    "refused": NoticeUpdate(
+        "dropped", f"Claude Code is set to refuse messages from outside; run `{ACCEPT_FIX}`"
+    ),
 }
 
 
@@ -162,11 +166,13 @@ class Courier:
                     notice.report(fate)
 
 
-def _fate(receipt: _Receipt) -> Fate | None:
+def _fate(receipt: _Receipt) -> NoticeUpdate | None:
     if receipt.action != "peer_message_status":
         return None
     if receipt.status == "dropped":
-        return Fate("dropped", f"Claude Code dropped the notice ({receipt.drop_reason or 'no reason given'})")
+        return NoticeUpdate(
+            "dropped", f"Claude Code dropped the notice ({receipt.drop_reason or 'no reason given'})"
+        )
     return _FATES.get(receipt.status_detail or "") or _FATES.get(receipt.status)
 
 

@@ -17,9 +17,9 @@ from registry.harnesses.codex.embedded import STALLED, Thread
 from registry.harnesses.interface import (
     Background,
     Caller,
-    Fate,
     Harness,
     HarnessError,
+    NoticeUpdate,
     Report,
     Session,
     config_folder,
@@ -94,13 +94,13 @@ class Codex(Harness):
         return list(filter(None, dict.fromkeys(configs)))
 
     async def _report_stall(self, stalled: Session, report: Report) -> None:
-        report(Fate("held", STALLED))
+        report(NoticeUpdate("held", STALLED))
         session: Session | None = stalled
         while session and session.reason == STALLED:
             session = await wait_for_change(session, self._follow_in_time)
         # A closed thread keeps its queue for the next resume, so that notice is not dropped either.
         if session:
-            report(Fate("released", "Codex took up its queue again"))
+            report(NoticeUpdate("released", "Codex took up its queue again"))
 
     async def _follow_in_time(self, session: Session) -> Session | None:
         with bounded(self.title):

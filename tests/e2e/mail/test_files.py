@@ -21,10 +21,10 @@ pytestmark = pytest.mark.slow
 DAEMON_THAT_DIALS_ONE_PORT = """
 import sys
 from axd.main import main
-from transport.connections.sockets import SystemWires
+from transport.connections.sockets import SystemSockets
 
-connect, port = SystemWires.connect, int(sys.argv.pop())
-SystemWires.connect = lambda wires, *_: connect(wires, "127.0.0.1", port)
+connect, port = SystemSockets.connect, int(sys.argv.pop())
+SystemSockets.connect = lambda sockets, *_: connect(sockets, "127.0.0.1", port)
 main()
 """
 

@@ -28,8 +28,8 @@ class MemoryNet:
         self._blocked = set()
         self._rates = {}
 
-    def wires(self, ip):
-        return self._hosts.setdefault(ip, MemoryWires(self, ip))
+    def sockets(self, ip):
+        return self._hosts.setdefault(ip, MemorySockets(self, ip))
 
     def partition(self, a, b):
         """Nothing passes, and nobody is told. As in TCP, a stream that outlasts this loses no bytes."""
@@ -72,7 +72,7 @@ class MemoryNet:
         return frozenset((a, b)) in self._partitions
 
 
-class MemoryWires:
+class MemorySockets:
     def __init__(self, net, ip):
         self.watchers = []
         self._net = net
