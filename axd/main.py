@@ -13,7 +13,7 @@ from collections.abc import Callable
 from ax.protocol import VERSION
 from ax.protocol.errors import AxError, file_error
 from ax.protocol.paths import Home
-from axd.keeping import swap
+from axd.archive import swap
 
 _LOCK_SECONDS = 2  # a client may be testing the lock, or another daemon just leaving
 
@@ -33,7 +33,7 @@ def main() -> None:
     detach, home = arguments.detach, Home()
     match arguments.job:
         case ["job", request]:
-            from axd.keeping import jobs
+            from axd import jobs
 
             sys.exit(jobs.run(home, request))
         case [word, *_]:
@@ -59,7 +59,8 @@ def _run(home: Home, ready: Callable[[], None], *, echo: bool) -> None:
         swap.finish(home)  # a restore that was cut short
         # Only now, so that a daemon which is not needed leaves before the slow imports.
         gc.disable()  # nothing that is imported becomes garbage, so no collection need ever walk it
-        from axd import config, logs, serving
+        from axd import serving
+        from axd.base import config, logs
 
         gc.freeze()
         gc.set_threshold(20_000)  # a batch of mail makes thousands of tuples, none of them in a cycle

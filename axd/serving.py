@@ -10,9 +10,9 @@ import trio
 from ax.protocol import VERSION
 from ax.protocol.errors import AxError
 from ax.protocol.paths import Home
-from axd import daemon
+from axd import wiring
 from axd.api import server
-from axd.config import Config
+from axd.base.config import Config
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ def run(home: Home, config: Config, ready: Callable[[], None]) -> None:
 async def _serve(home: Home, config: Config, ready: Callable[[], None]) -> None:
     with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
         async with (
-            daemon.running(home, config, daemon.World(os.environ)) as node,
+            wiring.running(home, config, wiring.World(os.environ)) as node,
             trio.open_nursery() as nursery,
         ):
             nursery.start_soon(_stop_on_signal, signals, node.stopping)

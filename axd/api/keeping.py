@@ -11,9 +11,9 @@ from ax.protocol.requests.archive import (
     Reindex,
     Step,
 )
-from axd import indexer
-from axd.api.call import Call
-from axd.keeping import prune
+from axd.agents.acting import Call
+from axd.archive import prune
+from axd.mail import search
 
 _STEP_SECONDS = 0.25
 
@@ -38,7 +38,7 @@ async def compact(call: Call, request: Compact) -> Compacted:
 
 async def reindex(call: Call, request: Reindex) -> Step:
     await call.require_owner()
-    done, total = await indexer.catch_up_for(call.node, _STEP_SECONDS)
+    done, total = await search.catch_up_for(call.node, _STEP_SECONDS)
     return {"done": done, "total": total}
 
 

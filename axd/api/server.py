@@ -13,10 +13,11 @@ from ax.protocol import VERSION, limits, wire
 from ax.protocol.errors import AxError, too_large
 from ax.protocol.requests import Caller
 from ax.protocol.requests.hosts import DaemonStatus, Stop
-from axd import notices, pickup
-from axd.api import routes
-from axd.api.call import Call, Client
-from axd.node import Node
+from axd.agents.acting import Call, Client
+from axd.api import table
+from axd.delivery import pickup
+from axd.delivery.core import Node
+from axd.sessions import notices
 from axd.store.writer import Transaction
 from crypto.codec import ProtocolError, shape, unpack
 from crypto.records import Line
@@ -111,7 +112,7 @@ async def _read(
 async def answer(node: Node, client: Client, payload: bytes) -> dict[str, Any]:
     try:
         with client.carried.pop_all():
-            return await routes.dispatch(*_parse(node, client, payload))
+            return await table.dispatch(*_parse(node, client, payload))
     except AxError as error:
         return {"error": error.as_dict()}
     except Exception as error:
@@ -127,7 +128,7 @@ def _parse(node: Node, client: Client, payload: bytes) -> tuple[Call, tuple[Any,
         version, name, caller, fields = shape(unpack(payload), tuple[Line, str, Any, Any])
         if name == Stop.__name__:
             return Call(node, client, Caller(None, {})), Stop()
-        kind = routes.REQUESTS.get(name)
+        kind = table.REQUESTS.get(name)
         if kind is None or (kind is not DaemonStatus and wire.release(version) > wire.release(VERSION)):
             message = f"The daemon runs ax {VERSION}, and this client is ax {version}."
             raise AxError(

@@ -8,7 +8,7 @@ from pathlib import Path
 from sqlalchemy import Table, func, literal, select
 
 from ax.protocol.errors import AxError
-from axd.states import TABLE, Event
+from axd.delivery.states import TABLE, Event
 from axd.store.opening import store_errors
 from axd.store.schema import deliveries, events
 from axd.store.writer import Transaction

@@ -13,7 +13,7 @@ from sqlalchemy.exc import DBAPIError
 
 from ax.protocol import VERSION
 from ax.protocol.errors import AxError
-from axd.children import run_child
+from axd.base.children import run_child
 from axd.store import wal
 from axd.store.schema import REVISION
 from axd.store.writer import RECOVERY, Transaction, store_error

@@ -22,7 +22,7 @@ from sqlalchemy import Connection
 from sqlalchemy.exc import DBAPIError
 
 from ax.protocol.errors import AxError
-from axd.signals import Signals, Topic
+from axd.base.signals import Signals, Topic
 
 T = TypeVar("T")
 

@@ -5,8 +5,8 @@ import trio
 
 from ax.protocol.errors import AxError
 from ax.protocol.requests import Caller, hosts, mail
-from axd.api import reading
-from axd.api.call import Call, Client
+from axd.agents.acting import Call, Client
+from axd.mail import reading
 from crypto.records import Cancellation
 from tests.support.cluster import refused
 

@@ -11,8 +11,8 @@ import trio
 from msgspec.structs import replace
 
 from ax.protocol.requests import Paging, agents, conversations, hosts, mail, owner
-from axd import pausing
-from axd.routes.carrier import Carrier
+from axd.peers.routes.carrier_client import Carrier
+from axd.store.hosts import pauses
 from tests.support.cluster import Agent, Host, refused, until
 
 DAY = 24 * 3600
@@ -279,7 +279,7 @@ async def test_a_late_resume_does_not_undo_a_pause_over_a_direct_link(three, aut
     await a.call(owner.Pause(True, host="b"))
     await a.node.relays.up[f"carrier {c.id}"].route.put(puts[0])
     await three.quiet()
-    assert await b.node.store.run(pausing.is_paused)
+    assert await b.node.store.run(pauses.is_paused)
 
 
 async def test_a_host_that_is_slow_to_collect_a_backlog_is_not_sent_it_again(
@@ -344,7 +344,7 @@ async def test_a_repeated_resume_does_not_undo_a_pause(three, autojump_clock, pu
     await a.call(owner.Pause(True, host="b"))
     await a.node.relays.up[f"carrier {c.id}"].route.put(resume)
     await three.quiet()
-    assert await b.node.store.run(pausing.is_paused)
+    assert await b.node.store.run(pauses.is_paused)
 
 
 async def test_a_receipt_from_before_a_restore_does_not_hide_the_loss(three, autojump_clock, puts):

@@ -1,7 +1,7 @@
 import pytest
 
 from ax.protocol.errors import AxError
-from axd import config
+from axd.base import config
 
 
 @pytest.fixture

@@ -8,8 +8,8 @@ from ax.protocol import VERSION, limits, wire
 from ax.protocol.ids import new_id
 from ax.protocol.requests import Caller, Paging, agents, hosts, mail
 from ax.protocol.requests.conversations import Mark, Pending, Resolve, Todo
+from axd.agents.acting import Client
 from axd.api import server
-from axd.api.call import Client
 from crypto import records
 from tests.support.cluster import refused, until
 

@@ -8,7 +8,7 @@ import pytest
 from ax.protocol.errors import AxError
 from ax.protocol.requests import agents, hosts
 from ax.protocol.requests.conversations import Mark
-from axd.keeping import lines
+from axd.archive import export_format
 from tests.support.archive import exported, pruned, verified
 from tests.support.cluster import until
 
@@ -40,11 +40,15 @@ def fault(content):
 def rewritten(content, old, new, key=None):
     """With every hash made right again, and sealed anew if there is a key."""
     assert old in content
-    chain, output = lines.Chain(), []
+    chain, output = export_format.Chain(), []
     for line in content.replace(old, new, 1).splitlines():
-        start = line[: -lines.CHAIN_BYTES]
+        start = line[: -export_format.CHAIN_BYTES]
         if key and json.loads(line)["type"] == "seal":
-            start = lines.start_of(lines.fields_of(lines.Seal(key.sign(lines.SEAL_PREFIX + chain.hash)[:64])))
+            start = export_format.start_of(
+                export_format.fields_of(
+                    export_format.Seal(key.sign(export_format.SEAL_PREFIX + chain.hash)[:64])
+                )
+            )
         output.append(chain.link(start) + b"\n")
     return b"".join(output)
 

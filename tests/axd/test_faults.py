@@ -10,10 +10,11 @@ import trio
 from ax.protocol import VERSION
 from ax.protocol.ids import new_id
 from ax.protocol.requests import agents, mail
-from axd import notices, pickup
-from axd.api.call import Call
-from axd.exchange.intake import Intake
-from axd.store import deliveries
+from axd.agents.acting import Call
+from axd.delivery import pickup
+from axd.peers.exchange.intake import Intake
+from axd.sessions import notices
+from axd.store.mail import deliveries
 from axd.store.writer import StoreError
 from crypto import records
 from crypto.records import Target

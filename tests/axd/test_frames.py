@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from axd.exchange import frames
-from axd.exchange.frames import Answer, CaughtUp, Chunk, Deferral, Question, Records, Taken
+from axd.peers.exchange import frames
+from axd.peers.exchange.frames import Answer, CaughtUp, Chunk, Deferral, Question, Records, Taken
 from crypto.codec import ProtocolError, encode
 from crypto.records import Reason
 

@@ -9,7 +9,8 @@ import trio.testing
 from ax.protocol.ids import new_id
 from ax.protocol.requests import agents, mail
 from ax.protocol.requests.control import Resume, Wake
-from axd import fallback, pausing
+from axd.sessions import fallbacks
+from axd.store.hosts import pauses
 from registry import processes
 from tests.support.cluster import refused, until
 from tests.support.machines import eventually
@@ -79,7 +80,7 @@ async def test_the_brake_lets_go_by_itself_and_drops_nothing(host, claude, clock
 
 
 async def pause(host, paused, mailbox=None):
-    await host.node.store.run(lambda tx: pausing.set_paused(tx, mailbox, paused))
+    await host.node.store.run(lambda tx: pauses.set_paused(tx, mailbox, paused))
 
 
 async def hook(host, claude, event):
@@ -249,7 +250,7 @@ async def test_a_command_that_hangs_is_ended_with_all_that_it_started(host, ann,
     child = int((bob.workspace / "child").read_text())
     stamp = processes.started(child)
     assert stamp is not None
-    await later(clock, fallback.COMMAND_SECONDS)
+    await later(clock, fallbacks.COMMAND_SECONDS)
     await notice_is(host, sent, "owed", "was ended after")
     with trio.fail_after(10):
         await processes.wait_for_exit(child, stamp)

@@ -5,10 +5,10 @@ import trio
 
 from ax.protocol.ids import new_id
 from ax.protocol.requests import Paging, agents, conversations, hosts, mail, owner
-from axd import outlook, pausing
-from axd.exchange.asking import Unanswered
-from axd.outlook import Outlook
-from axd.store import waking
+from axd.owner import host_overview
+from axd.owner.host_overview import Outlook
+from axd.peers.exchange.queries import Unanswered
+from axd.store.hosts import pauses, waking
 from crypto.records import Target
 from tests.support.cluster import refused, until
 
@@ -99,7 +99,7 @@ async def test_a_guest_neither_sees_nor_fills_the_feed_nor_pauses(two, autojump_
     assert [one["address"] for one in await feed(two.b)] == ["b/bob"]
     assert [one["address"] for one in await feed(two.a)] == ["a/ann"]
     assert "guest" in (await refused("host_unreachable", two.a.call(owner.Pause(True, "b/bob")))).message
-    assert not await two.b.node.store.run(pausing.is_paused)
+    assert not await two.b.node.store.run(pauses.is_paused)
 
 
 async def test_a_watcher_that_becomes_a_guest_is_told_no_more(two, autojump_clock, nursery):
@@ -148,7 +148,7 @@ async def test_a_pause_reaches_another_host_and_a_name_stands_over_it(two, autoj
     bob = (await two.bob.call(agents.WhoAmI()))["id"]
 
     async def states():
-        return await two.b.node.store.run(lambda tx: (pausing.is_paused(tx), pausing.is_paused(tx, bob)))
+        return await two.b.node.store.run(lambda tx: (pauses.is_paused(tx), pauses.is_paused(tx, bob)))
 
     await two.a.call(owner.Pause(True, host="b"))
     assert await states() == (True, True)
@@ -176,7 +176,7 @@ async def test_a_send_to_a_paused_agent_says_so_at_once(two, autojump_clock):
 
 async def test_only_mail_that_should_wake_an_agent_is_overdue(two, autojump_clock):
     async def bob():
-        [found] = (await outlook.look(two.b.node)).agents
+        [found] = (await host_overview.look(two.b.node)).agents
         return found.unfetched, found.due_since
 
     await two.ann.send("b/bob", attention="fyi")

@@ -8,7 +8,7 @@ import trio
 
 from ax.protocol.requests import Paging, archive, mail
 from ax.protocol.requests.conversations import Mark, ReadAttachment, Search, Thread
-from axd.keeping import prune
+from axd.archive import prune
 from axd.store import facts
 from axd.store.opening import snapshot
 from crypto.records import Recipient, Target

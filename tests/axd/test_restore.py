@@ -17,9 +17,8 @@ from ax.protocol.requests import Paging, agents, hosts, mail
 from ax.protocol.requests.conversations import Mark, ReadAttachment, Resolve
 from ax.protocol.requests.owner import Pause
 from ax.text import archive as render
-from axd import pausing
-from axd.keeping import swap
-from axd.store import hubs, mailboxes, peers, waking
+from axd.archive import swap
+from axd.store.hosts import hubs, mailboxes, pauses, peers, waking
 from axd.store.opening import revision_of
 from axd.store.schema import REVISION
 from tests.support.archive import backed_up, put_back, restored
@@ -132,7 +131,7 @@ def said(result):
 
 async def paused(host):
     return await host.node.store.run(
-        lambda tx: [one.name for one in mailboxes.active(tx) if pausing.is_paused(tx, one.id)]
+        lambda tx: [one.name for one in mailboxes.active(tx) if pauses.is_paused(tx, one.id)]
     )
 
 

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 from ax.protocol.requests import Paging
 from ax.protocol.requests.conversations import Search
-from axd.store import search
-from axd.store.messages import Scope
+from axd.store.mail import search_index
+from axd.store.mail.messages import Scope
 from axd.store.opening import connect
 from tests.support.cluster import until
 
@@ -60,9 +60,9 @@ def db(empty_store, tmp_path_factory):
 @example("x " * 5000)
 def test_any_text_is_a_query_and_none_is_an_operator(db, text):
     scope = Scope("host", ["ann"])
-    search.find(db, text, scope, None, 10)
-    assert search.find(db, f"absent {text}", scope, None, 10) == []
-    assert search.find(db, "AND NOT (body", scope, None, 10)
+    search_index.find(db, text, scope, None, 10)
+    assert search_index.find(db, f"absent {text}", scope, None, 10) == []
+    assert search_index.find(db, "AND NOT (body", scope, None, 10)
 
 
 async def test_a_body_matches_only_after_its_readers_own_fetch(two):

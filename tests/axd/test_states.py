@@ -2,7 +2,7 @@ import itertools
 
 import pytest
 
-from axd.states import LABELS, STAGES, Event, Stage, after, least_advanced
+from axd.delivery.states import LABELS, STAGES, Event, Stage, after, least_advanced
 from crypto.records import Reason, Receipt, Standing
 
 

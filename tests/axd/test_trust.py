@@ -6,9 +6,9 @@ from msgspec.structs import replace
 
 from ax.protocol.ids import new_id
 from ax.protocol.requests import agents, hosts, mail
-from axd.directory import Sessions
-from axd.exchange.asking import Unanswered
-from axd.store import peers
+from axd.agents.directory import Sessions
+from axd.peers.exchange.queries import Unanswered
+from axd.store.hosts import peers
 from crypto import records
 from crypto.records import Cancellation, Confirmation, Reason, Receipt, Recipient, Standing, Target
 from tests.support.cluster import refused, until

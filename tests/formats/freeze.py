@@ -21,9 +21,9 @@ import trio.testing
 
 from ax.protocol import VERSION
 from ax.protocol.requests import agents, conversations, hosts, mail, owner
-from axd.exchange.frames import Answer, Question
-from axd.routes.contents import Contents, Piece
-from axd.store import hubs, parcels, waking
+from axd.peers.exchange.frames import Answer, Question
+from axd.peers.routes.parcel_contents import Contents, Piece
+from axd.store.hosts import hubs, parcels, waking
 from axd.store.migrations.__main__ import upgrade
 from crypto import records
 from crypto.cards import parse_card

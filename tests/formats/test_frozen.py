@@ -15,9 +15,9 @@ import pytest
 
 from ax.protocol.paths import Home
 from ax.protocol.requests import agents, conversations, hosts, mail, owner
-from axd import config
-from axd.routes.contents import Contents
-from axd.states import State
+from axd.base import config
+from axd.delivery.states import State
+from axd.peers.routes.parcel_contents import Contents
 from crypto import records
 from crypto.cards import parse_card
 from crypto.codec import decode

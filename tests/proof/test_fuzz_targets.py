@@ -7,8 +7,8 @@ import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
-from axd.api import routes
-from axd.routes import carrying
+from axd.api import table
+from axd.peers.routes import carrier_server
 from tests.programs.fuzz import daemon
 from tests.programs.fuzz import routes as route_targets
 from tests.programs.fuzz.mutation import mutate
@@ -55,5 +55,5 @@ def test_an_input_that_once_failed_fails_no_more(name, data):
 
 
 def test_no_request_lacks_a_seed():
-    assert {type(one).__name__ for one in daemon.REQUESTS} == routes.REQUESTS.keys() - set(daemon.WITHHELD)
-    assert {topic for topic, _ in route_targets.QUESTIONS} == set(carrying.TOPICS)
+    assert {type(one).__name__ for one in daemon.REQUESTS} == table.REQUESTS.keys() - set(daemon.WITHHELD)
+    assert {topic for topic, _ in route_targets.QUESTIONS} == set(carrier_server.TOPICS)

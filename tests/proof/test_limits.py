@@ -15,7 +15,7 @@ from ax.protocol.errors import AxError
 from ax.protocol.ids import new_id
 from ax.protocol.paths import Home
 from ax.protocol.requests import Caller, Paging, mail
-from axd.exchange.frames import Question, Records
+from axd.peers.exchange.frames import Question, Records
 from crypto.codec import encode
 from crypto.identity import load_identity
 from tests.support.machines import Machines, eventually

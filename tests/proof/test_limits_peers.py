@@ -9,10 +9,11 @@ import trio
 from ax.protocol.errors import AxError
 from ax.protocol.ids import new_id
 from ax.protocol.requests import conversations, mail
-from axd import placement, waste
-from axd.exchange.frames import Chunk, Records
-from axd.exchange.intake import Intake
-from axd.store import peers
+from axd.peers.exchange import waste
+from axd.peers.exchange.frames import Chunk, Records
+from axd.peers.exchange.intake import Intake
+from axd.sessions import placement
+from axd.store.hosts import peers
 from crypto import records
 from crypto.records import Cancellation, Outcome, Reason, Target, Withdrawal
 

@@ -6,13 +6,13 @@ from unittest import mock
 
 import pytest
 
-from axd import admission, pickup, reports, states
-from axd.exchange import owed
-from axd.exchange.intake import Intake
-from axd.exchange.owed import Batch
-from axd.routes.dispatch import Dispatch
-from axd.states import Event, Stage
-from axd.store import deliveries, handovers, history, outbox
+from axd.delivery import pickup, reports, states
+from axd.delivery.states import Event, Stage
+from axd.peers.exchange import admission, owed
+from axd.peers.exchange.intake import Intake
+from axd.peers.exchange.owed import Batch
+from axd.peers.routes.handing_over import Dispatch
+from axd.store.mail import deliveries, handovers, history, outbox
 from crypto import records
 from crypto.sealing import Seal
 from tests.programs.simulation import world
@@ -88,7 +88,7 @@ def deferral_stalls_nothing(patch):
         self.stalled = Forgetful()
 
     patch.setattr(admission.Admission, "__init__", forgetful)
-    patch.setattr("axd.exchange.outbox._pair", lambda rows: None)
+    patch.setattr("axd.peers.exchange.outbox._pair", lambda rows: None)
 
 
 def receipt_is_sent_only_once(patch):

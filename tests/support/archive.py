@@ -4,7 +4,7 @@ import io
 import tempfile
 
 from ax.protocol.requests import archive
-from axd.keeping import backup, export, restore, verify
+from axd.archive import backup, export, restore, verify
 
 
 def unseen(*progress):

@@ -17,13 +17,14 @@ from ax.protocol.errors import AxError
 from ax.protocol.ids import new_id
 from ax.protocol.paths import Home
 from ax.protocol.requests import Caller, Paging, agents, hosts, mail
-from axd import daemon, pickup
+from axd import wiring
+from axd.agents.acting import Client
 from axd.api import server
-from axd.api.call import Client
-from axd.config import Config
-from axd.exchange.frames import Records
-from axd.exchange.intake import Intake
-from axd.store import peers
+from axd.base.config import Config
+from axd.delivery import pickup
+from axd.peers.exchange.frames import Records
+from axd.peers.exchange.intake import Intake
+from axd.store.hosts import peers
 from crypto import records
 from crypto.identity import create_identity
 from tests.support.sockets import MemoryNet
@@ -99,7 +100,7 @@ class Host:
 
     async def start(self):
         rng = random.Random(self.cluster.rng.random())
-        world = daemon.World(
+        world = wiring.World(
             {"HOME": str(self.folder)},
             self.now,
             inline,
@@ -111,7 +112,7 @@ class Host:
 
         async def run(task_status):
             try:
-                async with daemon.running(
+                async with wiring.running(
                     self.home, Config(name=self.name, mdns=False, **self.config), world
                 ) as node:
                     task_status.started(node)

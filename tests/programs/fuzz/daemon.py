@@ -9,8 +9,8 @@ from ax.protocol import VERSION, wire
 from ax.protocol.errors import CATALOGUE, AxError
 from ax.protocol.requests import Caller, Paging, agents, archive, control, hosts, mail, owner
 from ax.protocol.requests import conversations as talk
+from axd.agents.acting import Client
 from axd.api import server
-from axd.api.call import Client
 from crypto.codec import ProtocolError, unpack
 from tests.programs.fuzz.parsers import EXCHANGE_FRAMES, HOOK, target
 from tests.programs.fuzz.rig import Rig

@@ -11,8 +11,8 @@ from msgspec.structs import asdict
 from zeroconf import ServiceInfo
 
 from ax.protocol.errors import AxError
-from axd import config
-from axd.exchange import frames
+from axd.base import config
+from axd.peers.exchange import frames
 from crypto import cards, records
 from crypto.certificates import check_certificate, make_certificate
 from crypto.codec import ProtocolError, decode, encode

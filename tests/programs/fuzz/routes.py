@@ -10,11 +10,11 @@ import msgpack
 import trio
 
 from ax.protocol.requests import hosts
-from axd.exchange import asking, frames
-from axd.routes import carrying
-from axd.routes.carrier import Report
-from axd.routes.contents import Contents
-from axd.routes.interface import LONGEST_LIFETIME, Held
+from axd.peers.exchange import frames, queries
+from axd.peers.routes import carrier_server
+from axd.peers.routes.carrier_client import Report
+from axd.peers.routes.interface import LONGEST_LIFETIME, Held
+from axd.peers.routes.parcel_contents import Contents
 from crypto import cards, records
 from crypto.certificates import make_certificate
 from crypto.codec import ProtocolError, encode, shape, unpack
@@ -145,17 +145,19 @@ async def carrier_question(world, data):
         question = frames.parse(encode(frames.Question(id=1, topic=topic, value=value)))
     except _UNREADABLE:
         return
-    if question.topic not in carrying.TOPICS:
+    if question.topic not in carrier_server.TOPICS:
         return
     if KEY.id not in here.node.hosts:
         await here.call(hosts.AddPeer(_absent_card(), hosts.Terms(carry=True)))
         await here.call(hosts.SetPeer(there.id, hosts.Terms(carry=True)))
     for sender, recipient in itertools.permutations((there.id, KEY.id)):
         parcel = _PARCEL | {"recipient": recipient, "sealed": recipient.encode(), "lifetime": 3600}
-        await carrying.answer(here.node, sender, frames.Question(id=1, topic="carrier.put", value=parcel))
+        await carrier_server.answer(
+            here.node, sender, frames.Question(id=1, topic="carrier.put", value=parcel)
+        )
     theirs = "SELECT number FROM parcels WHERE recipient != ? AND sealed = CAST(recipient AS BLOB)"
     before = await here.sql(theirs, there.id)
-    answer = await asking.answer(functools.partial(carrying.answer, here.node), there.id, question)
+    answer = await queries.answer(functools.partial(carrier_server.answer, here.node), there.id, question)
     answer = frames.parse(encode(answer))
     if answer.error is None:
         assert all(one.sealed == there.id.encode() for one in shape(answer.value, Report).held)

@@ -8,9 +8,9 @@ from unittest import mock
 import trio
 
 from ax.protocol.requests import hosts
-from axd.routes import carrying, connecting
-from axd.routes.relays import Relay
-from axd.store import hubs
+from axd.peers.routes import carrier_server, hub_login
+from axd.peers.routes.active import Relay
+from axd.store.hosts import hubs
 from crypto.codec import encode
 from crypto.sealing import Seal
 from tests.programs.simulation import unreliable
@@ -82,9 +82,9 @@ class Routes:
             patches.enter_context(mock.patch.object(Relay, "send", noting))
             patches.enter_context(mock.patch.object(Seal, "close", sealing))
             if self._carrier:
-                patches.enter_context(mock.patch.object(carrying, "answer", self._carrier.answer))
+                patches.enter_context(mock.patch.object(carrier_server, "answer", self._carrier.answer))
             if self._hub:
-                patches.enter_context(mock.patch.object(connecting, "connected", self._hub.connected))
+                patches.enter_context(mock.patch.object(hub_login, "connected", self._hub.connected))
             yield
 
     # What the routes report

@@ -9,11 +9,11 @@ import trio
 from msgspec.structs import replace
 
 from ax.protocol.errors import AxError
-from axd.exchange.asking import Unanswered
-from axd.routes import carrying
-from axd.routes.carrier import Report
-from axd.routes.interface import PAGE, Held, Parcel, Unavailable
-from axd.store import parcels
+from axd.peers.exchange.queries import Unanswered
+from axd.peers.routes import carrier_server
+from axd.peers.routes.carrier_client import Report
+from axd.peers.routes.interface import PAGE, Held, Parcel, Unavailable
+from axd.store.hosts import parcels
 from axd.store.writer import StoreError
 from crypto.codec import shape
 from tests.programs.simulation.world import Dead
@@ -125,7 +125,7 @@ class Carrier(Unreliable):
     def __init__(self, routes, host, users):
         super().__init__("carrier", routes, users)
         self.host = host
-        self._answer = carrying.answer
+        self._answer = carrier_server.answer
 
     async def answer(self, node, asker, question):
         self._routes.given(self.name, question)

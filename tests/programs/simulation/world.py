@@ -13,8 +13,8 @@ import trio
 import trio.testing
 
 from ax.protocol import ids
-from axd.exchange.frames import Records
-from axd.exchange.link import Exchange
+from axd.peers.exchange.frames import Records
+from axd.peers.exchange.link import Exchange
 from axd.store.migrations.__main__ import upgrade
 from crypto import identity
 from tests.support import cluster

@@ -1,0 +1,148 @@
+"""Who is on this host: what `agent list` and `agent sessions` show, here and to a peer that asks."""
+
+from typing import Annotated, NamedTuple
+
+from msgspec import Meta, Struct
+
+from ax.protocol import VERSION
+from axd.delivery import control_records
+from axd.delivery.core import Node
+from axd.peers.exchange.queries import Unanswered
+from axd.sessions import attaching, fallbacks, launching, placement
+from axd.store.hosts import mailboxes, pauses, peers, waking
+from axd.store.hosts.mailboxes import Attachment, Mailbox
+from axd.store.hosts.peers import Peer
+from axd.store.mail import deliveries, tallies
+from axd.store.writer import Transaction
+from crypto.records import Counter, Entry, Line, Text
+from registry.harnesses import Session
+
+_LISTED = 1000  # keeps an answer within the decoder's limit on items
+
+Seconds = Annotated[float, Meta(ge=0, le=1e12)]
+
+
+class Presence(Struct, frozen=True):
+    id: Line
+    status: Line
+    reachable: bool
+    reason: Text | None = None
+
+
+class Listed(Struct, frozen=True, omit_defaults=True):
+    entry: Entry
+    # The rest is absent for a guest.
+    unfetched: Counter | None = None
+    oldest_age: Seconds | None = None
+    session: Presence | None = None
+    route: Line | None = None
+    paused: bool | None = None
+
+
+class Running(Struct, frozen=True):
+    harness: Line
+    workspace: Text
+    session: Presence
+    mailboxes: tuple[Entry, ...]
+    sole_in_workspace: bool  # its folder has no mailbox but its own, so mail to that folder reaches it
+    waiting_for: Line | None = None
+    pane: Line | None = None
+
+
+class Sessions(Struct, frozen=True):
+    running: tuple[Running, ...]
+    errors: dict[str, Text]
+
+
+class Remark(NamedTuple):
+    reachable: bool
+    reason: str
+
+
+async def answer(node: Node, host: str, topic: str) -> object:
+    peer = await node.store.insist(lambda tx: peers.get(tx, host))
+    if peer is None or peer.removed:
+        raise Unanswered("this host is no longer paired there")
+    if topic == "mailboxes":
+        return (await listed(node, peer))[:_LISTED]
+    if topic != "sessions":
+        raise Unanswered(f"ax {VERSION} there does not know the question")
+    if peer.guest:
+        raise Unanswered("this host is a guest there, and a guest sees no sessions")
+    return await sessions(node)
+
+
+async def listed(node: Node, peer: Peer | None = None, only: Mailbox | None = None) -> list[Listed]:
+    def read(tx: Transaction) -> list[tuple[Entry, Attachment | None, int, float | None]]:
+        entries = filter(
+            None, (control_records.entry_for(peer, one) for one in ([only] if only else mailboxes.active(tx)))
+        )
+        return [
+            (one, mailboxes.attachment(tx, one.id), tallies.of(tx, one.id).unread, _age(tx, one.id))
+            for one in entries
+        ]
+
+    rows = await node.store.run(read)
+    if peer is not None and peer.guest:
+        return [Listed(entry) for entry, *_ in rows]
+    routes, remarks = await node.store.run(_arrangements)
+    paused = await node.store.run(lambda tx: {one.id: pauses.is_paused(tx, one.id) for one, *_ in rows})
+    return [
+        Listed(
+            entry,
+            unread,
+            age,
+            presence(session, remarks.get(entry.id))
+            if (session := await attaching.live(node, attachment))
+            else None,
+            routes.get(entry.id),
+            paused[entry.id],
+        )
+        for entry, attachment, unread, age in rows
+    ]
+
+
+async def sessions(node: Node) -> Sessions:
+    found = await placement.survey_sessions(node)
+    active = await node.store.run(mailboxes.active)
+    entries = {one.id: control_records.entry_for(None, one) for one in active}
+    _, remarks = await node.store.run(_arrangements)
+    running = [
+        Running(
+            session.harness,
+            session.workspace,
+            presence(session, next(filter(None, map(remarks.get, found.attached(session))), None)),
+            tuple(filter(None, map(entries.get, found.attached(session)))),
+            found.attached(session)
+            == [
+                one.id
+                for one in active
+                if (one.workspace, one.harness) == (session.workspace, session.harness)
+            ],
+            session.waiting_for,
+            session.pane,
+        )
+        for session in found.sessions[:_LISTED]
+    ]
+    return Sessions(tuple(running), found.errors)
+
+
+def presence(session: Session, remark: Remark | None = None) -> Presence:
+    if remark is None or session.reachable:
+        return Presence(session.id, session.status, session.reachable, session.reason)
+    return Presence(session.id, session.status, *remark)
+
+
+def _arrangements(tx: Transaction) -> tuple[dict[str, str], dict[str, Remark]]:
+    """By mailbox: the kind of its route, and what to say if its harness cannot wake it."""
+    routes = waking.routed(tx)
+    remarks = {one: Remark(True, way) for one in routes if (way := fallbacks.description(tx, one))}
+    for launch in waking.current_launches(tx):
+        if launching.starting(tx, launch.mailbox):
+            remarks[launch.mailbox] = Remark(False, launching.STARTING.text)
+    return routes, remarks
+
+
+def _age(tx: Transaction, mailbox: str) -> float | None:
+    oldest = deliveries.unread(tx, mailbox, limit=1)
+    return max(0, tx.now - oldest[0].changed_at) / 1000 if oldest else None

@@ -1,0 +1,79 @@
+"""`ax agent sessions`: what is running, with or without a mailbox, here and on peers."""
+
+from collections import Counter
+from collections.abc import Callable
+
+from ax.protocol import results
+from ax.protocol.requests.agents import ListSessions
+from axd.agents import directory, lookup
+from axd.agents.acting import Call
+from axd.agents.directory import Sessions
+from axd.agents.lookup import Host
+from axd.base import paging
+from axd.peers.exchange.queries import Unanswered
+from crypto.records import Entry
+from registry import addresses
+
+
+async def list_sessions(call: Call, request: ListSessions) -> results.Page[results.Session]:
+    node, visible = call.node, await lookup.team_filter(call)
+    problems: list[results.Problem] = []
+
+    async def ask(host: Host) -> Sessions:
+        try:
+            found = await (
+                node.ask(host.peer.id, "sessions", Sessions) if host.peer else directory.sessions(node)
+            )
+        except Unanswered as error:
+            problems.append(
+                {"host": host.alias, "harness": None, "message": f"Cannot ask {host.alias}: {error}."}
+            )
+            return Sessions((), {})
+        problems.extend(
+            {
+                "host": host.alias,
+                "harness": harness,
+                "message": f"Cannot ask {harness} on {host.alias}: {cause}",
+            }
+            for harness, cause in found.errors.items()
+        )
+        return found
+
+    answers = await lookup.ask_each(await lookup.hosts(node, request.host, everywhere=True), ask)
+    items = [item for host, found in answers for item in _shown(host.alias, found, visible)]
+    page = paging.of_all(
+        request.paging, items, lambda item: f"{item['host']}/{item['harness']}/{item['session']}"
+    )
+    return {**page, "errors": problems}
+
+
+def _shown(host: str, found: Sessions, visible: Callable[[Entry], bool]) -> list[results.Session]:
+    crowd = Counter((one.harness, one.workspace) for one in found.running)
+    items: list[results.Session] = []
+    for one in found.running:
+        mailboxes = [entry.name for entry in one.mailboxes if visible(entry)]
+        if one.mailboxes and not mailboxes:
+            continue
+        # The folder is the address that outlasts a session, if it leaves no doubt and works as printed.
+        alone = crowd[one.harness, one.workspace] == 1 and one.sole_in_workspace
+        place = (
+            addresses.workspace_place(one.harness, one.workspace)
+            if alone and one.workspace.isprintable()
+            else addresses.session_place(one.harness, one.session.id)
+        )
+        items.append(
+            {
+                "host": host,
+                "harness": one.harness,
+                "session": one.session.id,
+                "workspace": one.workspace,
+                "address": f"{host}/{mailboxes[0] if len(one.mailboxes) > 1 else place}",
+                "status": one.session.status,
+                "waiting_for": one.waiting_for,
+                "pane": one.pane,
+                "reachable": one.session.reachable,
+                "reason": one.session.reason,
+                "mailbox": mailboxes[0] if mailboxes else None,
+            }
+        )
+    return items

@@ -1,0 +1,257 @@
+"""`ax agent setup`: find or create a mailbox, and attach the calling session."""
+
+import os
+import secrets
+import shlex
+from collections.abc import Callable
+from pathlib import Path
+
+from ax.protocol import limits, results
+from ax.protocol.errors import AxError, too_large
+from ax.protocol.ids import new_id
+from ax.protocol.requests.agents import Setup
+from axd.agents import lookup, workspaces
+from axd.agents.acting import Call, ambiguous_agent, handle_hash, handle_required
+from axd.delivery import control_records
+from axd.delivery.naming import parse_name
+from axd.sessions import attaching, fallbacks, launching, notices, parked_mail
+from axd.store.hosts import mailboxes, waking
+from axd.store.hosts.mailboxes import Attachment, Mailbox
+from axd.store.mail import deliveries
+from axd.store.writer import Transaction
+from registry import harnesses, names, processes, repositories, tmux
+from registry.harnesses import Session
+from registry.tmux import Pane
+
+
+async def setup(call: Call, request: Setup) -> results.Mailbox:
+    return await establish(call, request, lambda tx, mailbox: None)
+
+
+async def establish(
+    call: Call, request: Setup, then: Callable[[Transaction, Mailbox], None]
+) -> results.Mailbox:
+    """`then` is part of the same commit."""
+    node = call.node
+    session = await _session(call, request)
+    calling = await call.harness_session()
+    before = await _existing(call, request, session)
+    workspace = before.workspace if before else await _workspace(call, session)
+    warnings = await workspaces.prepare(call, workspace)
+    harness = _harness(request, session, before)
+    attachment = await node.store.run(lambda tx: mailboxes.attachment(tx, before.id)) if before else None
+    own = session is not None and attachment in await attaching.of_session(node, session)
+    if before and before.handle and not (own or request.reissue or call.acting):
+        raise handle_required(before)
+    if session is None and request.watch_pid is not None:
+        session = attaching.named_session(f"pid-{request.watch_pid}")
+        own = attachment is not None and attachment.session == session.id
+    holder = await attaching.live(node, attachment) if before and not own else None
+    awaited = bool(before and session and holder and await _is_awaited(call, before, session))
+    if before and session and holder and not (request.takeover or awaited):
+        raise AxError(
+            "already_attached",
+            f"{before.name} is attached to another running session.",
+            "Choose another --name for a second agent. Use --takeover only if the person told you to.",
+        )
+    watch = _watch(request, attachment if own else None)
+    handle = (
+        f"h_{secrets.token_urlsafe(24)}"
+        if request.reissue or (request.private and not (before and before.handle))
+        else None
+    )
+    running = await parked_mail.running(node, harness)
+    pane = await node.offload(
+        lambda: tmux.pane_of(session.pid) if session and session.pid else tmux.pane_above(call.client.pid)
+    )
+
+    def job(tx: Transaction) -> tuple[Mailbox, list[str]]:
+        if before and (mailboxes.get(tx, before.id), mailboxes.attachment(tx, before.id)) != (
+            before,
+            attachment,
+        ):
+            raise AxError(
+                "already_attached",
+                f"Another command has just changed {before.name}.",
+                "Look, then run setup again.",
+                next="ax agent list",
+            )
+        mailbox = _described(before or _new(tx, call, request, workspace, harness), request, harness, handle)
+        if mailbox != before:
+            mailboxes.save(tx, mailbox)
+            control_records.issue_listings(node, tx)
+        if own and attachment:
+            mailboxes.save_attachment(tx, attachment._replace(watch_pid=watch[0], watch_started=watch[1]))
+        elif session:
+            attaching.attach(node, tx, mailbox.id, session, watch)
+        elif request.takeover:
+            attaching.detach(node, tx, mailbox.id)
+        if holder is None or session or request.takeover or not holder.pid:
+            _note_pane(tx, mailbox, pane, afresh=session is not None and not own and not awaited)
+        parked_mail.claim(node, tx, mailbox, session, running)
+        waiting = deliveries.unread(tx, mailbox.id, limit=limits.PAGE)
+        if session is not None and session == calling:  # the result names these, and that is their notice
+            notices.record(node, tx, notices.keys(waiting), "sent")
+        then(tx, mailbox)
+        return mailbox, [row.id for row in waiting]
+
+    mailbox, waiting = await node.store.run(job)
+    call.acting = mailbox
+    warnings += await workspaces.point(node, mailbox)
+    result = await lookup.describe(node, mailbox)
+    result["waiting"], result["warnings"] = waiting, warnings
+    if handle:
+        result["handle"] = handle
+    if result["session"] is None:
+        reason = "No session is attached, so nothing is woken: run `ax messages wait`, or look in the inbox."
+        way = await node.store.run(lambda tx: fallbacks.description(tx, mailbox.id))
+        result["session"] = {"id": None, "reachable": bool(way), "reason": way or reason, "status": None}
+    return result
+
+
+async def _is_awaited(call: Call, mailbox: Mailbox, session: Session) -> bool:
+    """Whether it may be the session of a launch, which ax could not tell from another."""
+    launch = await call.node.store.run(lambda tx: launching.starting(tx, mailbox.id))
+    return launch is not None and launch.harness == session.harness
+
+
+def _note_pane(tx: Transaction, mailbox: Mailbox, pane: Pane | None, *, afresh: bool) -> None:
+    """A person who runs setup again, at a prompt or outside tmux, leaves the agent its pane."""
+    known = waking.pane(tx, mailbox.id)
+    kept = not afresh and known and tmux.has_program(known) and (pane is None or tmux.at_prompt(pane.pid))
+    if pane != known and not kept:
+        waking.set_pane(tx, mailbox.id, pane)
+        tx.announce(("attachment", mailbox.id))
+
+
+async def _session(call: Call, request: Setup) -> Session | None:
+    session, named = await call.session(), call.caller.session
+    wanted = harnesses.canonical(request.harness) if request.harness else None
+    if session is not None and session.pid:
+        if (named and not session.id.startswith(named)) or (request.harness and wanted != session.harness):
+            message = f"This is {session.harness} session {session.id}, and a session sets up only itself."
+            raise AxError(
+                "not_your_mailbox",
+                message,
+                "Leave out --session (AX_SESSION) and --harness.",
+                next="ax agent setup",
+            )
+    elif named and wanted:  # a person may name a session that is running
+        running, _ = await attaching.discover(call.node)
+        matches = [one for one in running if one.harness == wanted and one.id.startswith(named)]
+        if len(matches) == 1:
+            return matches[0]
+    return session
+
+
+async def _workspace(call: Call, session: Session | None) -> str:
+    if chosen := await call.workspace():
+        return chosen
+    if session is not None and session.pid:
+        return session.workspace
+    if (cwd := call.caller.cwd) is None:
+        raise AxError(
+            "invalid_workspace", "The current folder is gone, or its path is not UTF-8.", "Give --workspace."
+        )
+    return await call.node.offload(lambda: str(repositories.root(Path(cwd)) or cwd))
+
+
+def _harness(request: Setup, session: Session | None, before: Mailbox | None) -> str:
+    if session is not None and session.pid:
+        return session.harness
+    if request.harness is not None:
+        return harnesses.canonical(request.harness) or parse_name(request.harness)
+    return before.harness if before else attaching.SHELL
+
+
+async def _existing(call: Call, request: Setup, session: Session | None) -> Mailbox | None:
+    store, agent = call.node.store, call.caller.agent
+    held = await store.run(lambda tx: mailboxes.by_handle(tx, handle_hash(agent))) if agent else None
+    if held and (request.name is None or request.name.lower() == held.name):
+        call.acting = held
+        return held
+    attached = await call.attached()
+    if name := _name(call, request):
+        mailbox = await store.run(lambda tx: mailboxes.by_name(tx, name))
+        if (
+            mailbox
+            and mailbox not in attached
+            and mailbox.workspace != (workspace := await _workspace(call, session))
+        ):
+            if (teams := await lookup.teams(call)) and mailbox.team not in teams:
+                raise AxError(
+                    "name_taken", f"The name {name} is taken on this host.", "Choose another --name."
+                )
+            move = shlex.join(["ax", "agent", "move", name, "--workspace", workspace])
+            raise AxError(
+                "name_taken",
+                f"{name} is a mailbox of {mailbox.workspace}.",
+                f"Choose another --name, or bring it here: {move}",
+            )
+        return mailbox
+    workspace, harness = await _workspace(call, session), _harness(request, session, None)
+    here = await store.run(lambda tx: mailboxes.in_workspace(tx, workspace))
+    candidates = attached or [one for one in here if one.harness == harness]
+    if len(candidates) > 1:
+        raise ambiguous_agent("Several mailboxes could be meant.", candidates, "--name")
+    return candidates[0] if candidates else None
+
+
+def _name(call: Call, request: Setup) -> str | None:
+    if request.name is None and (call.caller.agent or "").startswith("h_"):
+        raise AxError(
+            "no_agent",
+            "No mailbox has that handle.",
+            "Get a new one with `ax agent setup --name NAME --reissue`.",
+        )
+    written = call.caller.agent if request.name is None else request.name
+    return None if written is None else parse_name(written)
+
+
+def _new(tx: Transaction, call: Call, request: Setup, workspace: str, harness: str) -> Mailbox:
+    active = mailboxes.active(tx)
+    taken, name = {one.name for one in active}, _name(call, request)
+    if name in taken or (
+        name is None and any((one.workspace, one.harness) == (workspace, harness) for one in active)
+    ):
+        raise AxError(
+            "name_taken", "Another command has just made this mailbox.", "Run setup again.", retry="safe"
+        )
+    if name is None:
+        name = names.unused(names.for_workspace(os.path.basename(workspace), harness), taken)
+    return Mailbox(new_id("b"), name, workspace, harness)
+
+
+def _described(mailbox: Mailbox, request: Setup, harness: str, handle: str | None) -> Mailbox:
+    """What the request leaves out keeps its value."""
+    if len(request.description or "") > limits.SUBJECT_CHARACTERS:
+        raise too_large("The description", f"{limits.SUBJECT_CHARACTERS} characters")
+    tags = (
+        mailbox.tags
+        if request.tags is None
+        else tuple(sorted({parse_name(tag.removeprefix("@")) for tag in request.tags if tag}))
+    )
+    if len(tags) > limits.TAGS:
+        raise too_large("The number of tags", str(limits.TAGS), "Give fewer.")
+    if "all" in tags:
+        raise AxError(
+            "invalid_name", "A tag cannot be called 'all', since @all means everyone.", "Choose another."
+        )
+    return mailbox._replace(
+        harness=harness,
+        team=mailbox.team if request.team is None else parse_name(request.team),
+        tags=tags,
+        description=mailbox.description if request.description is None else request.description or None,
+        handle=handle_hash(handle) if handle else mailbox.handle,
+    )
+
+
+def _watch(request: Setup, kept: Attachment | None) -> tuple[int | None, float | None]:
+    if request.watch_pid is None:
+        return (kept.watch_pid, kept.watch_started) if kept else (None, None)
+    started = processes.started(request.watch_pid) if 0 < request.watch_pid < 2**31 else None
+    if started is None:
+        raise AxError(
+            "usage", f"No process has the ID {request.watch_pid}.", "Give --watch-pid a running process."
+        )
+    return request.watch_pid, started

@@ -1,0 +1,198 @@
+"""Writing an export, from one snapshot of the store."""
+
+import contextlib
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import BinaryIO, cast
+
+from sqlalchemy import ColumnElement
+
+from ax.protocol.errors import AxError
+from ax.protocol.paths import Home
+from ax.protocol.requests.archive import Export, Progress
+from axd.archive import export_format
+from axd.delivery.naming import LOCAL, did_you_mean, place
+from axd.mail.views import timestamp
+from axd.store.hosts import peers
+from axd.store.mail import deliveries, exporting, messages
+from axd.store.mail.deliveries import Delivery
+from axd.store.mail.messages import Head, Scope
+from axd.store.opening import snapshot
+from axd.store.writer import Transaction
+from crypto import records
+from crypto.codec import ProtocolError
+from crypto.identity import load_identity
+from crypto.keys import SIGNATURE_BYTES, HostKey
+from crypto.records import Message, Outcome, TooNew
+from registry import names
+
+_BATCH = 64  # each may be over a MiB
+
+
+def export(home: Home, request: Export, output: BinaryIO, progress: Progress) -> None:
+    key = load_identity(Path(home.root)).key
+    with snapshot(home.store) as tx:
+        root = None if request.thread is None else _thread(tx, request.thread)
+        if request.agent is not None:
+            request = request._replace(agent=_own_name(tx, key.id, request.host_name, request.agent))
+        seqs = exporting.selected(tx, list(_conditions(tx, key.id, request, root)))
+        writer = _Writer(output, _hosts(tx, key, request.host_name))
+        selection = {
+            "agent": request.agent,
+            "thread": root,
+            "since": None if request.since is None else timestamp(request.since),
+        }
+        writer.write(
+            export_format.Opening(
+                export_format.VERSION, key.id, timestamp(time.time_ns() // 10**6), selection
+            )
+        )
+        writer.introduce(key.id)
+        for start in range(0, len(seqs), _BATCH):
+            progress("Exporting", start, len(seqs))
+            _write_batch(tx, writer, seqs[start : start + _BATCH])
+    writer.write(
+        export_format.Seal(key.sign(export_format.SEAL_PREFIX + writer.chain.hash)[:SIGNATURE_BYTES])
+    )
+    output.flush()
+
+
+def _own_name(tx: Transaction, host: str, host_name: str, address: str) -> str:
+    """The NAME of a NAME or a HOST/NAME. As in any address, a peer's alias comes before this host's name."""
+    where, slash, name = address.strip().lower().rpartition("/")
+    if slash and (where not in (LOCAL, host_name, host) or peers.by_alias(tx, where)):
+        raise AxError(
+            "no_agent",
+            f"{address[:80]!r} is not the address of a mailbox of this host, {host_name}.",
+            "Export a peer's mailbox on that peer, or select a conversation with --thread.",
+            next="ax agent list",
+        )
+    return name
+
+
+def _conditions(
+    tx: Transaction, host: str, request: Export, root: str | None
+) -> Iterator[ColumnElement[bool]]:
+    if request.agent is not None:
+        known, name = exporting.mailbox_names(tx), request.agent
+        if name not in known.values():
+            choices = names.near(name, set(known.values()))
+            message = f"This host never had a mailbox called {request.agent[:80]!r}."
+            raise AxError("no_agent", message, did_you_mean(choices), next="ax agent list", choices=choices)
+        yield messages.within(Scope(host, [one for one, its_name in known.items() if its_name == name]))
+    if root is not None:
+        yield exporting.in_thread(root)
+    if request.since is not None:
+        yield exporting.since(request.since)
+
+
+def _thread(tx: Transaction, text: str) -> str:
+    prefix = text.strip().lower().rpartition("/")[2].removeprefix("m_")
+    found = exporting.threads(tx, f"m_{prefix}", 6) if prefix.isascii() and prefix else []
+    if not found:
+        raise AxError(
+            "unknown_message", f"No message has the ID {text[:80]!r}.", next="ax admin status --all"
+        )
+    if len(found) > 1:
+        hint = f"Choose one: {', '.join(found)}."
+        raise AxError("ambiguous_id", f"Several threads match {text!r}.", hint, choices=found)
+    return found[0]
+
+
+def _hosts(tx: Transaction, key: HostKey, own_name: str) -> dict[str, export_format.Host]:
+    """No two have one name: an old key goes by its ID."""
+    hosts: dict[str, export_format.Host] = {}
+    taken: set[str] = set()
+    for peer in exporting.all_peers(tx):
+        name = peer.id if peer.alias in taken else peer.alias
+        hosts[peer.id] = export_format.Host(peer.id, name, peer.key, peer.removed)
+        taken.add(name)
+    hosts[key.id] = export_format.Host(key.id, LOCAL if own_name in taken else own_name, key.public, False)
+    return hosts
+
+
+class _Writer:
+    def __init__(self, output: BinaryIO, hosts: dict[str, export_format.Host]) -> None:
+        self.chain = export_format.Chain()
+        self.names: dict[str, str] = {}
+        self.key_of = {host.id: host.key for host in hosts.values()}.get
+        self._output = output
+        self._hosts = hosts
+
+    def write(self, line: export_format.Line, shown: Mapping[str, object] | None = None) -> None:
+        self._output.write(
+            self.chain.link(export_format.start_of(export_format.fields_of(line, shown))) + b"\n"
+        )
+
+    def introduce(self, host: str) -> str:
+        """Only when it first appears, so that a part of the mail does not give away every peer."""
+        if host not in self.names and host in self._hosts:
+            self.names[host] = self._hosts[host].name
+            self.write(self._hosts[host])
+        return self.names.get(host, host)
+
+
+def _write_batch(tx: Transaction, writer: _Writer, seqs: Sequence[int]) -> None:
+    heads, signed = messages.by_seqs(tx, seqs), messages.records(tx, seqs)
+    rows, marked = deliveries.by_message(tx, seqs), exporting.outcomes_of(tx, seqs)
+    for seq in seqs:
+        latest = {position: state for position, state, _ in marked[seq]}
+        standings = tuple(
+            export_format.Standing(
+                row.position, row.state, row.uncertain, timestamp(row.changed_at), latest.get(row.position)
+            )
+            for row in rows[seq]
+        )
+        if not _write_message(writer, heads[seq], signed[seq] or b"", standings):
+            _write_header(writer, heads[seq], signed[seq], rows[seq], standings)
+        for _, _, record in marked[seq]:
+            with contextlib.suppress(ProtocolError, TooNew):  # pruned or damaged: its state is in `standings`
+                outcome, _ = records.authenticate(record, writer.key_of)
+                writer.write(
+                    export_format.Marked(record),
+                    export_format.of_outcome(cast(Outcome, outcome), writer.names),
+                )
+
+
+def _write_message(
+    writer: _Writer, head: Head, signed: bytes, standings: tuple[export_format.Standing, ...]
+) -> bool:
+    """Checked here, so that one damaged record does not make the whole export fail to verify."""
+    try:
+        message, sender = records.authenticate(signed, writer.key_of)
+    except (ProtocolError, TooNew):
+        return False
+    if not isinstance(message, Message):
+        return False
+    for host in (message.by, *(one.host for one in message.to)):
+        writer.introduce(host)
+    line = export_format.Mail(
+        cast(export_format.Source, head.source), timestamp(head.stored_at), standings, signed
+    )
+    writer.write(line, export_format.of_message(message, sender, line.source, writer.names))
+    return True
+
+
+def _write_header(
+    writer: _Writer,
+    head: Head,
+    signed: bytes | None,
+    rows: list[Delivery],
+    standings: tuple[export_format.Standing, ...],
+) -> None:
+    origin = writer.introduce(head.origin)
+    writer.write(
+        export_format.Header(
+            id=head.id,
+            why="refused" if signed is None else "damaged" if signed else "pruned",
+            thread=head.root,
+            sender=f"{origin}/{head.sender_name}" if head.sender else f"{head.sender_name}@{origin}",
+            to=tuple(f"{writer.introduce(row.host)}/{place(row.target)}" for row in rows),
+            subject=head.subject,
+            sent_at=timestamp(head.sent_at),
+            stored_at=timestamp(head.stored_at),
+            deliveries=standings,
+            digest=head.digest.hex(),
+        )
+    )

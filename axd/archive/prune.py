@@ -1,0 +1,176 @@
+"""Pruning. Each step leaves a fact for the next, so that another run finishes one that was cut short."""
+
+import contextlib
+import functools
+import shutil
+import sqlite3
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal
+
+import trio
+
+from ax.protocol import limits
+from ax.protocol.errors import file_error
+from ax.protocol.requests.archive import Compacted, Files, PruneStep
+from axd.archive.swap import ASIDE
+from axd.base.batches import fitting
+from axd.delivery.core import Node
+from axd.mail import search
+from axd.store import facts
+from axd.store.blobs import name_of
+from axd.store.mail import messages, pruning
+from axd.store.mail.pruning import Candidate
+from axd.store.writer import StoreError, Transaction
+from crypto import records
+from crypto.codec import ProtocolError
+from crypto.records import Message, TooNew
+
+_BATCH = 250
+_BATCH_BYTES = 2 * limits.MIB
+# Every request waits while the store is rewritten, so a larger one is rewritten only when asked.
+COMPACT_BYTES = 256 * limits.MIB
+
+_LOOSE = "loose "  # and a file's name: pruned mail had it, and kept mail may
+_UNINDEX = "pruned words"  # are still in the search index
+_UNCOMPACT = "pruned space"  # has not been given back
+
+
+def step(node: Node, tx: Transaction, before: int, after: int, *, dry_run: bool) -> PruneStep:
+    seqs = pruning.following(tx, after, _BATCH)
+    found = pruning.candidates(tx, seqs, before)
+    some = found[: fitting((one.stored or 0 for one in found), _BATCH_BYTES)]
+    finished = _finished(node, tx, some)
+    if finished and not dry_run:
+        pruning.empty(tx, [one.seq for one in finished])
+        for name in (_UNINDEX, _UNCOMPACT):
+            facts.put(tx, name, True)
+        for message in filter(None, finished.values()):
+            for name in _files(message):
+                facts.put(tx, _LOOSE + name, True)
+    return {
+        "done": some[-1].seq if len(some) < len(found) else max(seqs, default=after),
+        "total": messages.last_seq(tx),
+        "messages": len(finished),
+        "bytes": sum(one.stored or 0 for one in finished),
+        "kept": len(some) - len(finished),
+    }
+
+
+def _finished(node: Node, tx: Transaction, some: Sequence[Candidate]) -> dict[Candidate, Message | None]:
+    """With each one's record, if it can be read."""
+    settled = [one for one in some if not one.unfinished]
+    signed = messages.records(tx, (one.seq for one in settled))
+    read = {one: _read(signed[one.seq]) for one in settled}
+    # A recipient for whom the message was deferred has no delivery yet, and will need the record.
+    return {
+        one: message
+        for one, message in read.items()
+        if message is None or sum(to.host == node.id for to in message.to) <= one.recipients
+    }
+
+
+def _read(signed: bytes | None) -> Message | None:
+    with contextlib.suppress(ProtocolError, TooNew):
+        return records.read_message(signed or b"")
+    return None
+
+
+def _files(message: Message) -> list[str]:
+    return [name_of(message.by, file) for file in message.files]
+
+
+async def drop_files(node: Node, before: int, *, dry_run: bool) -> Files:
+    """Those of pruned mail that no other message has."""
+    loose, freed = await _loose(node), Files(files=0, bytes=0)
+    if not loose and not dry_run:
+        return freed
+    with node.blobs.held_meanwhile() as held:
+        going, kept = await _survey(node, before if dry_run else None)
+        try:
+            for name in (loose | going) - kept:
+                await trio.lowlevel.checkpoint()
+                # On this thread, so that nothing can begin to hold the file between the look and the act.
+                if name not in held and (size := node.blobs.size(name)) is not None:
+                    freed["files"] += 1
+                    freed["bytes"] += size
+                    if not dry_run:
+                        node.blobs.drop(name)
+        except OSError as error:
+            raise file_error("delete", error.filename, error) from error
+    settled = [] if dry_run else [_LOOSE + name for name in loose - held]
+    for start in range(0, len(settled), _BATCH):
+        await node.store.run(functools.partial(pruning.drop_facts, names=settled[start : start + _BATCH]))
+    return freed
+
+
+async def _loose(node: Node) -> set[str]:
+    names: list[str] = []
+
+    def job(tx: Transaction) -> list[str]:
+        return pruning.facts_under(tx, _LOOSE, names[-1] if names else "", _BATCH)
+
+    while more := await node.store.run(job):
+        names.extend(more)
+    return set(names)
+
+
+async def _survey(node: Node, before: int | None) -> tuple[set[str], set[str]]:
+    """The files of mail that a prune up to `before` would take, and those of all other mail."""
+    going: set[str] = set()
+    kept: set[str] = set()
+
+    def job(tx: Transaction, after: int) -> int | None:
+        seqs = pruning.following(tx, after, 4 * _BATCH)
+        found = pruning.with_files(tx, seqs)[:_BATCH]
+        some = [seq for seq, _ in found[: fitting((stored for _, stored in found), _BATCH_BYTES)]]
+        finished = {} if before is None else _finished(node, tx, pruning.candidates(tx, some, before))
+        taken = {one.seq for one in finished}
+        for seq, signed in messages.records(tx, some).items():
+            if message := _read(signed):
+                (going if seq in taken else kept).update(_files(message))
+        return max(some or seqs, default=None)
+
+    after: int | None = 0
+    while after is not None:
+        after = await node.store.run(functools.partial(job, after=after))
+    return going, kept
+
+
+async def compact(node: Node, *, at_any_size: bool) -> Compacted:
+    def unindex(tx: Transaction) -> bool:
+        if facts.get(tx, _UNINDEX):
+            search.start_over(tx)
+            facts.drop(tx, _UNINDEX)
+        return facts.get(tx, _UNCOMPACT) is not None
+
+    obstacle = None
+    if await node.store.run(unindex):
+        try:
+            obstacle = await node.store.maintain(lambda db: _give_back(db, node.home.root, at_any_size))
+        except StoreError as error:
+            if error.code != "disk_full":  # as the one for temporary files may be
+                raise
+            obstacle = "no_room"
+        if obstacle is None:
+            await node.store.run(lambda tx: facts.drop(tx, _UNCOMPACT))
+    return {"not_compacted": obstacle, "copies": await node.offload(lambda: _copies(Path(node.home.root)))}
+
+
+def _copies(root: Path) -> list[str]:
+    """Stores that a migration or a restore has kept, and that still hold what is pruned."""
+    return sorted(str(path) for name in ("store.db.before-????", f"{ASIDE}*") for path in root.glob(name))
+
+
+def _give_back(
+    db: sqlite3.Connection, folder: str, at_any_size: bool
+) -> Literal["too_large", "no_room", "in_use"] | None:
+    if not pruning.empty_log(db):
+        return "in_use"
+    size = pruning.bytes_in_use(db)
+    if size > COMPACT_BYTES and not at_any_size:
+        return "too_large"
+    if shutil.disk_usage(folder).free < 2 * size:  # a temporary copy, and then the log
+        return "no_room"
+    pruning.rewrite(db)
+    return None if pruning.empty_log(db) else "in_use"

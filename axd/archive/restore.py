@@ -1,0 +1,158 @@
+"""Restoring a backup. All that can go wrong is done on a draft, while the daemon still runs."""
+
+import contextlib
+import os
+import re
+import shutil
+import sqlite3
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Literal, cast
+
+from ax.daemon import launch
+from ax.protocol.errors import AxError, file_error
+from ax.protocol.ids import new_id
+from ax.protocol.paths import Home
+from ax.protocol.requests.archive import Progress, Restore, Restored
+from axd.archive import backup_file, carryover, previous_host, reverted_settings, swap
+from axd.archive.previous_host import Former
+from axd.base.syncing import sync
+from axd.peers.after_restore import UNLISTED
+from axd.store import copying, facts, opening
+from axd.store.hosts import peers
+from axd.store.schema import REVISION
+from axd.store.writer import Transaction
+from crypto.identity import DamagedIdentity, load_identity
+
+_STAMPED = re.compile(rf"(?:r_|{swap.ASIDE})(\d{{13}})")
+
+
+def restore(
+    home: Home, request: Restore, progress: Progress, committing: Callable[[], None] = lambda: None
+) -> Restored:
+    """Until it calls `committing`, it can be interrupted with nothing changed."""
+    with contextlib.ExitStack() as stack:
+        try:
+            reader = backup_file.Reader(request.path, stack.enter_context(open(request.path, "rb")))
+        except OSError as error:
+            raise file_error("read", request.path, error) from error
+        draft = stack.enter_context(_draft(home, progress))
+        reader.unpack(draft, progress)
+        _prepare(request.path, draft, reader.manifest.host, progress)
+        if not request.dry_run:
+            _refuse_another(home, request, reader.manifest, previous_host.read(home))
+            progress("Stopping the daemon")
+            stack.enter_context(launch.kept_stopped(home))
+            swap.finish(home)
+            progress("Restoring")
+        present = previous_host.read(home)  # anew, since its daemon has been running
+        _refuse_another(home, request, reader.manifest, present)
+        result, moment = _renew(home, draft, reader.manifest, present)
+        if request.dry_run:
+            refused = _needs_replace(request, reader.manifest, present)
+            return {**result, "dry_run": True, "epoch": None, "needs_replace": refused}
+        committing()
+        return {**result, "kept_in": swap.commit(home, str(moment))}
+
+
+@contextlib.contextmanager
+def _draft(home: Home, progress: Progress) -> Iterator[Path]:
+    """Inside the home, since a rename does not cross disks. A home made only for this is removed with it."""
+    draft, existed = Path(home.root, swap.DRAFT), os.path.exists(home.root)
+    home.create()
+    with launch.keeping_turn(home, progress):
+        shutil.rmtree(draft, ignore_errors=True)  # a crash left it
+        try:
+            draft.mkdir()
+            yield draft
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+            if not existed and not os.listdir(home.root):
+                os.rmdir(home.root)
+
+
+def _prepare(path: str, draft: Path, host: str, progress: Progress) -> None:
+    store = str(draft / backup_file.STORE)
+    progress("Checking the backup")
+    try:
+        if load_identity(draft).key.id != host:
+            raise backup_file.invalid(path, "its key is another host's")
+        revision = opening.revision_of(store)
+    except DamagedIdentity as error:
+        raise backup_file.invalid(path, "its key is damaged") from error
+    except sqlite3.Error as error:
+        raise backup_file.invalid(path, f"its store is damaged ({error})") from error
+    if revision is None:
+        raise backup_file.invalid(path, "its store is empty")
+    opening.refuse_newer(f"The store in {path}", revision)
+    if fault := copying.fault(store, host):
+        raise backup_file.invalid(path, f"its store is damaged ({fault})")
+    if revision != REVISION:
+        progress("Migrating its store")
+        opening.migrate(store)
+
+
+def _renew(home: Home, draft: Path, manifest: backup_file.Manifest, present: Former) -> tuple[Restored, int]:
+    """Make the draft's store a restored one. Also gives its epoch's milliseconds."""
+    store = draft / backup_file.STORE
+    own = present if present.fact("host") == manifest.host else Former()
+    with opening.store_errors(), opening.connect(str(store)) as db:
+        db.exec_driver_sql("BEGIN IMMEDIATE")
+        tx = Transaction(
+            db, cast(sqlite3.Connection, db.connection.driver_connection), time.time_ns() // 10**6
+        )
+        # Each restore that replaced something left a folder, which stands in for a store that is unreadable.
+        earlier = [facts.get(tx, "epoch") or "", present.fact("epoch") or "", *os.listdir(home.root)]
+        moment = max([tx.now, *(int(found[1]) + 1 for found in map(_STAMPED.match, earlier) if found)])
+        epoch = new_id(f"r_{moment:013}", 12)
+        for name, value in (("epoch", epoch), ("restored", moment), (UNLISTED, True)):
+            facts.put(tx, name, value)
+        paired, carried = peers.paired(tx), carryover.carry(tx, own)
+        result: Restored = {
+            **manifest.contents,
+            **carried,
+            "dry_run": False,
+            "epoch": epoch,
+            "peers": [
+                {"id": one.id, "alias": one.alias, "guest": one.guest, "was": _was(present, one.id)}
+                for one in paired
+            ],
+            "lost_peers": sorted(
+                peer.alias
+                for peer in present.peers or ()
+                if not peer.removed and all(one.id != peer.id for one in paired)
+            ),
+            "replaced_host": None if present.host == manifest.host else present.host,
+            "needs_replace": False,
+            "reverted": reverted_settings.reverted(tx, own),
+            "kept_in": None,
+            "uncertain": copying.make_uncertain(tx),
+            "unread": copying.count_unread(tx),
+            "problem": None,
+        }
+        db.commit()
+    sync(store)
+    return result, moment
+
+
+def _refuse_another(home: Home, request: Restore, manifest: backup_file.Manifest, present: Former) -> None:
+    if _needs_replace(request, manifest, present) and not request.dry_run:
+        raise AxError(
+            "usage",
+            f"{request.path} is the backup of {manifest.name} ({manifest.host}), and {home.root} holds "
+            f"another host ({present.host}), which has peers, mailboxes or mail.",
+            f"Nothing was changed. To give that host up, add --replace, but stop {manifest.name} first "
+            "wherever it still runs. To keep both, restore into another AX_HOME.",
+        )
+
+
+def _needs_replace(request: Restore, manifest: backup_file.Manifest, present: Former) -> bool:
+    return present.host != manifest.host and present.is_in_use and not request.replace
+
+
+def _was(present: Former, host: str) -> Literal["paired", "removed", "absent", "unknown"]:
+    if present.peers is None:
+        return "unknown"
+    peer = next((one for one in present.peers if one.id == host), None)
+    return "absent" if peer is None else "removed" if peer.removed else "paired"

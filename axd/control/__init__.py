@@ -1,0 +1,1 @@
+"""Wakes, launches and resumes agents when the owner says so."""

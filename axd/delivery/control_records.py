@@ -1,0 +1,93 @@
+"""Issuing control records. Each joins the outbox in the transaction that gave cause for it."""
+
+from collections.abc import Iterable
+from typing import Any, cast
+
+from axd.delivery.core import Node
+from axd.store import facts
+from axd.store.hosts import mailboxes, peers
+from axd.store.hosts.mailboxes import Mailbox
+from axd.store.hosts.peers import Peer
+from axd.store.mail import outbox
+from axd.store.mail.deliveries import Delivery
+from axd.store.writer import Transaction
+from crypto import records
+from crypto.records import Cancellation, Control, Entry, Listing, Receipt, Standing
+
+# Each keeps a record within the decoder's limit on items, and within a frame.
+_STANDINGS_IN_A_RECEIPT = 256
+_ENTRIES_IN_A_LISTING = 2000
+
+
+def issue(node: Node, tx: Transaction, record: Control) -> bytes:
+    signed = records.sign(record, node.key)
+    if record.audience != node.id:
+        outbox.add(tx, record.audience, record.KIND.decode(), records.digest(signed), signed)
+    return signed
+
+
+def issue_standings(node: Node, tx: Transaction, origin: str, standings: list[Standing]) -> None:
+    for start in range(0, len(standings), _STANDINGS_IN_A_RECEIPT):
+        some = tuple(standings[start : start + _STANDINGS_IN_A_RECEIPT])
+        issue(node, tx, Receipt(by=node.id, audience=origin, deliveries=some))
+
+
+def standing(row: Delivery) -> Standing:
+    state = cast(Any, row.state)  # a destination's rows are only ever in a receipt's four states
+    notice, noticed_at = (None, None) if row.notice in (None, "owed") else (row.notice, row.noticed_at)
+    return Standing(
+        id=row.id,
+        position=row.position,
+        state=state,
+        revision=row.revision,
+        reason=row.reason,
+        notice=notice,
+        noticed_at=noticed_at,
+    )
+
+
+def issue_receipts(node: Node, tx: Transaction, rows: Iterable[Delivery]) -> None:
+    """For those of the rows that came from another host."""
+    by_origin: dict[str, list[Standing]] = {}
+    for row in rows:
+        if row.origin != node.id:
+            by_origin.setdefault(row.origin, []).append(standing(row))
+    for origin, standings in by_origin.items():
+        issue_standings(node, tx, origin, standings)
+
+
+def issue_cancellations(node: Node, tx: Transaction, rows: Iterable[Delivery]) -> None:
+    positions: dict[tuple[str, str], list[int]] = {}
+    for row in rows:
+        positions.setdefault((row.host, row.id), []).append(row.position)
+    for (host, message_id), some in positions.items():
+        issue(node, tx, Cancellation(by=node.id, audience=host, id=message_id, positions=tuple(some)))
+
+
+def entry_for(peer: Peer | None, mailbox: Mailbox) -> Entry | None:
+    """What a peer, or with None this host, may know of a mailbox."""
+    guest = peer is not None and peer.guest
+    if peer is not None and guest and mailbox.name not in peer.allow:
+        return None
+    return Entry(
+        id=mailbox.id,
+        name=mailbox.name,
+        harness=mailbox.harness,
+        team=None if guest else mailbox.team,
+        workspace=None if guest else mailbox.workspace,
+        description=mailbox.description,
+        tags=mailbox.tags,
+    )
+
+
+def issue_listings(node: Node, tx: Transaction, only: Peer | None = None) -> None:
+    """Tell peers which mailboxes they can address, so that a broadcast includes a host that is away."""
+    # The clock keeps the counter rising across a restore from backup.
+    counter = max(tx.now, int(facts.get(tx, "listing") or 0) + 1)
+    facts.put(tx, "listing", counter)
+    active = mailboxes.active(tx)
+    for peer in [only] if only else peers.paired(tx):
+        entries = [entry for mailbox in active if (entry := entry_for(peer, mailbox))]
+        outbox.supersede(tx, peer.id, Listing.KIND.decode())
+        listed = tuple(entries[:_ENTRIES_IN_A_LISTING])
+        issue(node, tx, Listing(by=node.id, audience=peer.id, counter=counter, mailboxes=listed))

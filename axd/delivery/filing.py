@@ -1,0 +1,171 @@
+"""Putting new messages in the store. Local mail, mail from peers and reports all come this way."""
+
+import functools
+from typing import NamedTuple
+
+from axd.delivery.core import Node
+from axd.store import facts
+from axd.store.hosts import pauses
+from axd.store.hosts.mailboxes import Mailbox
+from axd.store.hosts.peers import Peer
+from axd.store.mail import deliveries, messages, parking
+from axd.store.mail.deliveries import Delivery
+from axd.store.mail.messages import Head
+from axd.store.mail.parking import Hold
+from axd.store.writer import Transaction
+from crypto import records
+from crypto.records import Message, Reason, Recipient, Sender
+
+
+class Held(NamedTuple):
+    hold: Hold
+    reason: Reason
+
+
+def notice_for(attention: str, role: str) -> str | None:
+    return "owed" if role == "to" and attention in ("next-checkpoint", "interrupt") else None
+
+
+def announce_unread(tx: Transaction, row: Delivery) -> None:
+    if row.mailbox is None:
+        tx.announce(("hold", ""))
+        return
+    tx.announce(("mailbox", row.mailbox))
+    if row.notice:
+        tx.announce(("notice", row.mailbox))
+
+
+def size_of(message: Message, signed: bytes) -> int:
+    return len(signed) + sum(file.size for file in message.files)
+
+
+class Filing:
+    """Gathers rows so that a batch costs two statements. Nothing is stored before `flush`."""
+
+    def __init__(self, node: Node, tx: Transaction) -> None:
+        self._node = node
+        self._tx = tx
+        self._number: int | None = None
+        self._messages: list[tuple[Head, bytes | None]] = []
+        self._deliveries: list[Delivery] = []
+        self._holds: list[tuple[Delivery, Hold]] = []
+        self._is_held_back = functools.cache(functools.partial(pauses.holds_back, tx))
+
+    def add(
+        self,
+        message: Message,
+        signed: bytes,
+        sender: Sender | str,
+        *,
+        keep: bool = True,
+        fingerprint: bytes | None = None,
+        key: str | None = None,
+        guarded: bool = False,
+    ) -> Head:
+        """`sender` is a mailbox, or else the message's `source`. Without `keep` no record is stored."""
+        if isinstance(sender, Sender):
+            source, sender_id, name = "mailbox", sender.id, sender.name
+        else:
+            # A label with a slash could pass for an address.
+            source, sender_id, name = sender, None, (message.label or sender).replace("/", "-")
+        head = Head(
+            self._next_number(),
+            message.id,
+            message.by,
+            source,
+            sender_id,
+            name,
+            message.thread,
+            message.parent,
+            message.subject,
+            message.attention,
+            message.request,
+            message.kind,
+            size_of(message, signed),
+            message.sent_at,
+            self._tx.now,
+            records.digest(signed),
+            fingerprint,
+            key,
+            guarded,
+        )
+        self._messages.append((head, signed if keep else None))
+        return head
+
+    def queue(self, head: Head, position: int, to: Recipient, peer: Peer, expires_at: int) -> Delivery:
+        """For another host. With a way to it open, this commit also records that the message may leave."""
+        linked = peer.id in self._node.links
+        leaving = linked or bool(self._node.relays.taking(peer.id))
+        self._tx.announce(("outbox", peer.id))
+        if expires_at < self._node.next_deadline:
+            self._tx.announce(("deadline", ""))
+        row = self._row(head, position, to)._replace(
+            state="waiting", uncertain=leaving, expires_at=expires_at, attempts_before=peer.attempts - linked
+        )
+        self._deliveries.append(row)
+        return row
+
+    def deliver(
+        self, head: Head, position: int, to: Recipient, where: Mailbox | Held, *, withdrawn: bool = False
+    ) -> Delivery:
+        row = self._row(head, position, to)
+        if head.seq != self._number:  # stored before, for another recipient
+            row = row._replace(arrival=self._next_number())
+            facts.put(self._tx, "spent", row.arrival)
+        row = row._replace(
+            mailbox=where.id if isinstance(where, Mailbox) else None,
+            reason=where.reason if isinstance(where, Held) else None,
+            unread=True,
+            notice=None if to.target.owner else notice_for(head.attention, to.role),
+            open=row.open and not withdrawn,
+        )
+        if isinstance(where, Held):
+            self._holds.append((row, where.hold))
+        elif row.notice and self._is_held_back(where.id):  # in the first receipt, so that the send shows it
+            row = row._replace(reason=pauses.PAUSED)
+        announce_unread(self._tx, row)
+        self._deliveries.append(row)
+        return row
+
+    def turn_away(self, head: Head, position: int, to: Recipient, reason: Reason | None) -> Delivery:
+        """Refused for `reason`, or else cancelled before it came. A repeat gets the same answer for good."""
+        row = self._row(head, position, to)
+        row = row._replace(state="failed" if reason else "cancelled", reason=reason, open=False)
+        self._deliveries.append(row)
+        return row
+
+    def flush(self) -> None:
+        if self._messages:
+            messages.insert(self._tx, self._messages)
+            self._tx.log("stored", (head.id for head, _ in self._messages))
+            self._tx.announce(("stored", ""))
+        if self._deliveries:
+            deliveries.insert(self._tx, self._deliveries)
+        parking.save(self._tx, self._holds)
+        self._messages, self._deliveries, self._holds = [], [], []
+
+    def _next_number(self) -> int:
+        self._number = (messages.last_number(self._tx) if self._number is None else self._number) + 1
+        return self._number
+
+    def _row(self, head: Head, position: int, to: Recipient) -> Delivery:
+        asks = head.request and to.role == "to"
+        return Delivery(
+            head.id,
+            head.origin,
+            head.source,
+            head.sender,
+            head.attention,
+            head.seq,
+            position,
+            to.host,
+            to.target,
+            to.role,
+            head.sender if asks and head.origin == self._node.id else None,
+            head.seq,
+            head.attention != "fyi",
+            head.attention == "interrupt",
+            "delivered",
+            self._tx.now,
+            asks,
+        )

@@ -1,0 +1,113 @@
+"""Between keys and the names that people use for them on this host."""
+
+from ax.protocol.errors import AxError
+from axd.delivery.core import Node
+from axd.peers.routes.interface import carrier_of
+from axd.store.hosts import mailboxes, peers
+from axd.store.hosts.mailboxes import Mailbox
+from axd.store.hosts.peers import Peer
+from axd.store.mail.messages import Head
+from axd.store.writer import Transaction
+from crypto.records import Target
+from registry import addresses, names
+
+LOCAL = "localhost"
+_SHORTEST_PREFIX = 4  # a mistyped alias should not happen to begin an ID
+
+
+class Names:
+    """Lives for one transaction."""
+
+    def __init__(self, node: Node, tx: Transaction) -> None:
+        self._node = node
+        self._tx = tx
+        self._aliases: dict[str, str] = {}
+        self._peers: dict[str, Peer | None] = {}
+
+    def peer(self, host: str) -> Peer | None:
+        """Removed peers too."""
+        if host not in self._peers:
+            self._peers[host] = peers.get(self._tx, host)
+        return self._peers[host]
+
+    def host(self, host: str) -> str:
+        if host not in self._aliases:
+            self._aliases[host] = self._alias(host)
+        return self._aliases[host]
+
+    def address(self, host: str, target: Target) -> str:
+        return f"owner@{self.host(host)}" if target.owner else f"{self.host(host)}/{place(target)}"
+
+    def sender(self, head: Head) -> str:
+        return self.author(head.origin, head.source, head.sender_name)
+
+    def author(self, origin: str, source: str, name: str) -> str:
+        """Only a mailbox is written as an address, so that none can pass for the owner or for ax."""
+        return f"{self.host(origin)}/{name}" if source == "mailbox" else f"{name}@{self.host(origin)}"
+
+    def route(self, key: str) -> str:
+        carrier = carrier_of(key)
+        return f"carrier {self.host(carrier)}" if carrier else key
+
+    def resolve(self, text: str) -> Peer | None:
+        """The peer that an alias, an ID or a prefix of one names. None is this host."""
+        node, text = self._node, text.lower()
+        if peer := peers.by_alias(self._tx, text):
+            return self._peers.setdefault(peer.id, peer)
+        if text in (LOCAL, node.config.name):
+            return None
+        known: dict[str, Peer | None] = {node.id: None, **{peer.id: peer for peer in peers.paired(self._tx)}}
+        matches = [host for host in known if len(text) >= _SHORTEST_PREFIX and host.startswith(text)]
+        if len(matches) == 1:
+            return known[matches[0]]
+        if matches:
+            raise AxError("ambiguous_host", f"Several hosts' IDs begin with {text!r}.", choices=matches)
+        choices = names.near(text, map(self.host, known))
+        hint = did_you_mean(choices) or "Pair the two machines first."
+        raise AxError(
+            "unknown_host",
+            f"No paired host is called {text[:80]!r}.",
+            hint,
+            next="ax peer list",
+            choices=choices,
+        )
+
+    def _alias(self, host: str) -> str:
+        if host == self._node.id:
+            name = self._node.config.name
+            return LOCAL if peers.by_alias(self._tx, name) else name
+        peer = self.peer(host)
+        if peer is None or (peer.removed and peers.by_alias(self._tx, peer.alias)):
+            return host  # an old key never borrows the name of a new one
+        return peer.alias
+
+
+def place(target: Target) -> str:
+    """An address, less its host."""
+    if target.name:
+        return target.name
+    if target.session:
+        return addresses.session_place(target.harness or "", target.session)
+    if target.workspace:
+        return addresses.workspace_place(target.harness or "", target.workspace)
+    return target.mailbox or ""
+
+
+def named_mailbox(tx: Transaction, name: str) -> Mailbox:
+    """For the owner, who sees every team."""
+    if mailbox := mailboxes.by_name(tx, name.lower()):
+        return mailbox
+    choices = names.near(name.lower(), (one.name for one in mailboxes.active(tx)))
+    message = f"No mailbox on this host is called {name[:80]!r}."
+    raise AxError("unknown_recipient", message, did_you_mean(choices), next="ax agent list", choices=choices)
+
+
+def did_you_mean(choices: list[str]) -> str | None:
+    return f"Did you mean {' or '.join(choices)}?" if choices else None
+
+
+def parse_name(text: str) -> str:
+    try:
+        return names.parse(text)
+    except names.InvalidName as error:
+        raise AxError("invalid_name", str(error), names.GRAMMAR) from error

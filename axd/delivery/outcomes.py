@@ -1,0 +1,80 @@
+"""Outcomes: what a recipient did about a message, kept as history at both ends."""
+
+from typing import cast
+
+from axd.delivery import control_records
+from axd.delivery.core import Node
+from axd.store import facts
+from axd.store.mail import deliveries, history, messages
+from axd.store.mail.deliveries import Delivery
+from axd.store.writer import Transaction
+from crypto.records import Mark, Outcome
+
+ENDING = ("handled", "rejected", "closed")
+LOST = ("cancelled", "failed")
+
+
+def mark(
+    node: Node, tx: Transaction, row: Delivery, state: Mark, note: str | None, reply: str | None = None
+) -> None:
+    """An outcome overtakes mail, so it names the latest reply: the asker then knows that one is coming."""
+    last = latest(tx, row.message).get(row.position)
+    outcome = Outcome(
+        by=node.id,
+        audience=row.origin,
+        id=row.id,
+        position=row.position,
+        # A restored store has forgotten the counters that it used since its backup.
+        counter=max(last.counter + 1 if last else 1, int(facts.get(tx, "restored") or 0)),
+        state=state,
+        at=tx.now,
+        note=note,
+        reply=reply or _latest_reply(node, tx, row),
+    )
+    merge(tx, row, outcome, control_records.issue(node, tx, outcome))
+
+
+def merge(tx: Transaction, row: Delivery, outcome: Outcome, signed: bytes) -> None:
+    """A request that has ended stays ended, so the order in which outcomes arrive does not matter."""
+    history.add_outcome(tx, row.message, outcome, signed)
+    if outcome.state in ENDING:
+        _close(tx, [row])
+    tx.announce(("message", row.id))
+    tx.log(f"marked {outcome.state}", [row.id])
+
+
+def retract(node: Node, tx: Transaction, lost: list[Delivery]) -> None:
+    """These deliveries from here will never be fetched. Tell whoever was promised one as a reply."""
+    replies = {row.message: row for row in lost if row.sender and row.position == 0}  # the rest are copies
+    for head in messages.by_seqs(tx, replies).values() if replies else ():
+        reply = replies[head.seq]
+        asked = deliveries.of_ids(tx, reply.host, [head.parent]) if head.parent else {}
+        for row in (row for row in asked.values() if row.mailbox == head.sender):
+            last = latest(tx, row.message).get(row.position)
+            if last and last.reply == head.id:
+                note = f"Its reply {'was cancelled' if reply.state == 'cancelled' else 'failed'}."
+                mark(node, tx, row, "closed" if last.state in ENDING else cast(Mark, last.state), note)
+
+
+def latest(tx: Transaction, message: int) -> dict[int, history.Marking]:
+    """By recipient's position."""
+    return {one.position: one for one in history.markings(tx, message)}
+
+
+def withdraw(tx: Transaction, rows: list[Delivery]) -> None:
+    history.add_events(tx, ((row, "withdrawn") for row in rows if row.open))
+    _close(tx, rows)
+
+
+def _latest_reply(node: Node, tx: Transaction, row: Delivery) -> str | None:
+    own = [
+        head for head in messages.replies(tx, row.id) if (head.origin, head.sender) == (node.id, row.mailbox)
+    ]
+    standing = (head for head in reversed(own) if deliveries.of(tx, head.seq)[0].state not in LOST)
+    return next((head.id for head in standing), None)
+
+
+def _close(tx: Transaction, rows: list[Delivery]) -> None:
+    deliveries.save(tx, [row._replace(open=False) for row in rows if row.open])
+    for row in rows:
+        tx.announce(("message", row.id))

@@ -1,0 +1,41 @@
+"""Questions for the owner: requests that wait in a mailbox of no agent's, on the host that asked.
+
+The answer is an owner's message, from any of the owner's hosts, that names the question as its parent.
+"""
+
+from collections.abc import Iterable
+
+from axd.delivery import outcomes, transitions
+from axd.delivery.core import Node
+from axd.delivery.states import Event
+from axd.store.hosts.mailboxes import Mailbox
+from axd.store.mail import deliveries
+from axd.store.mail.deliveries import Delivery
+from axd.store.writer import Transaction
+from crypto.records import Message, Recipient, Target
+
+OWNER = Mailbox(id="owner", name="owner", workspace="", harness="")
+
+
+def recipient(node: Node) -> Recipient:
+    return Recipient(host=node.id, target=Target(owner=True))
+
+
+def is_question(row: Delivery) -> bool:
+    return row.mailbox == OWNER.id
+
+
+def note_answer(node: Node, tx: Transaction, answer: Message, rows: Iterable[Delivery]) -> None:
+    """`rows` are the deliveries of an owner's message, which ends a question only by reaching its asker."""
+    if answer.parent is None:
+        return
+    reached = {row.mailbox for row in rows if row.state == "delivered"}
+    for row in deliveries.of_ids(tx, node.id, [answer.parent]).values():
+        if is_question(row) and row.open and row.sender in reached:
+            [fetched] = transitions.advance(node, tx, [row], Event.FETCHED)
+            outcomes.mark(node, tx, fetched, "handled", None, answer.id)
+
+
+def drop(node: Node, tx: Transaction, rows: Iterable[Delivery]) -> None:
+    """Those of these deliveries that are questions need no answer any more."""
+    transitions.advance(node, tx, filter(is_question, rows), Event.CANCELLED)

@@ -1,0 +1,42 @@
+"""Pickup: the only way that a body leaves the store for a recipient.
+
+A fetch is committed before the body is sent, and stays unconfirmed until the client says that it
+has shown it. If the client vanishes first, the message is unread again, though still `fetched`.
+"""
+
+from collections.abc import Iterable
+
+from axd.delivery import transitions
+from axd.delivery.core import Node
+from axd.delivery.filing import announce_unread, notice_for
+from axd.delivery.states import Event
+from axd.store.mail import deliveries
+from axd.store.mail.deliveries import Delivery, Key
+from axd.store.writer import Transaction
+
+
+def fetch(node: Node, tx: Transaction, rows: list[Delivery]) -> list[Key]:
+    """Record the fetch of those that are unread, and return their keys."""
+    unread = [row._replace(unconfirmed=True, unread=False, notice=None) for row in rows if row.unread]
+    transitions.advance(node, tx, (row for row in unread if row.state == "delivered"), Event.FETCHED)
+    deliveries.save(tx, [row for row in unread if row.state == "fetched"])
+    return [row.key for row in unread]
+
+
+def confirm(tx: Transaction, keys: list[Key]) -> None:
+    deliveries.save(tx, [row._replace(unconfirmed=False) for row in _unconfirmed(tx, keys)])
+
+
+def abandon(tx: Transaction, keys: list[Key]) -> None:
+    rows = _unconfirmed(tx, keys)
+    again = [
+        row._replace(unconfirmed=False, unread=True, notice=notice_for(row.attention, row.role))
+        for row in rows
+    ]
+    deliveries.save(tx, again)
+    for row in again:
+        announce_unread(tx, row)
+
+
+def _unconfirmed(tx: Transaction, keys: Iterable[Key]) -> list[Delivery]:
+    return [row for row in deliveries.with_keys(tx, keys) if row.unconfirmed]

@@ -1,0 +1,127 @@
+"""Telling an agent, as with a message, that its mail expired, failed, or arrived after all."""
+
+import contextlib
+import functools
+from collections.abc import Iterable, Iterator
+
+from ax.protocol.errors import AxError
+from ax.protocol.ids import new_id
+from axd.delivery.core import Node
+from axd.delivery.filing import Filing
+from axd.delivery.naming import Names
+from axd.delivery.states import LABELS
+from axd.store.hosts import mailboxes
+from axd.store.mail import deliveries
+from axd.store.mail.deliveries import Delivery, Key
+from axd.store.writer import Transaction
+from crypto import records
+from crypto.records import Message, Recipient, Target
+
+# Three days' backlog may expire at once, and should not come back as one report a message.
+_MESSAGES_IN_A_REPORT = 500
+
+# A reason's own text may be a peer's, and must not speak as ax. Status shows it.
+_CAUSES = {
+    "unknown_recipient": " No such mailbox is open to you there.",
+    "unknown_session": " No such session is running.",
+    "unknown_workspace": " That folder does not exist there.",
+    "ambiguous_destination": " Several agents could be meant.",
+    "mailbox_removed": " The mailbox was removed before it fetched this.",
+    "peer_removed": " Its host was removed from this one's peers.",
+}
+
+
+@contextlib.contextmanager
+def awaiting(node: Node, ids: list[str]) -> Iterator[None]:
+    """Hold back reports on messages whose sender is waiting on them, since it is told directly.
+
+    It is told by an error that names the message. Whatever else ends the wait releases the report.
+    """
+    node.awaited.update(ids)
+    told = None
+    try:
+        yield
+    except AxError as error:
+        told = error.id if error.code != "timeout" else None
+        raise
+    finally:
+        for message_id in ids:
+            node.awaited[message_id] -= 1
+            if not node.awaited[message_id]:
+                del node.awaited[message_id]
+                if (keys := node.unreported.pop(message_id, None)) and message_id != told:
+                    node.later(functools.partial(_release, node, keys))
+
+
+def _release(node: Node, keys: list[Key], tx: Transaction) -> None:
+    send(
+        node,
+        tx,
+        (row for row in deliveries.with_keys(tx, keys) if row.state not in ("waiting", "cancel_pending")),
+    )
+
+
+def _is_held_back(node: Node, row: Delivery) -> bool:
+    if node.awaited[row.id]:
+        node.unreported.setdefault(row.id, []).append(row.key)
+    return row.id in node.unreported
+
+
+def send(node: Node, tx: Transaction, rows: Iterable[Delivery]) -> None:
+    names = Names(node, tx)
+    alike: dict[tuple[str, str, str, str], list[str]] = {}
+    for row in rows:
+        if row.origin == node.id and row.sender and not _is_held_back(node, row):
+            alike.setdefault((row.sender, *_wording(names, row)), []).append(row.id)
+
+    filing = Filing(node, tx)
+    for (sender, subject, account, command), ids in alike.items():
+        mailbox = mailboxes.get(tx, sender)
+        if mailbox is None or mailbox.removed:
+            continue
+        to = Recipient(host=node.id, target=Target(mailbox=mailbox.id, name=mailbox.name))
+        for start in range(0, len(ids), _MESSAGES_IN_A_REPORT):
+            some = ids[start : start + _MESSAGES_IN_A_REPORT]
+            selection = (
+                "" if mailbox.handle else f" --agent {mailbox.name}"
+            )  # a private one has no use for its name
+            body = f"{' '.join(some)}\n{account}\nNext: ax messages {command} {some[0]}{selection}\n"
+            report = Message(
+                by=node.id,
+                id=new_id("m"),
+                to=(to,),
+                sent_at=tx.now,
+                subject=subject,
+                kind="report",
+                body=body,
+            )
+            filing.deliver(filing.add(report, records.sign(report, node.key), "ax"), 0, to, mailbox)
+    filing.flush()
+
+
+def _wording(names: Names, row: Delivery) -> tuple[str, str, str]:
+    """The subject, the account, and the command to run next."""
+    to = names.address(row.host, row.target)
+    cause = _CAUSES.get(row.reason.code, "") if row.reason else ""
+    if row.state == "expired" and row.uncertain:
+        return (
+            "Expired, but may have arrived",
+            f"Your mail to {to} expired with no receipt. It may have arrived.",
+            "retry",
+        )
+    if row.state == "expired":
+        return (
+            "Not delivered: expired",
+            f"Your mail to {to} expired before it could leave this host.",
+            "retry",
+        )
+    if row.state == "failed" and row.uncertain:
+        return (
+            "Failed, but may have arrived",
+            f"Your mail to {to} failed.{cause} It may have arrived.",
+            "status",
+        )
+    if row.state == "failed":
+        return "Not delivered: permanent failure", f"Your mail to {to} failed.{cause}", "status"
+    account = f"A late receipt corrects the last report: your mail to {to} is now {LABELS[row.state]}."
+    return f"Correction: {LABELS[row.state]}", f"{account} Do not send it again.", "status"

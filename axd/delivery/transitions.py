@@ -1,0 +1,135 @@
+"""Moving deliveries through the table in `states`, with all that follows from a move.
+
+Whatever changes a delivery's state comes here, so the history, the receipt, the cancellation and
+the report to the sender are always committed with the change itself.
+"""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from axd.delivery import control_records, outcomes, reports
+from axd.delivery.core import Node
+from axd.delivery.states import STAGES, Event, Stage, after
+from axd.store.hosts import peers
+from axd.store.mail import deliveries, handovers, history, parking
+from axd.store.mail.deliveries import Delivery
+from axd.store.writer import Transaction
+from crypto.records import Reason
+
+_GIVEN_UP = ("expired", "failed")
+
+
+class Move(NamedTuple):
+    row: Delivery
+    event: Event
+    reason: Reason | None = None
+
+
+def advance(
+    node: Node, tx: Transaction, rows: Iterable[Delivery], event: Event, reason: Reason | None = None
+) -> list[Delivery]:
+    return apply(node, tx, [Move(row, event, reason) for row in rows])
+
+
+def apply(node: Node, tx: Transaction, moves: list[Move]) -> list[Delivery]:
+    """Return the rows that changed, as they now are. A row appears in `moves` at most once."""
+    dials = {host: _dials(node, tx, host) for host in {move.row.host for move in moves}}
+    changes = [(move, new) for move in moves if (new := _moved(move, tx.now, dials[move.row.host]))]
+    changed = [new for _, new in changes]
+    deliveries.save(tx, changed)
+    happened = [(new, _history_name(move.event, new)) for move, new in changes]
+    history.add_events(tx, happened)
+    for name in dict.fromkeys(name for _, name in happened):
+        tx.log(name, (row.id for row, its_name in happened if its_name == name))
+
+    for move, new in changes:
+        tx.announce(("message", new.id))
+        if new.state == "waiting" and move.row.state != "waiting":
+            handovers.forget(tx, [new])
+            tx.announce(("rewind", new.host))
+            tx.announce(("deadline", ""))
+    parking.delete(tx, (new for new in changed if new.host == node.id and new.mailbox is None))
+    control_records.issue_receipts(node, tx, changed)
+    asked = [new for move, new in changes if move.event is Event.CANCEL and new.state == "cancel_pending"]
+    control_records.issue_cancellations(node, tx, asked)
+    reports.send(node, tx, [new for move, new in changes if _is_news(move, new)])
+    outcomes.retract(
+        node, tx, [new for new in changed if new.origin == node.id and new.state in outcomes.LOST]
+    )
+    return changed
+
+
+def explain(
+    node: Node, tx: Transaction, rows: Iterable[Delivery], reason: Reason | None, notice: str | None = None
+) -> list[Delivery]:
+    """At the destination: save these rows with why their mail waits, and perhaps how its notice stands.
+
+    Senders are told whatever is new to them.
+    """
+    saved, news = [], []
+    for row in rows:
+        if row.reason != reason or notice not in (None, row.notice):
+            if notice is not None:
+                since = (
+                    None
+                    if notice == "owed"
+                    else tx.now
+                    if row.notice in ("owed", "dropped")
+                    else row.noticed_at
+                )
+                row = row._replace(notice=notice, noticed_at=since)
+            row = row._replace(reason=reason, revision=row.revision + 1)
+            news.append(row)
+        saved.append(row)
+    deliveries.save(tx, saved)
+    control_records.issue_receipts(node, tx, (row for row in news if row.state == "delivered"))
+    return saved
+
+
+def explain_waiting(tx: Transaction, host: str, reasons: dict[int, Reason]) -> None:
+    """At the origin: note why a host has not taken these messages yet."""
+    rows = deliveries.of(tx, *reasons) if reasons else []
+    stale = [
+        row
+        for row in rows
+        if (row.host, row.state) == (host, "waiting") and row.reason != reasons[row.message]
+    ]
+    deliveries.save(tx, [row._replace(reason=reasons[row.message]) for row in stale])
+    for row in stale:
+        tx.announce(("message", row.id))
+
+
+def _dials(node: Node, tx: Transaction, host: str) -> int:
+    peer = None if host == node.id else peers.get(tx, host)
+    return peer.attempts if peer else 0
+
+
+def _moved(move: Move, now: int, dials: int) -> Delivery | None:
+    row = move.row
+    before = STAGES[row.state, row.uncertain]
+    stage = after(before, move.event)
+    if stage is before:
+        return None
+    attempts = dials - row.attempts_before if row.state == "waiting" else row.attempts
+    return row._replace(
+        state=stage.state,
+        uncertain=stage.uncertain,
+        changed_at=now,
+        reason=move.reason,
+        attempts=attempts,
+        attempts_before=dials - attempts,
+        open=row.open and stage not in (Stage.CANCELLED, Stage.FAILED),
+        unread=False,  # mail arrives unread, and every move at its destination ends that
+        notice=None,
+    )
+
+
+def _history_name(event: Event, new: Delivery) -> str:
+    return new.state if event in (Event.DEADLINE, Event.CANCEL, Event.PEER_REMOVED) else event.value
+
+
+def _is_news(move: Move, new: Delivery) -> bool:
+    """Sending was given up, or a receipt has corrected that."""
+    if move.event in (Event.RETRY, Event.CANCEL):
+        return False
+    return new.state in _GIVEN_UP or move.row.state in _GIVEN_UP

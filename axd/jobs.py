@@ -1,0 +1,113 @@
+"""`axd job REQUEST`, as `ax` runs it. Standard input and output are the job's own.
+
+The request is `[name, fields…]` in JSON. Standard error has JSON Lines: any number with `progress`,
+and then one with `data` or `error`. An export whose reader has left only exits, with `CLOSED_PIPE`.
+"""
+
+import contextlib
+import json
+import os
+import signal
+import sys
+import time
+
+import trio
+
+from ax.protocol.errors import CLOSED_PIPE, AxError, file_error
+from ax.protocol.paths import Home
+from ax.protocol.requests.archive import Backup, Export, Restore, Verify
+from axd.archive.backup import backup
+from axd.archive.export import export
+from axd.archive.restore import restore
+from axd.archive.verify import verify
+from axd.store.writer import RECOVERY
+from crypto.identity import DamagedIdentity
+from registry.harnesses import HarnessError, Harnesses
+
+_PROGRESS_SECONDS = 0.1
+_ENDINGS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+def run(home: Home, request: str) -> int:
+    os.umask(0o077)
+    for number in _ENDINGS:
+        if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+            signal.signal(number, _interrupt)
+    try:
+        _say(data=_perform(home, request))
+        return 0
+    except KeyboardInterrupt:
+        failure = AxError("interrupted", "Interrupted.")
+    except DamagedIdentity as error:
+        failure = AxError("damaged_key", f"{error}.", RECOVERY)
+    except OSError as error:
+        failure = file_error("use", error.filename or home.root, error)
+    except AxError as error:
+        failure = error
+    _say(error=failure.as_dict())
+    return 1
+
+
+def _interrupt(*_: object) -> None:
+    """Only once, so that nothing cuts short the removal of a draft, which holds the key."""
+    _go_on_regardless()
+    raise KeyboardInterrupt
+
+
+def _go_on_regardless() -> None:
+    for number in _ENDINGS:
+        signal.signal(number, lambda *_: None)
+
+
+def _perform(home: Home, request: str) -> object:
+    progress = _Progress()
+    match json.loads(request):
+        case ["Export", *fields]:
+            try:
+                with open(sys.stdout.fileno(), "wb", closefd=False) as output:
+                    export(home, Export(*fields), output, progress)
+            except BrokenPipeError:
+                sys.exit(CLOSED_PIPE)
+            except OSError as error:
+                raise file_error(
+                    "read" if error.filename else "write", error.filename or "the export", error
+                ) from error
+            return None
+        case ["Verify", *fields]:
+            return verify(Verify(*fields), sys.stdin.buffer, progress)
+        case ["Backup", *fields]:
+            return backup(home, Backup(*fields), progress)
+        case ["Restore", *fields]:
+            wanted = Restore(*fields)
+            if not wanted.as_owner and trio.run(_in_a_harness, wanted.caller_env):
+                hint = "It is for the person to run. Add --as-owner only if they told you to."
+                raise AxError("owner_only", "A restore was asked for inside a coding agent.", hint)
+            return restore(home, wanted, progress, committing=_go_on_regardless)
+    raise AxError("protocol_error", "There is no such job.")
+
+
+async def _in_a_harness(env: dict[str, str]) -> bool:
+    """The daemon's own check, for a home whose daemon may be unable to start."""
+    try:
+        return await Harnesses(os.environ).identify(os.getppid(), env) is not None
+    except HarnessError:
+        return True
+
+
+class _Progress:
+    def __init__(self) -> None:
+        self._what = ""
+        self._next = 0.0
+
+    def __call__(self, what: str, done: int = 0, total: int | None = None, /) -> None:
+        if what != self._what or time.monotonic() >= self._next:
+            self._what, self._next = what, time.monotonic() + _PROGRESS_SECONDS
+            if not _say(progress=[what, done, total]):
+                raise KeyboardInterrupt  # its command was killed
+
+
+def _say(**fields: object) -> bool:
+    with contextlib.suppress(BrokenPipeError):
+        print(json.dumps(fields), file=sys.stderr, flush=True)
+        return True
+    return False

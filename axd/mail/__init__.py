@@ -1,0 +1,1 @@
+"""Sends, reads, awaits and searches messages."""

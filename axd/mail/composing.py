@@ -1,0 +1,312 @@
+"""From drafts to signed, stored messages, in one transaction: all of them, or none."""
+
+import hashlib
+import math
+import re
+from collections.abc import Mapping
+from typing import cast, get_args
+
+from msgspec.structs import replace
+
+from ax.protocol import limits, results
+from ax.protocol.errors import AxError, too_large
+from ax.protocol.requests.mail import Draft
+from axd.delivery import message_limits, outcomes, owner_questions
+from axd.delivery.core import Node
+from axd.delivery.filing import Filing, Held
+from axd.delivery.naming import did_you_mean
+from axd.mail.recipients import Router
+from axd.mail.views import Views, open_record
+from axd.owner.answers import Answered
+from axd.sessions.placement import Placer, Survey, Undecided
+from axd.store.hosts import mailboxes, peers
+from axd.store.hosts.mailboxes import Mailbox
+from axd.store.mail import deliveries, messages
+from axd.store.mail.deliveries import Delivery
+from axd.store.mail.messages import Head, Scope
+from axd.store.writer import Transaction
+from crypto import records
+from crypto.codec import encode
+from crypto.keys import SigningKey
+from crypto.records import Attention, File, Message, Reason, Recipient
+from registry import names
+
+_MESSAGE_ID = re.compile(r"m_[a-z2-7]{20}")
+_REPEAT_WINDOW_MS = 10 * 60 * 1000
+_ATTENTIONS = get_args(Attention)
+
+
+def refusal(reason: Reason, address: str, choices: list[str], message_id: str | None = None) -> AxError:
+    """The error for a recipient that its host refuses: this one before storing, or a peer after."""
+    host = address.partition("/")[0]
+    sessions = reason.code in ("unknown_session", "unknown_workspace")
+    known = sessions or reason.code in ("unknown_recipient", "ambiguous_destination", "too_large")
+    ambiguous = reason.code == "ambiguous_destination"
+    hint = (
+        f"Choose one: {', '.join(choices)}." if ambiguous else did_you_mean(choices) or "Check the address."
+    )
+    cause = reason.text if message_id is None else f"That host says: {reason.text[:200]!r}"
+    return AxError(
+        reason.code if known else "delivery_failed",
+        f"Cannot send to {address}. {cause}",
+        hint,
+        next=f"ax agent {'sessions' if sessions else 'list'} {host}",
+        stored=message_id is not None,
+        id=message_id,
+        choices=choices,
+        **({"state": "failed"} if message_id else {}),
+    )
+
+
+class Composer:
+    """`sender` is None for the owner, who may give a `label`. `answered` is by a draft's `answers`."""
+
+    def __init__(
+        self,
+        node: Node,
+        tx: Transaction,
+        sender: Mailbox | None,
+        label: str | None,
+        found: Survey,
+        answered: Mapping[str, Answered],
+    ) -> None:
+        if sender is not None and ((now := mailboxes.get(tx, sender.id)) is None or now.removed):
+            raise AxError("no_agent", f"{sender.name} was removed.", next="ax agent setup")
+        self._node = node
+        self._tx = tx
+        self._sender = sender
+        self._sender_id = sender.id if sender else None
+        self._label = label
+        self._answered = answered
+        self._views = Views(node, tx)
+        self._router = Router(node, tx, self._views.names, sender)
+        self._placer = Placer(node, tx, None, found)
+        self._filing = Filing(node, tx)
+        self._key: SigningKey = node.key
+        self._certificate: bytes | None = None
+        if sender is not None:
+            self._key, self._certificate = records.certify(node.key, sender.id, sender.name)
+
+    def preview(self, draft: Draft, files: tuple[File, ...], *, thorough: bool) -> results.Preview:
+        """If `thorough`, a name that a connected peer does not list is refused, as that peer would."""
+        message, _ = self._compose(draft, files)
+        self._place(message)
+        remote = [one for one in message.to if one.host != self._node.id]
+        unchecked = [self._address(one) for one in remote if not (thorough and self._is_listed(one))]
+        to, cc = ([self._address(one) for one in message.to if one.role == role] for role in ("to", "cc"))
+        duplicate = self._repeat(draft, self._fingerprint(draft, message)) is not None
+        return {
+            "id": None,
+            "thread": None,
+            "state": None,
+            "to": ",".join(to),
+            "duplicate": duplicate,
+            "dry_run": True,
+            "cc": cc,
+            "unchecked": unchecked,
+        }
+
+    def store(self, drafts: list[tuple[Draft, tuple[File, ...]]]) -> list[results.Sent]:
+        retried = messages.by_ids(self._tx, self._node.id, (draft.id for draft, _ in drafts))
+        sent = [self._store(draft, files, retried.get(draft.id)) for draft, files in drafts]
+        self._filing.flush()
+        return sent
+
+    def _store(self, draft: Draft, files: tuple[File, ...], retried: Head | None) -> results.Sent:
+        if retried is not None:  # its client lost the daemon before it heard of the commit
+            first = open_record(retried, messages.records(self._tx, [retried.seq])[retried.seq])
+            if (retried.sender, first.body, first.files) != (self._sender_id, draft.text, files):
+                raise AxError("key_conflict", f"Another message has the ID {draft.id}.", "Use a new ID.")
+            return self._views.sent(retried, deliveries.of(self._tx, retried.seq), duplicate=False)
+        message, parent = self._compose(draft, files)
+        guarded = draft.repeats != "allow"
+        fingerprint = self._fingerprint(draft, message) if guarded or draft.key is not None else None
+        if fingerprint and (earlier := self._repeat(draft, fingerprint)):
+            return self._views.sent(earlier, deliveries.of(self._tx, earlier.seq), duplicate=True)
+
+        places = self._place(message)
+        signed = records.sign(message, self._key)
+        sender = records.certified(self._node.key.public, self._certificate) if self._certificate else "owner"
+        head = self._filing.add(
+            message,
+            signed,
+            sender,
+            fingerprint=fingerprint,
+            key=draft.key,
+            guarded=guarded and draft.key is None,
+        )
+        expires_at = self._tx.now + math.ceil(1000 * (draft.ttl or limits.LIFETIME_SECONDS))
+        rows = [
+            self._file(head, position, to, places.get(position), expires_at)
+            for position, to in enumerate(message.to)
+        ]
+        if parent is not None and not draft.keep_open:
+            for row in deliveries.of(self._tx, parent.seq):
+                if row.open and row.mailbox == self._sender_id:
+                    outcomes.mark(self._node, self._tx, row, "handled", None, message.id)
+        if draft.answers in self._answered:
+            self._filing.flush()
+            owner_questions.note_answer(self._node, self._tx, message, rows)
+        return self._views.sent(head, rows, duplicate=False)
+
+    def _file(
+        self, head: Head, position: int, to: Recipient, place: Mailbox | Held | None, expires_at: int
+    ) -> Delivery:
+        if place is not None:
+            return self._filing.deliver(head, position, to, place)
+        peer = self._views.names.peer(to.host)
+        assert peer is not None, "the router gives only paired hosts"
+        return self._filing.queue(head, position, to, peer, expires_at)
+
+    def _compose(self, draft: Draft, files: tuple[File, ...]) -> tuple[Message, Head | None]:
+        _check(draft, files)
+        scope = Scope(self._node.id, [self._sender.id]) if self._sender else None
+        parent = self._received(draft.reply_to, scope) if draft.reply_to is not None else None
+        answered = self._answered.get(draft.answers or "") or parent
+        context = answered or (self._views.find(draft.handoff, scope) if draft.handoff else None)
+        to = owner_questions.recipient(self._node) if draft.to_owner else parent or draft.to or ""
+        message = Message(
+            by=self._node.id,
+            id=draft.id,
+            to=self._router.recipients(to, draft.cc),
+            sent_at=self._tx.now,
+            body=draft.text,
+            certificate=self._certificate,
+            label=self._label,
+            team=self._sender.team if self._sender else None,
+            thread=context.root if context else None,
+            parent=answered.id if answered else None,
+            subject=_reply_subject(answered.subject) if answered and draft.subject is None else draft.subject,
+            attention=cast(
+                Attention, draft.attention or ("next-checkpoint" if self._sender else "interrupt")
+            ),
+            request=draft.request or draft.to_owner,
+            kind=draft.kind,
+            data=draft.data,
+            refs=tuple(draft.refs),
+            files=files,
+        )
+        message_limits.check(message)
+        return message, parent
+
+    def _received(self, text: str, scope: Scope | None) -> Head:
+        head = self._views.find(text, scope)
+        if not any(row.mailbox == self._sender_id for row in deliveries.of(self._tx, head.seq)):
+            hint = "Reply to a message that you received, or send a new one."
+            raise AxError(
+                "no_reply_mailbox", f"{head.id} is your own message.", hint, next="ax messages inbox --all"
+            )
+        return head
+
+    def _place(self, message: Message) -> dict[int, Mailbox | Held]:
+        """Where its recipients on this host are, by position."""
+        places: dict[int, Mailbox | Held] = {}
+        for position, to in enumerate(message.to):
+            if to.target.owner:
+                places[position] = owner_questions.OWNER
+            elif to.host == self._node.id:
+                try:
+                    place = self._placer.place(to.target, message.team, message.parent)
+                except Undecided as error:
+                    raise AxError(
+                        "unknown_session", f"Cannot list sessions: {error}", next="ax doctor"
+                    ) from error
+                if isinstance(place, Reason):
+                    host = self._views.names.host(to.host)
+                    choices = [one if to.target.name else f"{host}/{one}" for one in place.choices]
+                    raise refusal(place, self._address(to), choices + self._elsewhere(to.target.name))
+                places[position] = place
+        return places
+
+    def _elsewhere(self, name: str | None) -> list[str]:
+        """What a name that is not here may have meant: a peer's mailbox, or a peer."""
+        return [
+            f"{peer.alias}/{listed}"
+            for peer in (peers.paired(self._tx) if name else ())
+            for listed in self._listed(peer.id) or ()
+            if name in (listed, peer.alias)
+        ][:5]
+
+    def _is_listed(self, to: Recipient) -> bool:
+        listed = self._listed(to.host) if to.host in self._node.links and to.target.name else None
+        if listed is None or to.target.name is None or to.target.mailbox:
+            return False
+        if to.target.name not in listed:
+            host = self._views.names.host(to.host)
+            reason = Reason(code="unknown_recipient", text=f"No mailbox is called {to.target.name!r}.")
+            raise refusal(
+                reason, self._address(to), [f"{host}/{one}" for one in names.near(to.target.name, listed)]
+            )
+        return True
+
+    def _listed(self, host: str) -> list[str] | None:
+        entries, sender = peers.listing(self._tx, host), self._sender
+        if entries is None:
+            return None
+        return [one.name for one in entries if sender is None or one.team in (None, sender.team)]
+
+    def _address(self, to: Recipient) -> str:
+        return self._views.names.address(to.host, to.target)
+
+    def _fingerprint(self, draft: Draft, message: Message) -> bytes:
+        # A group counts as written, so that a retry is the same send even if its members have changed.
+        groups = [text.lower() for text in (draft.to or "", *draft.cc) if text.startswith("@")]
+        # Likewise a handoff, whose data has the thread, which the first send has since become part of.
+        timeless = replace(
+            message,
+            id="",
+            sent_at=0,
+            to=() if groups else message.to,
+            data=None if draft.handoff else message.data,
+        )
+        written = [text.lower() for text in (draft.to or "", *draft.cc)] if groups else []
+        return hashlib.sha256(encode([timeless, written, draft.ttl, draft.keep_open])).digest()[:16]
+
+    def _repeat(self, draft: Draft, fingerprint: bytes) -> Head | None:
+        tx, origin = self._tx, self._node.id
+        self._filing.flush()
+        if draft.key is not None:
+            first = messages.by_key(tx, origin, self._sender_id, draft.key)
+            if first is not None and first.fingerprint != fingerprint:
+                message = f"The key {draft.key!r} was used for {first.id}, which has other content."
+                raise AxError(
+                    "key_conflict",
+                    message,
+                    "Use a new key for a new message.",
+                    next=f"ax messages status {first.id}",
+                    id=first.id,
+                )
+            return first
+        if draft.repeats != "guard":
+            return None
+        for head in messages.alike(tx, origin, self._sender_id, fingerprint, tx.now - _REPEAT_WINDOW_MS):
+            if any(row.state in ("waiting", "delivered") for row in deliveries.of(tx, head.seq)):
+                return head
+        return None
+
+
+def _check(draft: Draft, files: tuple[File, ...]) -> None:
+    if not _MESSAGE_ID.fullmatch(draft.id):
+        raise AxError("protocol_error", f"{draft.id[:80]!r} is not a message ID.")
+    if not (draft.text or draft.subject or draft.data or draft.refs or files):
+        raise AxError(
+            "invalid_text",
+            "The message is empty.",
+            "Give its text, or check the file or pipe that it came from.",
+        )
+    if draft.ttl is not None and not 0 < draft.ttl <= limits.LONGEST_LIFETIME_SECONDS:
+        raise AxError("usage", "--ttl must be more than 0 and at most 365d.", "Leave it out for three days.")
+    if draft.key is not None and not 0 < len(draft.key) <= limits.KEY_CHARACTERS:
+        raise too_large("The key is empty, or it", f"{limits.KEY_CHARACTERS} characters", "Choose another.")
+    if draft.attention not in (None, *_ATTENTIONS):
+        raise AxError(
+            "usage",
+            f"{draft.attention!r} is not an attention level.",
+            f"Choose from {', '.join(_ATTENTIONS)}.",
+        )
+
+
+def _reply_subject(subject: str | None) -> str | None:
+    if not subject or subject.lower().startswith("re: "):
+        return subject
+    return f"Re: {subject}"[: limits.SUBJECT_CHARACTERS]

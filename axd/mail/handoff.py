@@ -1,0 +1,76 @@
+"""What a handoff carries as its data: the thread so far, and where the sender's work stands."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+
+from ax.protocol import limits, results
+from ax.protocol.requests.mail import Draft
+from axd.agents import workspaces
+from axd.agents.acting import Call
+from axd.delivery import message_limits
+from axd.mail import threads
+from axd.store.mail import messages
+from axd.store.writer import Transaction
+from registry import repositories
+
+_LATEST = 200
+_MARGIN = 8 * limits.KIB
+_EXCERPT = 2000
+# `data` stays JSON text, so that handing on a handoff keeps its thread and nests no deeper.
+_CARRIED = ("id", "from", "to", "sent_at", "subject", "body", "data")
+
+
+async def prepare(call: Call, draft: Draft) -> Draft:
+    """The draft as the request that it stands for."""
+    node, scope, named = call.node, await call.scope(), draft.handoff or ""
+    folder = await workspaces.worktree(call)
+    branch, commit = await node.offload(lambda: repositories.head(folder))
+    if draft.data is not None:
+        message_limits.check_data(draft.data)
+
+    def job(tx: Transaction) -> Draft:
+        heads = messages.in_thread(tx, threads.root_of(node, tx, named, scope), scope, 0, -1)
+        # The latest matter most, if not all fit.
+        latest = (threads.entries(node, tx, scope, [one], full=True)[0] for one in heads[::-1][:_LATEST])
+        readable = (entry for entry in latest if not entry.get("pruned"))
+        carried = _fitting(readable, limits.DATA_BYTES - _MARGIN - len((draft.data or "").encode()))
+        data = {
+            "workspace": str(folder),
+            "branch": branch,
+            "commit": commit,
+            "thread": carried[::-1],
+            "omitted": len(heads) - len(carried),
+            "data": None if draft.data is None else msgspec.Raw(draft.data),
+        }
+        topic = (heads[0].subject or heads[0].root).removeprefix("Handoff: ")
+        subject = draft.subject or f"Handoff: {topic}"[: limits.SUBJECT_CHARACTERS]
+        return draft._replace(
+            handoff=heads[0].id,
+            request=True,
+            kind=draft.kind or "handoff",
+            subject=subject,
+            data=msgspec.json.encode(data).decode(),
+        )
+
+    return await node.store.run(job)
+
+
+def _fitting(entries: Iterable[results.Entry], room: int) -> list[dict[str, Any]]:
+    """An entry that the sender has not fetched has no body or data to carry."""
+    carried = []
+    for entry in entries:
+        part: dict[str, Any] = {key: entry.get(key) for key in _CARRIED}
+        # One long message must not crowd out the rest of its thread.
+        if _size(part) > max(room // 2, 8 * _EXCERPT):
+            part |= {"body": part["body"] and part["body"][:_EXCERPT], "data": None, "cut": True}
+        room -= _size(part)
+        if room < 0:
+            break
+        carried.append(part)
+    return carried
+
+
+def _size(part: dict[str, Any]) -> int:
+    return len(msgspec.json.encode(part)) + 1

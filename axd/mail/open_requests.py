@@ -1,0 +1,224 @@
+"""Requests: what a mailbox owes and awaits, and the ways that one ends."""
+
+import functools
+import heapq
+import itertools
+from collections.abc import Iterator
+from typing import Literal, cast, get_args
+
+from ax.protocol import limits, results
+from ax.protocol.errors import AxError, too_large
+from ax.protocol.requests.conversations import Mark, Pending, Resolve, Todo
+from axd.agents.acting import Call
+from axd.base import paging
+from axd.delivery import control_records, outcomes, owner_questions, states
+from axd.delivery.core import Node
+from axd.mail import recipients
+from axd.mail.reading import received
+from axd.mail.recipients import Absence
+from axd.mail.views import Views, timestamp
+from axd.store.hosts.mailboxes import Mailbox
+from axd.store.mail import deliveries, messages, tallies
+from axd.store.mail.deliveries import Delivery
+from axd.store.mail.messages import Head
+from axd.store.writer import Transaction
+from crypto import records
+from crypto.records import Withdrawal
+
+_STALE_MS = 24 * 3600 * 1000
+_LISTED = 10
+_AT_ONCE = 64
+_NEXT_FOR_ASKER = {"expired": "retry", "failed": "resolve", "cancel_pending": "status"}
+
+
+async def mark(call: Call, request: Mark) -> results.Status:
+    node, mailbox, scope = call.node, await call.mailbox(), await call.scope()
+    if request.state not in get_args(records.Mark):
+        raise AxError(
+            "usage",
+            f"{request.state[:80]!r} is not an outcome.",
+            f"Choose from {', '.join(get_args(records.Mark))}.",
+        )
+    if len(request.note or "") > limits.NOTE_CHARACTERS:
+        raise too_large("The note", f"{limits.NOTE_CHARACTERS} characters", "Shorten it, or reply.")
+
+    def job(tx: Transaction) -> results.Status:
+        views = Views(node, tx)
+        head = views.find(request.id, scope)
+        for row in received(tx, head, mailbox.id):
+            last = outcomes.latest(tx, head.seq).get(row.position)
+            if last and last.state in outcomes.ENDING and request.state not in outcomes.ENDING:
+                raise AxError(
+                    "too_late",
+                    f"{head.id} is already {last.state}.",
+                    "Reply if there is more to say.",
+                    id=head.id,
+                )
+            if last is None or (last.state, last.note) != (request.state, request.note):
+                outcomes.mark(node, tx, row, cast(records.Mark, request.state), request.note)
+        return views.status(head, scope)
+
+    return await node.store.run(job)
+
+
+async def resolve(call: Call, request: Resolve) -> results.Status:
+    node, scope = call.node, await call.scope()
+
+    def job(tx: Transaction) -> results.Status:
+        views = Views(node, tx)
+        head = views.find(request.id, scope)
+        if not scope.sent(head):
+            hint = "Only its sender withdraws a request."
+            raise AxError(
+                "not_a_request",
+                f"{head.id} is not your own.",
+                hint,
+                next=f"ax messages mark {head.id} closed",
+            )
+        if not head.request:
+            raise AxError("not_a_request", f"{head.id} asked for no answer.", "There is nothing to withdraw.")
+        rows = [row for row in deliveries.of(tx, head.seq) if row.open]
+        outcomes.withdraw(tx, rows)
+        owner_questions.drop(node, tx, rows)
+        for host in dict.fromkeys(row.host for row in rows):
+            control_records.issue(node, tx, Withdrawal(by=node.id, audience=host, id=head.id))
+        return views.status(head, scope)
+
+    return await node.store.run(job)
+
+
+async def pending(call: Call, request: Pending) -> results.Page[results.Owed]:
+    mailbox = await call.mailbox()
+    if request.direction not in (None, "incoming", "outgoing"):
+        raise AxError("usage", f"{request.direction!r} is not a direction.", "Give incoming or outgoing.")
+    after = paging.seq(request.paging) or 0
+
+    def job(tx: Transaction) -> results.Page[results.Owed]:
+        book = _Book(call.node, tx, mailbox)
+        incoming = book.owes(after, only_stale=request.stale) if request.direction != "outgoing" else iter(())
+        outgoing = (
+            book.awaits(after, only_stale=request.stale) if request.direction != "incoming" else iter(())
+        )
+        merged = heapq.merge(incoming, outgoing, key=lambda item: item[0])
+        found = list(itertools.islice(merged, paging.probe(request.paging)))
+        return paging.page(request.paging, found, lambda item: item[0], lambda some: [one for _, one in some])
+
+    return await call.node.store.run(job)
+
+
+async def todo(call: Call, request: Todo) -> results.Todo:
+    mailbox = await call.mailbox()
+
+    def job(tx: Transaction) -> results.Todo:
+        book, tally = _Book(call.node, tx, mailbox), tallies.of(tx, mailbox.id)
+        owes, awaits = (
+            [one for _, one in itertools.islice(some, _LISTED + 1)] for some in (book.owes(0), book.awaits(0))
+        )
+        listed = {one["id"] for one in owes[:_LISTED]}
+        unread = [one for one in book.unread(2 * _LISTED + 1) if one["id"] not in listed]
+        return {
+            "mailbox": mailbox.name,
+            "owes": owes[:_LISTED],
+            "unread": unread[:_LISTED],
+            "awaits": awaits[:_LISTED],
+            "counts": {"owes": tally.open, "unread": tally.counted},
+            "has_more": max(map(len, (owes, unread, awaits))) > _LISTED,
+        }
+
+    return await call.node.store.run(job)
+
+
+def attention(tx: Transaction, mailbox: Mailbox) -> str | None:
+    """A few words on what waits, for results that are about something else."""
+    tally = tallies.of(tx, mailbox.id)
+    parts = [
+        f"{count} {what}" for count, what in ((tally.counted, "unread"), (tally.open, "to answer")) if count
+    ]
+    return ", ".join(parts) or None
+
+
+class _Book:
+    """One mailbox's open business, oldest first, each item with its place for paging."""
+
+    def __init__(self, node: Node, tx: Transaction, mailbox: Mailbox) -> None:
+        self._tx = tx
+        self._mailbox = mailbox
+        self._names = Views(node, tx).names
+        self._absence = functools.cache(functools.partial(recipients.absence, node, tx))
+
+    def owes(self, after: int, *, only_stale: bool = False) -> Iterator[tuple[int, results.Owed]]:
+        while rows := deliveries.open_for(self._tx, self._mailbox.id, after, _AT_ONCE):
+            for head, row in self._with_heads(rows):
+                if not only_stale or self._why_stale(head, row):
+                    yield head.seq, self._incoming(head, row)
+            after = rows[-1].message
+
+    def awaits(self, after: int, *, only_stale: bool = False) -> Iterator[tuple[int, results.Owed]]:
+        while seqs := deliveries.asked(self._tx, self._mailbox.id, after, _AT_ONCE):
+            heads, rows = messages.by_seqs(self._tx, seqs), deliveries.by_message(self._tx, seqs)
+            for seq in seqs:
+                item = self._outgoing(heads[seq], [row for row in rows[seq] if row.open])
+                if only_stale and not item["stale"]:
+                    return  # the rest are younger still
+                yield seq, item
+            after = seqs[-1]
+
+    def unread(self, limit: int) -> list[results.Owed]:
+        rows = deliveries.counted(self._tx, self._mailbox.id, limit)
+        return [self._incoming(head, row) for head, row in self._with_heads(rows)]
+
+    def _with_heads(self, rows: list[Delivery]) -> list[tuple[Head, Delivery]]:
+        """One for each message, though it may have reached this mailbox by two addresses."""
+        by_message = {row.message: row for row in rows}
+        heads = messages.by_seqs(self._tx, by_message)
+        return [(heads[seq], row) for seq, row in by_message.items()]
+
+    def _incoming(self, head: Head, row: Delivery) -> results.Owed:
+        absence = self._absence(head.origin, head.sender) if head.sender else None
+        if row.unread:
+            command = f"ax messages fetch {head.id}"
+        elif absence is Absence.REMOVED:
+            command = f"ax messages mark {head.id} closed"
+        elif absence or head.sender is None:
+            command = f"ax messages mark {head.id} handled --note 'TEXT'"
+        else:
+            command = f"ax reply {head.id} 'TEXT'"
+        return self._item(head, [row], "incoming", command)
+
+    def _outgoing(self, head: Head, rows: list[Delivery]) -> results.Owed:
+        verb = _NEXT_FOR_ASKER.get(states.least_advanced(row.state for row in rows), "wait --reply-to")
+        if all((peer := self._names.peer(row.host)) and peer.removed for row in rows):
+            verb = "resolve"
+        return self._item(head, rows, "outgoing", f"ax messages {verb} {head.id}")
+
+    def _item(
+        self, head: Head, rows: list[Delivery], direction: Literal["incoming", "outgoing"], command: str
+    ) -> results.Owed:
+        state = states.least_advanced(row.state for row in rows)
+        latest = outcomes.latest(self._tx, head.seq)
+        marks = [latest[row.position].state for row in rows if row.position in latest]
+        why_stale = self._why_stale(head, rows[0])
+        return {
+            "id": head.id,
+            "thread": head.root,
+            "direction": direction,
+            "from": self._names.sender(head),
+            "to": ",".join(self._names.address(row.host, row.target) for row in rows),
+            "subject": head.subject,
+            "sent_at": timestamp(head.sent_at),
+            "age": max(0, self._tx.now - head.stored_at) / 1000,
+            "state": state,
+            "label": states.LABELS[state],
+            "outcome": marks[-1] if marks else None,
+            "stale": why_stale is not None,
+            "why_stale": why_stale,
+            "next": command,
+        }
+
+    def _why_stale(self, head: Head, row: Delivery) -> str | None:
+        if not row.open:
+            return None
+        absence = self._absence(head.origin, head.sender) if head.sender else None
+        if absence and absence is not Absence.HIDDEN:
+            return str(absence)
+        return "over 24 hours old" if self._tx.now - head.stored_at > _STALE_MS else None

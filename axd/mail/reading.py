@@ -1,0 +1,178 @@
+"""A mailbox's own mail: inbox, sent and fetch."""
+
+import contextlib
+import hashlib
+from collections.abc import Sequence
+
+from ax.protocol import limits, results
+from ax.protocol.errors import AxError, too_large
+from ax.protocol.requests.conversations import ReadAttachment
+from ax.protocol.requests.mail import Fetch, Inbox, Sent, Shown
+from axd.agents.acting import Call
+from axd.base import paging
+from axd.base.batches import fitting
+from axd.delivery import pickup
+from axd.delivery.core import Node
+from axd.mail.views import Views, open_record
+from axd.store.mail import deliveries, messages
+from axd.store.mail.deliveries import Delivery, Key
+from axd.store.mail.messages import Head
+from axd.store.writer import Transaction
+from crypto.records import File
+
+_PAGE_BYTES = 16 * limits.MIB
+
+
+async def inbox(call: Call, request: Inbox) -> results.Page[results.Header]:
+    mailbox = await call.mailbox()
+    place, probe = paging.seq(request.paging), paging.probe(request.paging)
+
+    def job(tx: Transaction) -> results.Page[results.Header]:
+        if request.everything:
+            rows = deliveries.received(tx, mailbox.id, place, probe)
+        else:
+            rows = deliveries.unread(tx, mailbox.id, place or 0, probe)
+        return paging.page(request.paging, rows, lambda row: row.arrival, Views(call.node, tx).headers)
+
+    return await call.node.store.run(job)
+
+
+async def sent(call: Call, request: Sent) -> results.Page[results.Status]:
+    node, mailbox, scope = call.node, await call.mailbox(), await call.scope()
+
+    def job(tx: Transaction) -> results.Page[results.Status]:
+        heads = messages.sent(
+            tx, node.id, mailbox.id, paging.seq(request.paging), paging.probe(request.paging)
+        )
+        return paging.page(
+            request.paging,
+            heads,
+            lambda head: head.seq,
+            lambda some: Views(node, tx).statuses(some, scope),
+        )
+
+    return await node.store.run(job)
+
+
+async def fetch(call: Call, request: Fetch) -> results.Page[results.Message]:
+    """Of several IDs, one that cannot be fetched is named in `skipped` and holds up no other."""
+    node, mailbox, scope = call.node, await call.mailbox(), await call.scope()
+    if len(request.ids) > limits.LARGEST_PAGE:
+        raise too_large("The number of IDs", str(limits.LARGEST_PAGE), "Fetch them in turns.")
+
+    def job(tx: Transaction) -> tuple[results.Page[results.Message], list[Key]]:
+        taking = Taking(node, tx, mailbox.id)
+        page: results.Page[results.Message] = {"items": taking.items, "has_more": False, "next_after": None}
+        wanted: Sequence[str | Head] = list(dict.fromkeys(request.ids))
+        if not wanted:
+            wanted, page["next_after"] = _next_unread(tx, mailbox.id, request)
+            page["has_more"] = page["next_after"] is not None
+        errors = []
+        for one in wanted:
+            try:
+                head = one if isinstance(one, Head) else taking.views.find(one, scope)
+                taking.take(head)
+            except AxError as error:
+                error.id = error.id or (one if isinstance(one, str) else None)
+                errors.append(error)
+        if errors and request.ids and not taking.items:
+            raise errors[0]
+        if errors:
+            page["skipped"] = [
+                {"id": error.id or "", "code": error.code, "message": error.message} for error in errors
+            ]
+        return page, taking.keys
+
+    page, keys = await node.store.run(job)
+    call.client.fetched += keys
+    return page
+
+
+async def shown(call: Call, request: Shown) -> None:
+    keys, call.client.fetched, call.client.noticed = call.client.fetched, [], []
+    if keys:
+        await call.node.soon(lambda tx: pickup.confirm(tx, keys))
+
+
+async def read_attachment(call: Call, request: ReadAttachment) -> bytes:
+    node, mailbox, scope = call.node, await call.mailbox(), await call.scope()
+
+    def job(tx: Transaction) -> tuple[Head, File]:
+        head = Views(node, tx).find(request.id, scope)
+        if received(tx, head, mailbox.id)[0].state != "fetched":
+            raise AxError(
+                "not_fetched", f"{head.id} has not been fetched.", next=f"ax messages fetch {head.id}"
+            )
+        files = open_record(head, messages.records(tx, [head.seq])[head.seq]).files
+        if not 0 <= request.number < len(files):
+            raise AxError("usage", f"{head.id} has {len(files)} attachments.")
+        return head, files[request.number]
+
+    head, file = await node.store.run(job)
+
+    def read() -> bytes | None:
+        with contextlib.suppress(FileNotFoundError):
+            content = node.blobs.read(head.origin, file)
+            if hashlib.sha256(content).digest() == file.sha256:
+                return content
+        return None
+
+    if (content := await node.offload(read)) is not None:
+        return content
+    await node.store.run(job)  # which says so, if it was pruned meanwhile
+    raise AxError(
+        "damaged_store", f"An attachment of {head.id} is missing or damaged here.", "Ask for it again."
+    )
+
+
+class Taking:
+    """Fetches messages for one mailbox, in one transaction."""
+
+    def __init__(self, node: Node, tx: Transaction, mailbox: str) -> None:
+        self.views = Views(node, tx)
+        self.items: list[results.Message] = []
+        self.keys: list[Key] = []
+        self._node = node
+        self._tx = tx
+        self._mailbox = mailbox
+
+    def take(self, head: Head) -> None:
+        rows = received(self._tx, head, self._mailbox)
+        message = open_record(head, messages.records(self._tx, [head.seq])[head.seq])
+        self.keys += pickup.fetch(self._node, self._tx, rows)
+        row = rows[0]
+        if row.state != "fetched":
+            row = row._replace(state="fetched", changed_at=self._tx.now)
+        # A fetch whose output nobody confirmed is no repeat: its reader may never have seen it.
+        self.items.append(self.views.message(head, row, message, repeat=not row.unread))
+
+
+def received(tx: Transaction, head: Head, mailbox: str) -> list[Delivery]:
+    """This mailbox's deliveries of a message: one, unless it was addressed in two ways."""
+    rows = [row for row in deliveries.of(tx, head.seq) if row.mailbox == mailbox]
+    if not rows:
+        hint = "Only its recipient can do this."
+        raise AxError(
+            "unknown_message",
+            f"{head.id} is your own message.",
+            hint,
+            next=f"ax messages status {head.id}",
+            id=head.id,
+        )
+    if rows[0].state == "failed":  # since this call found its mailbox
+        raise AxError("no_agent", "This mailbox has just been removed.", next="ax agent list", id=head.id)
+    if rows[0].state == "cancelled":
+        raise AxError(
+            "cancelled", f"{head.id} was cancelled by its sender.", "There is nothing to do.", id=head.id
+        )
+    return rows
+
+
+def _next_unread(tx: Transaction, mailbox: str, request: Fetch) -> tuple[list[Head], str | None]:
+    """A page of them, and its cursor if more follow."""
+    rows = deliveries.unread(tx, mailbox, paging.seq(request.paging) or 0, paging.probe(request.paging))
+    heads = messages.by_seqs(tx, (row.message for row in rows))
+    sizes = (heads[row.message].size for row in rows[: paging.size(request.paging)])
+    chosen = rows[: fitting(sizes, _PAGE_BYTES)]
+    following = str(chosen[-1].arrival) if len(chosen) < len(rows) else None
+    return list(dict.fromkeys(heads[row.message] for row in chosen)), following

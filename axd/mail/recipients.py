@@ -1,0 +1,157 @@
+"""From the addresses in a draft to the recipients in a signed record. Groups are expanded here."""
+
+import enum
+from collections.abc import Iterable, Iterator
+
+from ax.protocol.errors import AxError
+from axd.delivery import control_records
+from axd.delivery.core import Node
+from axd.delivery.naming import Names
+from axd.store.hosts import mailboxes, peers
+from axd.store.hosts.mailboxes import Mailbox
+from axd.store.mail.messages import Head
+from axd.store.writer import Transaction
+from crypto.records import Entry, Recipient, Role, Target
+from registry import addresses, harnesses
+from registry.addresses import Address, Group, InSession, InWorkspace, Named
+
+
+def parse(text: str) -> Address:
+    try:
+        return addresses.parse(text)
+    except addresses.InvalidAddress as error:
+        raise AxError("invalid_address", str(error), addresses.FORMS) from error
+
+
+def target_of(address: Named | InWorkspace | InSession) -> Target:
+    if isinstance(address, Named):
+        return Target(name=address.name)
+    harness = harnesses.canonical(address.harness) or address.harness
+    if isinstance(address, InSession):
+        return Target(harness=harness, session=address.session)
+    return Target(harness=harness, workspace=address.workspace)
+
+
+def local_targets(node: Node, texts: Iterable[str]) -> list[Target]:
+    """Those that may be on this host. An alias can only be resolved later, in the store."""
+    parsed = [address for address in map(parse, texts) if isinstance(address, InWorkspace | InSession)]
+    here = ("localhost", node.config.name)
+    return [
+        target_of(address) for address in parsed if address.host in here or node.id.startswith(address.host)
+    ]
+
+
+class Absence(enum.StrEnum):
+    """Why a message's sender can take no reply. The value is for its recipient to read."""
+
+    REMOVED = "its sender was removed"
+    HIDDEN = "its sender takes no mail from this host"
+    # A host lists nothing both when it has no mailbox left and for a guest that it allows none.
+    UNLISTED = "its sender was removed, or takes no mail from this host"
+
+
+def absence(node: Node, tx: Transaction, host: str, sender: str) -> Absence | None:
+    if host == node.id:
+        mailbox = mailboxes.get(tx, sender)
+        return Absence.REMOVED if mailbox is None or mailbox.removed else None
+    peer, listing = peers.get(tx, host), peers.listing(tx, host)
+    if peer is None or peer.removed:
+        return Absence.REMOVED
+    if listing is None or any(entry.id == sender for entry in listing):
+        return None
+    if not listing:
+        return Absence.UNLISTED
+    return Absence.HIDDEN if listing[0].team is None else Absence.REMOVED  # a guest is told no teams
+
+
+class Router:
+    """Lives for one transaction. `sender` is None for the owner."""
+
+    def __init__(self, node: Node, tx: Transaction, names: Names, sender: Mailbox | None) -> None:
+        self._node = node
+        self._tx = tx
+        self._names = names
+        self._sender = sender
+        self._expanded: dict[tuple[str, Role], list[Recipient]] = {}
+
+    def recipients(self, to: str | Head | Recipient, cc: Iterable[str]) -> tuple[Recipient, ...]:
+        """`to` may be an address, or a message to answer. Whoever is named twice gets one copy, the first."""
+        to = self._sender_of(to) if isinstance(to, Head) else to
+        listed = self._expand(to, "to") if isinstance(to, str) else [to]
+        unique: dict[tuple[str, object], Recipient] = {}
+        for one in [*listed, *(copy for text in cc for copy in self._expand(text, "cc"))]:
+            unique.setdefault((one.host, one.target.name or one.target), one)
+        return tuple(unique.values())
+
+    def _expand(self, text: str, role: Role) -> list[Recipient]:
+        if (text, role) not in self._expanded:
+            address = parse(text)
+            found = (
+                self._group(address)
+                if isinstance(address, Group)
+                else [(self._host(address.host), target_of(address))]
+            )
+            self._expanded[text, role] = [
+                Recipient(host=host, target=target, role=role) for host, target in found
+            ]
+        return self._expanded[text, role]
+
+    def _host(self, alias: str | None) -> str:
+        peer = self._names.resolve(alias) if alias else None
+        return peer.id if peer else self._node.id
+
+    def _group(self, group: Group) -> list[tuple[str, Target]]:
+        sender = self._sender
+        members = [
+            (host, Target(mailbox=entry.id, name=entry.name))
+            for host, entry in self._everyone()
+            if (group.tag is None or group.tag in entry.tags)
+            and (
+                sender is None
+                or (entry.team in (None, sender.team) and (host, entry.id) != (self._node.id, sender.id))
+            )
+        ]
+        if not members:
+            whom = f"has the tag {group.tag!r}" if group.tag else "is in this team"
+            raise AxError(
+                "unknown_recipient",
+                f"No other mailbox {whom}.",
+                "See who is there.",
+                next="ax agent list --all-hosts",
+                choices=[],
+            )
+        return members
+
+    def _everyone(self) -> Iterator[tuple[str, Entry]]:
+        """Peers' mailboxes as last listed, so that a host which is away is included.
+
+        A guest writes its own listing, and could join any group by it, so it is written to only by name.
+        """
+        for mailbox in mailboxes.active(self._tx):
+            if entry := control_records.entry_for(None, mailbox):
+                yield self._node.id, entry
+        for peer in peers.paired(self._tx):
+            if not peer.guest:
+                yield from ((peer.id, entry) for entry in peers.listing(self._tx, peer.id) or ())
+
+    def _sender_of(self, parent: Head) -> Recipient:
+        if parent.sender is None:
+            who = "ax itself" if parent.source == "ax" else "a person, who has no mailbox"
+            hint = f"Answer in your own session, or record an outcome: ax messages mark {parent.id} handled"
+            raise AxError("no_reply_mailbox", f"{parent.id} is from {who}.", hint)
+        peer = None if parent.origin == self._node.id else self._names.peer(parent.origin)
+        if peer is not None and peer.removed:
+            raise AxError(
+                "unknown_host",
+                f"{parent.id} is from {peer.alias}, which is no longer paired.",
+                "Pair the hosts again.",
+            )
+        if absence(self._node, self._tx, parent.origin, parent.sender) is Absence.REMOVED:
+            raise AxError(
+                "unknown_recipient",
+                f"Nobody could read a reply to {parent.id}: {Absence.REMOVED}.",
+                "Answer with an outcome instead, which can have a --note.",
+                next=f"ax messages mark {parent.id} closed",
+                choices=[],
+            )
+        return Recipient(host=parent.origin, target=Target(mailbox=parent.sender, name=parent.sender_name))

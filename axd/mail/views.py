@@ -1,0 +1,299 @@
+"""Stored mail as the results that clients get."""
+
+import datetime
+from collections.abc import Sequence
+from typing import Literal
+
+from ax.protocol import VERSION, results
+from ax.protocol.errors import AxError
+from axd.delivery import outcomes, states
+from axd.delivery.core import Node
+from axd.delivery.naming import Names
+from axd.store.mail import deliveries, handovers, history, messages
+from axd.store.mail.deliveries import Delivery
+from axd.store.mail.history import Marking
+from axd.store.mail.messages import Head, Scope
+from axd.store.writer import RECOVERY, Transaction
+from crypto import records
+from crypto.codec import ProtocolError
+from crypto.records import Message, TooNew
+
+_EPOCH = datetime.datetime(1970, 1, 1)
+
+
+def timestamp(milliseconds: float) -> str:
+    return (_EPOCH + datetime.timedelta(milliseconds=milliseconds)).isoformat(timespec="milliseconds") + "Z"
+
+
+def _find(names: Names, tx: Transaction, text: str, scope: Scope | None) -> Head:
+    host, _, prefix = text.strip().lower().rpartition("/")
+    prefix = prefix if prefix.startswith("m_") else f"m_{prefix}"
+    found = messages.with_prefix(tx, prefix, scope, 6) if prefix != "m_" else []
+    found = [head for head in found if host in ("", names.host(head.origin), head.origin)]
+    if not found:
+        whose = "of this mailbox " if scope else ""
+        elsewhere = "Check the ID. Another host's question is answered as `ax admin feed` says."
+        raise AxError(
+            "unknown_message",
+            f"No message {whose}has the ID {text[:80]!r}.",
+            "Check the ID, and which mailbox is acting." if scope else elsewhere,
+            next="ax messages inbox --all" if scope else None,
+        )
+    if len(found) > 1:
+        ids = [head.id for head in found]
+        choices = [
+            f"{names.host(head.origin)}/{head.id}" if ids.count(head.id) > 1 else head.id for head in found
+        ]
+        raise AxError(
+            "ambiguous_id",
+            f"Several messages match {text!r}.",
+            f"Choose one: {', '.join(choices)}.",
+            choices=choices,
+        )
+    return found[0]
+
+
+def open_record(head: Head, signed: bytes | None) -> Message:
+    if signed == b"":
+        raise AxError("pruned", f"{head.id} was pruned.", "Only its ID and its state are left.", id=head.id)
+    try:
+        if signed is None or records.digest(signed) != head.digest:
+            raise ProtocolError("its bytes have changed")
+        return records.read_message(signed)
+    except (ProtocolError, TooNew) as error:
+        raise AxError("damaged_store", f"{head.id} cannot be read: {error}.", RECOVERY, id=head.id) from error
+
+
+def discreet(found: results.Status) -> results.Status:
+    """An agent that looks at the owner's queue sees where mail is, and nothing that was written in it."""
+    for outcome in filter(None, (found["outcome"], *(one["outcome"] for one in found["recipients"]))):
+        outcome["note"] = None
+    for event in found["events"]:
+        event["note"] = None
+    found["subject"] = None
+    return found
+
+
+class Views:
+    """Lives for one transaction."""
+
+    def __init__(self, node: Node, tx: Transaction) -> None:
+        self.names = Names(node, tx)
+        self._node = node
+        self._tx = tx
+
+    def find(self, text: str, scope: Scope | None) -> Head:
+        """The message that an ID, a prefix or `HOST/ID` names. Mail outside the scope does not exist."""
+        return _find(self.names, self._tx, text, scope)
+
+    def headers(self, rows: Sequence[Delivery]) -> list[results.Header]:
+        heads = messages.by_seqs(self._tx, (row.message for row in rows))
+        return [self.header(heads[row.message], row) for row in rows]
+
+    def header(self, head: Head, row: Delivery) -> results.Header:
+        return {
+            "id": head.id,
+            "thread": head.root,
+            "parent": head.parent,
+            "from": self.names.sender(head),
+            "to": self.names.address(row.host, row.target),
+            "owner": head.source == "owner",
+            "subject": head.subject,
+            "sent_at": timestamp(head.sent_at),
+            "fetched_at": timestamp(row.changed_at) if row.state == "fetched" else None,
+            "state": row.state,
+            "label": states.LABELS[row.state],
+            "role": row.role,
+            "attention": head.attention,
+            "request": head.request,
+            "open": row.open,
+            "kind": head.kind,
+            "size": head.size,
+        }
+
+    def content(self, message: Message) -> results.Content:
+        """`data` stays JSON text until the client: msgpack cannot carry every JSON number."""
+        return {
+            "body": message.body,
+            "data": message.data,
+            "refs": list(message.refs),
+            "attachments": [
+                {"name": one.name, "size": one.size, "sha256": one.sha256.hex()} for one in message.files
+            ],
+        }
+
+    def message(self, head: Head, row: Delivery, message: Message, *, repeat: bool) -> results.Message:
+        answers = messages.replies(self._tx, head.id) if repeat else []
+        ended = (
+            outcomes.latest(self._tx, head.seq).get(row.position) if head.request and not row.open else None
+        )
+        peer = None if head.origin == self._node.id else self.names.peer(head.origin)
+        # An owner writes across teams, and none may learn of another's members.
+        shown = message.to if head.source == "mailbox" else [message.to[row.position]]
+        return {
+            **self.header(head, row),
+            **self.content(message),
+            "recipients": [self.names.address(to.host, to.target) for to in shown],
+            "repeat": repeat,
+            "replies": [
+                one.id for one in answers if (one.origin, one.sender) == (self._node.id, row.mailbox)
+            ],
+            "can_reply": head.source == "mailbox",
+            "guest": bool(peer and peer.guest),
+            "outcome": _outcome(ended) if ended and ended.state in outcomes.ENDING else None,
+        }
+
+    def sent(self, head: Head, rows: list[Delivery], *, duplicate: bool) -> results.Sent:
+        recipients = self._recipients(rows, history.markings(self._tx, head.seq) if duplicate else [])
+        lagging = _lagging(recipients)
+        return {
+            "id": head.id,
+            "thread": head.root,
+            "to": _addressed(recipients),
+            "state": lagging["state"],
+            "label": lagging["label"],
+            "duplicate": duplicate,
+            "reason": lagging["reason"],
+            "recipients": recipients,
+        }
+
+    def statuses(self, heads: Sequence[Head], scope: Scope | None) -> list[results.Status]:
+        rows = deliveries.by_message(self._tx, (head.seq for head in heads))
+        return [self.status(head, scope, rows[head.seq]) for head in heads]
+
+    def status(self, head: Head, scope: Scope | None, rows: list[Delivery] | None = None) -> results.Status:
+        rows = deliveries.of(self._tx, head.seq) if rows is None else rows
+        if scope and not scope.sent(head):
+            rows = [row for row in rows if row.mailbox in scope.mailboxes]
+        markings = history.markings(self._tx, head.seq)
+        recipients = self._recipients(rows, markings)
+        lagging = _lagging(recipients)
+        waiting = [row for row in rows if row.state in ("waiting", "cancel_pending")]
+        pauses = [pause for row in waiting if (pause := self._node.next_attempt_in(row.host)) is not None]
+        deadlines = [row.expires_at for row in rows if row.expires_at and row.state in ("waiting", "expired")]
+        outcomes = [one["outcome"] for one in recipients if one["outcome"]]
+        return {
+            "id": head.id,
+            "thread": head.root,
+            "from": self.names.sender(head),
+            "to": _addressed(recipients),
+            "subject": head.subject,
+            "direction": self._direction(head, rows),
+            "sent_at": timestamp(head.sent_at),
+            "state": lagging["state"],
+            "label": lagging["label"],
+            "uncertain": any(row.uncertain for row in rows),
+            "reason": lagging["reason"],
+            "attempts": max(map(self._attempts, rows)),
+            "next_attempt_at": timestamp(self._tx.now + 1000 * min(pauses)) if pauses else None,
+            "expires_at": timestamp(min(deadlines)) if deadlines else None,
+            "request": head.request,
+            "outcome": max(outcomes, key=lambda outcome: outcome["at"], default=None),
+            "notice": lagging["notice"],
+            "recipients": recipients,
+            "events": self._events(head, rows, markings),
+        }
+
+    def _recipients(self, rows: list[Delivery], markings: list[Marking]) -> list[results.Recipient]:
+        latest = {marking.position: marking for marking in markings}
+        return [
+            {
+                "to": self.names.address(row.host, row.target),
+                "role": row.role,
+                "state": row.state,
+                "label": states.LABELS[row.state],
+                "uncertain": row.uncertain,
+                "reason": self._reason(row, holders := self._holders(row)),
+                "choices": [f"{self.names.host(row.host)}/{one}" for one in row.reason.choices]
+                if row.reason
+                else [],
+                "holders": holders,
+                "open": row.open,
+                "outcome": _outcome(latest[row.position]) if row.position in latest else None,
+                "notice": self._notice(row),
+            }
+            for row in rows
+        ]
+
+    def _holders(self, row: Delivery) -> list[str]:
+        under_way = row.uncertain and row.state in ("waiting", "cancel_pending")
+        if not (under_way and (self._node.relays.carried or self._node.hubs.keepers)):
+            return []
+        return sorted(map(self.names.route, handovers.holders(self._tx, row)))
+
+    def _while_unlinked(self, row: Delivery, holders: list[str]) -> str:
+        relays, host = self._node.relays, self.names.host(row.host)
+        deferral = (
+            f". At the last try: {row.reason.text}" if row.reason and row.reason.code != "files" else ""
+        )
+        if holders and row.state == "waiting":
+            return f"held for {host} by {' and '.join(holders)}{deferral}"
+        if ways := [self.names.route(key) for key in relays.taking(row.host)]:
+            what = "goes" if row.state == "waiting" else "the cancellation goes"
+            return f"{what} to {host} by {' and '.join(ways)}{deferral}"
+        peer = self.names.peer(row.host)
+        cause = f": {peer.last_error}" if peer and peer.last_error else ""
+        others = "".join(
+            f"; {self.names.route(key)}: {why}" for key, why in relays.troubles(row.host).items()
+        )
+        return f"{host} is not connected{cause}{others}"
+
+    def _reason(self, row: Delivery, holders: list[str]) -> str | None:
+        if row.state in ("waiting", "cancel_pending") and row.host not in self._node.links:
+            return self._while_unlinked(row, holders)
+        if row.state == "waiting" and row.reason is None:
+            ahead = self._node.links[row.host].outbox.stalled_by.get((row.sender, row.target))
+            return f"Behind earlier mail. {ahead.text}" if ahead else None
+        if row.reason and row.reason.code == "version_too_new":
+            return f"{row.reason.text} This host runs ax {VERSION}."
+        return row.reason.text if row.reason else None
+
+    def _notice(self, row: Delivery) -> results.Notice | None:
+        if row.notice is None:
+            return None
+        if row.noticed_at is None:
+            return {"state": row.notice, "at": None, "age": None}
+        return {
+            "state": row.notice,
+            "at": timestamp(row.noticed_at),
+            "age": max(0, self._tx.now - row.noticed_at) / 1000,
+        }
+
+    def _attempts(self, row: Delivery) -> int:
+        peer = self.names.peer(row.host) if row.state == "waiting" else None
+        return peer.attempts - row.attempts_before if peer else row.attempts
+
+    def _direction(self, head: Head, rows: list[Delivery]) -> Literal["out", "in", "local"]:
+        if head.origin != self._node.id:
+            return "in"
+        return "local" if all(row.host == self._node.id for row in rows) else "out"
+
+    def _events(self, head: Head, rows: list[Delivery], markings: list[Marking]) -> list[results.Event]:
+        to = {row.position: self.names.address(row.host, row.target) for row in rows}
+        happened: list[tuple[int, str, int | None, str | None]] = [(head.stored_at, "stored", None, None)]
+        happened += [(one.at, one.event, one.position, None) for one in history.events_of(self._tx, head.seq)]
+        happened += [(one.at, one.state, one.position, one.note) for one in markings]
+        happened.sort(key=lambda one: one[1] == "pruned")
+        return [
+            {
+                "at": timestamp(at),
+                "event": event,
+                "to": None if position is None else to[position],
+                "note": note,
+            }
+            for at, event, position, note in happened
+            if position is None or position in to
+        ]
+
+
+def _lagging(recipients: list[results.Recipient]) -> results.Recipient:
+    state = states.least_advanced(one["state"] for one in recipients)
+    return next(one for one in recipients if one["state"] == state)
+
+
+def _addressed(recipients: list[results.Recipient]) -> str:
+    return ",".join(one["to"] for one in recipients if one["role"] == "to") or recipients[0]["to"]
+
+
+def _outcome(marking: Marking) -> results.Outcome:
+    return {"state": marking.state, "note": marking.note, "at": timestamp(marking.at), "reply": marking.reply}

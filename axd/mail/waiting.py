@@ -1,0 +1,257 @@
+"""Waiting for one message: any that passes the filters, or the reply to one request."""
+
+import contextlib
+import math
+from collections import Counter
+from collections.abc import Iterator
+from typing import get_args
+
+import trio
+
+from ax.protocol import results
+from ax.protocol.errors import AxError
+from ax.protocol.requests.mail import Wait
+from axd.agents.acting import Call
+from axd.base.signals import Topic, Watch
+from axd.delivery import outcomes, owner_questions
+from axd.delivery.core import Node
+from axd.delivery.reports import awaiting
+from axd.mail.reading import Taking
+from axd.mail.views import Views
+from axd.sessions import attaching, notices
+from axd.store.hosts import mailboxes
+from axd.store.hosts.mailboxes import Attachment, Mailbox
+from axd.store.mail import deliveries, messages
+from axd.store.mail.deliveries import Delivery, Key
+from axd.store.mail.messages import Head
+from axd.store.writer import Transaction
+from crypto.records import Attention
+from registry import processes
+from registry.harnesses import Session
+
+_LEVELS: tuple[str, ...] = get_args(Attention)
+
+
+async def wait(call: Call, request: Wait) -> results.Message | results.Header:
+    node, mailbox, scope = call.node, await call.mailbox(), await call.scope()
+    if request.min_attention not in _LEVELS:
+        raise AxError(
+            "usage",
+            f"{request.min_attention!r} is not an attention level.",
+            f"Choose from {', '.join(_LEVELS)}.",
+        )
+    if not (request.timeout or 0) >= 0:
+        raise AxError("usage", "A timeout cannot be negative.", "Give 0 for no limit.")
+    deadline = trio.current_time() + (request.timeout or math.inf)
+    asked = None
+    if (reply_to := request.reply_to) is not None:
+        asked = await node.store.run(lambda tx: Views(node, tx).find(reply_to, scope))
+        if not scope.sent(asked):
+            raise AxError(
+                "unknown_message", f"{asked.id} is not a message that you sent.", next="ax messages sent"
+            )
+    attachment = await _attachment(node, mailbox)
+    session = await attaching.live(node, attachment)
+    waiter = _Waiter(call, mailbox, request, asked, attachment if session else None)
+
+    topics: list[Topic] = [("mailbox", mailbox.id), ("attachment", mailbox.id)]
+    if asked is not None:
+        topics.append(("message", asked.id))
+    with contextlib.ExitStack() as held:
+        if asked is None:
+            held.enter_context(_sole_waiter(node, mailbox, request))
+        else:
+            # With several recipients, one's failure does not end this wait, and so needs its report.
+            if len(await node.store.run(lambda tx: deliveries.of(tx, asked.seq))) == 1:
+                held.enter_context(awaiting(node, [asked.id]))
+            held.enter_context(claimed(node, mailbox.id, asked.id))
+        watch = held.enter_context(node.signals.watch(*topics))
+        while (found := await waiter.look()) is None:
+            with trio.move_on_at(deadline) as timer:
+                fired = await _any_change(node, watch, attachment, session)
+            if timer.cancelled_caught:
+                raise _timeout(request, asked)
+            if session is not None:
+                now = await attaching.live(node, attachment)
+                if now is None or now.id != session.id:
+                    raise _ended(mailbox)
+                session = now
+            elif ("attachment", mailbox.id) in fired and await _attachment(node, mailbox) is None:
+                raise _ended(mailbox)  # `detach` ends a waiter that has no session too
+        return found
+
+
+@contextlib.contextmanager
+def claimed(node: Node, mailbox: str, message_id: str) -> Iterator[None]:
+    """Meanwhile this mailbox's general waiter passes over replies to this message."""
+    node.claimed[mailbox, message_id] += 1
+    try:
+        yield
+    finally:
+        node.claimed -= Counter([(mailbox, message_id)])
+        node.signals.fire([("mailbox", mailbox)])
+
+
+async def _attachment(node: Node, mailbox: Mailbox) -> Attachment | None:
+    return await node.store.run(lambda tx: mailboxes.attachment(tx, mailbox.id))
+
+
+@contextlib.contextmanager
+def _sole_waiter(node: Node, mailbox: Mailbox, request: Wait) -> Iterator[None]:
+    if mailbox.id in node.waiters:
+        raise AxError(
+            "already_waiting", f"{mailbox.name} already has a waiter.", "Use its result, or end it first."
+        )
+    node.waiters[mailbox.id] = _levels(request)
+    try:
+        yield
+    finally:
+        del node.waiters[mailbox.id]
+        node.signals.fire([("notice", mailbox.id)])
+
+
+def _levels(request: Wait) -> tuple[str, ...]:
+    return _LEVELS[_LEVELS.index(request.min_attention) :]
+
+
+async def _any_change(
+    node: Node, watch: Watch, attachment: Attachment | None, session: Session | None
+) -> set[Topic]:
+    if attachment is None or session is None or not (attachment.pid or attachment.watch_pid):
+        return await watch.wait()
+    async with trio.open_nursery() as nursery:
+
+        async def session_changes() -> None:
+            await node.harnesses.changed(session)
+            watch.wake(("attachment", attachment.mailbox))
+
+        async def process_ends(pid: int) -> None:
+            await processes.wait_for_exit(pid, attachment.watch_started or 0)
+            watch.wake(("attachment", attachment.mailbox))
+
+        if attachment.pid:
+            nursery.start_soon(session_changes)
+        if attachment.watch_pid:
+            nursery.start_soon(process_ends, attachment.watch_pid)
+        fired = await watch.wait()
+        nursery.cancel_scope.cancel()
+    return fired
+
+
+class _Waiter:
+    def __init__(
+        self, call: Call, mailbox: Mailbox, request: Wait, asked: Head | None, attachment: Attachment | None
+    ) -> None:
+        self._call = call
+        self._node = call.node
+        self._mailbox = mailbox
+        self._request = request
+        self._asked = asked
+        self._attachment = attachment
+
+    async def look(self) -> results.Message | results.Header | None:
+        found, keys = await self._node.store.run(self._look)
+        self._call.client.fetched += keys
+        return found
+
+    def _look(self, tx: Transaction) -> tuple[results.Message | results.Header | None, list[Key]]:
+        mailbox = mailboxes.get(tx, self._mailbox.id)
+        current = mailboxes.attachment(tx, self._mailbox.id) if self._attachment else None
+        if (
+            mailbox is None
+            or mailbox.removed
+            or (current and current.id) != (self._attachment and self._attachment.id)
+        ):
+            raise _ended(self._mailbox)
+        for head, row in self._replies(tx, self._asked) if self._asked else self._unread(tx):
+            if self._request.peek:
+                notices.record(self._node, tx, [row.key], "sent")
+                return Views(self._node, tx).header(head, row), []
+            taking = Taking(self._node, tx, mailbox.id)
+            try:
+                taking.take(head)
+            except AxError as error:  # a damaged message must not hide those behind it
+                if error.code == "pruned":  # which only a reply that was read before can be
+                    raise
+            else:
+                return taking.items[0], taking.keys
+        return None, []
+
+    def _unread(self, tx: Transaction) -> Iterator[tuple[Head, Delivery]]:
+        levels = _levels(self._request)
+        roles = ("to", "cc") if self._request.wake_on_cc else ("to",)
+        after = 0
+        while row := deliveries.next_unread(tx, self._mailbox.id, after, levels, roles):
+            head, after = messages.by_seqs(tx, [row.message])[row.message], row.arrival
+            if not (head.parent and self._node.claimed[self._mailbox.id, head.parent]):
+                yield head, row
+
+    def _replies(self, tx: Transaction, asked: Head) -> Iterator[tuple[Head, Delivery]]:
+        everyone = deliveries.of(tx, asked.seq)
+        hosts = {row.host for row in everyone}
+        of_owner = owner_questions.is_question(everyone[0])
+        heads = {
+            head.seq: head
+            for head in messages.replies(tx, asked.id)
+            if (head.source == "owner" if of_owner else head.origin in hosts)
+        }
+        rows = [row for row in deliveries.of(tx, *heads) if row.mailbox == self._mailbox.id]
+        yield from ((heads[row.message], row) for row in rows if row.unread)
+        sent = [row for row in everyone if row.role == "to"]
+        if any(row.open and row.state not in ("expired", "failed") for row in sent):
+            return
+        # An outcome overtakes the reply that it names.
+        markings = outcomes.latest(tx, asked.seq).values()
+        if {one.reply for one in markings if one.reply} - {head.id for head in heads.values()}:
+            return
+        yield from ((heads[row.message], row) for row in reversed(rows) if row.state == "fetched")
+        if asked.request or all(row.state in ("expired", "failed", "cancelled") for row in sent):
+            raise _no_reply(Views(self._node, tx).status(asked, None))
+
+
+def _timeout(request: Wait, asked: Head | None) -> AxError:
+    flags = (
+        asked and f"--reply-to {asked.id}",
+        request.min_attention != _LEVELS[0] and f"--min-attention {request.min_attention}",
+        request.wake_on_cc and "--wake-on-cc",
+        request.peek and "--peek",
+    )
+    again = " ".join(["ax messages wait", *(flag for flag in flags if isinstance(flag, str))])
+    if asked is None:
+        return AxError("timeout", "No message came in time.", next=again)
+    return AxError(
+        "timeout",
+        f"No reply to {asked.id} came in time.",
+        "It is stored: do not send it again.",
+        next=again,
+        retry="never",
+        stored=True,
+        id=asked.id,
+    )
+
+
+def _ended(mailbox: Mailbox) -> AxError:
+    message = f"The attachment of {mailbox.name} has ended, or its session has changed."
+    return AxError("attachment_ended", message, "Its mail keeps queueing.", next="ax agent whoami")
+
+
+def _no_reply(status: results.Status) -> AxError:
+    marked = (one["outcome"] for one in status["recipients"] if one["role"] == "to")
+    outcome = next((one for one in marked if one and one["state"] in outcomes.ENDING), None)
+    if outcome:
+        note = f", with the note {outcome['note']!r}" if outcome["note"] else ""
+        cause = f"it was marked {outcome['state']}{note}"
+    elif status["state"] in ("expired", "failed", "cancelled"):
+        cause = status["label"] + (", though it may have arrived" if status["uncertain"] else "")
+    else:
+        cause = "it was withdrawn"
+    command = "retry" if status["state"] == "expired" else "status"
+    return AxError(
+        "no_reply",
+        f"No reply to {status['id']} is coming: {cause}.",
+        "Do not send it again.",
+        next=f"ax messages {command} {status['id']}",
+        stored=True,
+        id=status["id"],
+        outcome=outcome,
+    )

@@ -1,0 +1,218 @@
+"""The owner's view of every host: the feed, the pause, and the overview that `ax top` draws."""
+
+import shlex
+from collections.abc import Iterator
+
+import trio
+
+from ax.protocol import overview
+from ax.protocol.errors import AxError
+from ax.protocol.requests import Paging
+from ax.protocol.requests.owner import Feed, Oversee, Pause
+from ax.protocol.results import Page, Problem
+from axd.agents import lookup
+from axd.agents.acting import Call
+from axd.agents.lookup import Host
+from axd.base import paging
+from axd.base.signals import Topic
+from axd.delivery.core import Node
+from axd.delivery.naming import did_you_mean
+from axd.mail import recipients
+from axd.mail.views import timestamp
+from axd.owner import feed, host_overview, mail_log
+from axd.owner.host_overview import Outlook
+from axd.owner.pausing import Steered
+from axd.peers import peer_commands
+from axd.peers.exchange.queries import Unanswered
+from axd.store.hosts import pauses, peers
+from axd.store.hosts.peers import FIRST_VERSION
+from axd.store.mail import deliveries, messages
+from axd.store.writer import Transaction
+from registry import addresses
+from registry.addresses import Named
+
+_Found = list[tuple[Host, Outlook | Unanswered]]
+
+_CHANGES: tuple[Topic, ...] = (("outlook", ""), ("stored", ""), ("message", ""), ("peers", ""))
+_REST_SECONDS = 0.25
+
+
+async def waiting_for_a_person(call: Call, request: Feed) -> Page[overview.Waiting]:
+    node = call.node
+
+    async def ask(host: Host) -> Outlook | Unanswered:
+        try:
+            return await (
+                node.ask(host.peer.id, "outlook", Outlook) if host.peer else host_overview.look(node)
+            )
+        except Unanswered as error:
+            return error
+
+    found = await lookup.ask_each(await _own_hosts(node), ask)
+    items = _feed(found)
+    if not await call.is_owner():  # another agent's words are not for this one
+        for item in items:
+            item["subject"], item["text"] = None, None if item["cause"] in feed.ANSWERABLE else item["text"]
+    rest = list(enumerate(items, 1))[paging.seq(request.paging) or 0 :]
+    page = paging.page(request.paging, rest, lambda one: one[0], lambda some: [item for _, item in some])
+    return {**page, "errors": [*_problems(found), *_overflows(found)]}
+
+
+async def pause(call: Call, request: Pause) -> overview.Paused:
+    node, name, named_host = call.node, None, request.host
+    await call.require_owner()
+    if request.address is not None:
+        address = recipients.parse(request.address)
+        if not isinstance(address, Named) or (address.host and named_host):
+            hint = "Write NAME or HOST/NAME, or leave it out for every mailbox."
+            raise AxError("invalid_address", f"{request.address[:200]!r} is not one mailbox.", hint)
+        name, named_host = address.name, address.host or named_host
+    [host] = await lookup.hosts(node, named_host, everywhere=False)
+    verb = "pause" if request.paused else "resume"
+    if host.peer is None:
+        await node.store.run(lambda tx: pauses.set_by_name(tx, name, request.paused))
+    else:
+        try:
+            steered = await node.ask(host.peer.id, verb, Steered, name)
+        except Unanswered as error:
+            message = f"{host.alias} has not confirmed the {verb}: {str(error)[:300]}."
+            there = " ".join(filter(None, ("ax admin", verb, name)))
+            first = "Upgrade ax and run" if host.peer.version == FIRST_VERSION else "Run"
+            raise AxError("host_unreachable", message, f"{first} `{there}` there.") from error
+        if not steered.done:
+            choices = [f"{host.alias}/{one}" for one in steered.choices]
+            message = f"No mailbox on {host.alias} is called {name!r}."
+            listing = f"ax agent list {host.alias}"
+            raise AxError("unknown_recipient", message, did_you_mean(choices), next=listing, choices=choices)
+    return {"host": host.alias, "mailbox": name, "paused": request.paused}
+
+
+async def oversee(call: Call, request: Oversee) -> overview.Overview:
+    node, rows = call.node, paging.size(Paging(request.rows))
+    await call.require_owner()
+    if request.version is not None:
+        await trio.sleep(_REST_SECONDS)
+    with node.signals.watch(*_CHANGES) as watch:
+        while True:
+            hosts = await _own_hosts(node)
+            ids = [host.peer.id if host.peer else node.id for host in hosts]
+            node.lookout.watch(ids)
+            version = sum(node.signals.fired[kind] for kind, _ in _CHANGES)
+            if version != request.version and node.id in node.lookout.known:
+                break
+            with trio.move_on_after(host_overview.HOLD_SECONDS):  # then the lookout has to be told to stay
+                await watch.wait()
+    found = [
+        (host, known) for host, one in zip(hosts, ids, strict=True) if (known := node.lookout.known.get(one))
+    ]
+    answered = dict(found)
+
+    def job(tx: Transaction) -> overview.Overview:
+        queue = sorted(messages.by_seqs(tx, deliveries.unfinished(tx, 0, rows + 1)).values())
+        return {
+            "version": version,
+            "host": hosts[0].alias,
+            "paused": [host.alias for host, one in found if isinstance(one, Outlook) and one.paused],
+            "awaited": [host.alias for host in hosts if host not in answered],
+            "peers": [peer_commands.shown(node, tx, peer) for peer in peers.paired(tx)],
+            "agents": [_agent(host, one) for host, known in _outlooks(found) for one in known.agents],
+            "feed": _feed(found),
+            "errors": list(_problems(found)),
+            "queue": mail_log.logged(node, tx, queue[:rows]),
+            "queue_has_more": len(queue) > rows,
+            "traffic": mail_log.logged(node, tx, messages.newest(tx, None, rows)),
+        }
+
+    return await node.store.run(job)
+
+
+async def _own_hosts(node: Node) -> list[Host]:
+    """A guest's agents are not the owner's, and what it claims of them must not be put before the owner."""
+    return [
+        host
+        for host in await lookup.hosts(node, None, everywhere=True)
+        if not (host.peer and host.peer.guest)
+    ]
+
+
+def _outlooks(found: _Found) -> Iterator[tuple[Host, Outlook]]:
+    return ((host, one) for host, one in found if isinstance(one, Outlook))
+
+
+def _problems(found: _Found) -> Iterator[Problem]:
+    for host, one in found:
+        if isinstance(one, Unanswered):
+            yield {"host": host.alias, "harness": None, "message": f"Cannot ask {host.alias}: {one}."}
+            continue
+        for harness, cause in one.errors.items():
+            message = f"Cannot ask {harness} on {host.alias}: {cause}"
+            yield {"host": host.alias, "harness": harness, "message": message}
+
+
+def _overflows(found: _Found) -> Iterator[Problem]:
+    for host, one in _outlooks(found):
+        if one.more:
+            message = f"More waits on {host.alias}, and is shown as its older items are answered."
+            yield {"host": host.alias, "harness": None, "message": message}
+
+
+def _feed(found: _Found) -> list[overview.Waiting]:
+    known = [(host, one) for host, seen in _outlooks(found) for one in seen.feed if one.cause in feed.CAUSES]
+    known.sort(key=lambda pair: (feed.CAUSES.index(pair[1].cause), pair[1].since or 0))
+    return [_waiting(host, item) for host, item in known]
+
+
+def _waiting(host: Host, item: feed.Item) -> overview.Waiting:
+    address = _address(host, item.mailbox, item.harness, item.session)
+    command, elsewhere = None, False
+    if item.cause in feed.ANSWERABLE:
+        command = f"ax admin send {shlex.quote(address)} --answers {item.id} 'TEXT'"
+    elif item.cause == "braked":
+        command = f"ax admin pause {shlex.quote(address)}"
+    elif item.dropped:
+        command, elsewhere = f"ax admin wake {item.mailbox}", host.peer is not None
+    return {
+        "cause": item.cause,
+        "host": host.alias,
+        "address": address,
+        "mailbox": item.mailbox,
+        "harness": item.harness,
+        "workspace": item.workspace,
+        "session": item.session,
+        "pane": item.pane,
+        "id": item.id,
+        "thread": item.thread,
+        "since": timestamp(item.since) if item.since else None,
+        "subject": item.subject,
+        "text": item.text,
+        "cut": item.cut,
+        "next": command,
+        "next_on": host.alias if elsewhere else None,
+    }
+
+
+def _agent(host: Host, agent: host_overview.Agent) -> overview.Agent:
+    session = agent.session
+    return {
+        "host": host.alias,
+        "address": _address(host, agent.mailbox, agent.harness, session.id if session else None),
+        "mailbox": agent.mailbox,
+        "harness": agent.harness,
+        "workspace": agent.workspace,
+        "session": session.id if session else None,
+        "status": session.status if session else None,
+        "waiting_for": agent.waiting_for,
+        "pane": agent.pane,
+        "reachable": not agent.route_error and (session.reachable if session else agent.route is not None),
+        "reason": agent.route_error or (session.reason if session else None),
+        "route": agent.route,
+        "paused": agent.paused,
+        "unfetched": agent.unfetched,
+        "unfetched_since": timestamp(agent.unfetched_since) if agent.unfetched_since else None,
+        "due_since": timestamp(agent.due_since) if agent.due_since else None,
+        "owes": agent.owes,
+    }
+
+
+def _address(host: Host, mailbox: str | None, harness: str, session: str | None) -> str:
+    return f"{host.alias}/{mailbox or addresses.session_place(harness, session or '')}"

@@ -1,0 +1,83 @@
+"""Which message the owner's `--answers` means. A question that another host holds is looked up there."""
+
+import re
+from typing import NamedTuple
+
+from ax.protocol.errors import AxError
+from axd.agents import lookup
+from axd.delivery import owner_questions
+from axd.delivery.core import Node
+from axd.mail import recipients
+from axd.mail.views import Views
+from axd.owner import feed
+from axd.owner.host_overview import Outlook
+from axd.peers.exchange.queries import Unanswered
+from axd.store.hosts.peers import Peer
+from axd.store.mail import deliveries, messages
+from axd.store.writer import Transaction
+from registry.addresses import Named
+
+
+class Answered(NamedTuple):
+    id: str
+    root: str
+    subject: str | None
+
+
+async def find(node: Node, to: str, text: str) -> Answered:
+    address = recipients.parse(to)
+    if not isinstance(address, Named):
+        raise AxError(
+            "usage", "An answer goes to one mailbox.", "Write NAME or HOST/NAME.", next="ax admin feed"
+        )
+    prefix = "m_" + text.strip().lower().removeprefix("m_")
+    if prefix == "m_":  # which every ID begins with
+        raise AxError("usage", "--answers has no ID.", "Give the one in the feed.", next="ax admin feed")
+    [host] = await lookup.hosts(node, address.host, everywhere=False)
+    try:
+        return await node.store.run(lambda tx: _stored(node, tx, text, host.peer, address.name))
+    except AxError as error:
+        if error.code != "unknown_message" or host.peer is None:
+            raise
+    if earlier := await node.store.run(lambda tx: messages.replies(tx, prefix)):  # so it has left the feed
+        return Answered(prefix, earlier[0].root, earlier[0].subject)
+    try:
+        waiting = (await node.ask(host.peer.id, "outlook", Outlook)).feed
+    except Unanswered as error:
+        if re.fullmatch("m_[a-z2-7]{20}", prefix):
+            return Answered(prefix, prefix, None)  # a question starts its thread
+        hint = "Give the whole ID, and the answer waits for that host."
+        raise AxError("host_unreachable", f"Cannot ask {host.alias}: {error}.", hint) from error
+    return _among(waiting, prefix, to, address.name)
+
+
+def _stored(node: Node, tx: Transaction, text: str, peer: Peer | None, name: str) -> Answered:
+    views = Views(node, tx)
+    head = views.find(text, None)
+    is_question = any(map(owner_questions.is_question, deliveries.of(tx, head.seq)))
+    if is_question and (peer is not None or head.sender_name != name):
+        asker = views.names.sender(head)
+        raise AxError(
+            "unknown_recipient",
+            f"{head.id} was asked by {asker}.",
+            "Send the answer to that mailbox.",
+            next=f"ax admin send {asker} --answers {head.id} 'TEXT'",
+            choices=[asker],
+        )
+    return Answered(head.id, head.root, head.subject)
+
+
+def _among(waiting: tuple[feed.Item, ...], prefix: str, to: str, name: str) -> Answered:
+    found = [
+        Answered(item.id, item.thread or item.id, item.subject)
+        for item in waiting
+        if item.mailbox == name and item.id and item.id.startswith(prefix) and item.cause in feed.ANSWERABLE
+    ]
+    if len(found) > 1:
+        choices = [one.id for one in found]
+        message = f"Several messages match {prefix[:80]!r}."
+        raise AxError("ambiguous_id", message, f"Choose one: {', '.join(choices)}.", choices=choices)
+    if not found:
+        message = f"{to} has no open question or escalation with the ID {prefix[:80]!r}."
+        raise AxError("unknown_message", message, "It may have been answered.", next="ax admin feed")
+    return found[0]

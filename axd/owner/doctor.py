@@ -1,0 +1,170 @@
+"""The daemon's part of `ax doctor`: store, keys, network, peers and sessions."""
+
+import os
+import shlex
+import shutil
+import sqlite3
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Literal
+
+from sqlalchemy.exc import DBAPIError
+
+from ax.protocol import VERSION, limits
+from ax.protocol.requests.hosts import CheckHealth, Renotify, RequireOwner
+from ax.protocol.results import Check
+from axd.agents.acting import Call
+from axd.delivery.core import Node
+from axd.delivery.naming import Names
+from axd.peers.routes.interface import carrier_of
+from axd.sessions import attaching, notices, setup_notices
+from axd.store.hosts import mailboxes, pauses, peers
+from axd.store.mail import deliveries
+from axd.store.opening import connect
+from axd.store.writer import RECOVERY, Transaction
+from crypto.identity import DamagedIdentity, load_identity
+
+_LOW_SPACE = 100 * limits.MIB
+
+
+async def check_health(call: Call, request: CheckHealth) -> list[Check]:
+    node = call.node
+    checks = await node.offload(lambda: [*_store(node), *_keys(node)])
+    checks += [_network(node), *_hubs(node)]
+    checks += await node.store.run(lambda tx: [*_peers(node, tx), *_notices(tx), *_pauses(tx)])
+    sessions, errors = await attaching.discover(node)
+    checks.append(_check("sessions", "ok", f"{len(sessions)} running"))
+    checks += [
+        _check(harness, "warning", cause, "Mail to it is kept meanwhile.")
+        for harness, cause in errors.items()
+    ]
+    for one in sessions:
+        if one.reason:
+            trouble = "is stalled" if one.reachable else "cannot be woken"
+            detail = f"Session {one.id}, in {one.workspace}, {trouble}."
+            checks.append(_check(one.harness, "warning", detail, one.reason))
+    return checks + [
+        _check(harness, "warning", fault, fix) for harness, fault, fix in node.harnesses.faults()
+    ]
+
+
+async def require_owner(call: Call, request: RequireOwner) -> None:
+    await call.require_owner()
+
+
+async def renotify(call: Call, request: Renotify) -> None:
+    def job(tx: Transaction) -> None:
+        for row in mailboxes.all_attachments(tx):
+            if row.harness == request.harness:
+                notices.record(call.node, tx, notices.keys(notices.dropped(tx, row.mailbox)), "owed")
+        setup_notices.ask_again(call.node, tx, request.harness)
+
+    await call.require_owner()
+    await call.node.store.run(job)
+
+
+def _check(name: str, state: Literal["ok", "warning", "fault"], detail: str, fix: str | None = None) -> Check:
+    return {"name": name, "state": state, "detail": detail, "fix": fix}
+
+
+def _store(node: Node) -> Iterator[Check]:
+    try:
+        with connect(node.home.store, read_only=True) as db:
+            verdict = db.exec_driver_sql("PRAGMA quick_check(1)").scalar_one()
+    except (DBAPIError, sqlite3.Error) as error:
+        verdict = error.orig if isinstance(error, DBAPIError) else error
+    if verdict != "ok":
+        yield _check("store", "fault", f"{node.home.store} is damaged: {verdict}", RECOVERY)
+        return
+    yield _check("store", "ok", f"{os.path.getsize(node.home.store) / limits.MIB:.1f} MiB")
+    if (free := shutil.disk_usage(node.home.root).free) < _LOW_SPACE:
+        yield _check(
+            "store", "warning", f"Its disk has {free // limits.MIB} MiB free.", "Free some space there."
+        )
+
+
+def _keys(node: Node) -> Iterator[Check]:
+    root = Path(node.home.root)
+    try:
+        intact = load_identity(root).key.id == node.id
+    except (OSError, DamagedIdentity):
+        intact = False
+    if not intact:
+        yield _check("keys", "fault", f"The key in {root} is no longer the one in use.", RECOVERY)
+    elif exposed := [str(path) for path in (root, root / "host.key") if path.stat().st_mode & 0o077]:
+        yield _check(
+            "keys",
+            "fault",
+            f"Other users have rights to {exposed[0]}.",
+            f"Run: chmod go= {shlex.join(exposed)}",
+        )
+    else:
+        yield _check("keys", "ok", f"{node.config.name} is {node.id}")
+
+
+def _network(node: Node) -> Check:
+    if problem := node.network.problem:
+        fix = "Check `listen` in config.toml. A cloned machine needs a new AX_HOME."
+        return _check("network", "fault", problem, fix)
+    listen = node.network.listen
+    return _check(
+        "network", "ok", f"listening on {listen}" if listen else "no port open, since there are no peers"
+    )
+
+
+def _hubs(node: Node) -> Iterator[Check]:
+    for name, keeper in node.hubs.keepers.items():
+        if keeper.error:
+            yield _check("hubs", "warning", keeper.error.message, keeper.error.hint or "It is tried again.")
+        else:
+            yield _check("hubs", "ok", f"{name} is {'connected' if keeper.connection else 'being dialled'}")
+
+
+def _peers(node: Node, tx: Transaction) -> Iterator[Check]:
+    for peer in peers.paired(tx):
+        names, ways = Names(node, tx), node.relays.taking(peer.id)
+        for key, why in (troubles := node.relays.troubles(peer.id)).items():
+            if carrier_of(key) and peer.id not in node.links:
+                detail = f"Mail for {peer.alias} cannot go by {names.route(key)}: {why}."
+                yield _check("peers", "warning", detail, "Check ax on the carrier.")
+        if ways and peer.id not in node.links:
+            yield _check("peers", "ok", f"{peer.alias} is reached by {' and '.join(map(names.route, ways))}")
+        elif peer.id not in node.links:
+            cause, queued = peer.last_error or "being dialled", deliveries.count_waiting(tx, peer.id)
+            hubs = (f"{key}: {why}" for key, why in troubles.items() if not carrier_of(key))
+            detail = f"{peer.alias} is not connected ({'; '.join([cause, *hubs])}); {queued} queued."
+            fix = (
+                "Start ax there, and check that it lists this host. "
+                f"Off the LAN: ax peer set {peer.alias} --address HOST:PORT"
+            )
+            yield _check("peers", "warning", detail, fix)
+        elif peer.version != VERSION:
+            yield _check(
+                "peers",
+                "warning",
+                f"{peer.alias} runs ax {peer.version}, and this host {VERSION}.",
+                "Upgrade the older one.",
+            )
+        else:
+            yield _check("peers", "ok", f"{peer.alias} is connected")
+
+
+def _notices(tx: Transaction) -> Iterator[Check]:
+    for mailbox in mailboxes.active(tx):
+        stuck = [
+            row for state in ("held", "dropped") for row in deliveries.with_notice(tx, mailbox.id, state, 1)
+        ]
+        if stuck and stuck[0].reason:
+            yield _check(
+                "notices",
+                "warning",
+                f"A notice for {mailbox.name} was {stuck[0].notice}.",
+                stuck[0].reason.text,
+            )
+
+
+def _pauses(tx: Transaction) -> Iterator[Check]:
+    if paused := [one.name for one in mailboxes.active(tx) if pauses.is_paused(tx, one.id)]:
+        yield _check(
+            "notices", "warning", f"Paused, so not woken: {', '.join(paused)}.", "Run: ax admin resume"
+        )

@@ -1,0 +1,127 @@
+"""What waits for a person on this host. Reading it changes nothing."""
+
+import contextlib
+from collections.abc import Iterator
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from axd.agents.directory import Running
+from axd.base.batches import fitting
+from axd.delivery import owner_questions
+from axd.store.hosts import mailboxes
+from axd.store.hosts.mailboxes import Mailbox
+from axd.store.mail import deliveries, history, messages
+from axd.store.mail.messages import Head
+from axd.store.writer import Transaction
+from crypto import records
+from crypto.codec import ProtocolError
+from crypto.keys import Name
+from crypto.records import Line, MessageId, Text, Time, TooNew
+
+CAUSES = ("prompt", "held", "escalation", "question", "braked")
+ANSWERABLE = ("escalation", "question")
+
+# Each keeps an answer to a peer within one frame. What is left out shows as older items are answered.
+_ITEMS = 500
+_TEXT_CHARACTERS = 4096
+_ALL_CHARACTERS = 128 * 1024
+
+
+class Item(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    cause: Name
+    harness: Line
+    workspace: Text
+    mailbox: Name | None = None
+    session: Line | None = None
+    pane: Line | None = None
+    id: MessageId | None = None
+    thread: MessageId | None = None
+    since: Time | None = None
+    subject: Line | None = None
+    text: Text | None = None
+    """An agent's own words for a question or an escalation, and otherwise ax's or the harness's."""
+    cut: bool = False
+    dropped: bool = False  # a notice that is held no longer, and has to be given again
+
+
+def gather(tx: Transaction, running: tuple[Running, ...]) -> tuple[tuple[Item, ...], bool]:
+    """And whether there may be more."""
+    sessions = {entry.id: one for one in running for entry in one.mailboxes}
+    places = {one.id: _at(one, sessions.get(one.id)) for one in mailboxes.active(tx)}
+    items = [_prompt(one) for one in running if one.session.status == "waiting"]
+    items += [item for mailbox, place in places.items() for item in _stuck_notices(tx, mailbox, place)]
+    escalations = history.escalations(tx, _ITEMS)
+    asked = deliveries.open_for(tx, owner_questions.OWNER.id, limit=_ITEMS)
+    heads = messages.by_seqs(tx, [one.message for _, one in escalations] + [row.message for row in asked])
+    items += [
+        _about(places[mailbox], "escalation", heads[one.message], one.at, one.note or "")
+        for mailbox, one in escalations
+        if mailbox in places
+    ]
+    shown = fitting((min(heads[row.message].size, _TEXT_CHARACTERS) for row in asked), _ALL_CHARACTERS)
+    items += [
+        _about(places[row.sender], "question", heads[row.message], row.changed_at, _body(tx, row.message))
+        for row in asked[:shown]
+        if row.sender in places
+    ]
+    room = fitting((len(one.text or "") for one in items), 2 * _ALL_CHARACTERS)
+    more = room < len(items) or shown < len(asked) or _ITEMS in (len(asked), len(escalations))
+    return tuple(items[:room]), more
+
+
+def _at(mailbox: Mailbox, running: Running | None) -> Item:
+    """Where a mailbox's agent is, as an item that has yet to be given its cause."""
+    return Item(
+        cause=CAUSES[0],
+        harness=mailbox.harness,
+        workspace=mailbox.workspace,
+        mailbox=mailbox.name,
+        session=running.session.id if running else None,
+        pane=running.pane if running else None,
+    )
+
+
+def _prompt(running: Running) -> Item:
+    return Item(
+        cause="prompt",
+        harness=running.harness,
+        workspace=running.workspace,
+        mailbox=running.mailboxes[0].name if running.mailboxes else None,
+        session=running.session.id,
+        pane=running.pane,
+        text=running.waiting_for,
+    )
+
+
+def _stuck_notices(tx: Transaction, mailbox: str, place: Item) -> Iterator[Item]:
+    for state in ("held", "dropped", "owed"):
+        for row in deliveries.with_notice(tx, mailbox, state, 1):
+            if row.reason and (state != "owed" or row.reason.code == "braked"):
+                yield replace(
+                    place,
+                    cause="braked" if state == "owed" else "held",
+                    id=row.id,
+                    since=row.noticed_at or row.changed_at,
+                    text=row.reason.text,
+                    dropped=state == "dropped",
+                )
+
+
+def _about(place: Item, cause: str, head: Head, since: int, text: str) -> Item:
+    return replace(
+        place,
+        cause=cause,
+        id=head.id,
+        thread=head.root,
+        since=since,
+        subject=head.subject,
+        text=text[:_TEXT_CHARACTERS],
+        cut=len(text) > _TEXT_CHARACTERS,
+    )
+
+
+def _body(tx: Transaction, seq: int) -> str:
+    with contextlib.suppress(ProtocolError, TooNew):  # a damaged question is still listed
+        return records.read_message(messages.records(tx, [seq])[seq] or b"").body
+    return ""

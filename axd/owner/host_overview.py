@@ -1,0 +1,192 @@
+"""How a host's agents stand, and a lookout that keeps that current for as long as somebody watches.
+
+A peer is asked for an outlook other than the last one, and holds its answer until it has one. So
+news crosses at once, and nothing has to be subscribed to or undone.
+"""
+
+import hashlib
+from collections.abc import Iterable
+
+import trio
+from msgspec import Struct
+
+from axd.agents import directory
+from axd.agents.directory import Presence, Running
+from axd.base import background
+from axd.base.signals import Topic
+from axd.delivery.core import Node
+from axd.owner import feed
+from axd.peers.exchange.queries import ANSWER_SECONDS, Unanswered
+from axd.sessions import fallbacks
+from axd.store.hosts import mailboxes, pauses, waking
+from axd.store.hosts.mailboxes import Mailbox
+from axd.store.mail import deliveries, tallies
+from axd.store.writer import Transaction
+from crypto.codec import encode
+from crypto.keys import Name
+from crypto.records import Counter, Line, Text, Time
+
+HOLD_SECONDS = 20
+_LINGER_SECONDS = HOLD_SECONDS + 10
+# No harness says that a session has become busy or has met a prompt, so while watched they are read again.
+_SESSIONS_SECONDS = 1
+_REST_SECONDS = 0.25  # under a flood of mail, this bounds the cost of being watched
+_AGENTS = 1000
+_NOTICES = ("owed", "sent", "held", "dropped")
+_CHANGES: tuple[Topic, ...] = (("message", ""), ("mailbox", ""), ("attachment", ""), ("notice", ""))
+
+
+class Agent(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A mailbox, a running session, or both."""
+
+    harness: Line
+    workspace: Text
+    mailbox: Name | None = None
+    session: Presence | None = None
+    waiting_for: Line | None = None
+    pane: Line | None = None
+    paused: bool = False
+    unfetched: Counter = 0
+    unfetched_since: Time | None = None
+    owes: Counter = 0
+    due_since: Time | None = None  # of the oldest unfetched mail that is meant to wake it
+    route: Line | None = None  # the owner's, if it may work
+    route_error: Text | None = None
+
+
+class Outlook(Struct, frozen=True, kw_only=True):
+    paused: bool
+    agents: tuple[Agent, ...]
+    feed: tuple[feed.Item, ...]
+    more: bool = False  # than the feed has room for
+    errors: dict[str, Text]  # by harness
+    digest: Line
+
+
+async def look(node: Node) -> Outlook:
+    found = await directory.sessions(node)
+    named = {  # sessions that no harness module knows
+        listed.entry.id: listed.session
+        for mailbox in await node.store.insist(_with_named_sessions)
+        for listed in await directory.listed(node, only=mailbox)
+    }
+
+    def job(tx: Transaction) -> Outlook:
+        paused, agents = pauses.is_paused(tx), _agents(tx, found.running, named)[:_AGENTS]
+        items, more = feed.gather(tx, found.running)
+        digest = hashlib.sha256(encode([paused, agents, items, more, found.errors])).hexdigest()
+        return Outlook(
+            paused=paused, agents=agents, feed=items, more=more, errors=found.errors, digest=digest
+        )
+
+    return await node.store.insist(job)
+
+
+def _with_named_sessions(tx: Transaction) -> list[Mailbox]:
+    attached = {row.mailbox for row in mailboxes.all_attachments(tx) if row.pid is None}
+    return [one for one in mailboxes.active(tx) if one.id in attached]
+
+
+def _agents(
+    tx: Transaction, running: tuple[Running, ...], named: dict[str, Presence | None]
+) -> tuple[Agent, ...]:
+    sessions = {entry.id: one for one in running for entry in one.mailboxes}
+    agents, routes = [], waking.routed(tx)
+    for mailbox in mailboxes.active(tx):
+        one, tally = sessions.get(mailbox.id), tallies.of(tx, mailbox.id)
+        oldest = deliveries.unread(tx, mailbox.id, limit=1)
+        due = [row for state in _NOTICES for row in deliveries.with_notice(tx, mailbox.id, state, 1)]
+        failures = (row.reason.text for row in due if row.reason and row.reason.code == "route_failed")
+        agents.append(
+            Agent(
+                harness=mailbox.harness,
+                workspace=mailbox.workspace,
+                mailbox=mailbox.name,
+                session=one.session if one else named.get(mailbox.id),
+                waiting_for=one.waiting_for if one else None,
+                pane=one.pane if one else None,
+                paused=pauses.is_paused(tx, mailbox.id),
+                unfetched=tally.unread,
+                unfetched_since=oldest[0].changed_at if oldest else None,
+                owes=tally.open,
+                due_since=min((row.changed_at for row in due), default=None),
+                route=routes[mailbox.id] if fallbacks.description(tx, mailbox.id) else None,
+                route_error=next(failures, None),
+            )
+        )
+    return (*agents, *(_without_mailbox(one, pauses.is_paused(tx)) for one in running if not one.mailboxes))
+
+
+def _without_mailbox(one: Running, paused: bool) -> Agent:
+    return Agent(
+        harness=one.harness,
+        workspace=one.workspace,
+        session=one.session,
+        waiting_for=one.waiting_for,
+        pane=one.pane,
+        paused=paused,
+    )
+
+
+class Lookout:
+    def __init__(self, node: Node) -> None:
+        self.known: dict[str, Outlook | Unanswered] = {}
+        """By host, for those that are watched. A host that has yet to answer is absent."""
+        self._node = node
+        self._watched: dict[str, trio.CancelScope] = {}
+
+    def watch(self, hosts: Iterable[str]) -> None:
+        """Keep these hosts' outlooks current for a while. The topic `outlook` fires as one changes."""
+        for host in hosts:
+            if host not in self._watched:
+                self._watched[host] = trio.CancelScope()
+                self._node.nursery.start_soon(self._keep, host)
+            self._watched[host].deadline = trio.current_time() + _LINGER_SECONDS
+
+    async def other_than(self, digest: str) -> Outlook:
+        """This host's outlook once it differs, or after `HOLD_SECONDS`."""
+        here = self._node.id
+        with trio.move_on_after(HOLD_SECONDS), self._node.signals.watch(("outlook", here)) as watch:
+            while True:
+                self.watch([here])
+                if isinstance(found := self.known.get(here), Outlook) and found.digest != digest:
+                    return found
+                await watch.wait()
+        return await look(self._node)
+
+    async def _keep(self, host: str) -> None:
+        step = self._look_here if host == self._node.id else lambda: self._ask(host)
+        try:
+            with self._watched[host]:
+                await background.forever("the lookout", step)
+        finally:
+            del self._watched[host]
+            self.known.pop(host, None)
+            self._node.signals.fire([("outlook", host)])
+
+    async def _look_here(self) -> None:
+        with self._node.signals.watch(*_CHANGES) as watch:
+            self._publish(self._node.id, await look(self._node))
+            await trio.sleep(_REST_SECONDS)
+            with trio.move_on_after(_SESSIONS_SECONDS - _REST_SECONDS):
+                await watch.wait()
+
+    async def _ask(self, host: str) -> None:
+        last = self.known.get(host)
+        digest = last.digest if isinstance(last, Outlook) else ""
+        with self._node.signals.watch(("peers", "")) as watch:
+            try:
+                patience = ANSWER_SECONDS + (HOLD_SECONDS if digest else 0)
+                found = await self._node.ask(host, "outlook", Outlook, digest, patience)
+            except Unanswered as error:
+                self._publish(host, error)
+                with trio.move_on_after(HOLD_SECONDS):
+                    await watch.wait()
+            else:
+                self._publish(host, found)
+        await trio.sleep(_REST_SECONDS)
+
+    def _publish(self, host: str, found: Outlook | Unanswered) -> None:
+        if found != self.known.get(host):
+            self.known[host] = found
+            self._node.signals.fire([("outlook", host)])

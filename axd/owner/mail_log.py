@@ -1,0 +1,196 @@
+"""The owner's log: its pages, its tail, its graph and its threads. None of them is a fetch."""
+
+import contextlib
+import functools
+import sqlite3
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import TypeVar, cast
+
+from sqlalchemy import Connection
+from sqlalchemy.exc import DBAPIError
+
+from ax.protocol import limits
+from ax.protocol.errors import AxError
+from ax.protocol.overview import Logged, Opened, Pair, Traffic
+from ax.protocol.requests.owner import Graph, Log, ReadThread, Selection, Tail
+from ax.protocol.results import Page
+from axd.agents.acting import Call
+from axd.base import paging
+from axd.base.batches import fitting
+from axd.delivery.core import Node
+from axd.delivery.naming import Names, did_you_mean, parse_name
+from axd.mail.views import Views, discreet, open_record, timestamp
+from axd.store.hosts import mailboxes, peers
+from axd.store.mail import messages, traffic
+from axd.store.mail.messages import Head
+from axd.store.mail.traffic import Filter, Party
+from axd.store.opening import connect
+from axd.store.writer import Transaction, store_error
+from crypto.records import Message, Target
+from registry import names
+
+T = TypeVar("T")
+
+_PREVIEW = 100
+_PREVIEWED_BYTES = 64 * limits.KIB  # a page of larger records would take long to read
+_PAGE_BYTES = 16 * limits.MIB
+
+
+async def log(call: Call, request: Log) -> Page[Logged]:
+    node, chosen, open_ = call.node, await _filter(call.node, request.selection), await call.is_owner()
+    before, probe = paging.seq(request.paging), paging.probe(request.paging)
+    heads = await _scan(node, lambda db: traffic.newest(db, chosen, before, probe))
+    if not heads:
+        await _check_names(node, chosen)
+    return await node.store.run(
+        lambda tx: paging.page(
+            request.paging, heads, lambda head: head.seq, lambda some: logged(node, tx, some, open_=open_)
+        )
+    )
+
+
+async def tail(call: Call, request: Tail) -> Traffic:
+    node, chosen, open_ = call.node, await _filter(call.node, request.selection), await call.is_owner()
+    if (cursor := request.cursor) is None:
+        return {"items": [], "cursor": await node.store.run(traffic.end)}
+
+    def job(tx: Transaction) -> Traffic:
+        found, following = traffic.following(tx, chosen, cursor)
+        items = logged(node, tx, [head for head, _ in found], open_=open_)
+        return {
+            "items": [{**item, "event": event} for item, (_, event) in zip(items, found, strict=True)],
+            "cursor": following,
+        }
+
+    with node.signals.watch(("stored", ""), ("message", "")) as watch:
+        while (news := await node.store.run(job))["cursor"] == cursor:
+            await watch.wait()
+    return news
+
+
+async def graph(call: Call, request: Graph) -> Page[Pair]:
+    node, chosen = call.node, await _filter(call.node, request.selection)
+    flows = await _scan(node, lambda db: traffic.flows(db, chosen))
+    if not flows:
+        await _check_names(node, chosen)
+
+    def job(tx: Transaction) -> list[Pair]:
+        called, counts, last = Names(node, tx), Counter[tuple[str, str]](), dict[frozenset[str], int]()
+        for one in flows:
+            target = Target(name=one.mailbox_name) if one.mailbox_name else one.target
+            ends = called.author(one.origin, one.source, one.sender_name), called.address(one.host, target)
+            counts[ends] += one.messages
+            last[frozenset(ends)] = max(one.last_at, last.get(frozenset(ends), 0))
+        return [
+            {
+                "a": a,
+                "b": b,
+                "count": count + (back := counts[b, a] if a != b else 0),
+                "a_to_b": count,
+                "b_to_a": back,
+                "last_at": timestamp(last[frozenset((a, b))]),
+            }
+            for (a, b), count in counts.items()
+            if (count, b) >= (counts[b, a], a)
+        ]
+
+    ranked = sorted(await node.store.run(job), key=lambda pair: (-pair["count"], pair["a"], pair["b"]))
+    rest = list(enumerate(ranked, 1))[paging.seq(request.paging) or 0 :]
+    return paging.page(request.paging, rest, lambda item: item[0], lambda some: [pair for _, pair in some])
+
+
+async def read_thread(call: Call, request: ReadThread) -> Page[Opened]:
+    node = call.node
+    await call.require_owner()
+
+    def job(tx: Transaction) -> Page[Opened]:
+        views = Views(node, tx)
+
+        def opened(heads: Sequence[Head]) -> list[Opened]:
+            found = (_message(tx, head) for head in heads)
+            return [
+                {**item, "content": views.content(message) if message else None}
+                for item, message in zip(logged(node, tx, heads), found, strict=True)
+            ]
+
+        after, probe = paging.seq(request.paging) or 0, paging.probe(request.paging)
+        heads = messages.in_thread(tx, views.find(request.id, None).root, None, after, probe)
+        room = fitting((head.size for head in heads), _PAGE_BYTES)
+        asked = request.paging._replace(limit=min(paging.size(request.paging), room))
+        return paging.page(asked, heads, lambda head: head.seq, opened)
+
+    return await node.store.run(job)
+
+
+def logged(node: Node, tx: Transaction, heads: Sequence[Head], *, open_: bool = True) -> list[Logged]:
+    """Unless `open_`, with nothing that was written in them."""
+    items: list[Logged] = []
+    for head, status in zip(heads, Views(node, tx).statuses(heads, None), strict=True):
+        message = _message(tx, head) if open_ and head.size <= _PREVIEWED_BYTES else None
+        preview = " ".join(message.body[: 2 * _PREVIEW].split())[:_PREVIEW] if message else None
+        items.append({**(status if open_ else discreet(status)), "parent": head.parent, "preview": preview})
+    return items
+
+
+def _message(tx: Transaction, head: Head) -> Message | None:
+    with contextlib.suppress(AxError):
+        return open_record(head, messages.records(tx, [head.seq])[head.seq])
+    return None
+
+
+async def _scan(node: Node, query: Callable[[Connection], T]) -> T:
+    def work() -> T:
+        try:
+            with connect(node.home.store, read_only=True) as db:
+                return query(db)
+        except DBAPIError as error:
+            raise store_error(cast(sqlite3.Error, error.orig)) from error
+
+    return await node.offload(work)
+
+
+async def _check_names(node: Node, chosen: Filter) -> None:
+    """A mistyped name should not look like a quiet agent."""
+
+    def known(tx: Transaction) -> list[str]:
+        here, paired = Names(node, tx).host(node.id), peers.paired(tx)
+        listed = [f"{peer.alias}/{one.name}" for peer in paired for one in peers.listing(tx, peer.id) or ()]
+        hosts = [f"{alias}/" for alias in (here, *(peer.alias for peer in paired))]
+        return [*(f"{here}/{one.name}" for one in mailboxes.active(tx)), *listed, *hosts, "owner"]
+
+    def has_mail(party: Party, db: Connection) -> bool:
+        return bool(traffic.newest(db, Filter(between=(party, Party())), None, 1))
+
+    parties = await node.store.run(known)
+    for party in (chosen.sender, chosen.recipient, *(chosen.between or ())):
+        if party.name is None or party.name in (one.rpartition("/")[2] for one in parties):
+            continue
+        if not await _scan(node, functools.partial(has_mail, party)):
+            near = names.near(party.name, {_last_word(one) for one in parties})
+            choices = [one for one in parties if _last_word(one) in near][:5]
+            message = f"Nobody called {party.name!r} is known here, or in the log."
+            listing = "ax agent list --all-hosts"
+            raise AxError("unknown_recipient", message, did_you_mean(choices), next=listing, choices=choices)
+
+
+def _last_word(party: str) -> str:
+    return party.rstrip("/").rpartition("/")[2]
+
+
+async def _filter(node: Node, selection: Selection) -> Filter:
+    def job(tx: Transaction) -> Filter:
+        def party(text: str | None) -> Party:
+            if text is None:
+                return Party()
+            # The log itself writes a person as `owner@HOST`.
+            host, _, name = "/".join(reversed(text.split("@", 1))).rpartition("/")
+            if not host:
+                return Party(None, parse_name(name))
+            peer = Names(node, tx).resolve(host)
+            return Party(peer.id if peer else node.id, parse_name(name) if name else None)
+
+        between = selection.between and (party(selection.between[0]), party(selection.between[1]))
+        return Filter(party(selection.sender), party(selection.recipient), between, selection.since or 0)
+
+    return await node.store.run(job)

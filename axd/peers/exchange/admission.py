@@ -1,0 +1,165 @@
+"""Admitting a peer's messages: exactly once, in order, within its quota. One transaction a batch."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from ax.protocol.errors import AxError
+from axd.delivery import control_records, message_limits, owner_questions
+from axd.delivery.core import Node
+from axd.delivery.filing import Filing, Held, size_of
+from axd.peers.exchange import waste
+from axd.sessions.placement import Placer, Survey, Undecided
+from axd.store.hosts import mailboxes
+from axd.store.hosts.mailboxes import Mailbox
+from axd.store.hosts.peers import Peer
+from axd.store.mail import deliveries, history, messages, tallies
+from axd.store.mail.deliveries import Delivery
+from axd.store.mail.messages import Head
+from axd.store.writer import Transaction
+from crypto import records
+from crypto.codec import encode
+from crypto.records import Message, Reason, Recipient, Sender, Standing, Target
+
+# A sending mailbox (None for the owner) and a receiving one: "" while mail is held, and the
+# target itself while no harness says which it is.
+Pair = tuple[str | None, str | Target]
+
+FILES = Reason(code="files", text="Its attachments are on their way.")
+_FULL = Reason(code="mailbox_full", text="The mailbox holds too much unfetched mail from this host.")
+_CONFLICT = Reason(code="id_conflict", text="A message with this ID and other content came before.")
+
+
+class Arrival(NamedTuple):
+    message: Message
+    sender: Sender | None
+    signed: bytes
+    complete: bool  # all of its files are here
+
+
+class Delay(NamedTuple):
+    reason: Reason
+    stalls: bool
+
+
+class Admission:
+    def __init__(
+        self, node: Node, tx: Transaction, peer: Peer, found: Survey, stalled: Mapping[Pair, Reason]
+    ) -> None:
+        self.stalled = dict(stalled)
+        """Pairs with a deferred message, whose later ones must not overtake it."""
+        self._node = node
+        self._tx = tx
+        self._peer = peer
+        self._placer = Placer(node, tx, peer, found)
+        self._filing = Filing(node, tx)
+        self._room: dict[str, tuple[int, int]] = {}
+        self._standings: list[Standing] = []
+        self._heads: dict[str, Head] = {}
+        self._rows: dict[tuple[str, int], Delivery] = {}
+        self._tombstones: set[tuple[str, history.Tombstone]] = set()
+        self._wasted = 0
+
+    def admit(self, arrivals: Sequence[Arrival]) -> list[Delay | None]:
+        """Store what can be stored, issue its receipts, and say which messages must come again."""
+        waste.check(self._node, self._tx, self._peer.id)
+        ids = [arrival.message.id for arrival in arrivals]
+        self._heads = messages.by_ids(self._tx, self._peer.id, ids)
+        self._rows = deliveries.of_ids(self._tx, self._peer.id, self._heads) if self._heads else {}
+        self._tombstones = history.tombstones_of(self._tx, self._peer.id, ids)
+        delays = [self._admit(arrival) for arrival in arrivals]
+        self._filing.flush()
+        for message, sender, *_ in arrivals:
+            if message.parent and sender is None and not self._peer.guest:
+                rows = deliveries.of_ids(self._tx, self._peer.id, [message.id]).values()
+                owner_questions.note_answer(self._node, self._tx, message, rows)
+        control_records.issue_standings(self._node, self._tx, self._peer.id, self._standings)
+        waste.charge(self._tx, self._peer.id, self._wasted)
+        return delays
+
+    def _admit(self, arrival: Arrival) -> Delay | None:
+        message = arrival.message
+        ours = [(position, to) for position, to in enumerate(message.to) if to.host == self._node.id]
+        head = self._heads.get(message.id)
+        if head is not None and head.digest != records.digest(arrival.signed):
+            self._standings += [
+                Standing(id=message.id, position=at, state="failed", reason=_CONFLICT) for at, _ in ours
+            ]
+            self._wasted += waste.ROW_BYTES * len(ours)
+            return None
+
+        new = [(position, to) for position, to in ours if (message.id, position) not in self._rows]
+        self._wasted += waste.ROW_BYTES * (len(ours) - len(new))
+        verdicts = [(position, to, self._judge(arrival, to)) for position, to in new]
+        decided = [
+            (position, to, verdict) for position, to, verdict in verdicts if not isinstance(verdict, Delay)
+        ]
+        if decided:
+            self._file(arrival, head, decided)
+        known = (self._rows.get((message.id, position)) for position, _ in ours)
+        self._standings += [control_records.standing(row) for row in known if row]
+        return next((verdict for _, _, verdict in verdicts if isinstance(verdict, Delay)), None)
+
+    def _judge(self, arrival: Arrival, to: Recipient) -> Mailbox | Held | Reason | Delay | None:
+        """A place, a reason to refuse it for good, a delay, or None if it was cancelled before it came."""
+        message = arrival.message
+        if (message.id, "cancelled") in self._tombstones:
+            return None
+        sender = arrival.sender.id if arrival.sender else None
+        as_written = (sender, to.target)
+        try:
+            message_limits.check(message)
+            team = (message.team or mailboxes.DEFAULT_TEAM) if arrival.sender else None
+            where = self._placer.place(to.target, team, message.parent)
+        except AxError as error:
+            return Reason(code=error.code, text=error.message[:200])
+        except Undecided as error:
+            self.stalled[as_written] = Reason(code="harness_error", text=str(error)[:200])
+        if as_written in self.stalled:
+            return Delay(self.stalled[as_written], stalls=True)
+        if isinstance(where, Reason):
+            return where
+        mailbox = where.id if isinstance(where, Mailbox) else ""
+        pair = (sender, mailbox)
+        if pair not in self.stalled:
+            if not self._take_room(mailbox, size_of(message, arrival.signed)):
+                self.stalled[pair] = _FULL
+            elif not arrival.complete:
+                self.stalled[pair] = FILES
+            else:
+                return where
+        return Delay(self.stalled[pair], stalls=True)
+
+    def _take_room(self, mailbox: str, size: int) -> bool:
+        if mailbox not in self._room:
+            used, config = tallies.of(self._tx, mailbox, self._peer.id), self._node.config
+            self._room[mailbox] = (config.quota_messages - used.unread, config.quota_bytes - used.bytes)
+        count, space = self._room[mailbox]
+        if count < 1 or space < size:
+            return False
+        self._room[mailbox] = (count - 1, space - size)
+        return True
+
+    def _file(
+        self,
+        arrival: Arrival,
+        head: Head | None,
+        decided: list[tuple[int, Recipient, Mailbox | Held | Reason | None]],
+    ) -> None:
+        message = arrival.message
+        keep = any(isinstance(verdict, Mailbox | Held) for _, _, verdict in decided)
+        if head is None:
+            sender = arrival.sender or ("guest" if self._peer.guest else "owner")
+            head = self._heads[message.id] = self._filing.add(message, arrival.signed, sender, keep=keep)
+        elif keep:  # its first recipients may all have been refused
+            self._filing.flush()
+            messages.keep_record(self._tx, head.seq, arrival.signed)
+        if keep and message.files:
+            self._wasted -= sum(file.size for file in message.files)
+        withdrawn = (message.id, "withdrawn") in self._tombstones
+        for position, to, verdict in decided:
+            if isinstance(verdict, Mailbox | Held):
+                row = self._filing.deliver(head, position, to, verdict, withdrawn=withdrawn)
+            else:
+                row = self._filing.turn_away(head, position, to, verdict)
+                self._wasted += waste.ROW_BYTES + len(encode([head.subject, head.kind, to.target, verdict]))
+            self._rows[message.id, position] = row

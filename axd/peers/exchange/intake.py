@@ -1,0 +1,207 @@
+"""The intake: verifies what one peer offers, commits it, and only then answers.
+
+A record that is not taken is deferred, never dropped: its sender keeps it and offers it again.
+"""
+
+import logging
+from typing import NamedTuple
+
+from ax.protocol import VERSION, limits
+from axd.delivery.core import Node
+from axd.peers.exchange import merging, waste
+from axd.peers.exchange.admission import FILES, Admission, Arrival, Pair
+from axd.peers.exchange.frames import Chunk, Deferral, Records, Taken
+from axd.sessions import placement
+from axd.store.hosts import peers
+from axd.store.hosts.peers import Peer
+from axd.store.writer import StoreError, Transaction
+from crypto import records
+from crypto.codec import ProtocolError
+from crypto.records import Confirmation, Control, File, Message, Reason, Sender, TooNew
+
+log = logging.getLogger(__name__)
+
+_INLINE_BYTES = 16 * 1024  # below this, verifying costs less than a hop to a thread
+_WANTED_BYTES = 4 * limits.FILES_BYTES  # of files whose messages are not stored yet
+
+
+class _Offered(NamedTuple):
+    place: int
+    record: Message | Control
+    sender: Sender | None
+    signed: bytes
+
+
+class Verified(NamedTuple):
+    offered: list[_Offered]
+    deferred: list[Deferral]
+    fresh: bool
+
+
+class _Removed(ProtocolError):
+    pass
+
+
+class Intake:
+    def __init__(self, node: Node, peer: Peer) -> None:
+        self._node = node
+        self._peer = peer
+        self._stalled: dict[Pair, Reason] = {}
+        self._trouble: Reason | None = None  # with the store: nothing says which pairs that stalled
+        self._wanted: dict[bytes, File] = {}
+        self._unwritable: Reason | None = None
+
+    def authenticate(self, signed: bytes) -> tuple[Message | Control, Sender | None]:
+        """A record that this peer issued, for this host."""
+        record, sender = records.authenticate(signed, {self._peer.id: self._peer.key}.get)
+        if isinstance(record, Message) and any(to.host == self._node.id for to in record.to):
+            return record, sender
+        if isinstance(record, Control) and record.audience == self._node.id:
+            return record, None
+        raise ProtocolError("the record is meant for another host")
+
+    async def verify(self, frame: Records) -> Verified:
+        """Touches no state, so it can run while the frame before is being committed."""
+        if sum(map(len, frame.records)) < _INLINE_BYTES:
+            return self._verify(frame)
+        return await self._node.offload(lambda: self._verify(frame))
+
+    async def take(self, frame: Verified) -> Taken:
+        if frame.fresh:
+            self._stalled, self._trouble, self._wanted = {}, None, {}
+        offered = frame.offered
+        deferred = frame.deferred + await self._commit(offered)
+        left = {deferral.index for deferral in deferred}
+        digests = [
+            records.digest(one.signed)
+            for one in offered
+            if not isinstance(one.record, Message | Confirmation) and one.place not in left
+        ]
+        confirmation = Confirmation(by=self._node.id, audience=self._peer.id, digests=tuple(digests))
+        return Taken(
+            confirmation=records.sign(confirmation, self._node.key) if digests else None,
+            deferred=tuple(deferred),
+        )
+
+    async def take_chunk(self, chunk: Chunk) -> Taken:
+        if file := self._wanted.get(chunk.sha256):
+            await self.keep_chunk(file, chunk.offset, chunk.data)
+        return Taken()
+
+    async def keep_chunk(self, file: File, offset: int, data: bytes) -> Reason | None:
+        """Why this host cannot write just now, if it cannot."""
+        node, host = self._node, self._peer.id
+        try:
+            async with node.receiving[host]:
+                # After a torn write, what is lacking begins inside a chunk, and a route cannot be told where.
+                start = node.blobs.lacks_from(host, file)
+                if start is not None and offset <= start < offset + len(data):
+                    rest = data[start - offset :]
+                    await node.store.run(lambda tx: self._pay(tx, len(rest)))
+                    await node.offload(lambda: node.blobs.append(host, file, start, rest))
+                    self._unwritable = None
+        except waste.Spent:
+            pass  # the next pass says so, when its message is deferred for the same cause
+        except StoreError as error:
+            self._unwritable = Reason(code=error.code, text=f"That host cannot store it. {error.message}")
+        except OSError as error:
+            self._unwritable = Reason(
+                code="disk_full", text=f"Its attachments cannot be stored there: {error.strerror}."
+            )
+        return self._unwritable
+
+    def _pay(self, tx: Transaction, size: int) -> None:
+        waste.check(self._node, tx, self._peer.id)
+        waste.charge(tx, self._peer.id, size)
+
+    def _verify(self, frame: Records) -> Verified:
+        offered, deferred = [], []
+        for index, signed in enumerate(frame.records):
+            try:
+                record, sender = self.authenticate(signed)
+            except TooNew as error:
+                text = f"Version too new for ax {VERSION} on that host: {error}. Upgrade ax there."
+                deferred.append(Deferral(index, Reason(code="version_too_new", text=text)))
+            except ProtocolError as error:
+                text = f"Set aside, since that host finds the record invalid: {str(error)[:200]}."
+                deferred.append(Deferral(index, Reason(code="set_aside", text=text)))
+            else:
+                offered.append(_Offered(index, record, sender, signed))
+        if deferred:
+            log.warning(
+                "%d records from %s were not taken: %s",
+                len(deferred),
+                self._peer.alias,
+                deferred[0].reason.code,
+            )
+        return Verified(offered, deferred, frame.fresh)
+
+    def _lacking(self, record: Message | Control) -> tuple[tuple[File, int], ...]:
+        if not (files := record.files if isinstance(record, Message) else ()):
+            return ()
+        offsets = ((file, self._node.blobs.lacks_from(self._peer.id, file)) for file in files)
+        return tuple((file, offset) for file, offset in offsets if offset is not None)
+
+    async def _commit(self, offered: list[_Offered]) -> list[Deferral]:
+        mail = [one for one in offered if isinstance(one.record, Message)]
+        if trouble := self._trouble:
+            offered = [one for one in offered if isinstance(one.record, Control)]
+        behind = [Deferral(one.place, trouble, stalls=True) for one in mail] if trouble else []
+        try:
+            files = (file for one in offered if isinstance(one.record, Message) for file in one.record.files)
+            with self._node.blobs.holding(self._peer.id, files):
+                return behind + await self._store(offered) if offered else behind
+        except StoreError as error:
+            log.error("%s", error.message)
+            self._trouble = Reason(code=error.code, text=f"That host cannot store it. {error.message}")
+            return behind + [Deferral(one.place, self._trouble, stalls=True) for one in offered]
+        except waste.Spent as error:
+            if len(offered) > 1:  # receipts and cancellations still pass
+                return behind + [deferral for one in offered for deferral in await self._commit([one])]
+            self._trouble = Reason(code="too_much_waste", text=str(error))
+            return [*behind, Deferral(offered[0].place, self._trouble, stalls=True)]
+        except _Removed:
+            raise
+        except Exception:
+            if len(offered) > 1:  # find the one record at fault, so that it holds up no other
+                return behind + [deferral for one in offered for deferral in await self._commit([one])]
+            log.exception("a record from %s was set aside", self._peer.alias)
+            reason = Reason(
+                code="set_aside", text="Set aside, since that host could not handle it. See its log."
+            )
+            return [*behind, Deferral(offered[0].place, reason)]
+
+    async def _store(self, offered: list[_Offered]) -> list[Deferral]:
+        node = self._node
+        controls = [(one.record, one.signed) for one in offered if isinstance(one.record, Control)]
+        mail = [one for one in offered if isinstance(one.record, Message)]
+        lacking = {one.place: self._lacking(one.record) for one in mail}
+        arrivals = [
+            Arrival(one.record, one.sender, one.signed, not lacking[one.place])
+            for one in mail
+            if isinstance(one.record, Message)
+        ]
+        found = await placement.survey(
+            node, (to.target for one in arrivals for to in one.message.to if to.host == node.id)
+        )
+
+        def job(tx: Transaction) -> tuple[list[Deferral], dict[Pair, Reason]]:
+            peer = peers.get(tx, self._peer.id)
+            if peer is None or peer.removed:
+                raise _Removed("the peer was removed")
+            merging.merge(node, tx, peer.id, controls)
+            admission = Admission(node, tx, peer, found, self._stalled)
+            delays = zip(mail, admission.admit(arrivals) if arrivals else [], strict=True)
+            return [Deferral(one.place, *delay) for one, delay in delays if delay], admission.stalled
+
+        deferred, self._stalled = await node.store.run(job)
+        return [
+            self._ask_for_files(one, lacking[one.index]) if one.reason == FILES else one for one in deferred
+        ]
+
+    def _ask_for_files(self, deferral: Deferral, lacking: tuple[tuple[File, int], ...]) -> Deferral:
+        if sum(file.size for file in self._wanted.values()) >= _WANTED_BYTES or len(self._wanted) > 1024:
+            return deferral
+        self._wanted.update((file.sha256, file) for file, _ in lacking)
+        wants = tuple((file.sha256, offset) for file, offset in lacking)
+        return Deferral(deferral.index, self._unwritable or FILES, stalls=True, wants=wants)

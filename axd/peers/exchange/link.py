@@ -1,0 +1,125 @@
+"""One live link to a peer: its outbox, its intake, and the questions that each side asks."""
+
+import contextlib
+from collections.abc import Awaitable, Callable
+
+import trio
+
+from axd.delivery import expiry
+from axd.delivery.core import Node
+from axd.peers.exchange import frames, queries
+from axd.peers.exchange.frames import Answer, CaughtUp, Chunk, Frame, Holding, Question, Records, Taken
+from axd.peers.exchange.intake import Intake, Verified
+from axd.peers.exchange.outbox import Outbox
+from axd.peers.exchange.queries import Answerer, Unanswered
+from axd.peers.routes.interface import carrier_key
+from axd.store.hosts.peers import Peer
+from crypto.codec import ProtocolError, encode
+from crypto.records import Confirmation, TooNew
+from transport.errors import LinkClosed
+from transport.links.link import Link
+
+_QUESTIONS_AT_ONCE = 32
+
+_Offer = Verified | Chunk | CaughtUp
+
+
+class Exchange:
+    def __init__(self, node: Node, peer: Peer, link: Link, answerer: Answerer) -> None:
+        self._node = node
+        self._host = peer.id
+        self._link = link
+        self._answerer = answerer
+        self.holding: tuple[str, ...] = ()
+        """The hosts whose parcels the peer, as a carrier, last said that it holds."""
+        self._intake = Intake(node, peer)
+        self.outbox = Outbox(node, peer.id, self._send)
+
+    async def run(self, *beside: Callable[[], Awaitable[None]]) -> None:
+        """Until the link closes or the peer breaks the protocol, which is raised. `beside` ends with it."""
+        # The reader never sends, or two hosts with full buffers would wait on each other for ever.
+        # A peer that keeps to its window never fills these; one that floods is simply not read.
+        offers, offered = trio.open_memory_channel[_Offer](2 * frames.WINDOW + 1)
+        questions, questioned = trio.open_memory_channel[Question](_QUESTIONS_AT_ONCE)
+        try:
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(self.outbox.run)
+                nursery.start_soon(self._take, offered)
+                nursery.start_soon(self._answer, questioned)
+                for task in beside:
+                    nursery.start_soon(task)
+                await self._read(offers, questions)
+        except ExceptionGroup as group:
+            expected, other = group.split((LinkClosed, ProtocolError))
+            if other or not expected:
+                raise
+            cause: BaseException = expected
+            while isinstance(cause, ExceptionGroup):
+                cause = cause.exceptions[0]
+            raise cause from None
+        finally:
+            self._node.asking.give_up_on(self._host)
+
+    async def put_question(self, question: Question) -> None:
+        try:
+            await self._send(question)
+        except LinkClosed as error:
+            raise Unanswered("it did not answer") from error
+
+    async def announce(self, holding: Holding) -> None:
+        with contextlib.suppress(LinkClosed):
+            await self._send(holding)
+
+    async def _send(self, frame: Frame) -> None:
+        await self._link.send(encode(frame))
+
+    async def _read(
+        self,
+        offers: trio.MemorySendChannel[_Offer],
+        questions: trio.MemorySendChannel[Question],
+    ) -> None:
+        while True:
+            match frame := frames.parse(await self._link.receive()):
+                case Records():
+                    await offers.send(await self._intake.verify(frame))
+                case Chunk() | CaughtUp():
+                    await offers.send(frame)
+                case Taken():
+                    self.outbox.answered(frame, self._confirmed(frame.confirmation))
+                case Holding():
+                    self.holding = frame.senders
+                    self._node.signals.fire([("parcels", carrier_key(self._host))])
+                case Question():
+                    await questions.send(frame)
+                case Answer():
+                    self._node.asking.answered(self._host, frame)
+
+    def _confirmed(self, signed: bytes | None) -> tuple[bytes, ...]:
+        try:
+            record = self._intake.authenticate(signed)[0] if signed else None
+        except TooNew:
+            return ()
+        return record.digests if isinstance(record, Confirmation) else ()
+
+    async def _take(self, offered: trio.MemoryReceiveChannel[_Offer]) -> None:
+        async for frame in offered:
+            match frame:
+                case Verified():
+                    await self._send(await self._intake.take(frame))
+                case Chunk():
+                    await self._send(await self._intake.take_chunk(frame))
+                case CaughtUp():
+                    expiry.tried(self._node, self._host)
+
+    async def _answer(self, questioned: trio.MemoryReceiveChannel[Question]) -> None:
+        """Several at a time, since the answer to one may be held until there is news."""
+        places = trio.Semaphore(_QUESTIONS_AT_ONCE)
+
+        async def answer(question: Question) -> None:
+            await self._send(await queries.answer(self._answerer, self._host, question))
+            places.release()
+
+        async with trio.open_nursery() as nursery:
+            async for question in questioned:
+                await places.acquire()
+                nursery.start_soon(answer, question)

@@ -1,0 +1,120 @@
+"""Applying a peer's control records. Each may come twice, late or early, to the same effect.
+
+Only a message's origin cancels or withdraws it, and only a delivery's host speaks for it: every
+lookup here is by the record's issuer, so a third host's word changes nothing.
+"""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from axd.delivery import control_records, outcomes, transitions
+from axd.delivery.core import Node
+from axd.delivery.states import Event
+from axd.delivery.transitions import Move
+from axd.peers.exchange import waste
+from axd.store.hosts import peers
+from axd.store.mail import deliveries, history, messages, outbox
+from axd.store.writer import Transaction
+from crypto.records import (
+    Cancellation,
+    Confirmation,
+    Control,
+    Listing,
+    Outcome,
+    Receipt,
+    Standing,
+    Withdrawal,
+)
+from registry import addresses
+
+
+def merge(node: Node, tx: Transaction, host: str, signed: Sequence[tuple[Control, bytes]]) -> None:
+    standings: list[Standing] = []
+    wasted = 0
+    for record, raw in signed:
+        match record:
+            case Receipt():
+                standings += map(_tidied, record.deliveries)
+            case Cancellation():
+                waste.charge(tx, host, _cancel(node, tx, record))
+            case Withdrawal():
+                wasted += waste.ROW_BYTES
+                history.add_tombstone(tx, host, record.id, "withdrawn")
+                outcomes.withdraw(tx, list(deliveries.of_ids(tx, host, [record.id]).values()))
+            case Outcome():
+                row = deliveries.of_ids(tx, node.id, [record.id]).get((record.id, record.position))
+                if row is not None and row.host == host:
+                    wasted += waste.ROW_BYTES + 2 * len(raw)
+                    outcomes.merge(tx, row, record, raw)
+            case Listing():
+                peers.merge_listing(tx, record)
+            case Confirmation():
+                outbox.confirm(tx, host, record.digests)
+    if wasted:
+        waste.check(node, tx, host)
+        waste.charge(tx, host, wasted)
+    for some in _rounds(standings):
+        _receive(node, tx, host, some)
+
+
+def _tidied(standing: Standing) -> Standing:
+    """A choice is offered to the sender as a thing to type, so it has to look like one."""
+    if standing.reason is None or not standing.reason.choices:
+        return standing
+    choices = tuple(one for one in standing.reason.choices if addresses.is_place(one))
+    return replace(standing, reason=replace(standing.reason, choices=choices))
+
+
+def _rounds(standings: list[Standing]) -> list[list[Standing]]:
+    """Batches, in order, in none of which a delivery appears twice."""
+    rounds: list[dict[tuple[str, int], Standing]] = []
+    for standing in standings:
+        key = (standing.id, standing.position)
+        if not rounds or key in rounds[-1] or len(rounds[-1]) == 512:
+            rounds.append({})
+        rounds[-1][key] = standing
+    return [list(some.values()) for some in rounds]
+
+
+def _receive(node: Node, tx: Transaction, host: str, standings: list[Standing]) -> None:
+    rows = deliveries.of_ids(tx, node.id, (standing.id for standing in standings))
+    moves, news = [], {}
+    for standing in standings:
+        row = rows.get((standing.id, standing.position))
+        if row is not None and row.host == host:
+            moves.append(Move(row, Event(standing.state), standing.reason))
+            if standing.state == "delivered" and standing.revision > row.revision:
+                news[row.key] = (row, standing)
+    moved = {row.key: row for row in transitions.apply(node, tx, moves)}
+    revised = [
+        moved.get(key, row)._replace(
+            revision=one.revision, reason=one.reason, notice=one.notice, noticed_at=one.noticed_at
+        )
+        for key, (row, one) in news.items()
+    ]
+    deliveries.save(tx, [row for row in revised if row.state == "delivered"])
+
+
+def _cancel(node: Node, tx: Transaction, record: Cancellation) -> int:
+    """Whichever of this and a fetch commits first wins. Either way the origin hears the result.
+
+    Returns the bytes wasted. Mail that waits here can be cancelled whatever the allowance.
+    """
+    history.add_tombstone(tx, record.by, record.id, "cancelled")
+    rows = deliveries.of_ids(tx, record.by, [record.id])
+    if any(row.state == "delivered" for row in rows.values()):
+        size = messages.by_ids(tx, record.by, [record.id])[record.id].size
+    else:
+        size = 0
+        waste.check(node, tx, record.by)
+    transitions.advance(node, tx, rows.values(), Event.CANCELLED)
+    settled = [control_records.standing(row) for row in rows.values() if row.state != "delivered"]
+    unseen = [position for position in record.positions if (record.id, position) not in rows]
+    control_records.issue_standings(
+        node,
+        tx,
+        record.by,
+        settled + [Standing(id=record.id, position=at, state="cancelled") for at in unseen],
+    )
+    return size + waste.ROW_BYTES * (1 + len(rows) + len(unseen))

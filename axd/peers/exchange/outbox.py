@@ -1,0 +1,164 @@
+"""The outbox: offers one peer everything that it is owed, for as long as a link lasts.
+
+The store says what is owed; only the cursors live here. A pass offers each record once, in order.
+Whatever the peer defers waits for the next pass, which starts again from the oldest.
+"""
+
+import logging
+import math
+from collections import deque
+from collections.abc import Awaitable, Callable
+from typing import NamedTuple
+
+import trio
+
+from axd.delivery import transitions
+from axd.delivery.core import Node
+from axd.peers.exchange import owed
+from axd.peers.exchange.frames import WINDOW, CaughtUp, Frame, Records, Taken
+from axd.peers.exchange.owed import Batch, Mail
+from axd.peers.exchange.uploads import Uploads
+from axd.store.mail import outbox
+from axd.store.mail.deliveries import Delivery
+from axd.store.writer import Transaction
+from crypto.codec import ProtocolError
+from crypto.records import Reason, Target
+from transport.backoff import Backoff
+
+log = logging.getLogger(__name__)
+
+_Lane = tuple[str | None, Target]  # a pair as far as this host knows it: the sender, and what it addressed
+
+
+class _Offer(NamedTuple):
+    message: int
+    pair: _Lane | None  # None when the message has several recipients there
+
+
+class _Unanswered(NamedTuple):
+    bulk: bool
+    offers: tuple[_Offer, ...] = ()
+
+
+class Outbox:
+    def __init__(self, node: Node, host: str, send: Callable[[Frame], Awaitable[None]]) -> None:
+        self._node = node
+        self._host = host
+        self._send = send
+        self._backoff = Backoff(node.rng)
+        self._uploads = Uploads(node, host)
+        self._unanswered: deque[_Unanswered] = deque()
+        self._caught_up = False
+        self._uploaded = False
+        self.stalled_by: dict[_Lane, Reason] = {}
+        """For status: why a pair's later mail, which is not even offered, has to wait."""
+        # What answers have said, until the next step commits it.
+        self._confirmed: list[bytes] = []
+        self._reasons: dict[int, Reason] = {}
+        self._next_pass = math.inf
+        self._begin_pass()
+
+    @property
+    def next_pass_in(self) -> float | None:
+        return None if self._next_pass == math.inf else max(0, self._next_pass - trio.current_time())
+
+    def answered(self, taken: Taken, confirmed: tuple[bytes, ...]) -> None:
+        if not self._unanswered:
+            raise ProtocolError("an answer to nothing")
+        offers = self._unanswered.popleft().offers
+        self._confirmed += confirmed
+        for deferral in taken.deferred:
+            if deferral.index < len(offers):
+                message, pair = offers[deferral.index]
+                self._reasons[message] = deferral.reason
+                self._uploads.want(message, deferral.wants)
+                if deferral.stalls and pair:
+                    self._stalled.add(pair)
+                    self.stalled_by[pair] = deferral.reason
+        if taken.deferred and self._next_pass == math.inf:
+            log.info("%s deferred a record: %s", self._host, taken.deferred[0].reason.code)
+            self._next_pass = trio.current_time() + self._backoff.next()
+        self._node.signals.fire([("outbox", self._host)])
+
+    async def run(self) -> None:
+        with self._node.signals.watch(("outbox", self._host), ("rewind", self._host)) as watch:
+            while True:
+                fired = set()
+                if await self._step():
+                    fired = watch.take()
+                else:
+                    with trio.move_on_at(math.inf if self._unanswered else self._next_pass):
+                        fired = await watch.wait()
+                if ("rewind", self._host) in fired:
+                    self._next_pass = -math.inf
+
+    def _begin_pass(self) -> None:
+        self._control_cursor = 0
+        self._mail_cursor = 0
+        self._stalled: set[_Lane] = set()
+        self._fresh = True
+        self._next_pass = math.inf
+
+    async def _step(self) -> bool:
+        """Do what can be done now. True if there may be more."""
+        # A pass ends only when all of it is answered, so that no deferral is taken for the next one's.
+        if trio.current_time() >= self._next_pass and not self._unanswered:
+            self._begin_pass()
+        control_room, bulk_room = self._has_room(bulk=False), self._has_room(bulk=True)
+        confirmed, self._confirmed = self._confirmed, []
+        reasons, self._reasons = self._reasons, {}
+
+        def job(tx: Transaction) -> tuple[Batch, Batch]:
+            outbox.confirm(tx, self._host, confirmed)
+            transitions.explain_waiting(tx, self._host, reasons)
+            return (
+                owed.control(tx, self._host, self._control_cursor)
+                if control_room
+                else Batch(self._control_cursor, {}, []),
+                owed.mail(self._node, tx, self._host, self._mail_cursor, self._unstalled)
+                if bulk_room
+                else Batch(self._mail_cursor, {}, []),
+            )
+
+        control, mail = await self._node.store.insist(job)
+        more = control.more or mail.more
+        self._control_cursor, self._mail_cursor = control.cursor, mail.cursor
+        await self._offer(control, bulk=False)
+        await self._offer(mail, bulk=True)
+        if control_room and not control.more and not self._caught_up:
+            self._caught_up = True
+            await self._send(CaughtUp())
+        if not mail.more and self._has_room(bulk=True) and self._uploads:
+            await self._upload()
+            return True
+        if not more and not self._unanswered and self._next_pass == math.inf:
+            self._backoff.reset()
+            self.stalled_by.clear()
+        return more
+
+    def _has_room(self, *, bulk: bool) -> bool:
+        in_flight = sum(frame.bulk == bulk for frame in self._unanswered)
+        return in_flight < WINDOW and trio.current_time() < self._next_pass
+
+    async def _offer(self, batch: Batch, *, bulk: bool) -> None:
+        if batch.records:
+            fresh, self._fresh = self._fresh, False
+            offers = tuple(_Offer(rows[0].message, _pair(rows)) for rows in batch.mail)
+            self._unanswered.append(_Unanswered(bulk, offers))
+            await self._send(Records(records=tuple(batch.records.values()), fresh=fresh))
+
+    async def _upload(self) -> None:
+        chunk, completes = await self._uploads.next_chunk()
+        if chunk is not None:
+            self._unanswered.append(_Unanswered(bulk=True))
+            await self._send(chunk)
+        self._uploaded |= completes
+        if self._uploaded and not self._uploads:  # one pass for them all, since each offers everything anew
+            self._uploaded, self._next_pass = False, -math.inf
+
+    def _unstalled(self, mail: Mail) -> Mail:
+        return [rows for rows in mail if _pair(rows) not in self._stalled]
+
+
+def _pair(rows: list[Delivery]) -> _Lane | None:
+    return (rows[0].sender, rows[0].target) if len(rows) == 1 else None

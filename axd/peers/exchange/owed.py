@@ -1,0 +1,56 @@
+"""The next records that a peer is owed, a frame's worth at a time, whatever is to carry them."""
+
+import itertools
+from collections.abc import Callable
+from typing import NamedTuple
+
+from axd.base.batches import fitting
+from axd.delivery import transitions
+from axd.delivery.core import Node
+from axd.delivery.states import Event
+from axd.peers.exchange.frames import RECORDS_IN_A_FRAME
+from axd.store.mail import deliveries, messages, outbox
+from axd.store.mail.deliveries import Delivery
+from axd.store.writer import Transaction
+
+_FRAME_BYTES = 384 * 1024  # a control record waits behind no more than a window of these
+_ROWS = 257  # more than one message can have
+_CONTROL_ROWS = 64
+
+Mail = list[list[Delivery]]  # each message's deliveries to one host
+
+
+class Batch(NamedTuple):
+    cursor: int
+    records: dict[int, bytes]  # by `seq`, in order
+    mail: Mail
+    more: bool = False  # may be owed beyond the cursor
+
+
+def control(tx: Transaction, host: str, after: int) -> Batch:
+    owed = outbox.owed(tx, host, after, _CONTROL_ROWS)
+    some = owed[: _in_one_frame([len(record) for _, record in owed])]
+    cursor = some[-1][0] if some else after
+    return Batch(cursor, dict(some), [], more=len(some) < len(owed) or len(owed) == _CONTROL_ROWS)
+
+
+def mail(node: Node, tx: Transaction, host: str, after: int, choose: Callable[[Mail], Mail]) -> Batch:
+    """Committed as "may have left". `choose` leaves out what is not to go now."""
+    found = deliveries.waiting(tx, host, after, _ROWS)
+    if more := len(found) == _ROWS:  # the last message may have more rows
+        found = [item for item in found if item[0].message != found[-1][0].message]
+    sizes = {row.message: size for row, size in found}
+    groups = (list(rows) for _, rows in itertools.groupby((row for row, _ in found), lambda row: row.message))
+    due = choose([rows for rows in groups if (rows[0].expires_at or 0) > tx.now])
+    if not due:
+        return Batch(max(sizes, default=after), {}, [], more)
+    due = due[: _in_one_frame([sizes[rows[0].message] for rows in due])]
+    transitions.advance(node, tx, (row for rows in due for row in rows if not row.uncertain), Event.LEFT)
+    seqs = [rows[0].message for rows in due]
+    signed = messages.records(tx, seqs)
+    # A record that is missing or damaged is offered all the same: the peer's deferral sets it aside.
+    return Batch(seqs[-1], {seq: signed[seq] or b"" for seq in seqs}, due, more or seqs[-1] < max(sizes))
+
+
+def _in_one_frame(sizes: list[int]) -> int:
+    return fitting(sizes[:RECORDS_IN_A_FRAME], _FRAME_BYTES)

@@ -1,0 +1,36 @@
+"""A daily allowance for what a peer leaves in the store outside its quota of unfetched mail.
+
+Refused, repeated and cancelled messages, tombstones and outcomes all take room, and no fetch frees it.
+A file counts as it arrives, and is refunded when its message is accepted.
+A total would in the end stop an honest peer too, since IDs are remembered for good.
+"""
+
+from axd.delivery.core import Node
+from axd.store import facts
+from axd.store.writer import Transaction
+
+ROW_BYTES = 512  # a row, its index entries and its receipt, apart from any text
+
+_DAY_MS = 24 * 3600 * 1000
+
+
+class Spent(Exception):
+    """The intake answers this with "try later", so that the peer keeps what it offered."""
+
+
+def check(node: Node, tx: Transaction, host: str) -> None:
+    if _spent(tx, host) >= node.config.quota_waste:
+        raise Spent(
+            "Too much from the sending host was refused, repeated or cancelled today (`quota_waste`)."
+        )
+
+
+def charge(tx: Transaction, host: str, size: int) -> None:
+    """A negative size is a refund."""
+    if size:
+        facts.put(tx, f"waste {host}", f"{tx.now // _DAY_MS} {max(0, _spent(tx, host) + size)}")
+
+
+def _spent(tx: Transaction, host: str) -> int:
+    day, size = map(int, (facts.get(tx, f"waste {host}") or "0 0").split())
+    return size if day == tx.now // _DAY_MS else 0

@@ -1,0 +1,123 @@
+"""`ax hub`."""
+
+import contextlib
+import math
+import os
+import re
+
+import trio
+
+from ax.protocol import results
+from ax.protocol.errors import AxError
+from ax.protocol.requests.hosts import AddHub, ListHubs, RemoveHub, ShowHub
+from axd.agents.acting import Call
+from axd.base import paging
+from axd.delivery.core import Node
+from axd.delivery.naming import Names, did_you_mean, parse_name
+from axd.mail.views import timestamp
+from axd.peers.routes import hub_login
+from axd.peers.routes.hub_reconnect import Keeper
+from axd.peers.routes.interface import Unavailable
+from axd.store.hosts import hubs
+from axd.store.hosts.hubs import Hub
+from axd.store.mail import handovers
+from registry import names
+
+_SETTLE_SECONDS = 5
+
+
+async def add_hub(call: Call, request: AddHub) -> results.Hub:
+    """Tried first, so that what is stored has worked once."""
+    node = call.node
+    await call.require_owner()
+    hub = _checked(request, (await hub_login.driver()).checked_dsn(request.dsn))
+    for other in (keeper.hub for keeper in node.hubs.keepers.values()):
+        if other.name != hub.name and (other.dsn, other.schema) == (hub.dsn, hub.schema):
+            message = f"That database and schema are already the hub {other.name}."
+            raise AxError("name_taken", message, "Use that name.", next=f"ax hub show {other.name}")
+    brought = {hub.password_env: request.password} if hub.password_env and request.password else {}
+    async with hub_login.connected(node, hub, node.hubs.variables | brought):
+        await node.store.run(lambda tx: hubs.save(tx, hub))
+    with trio.CancelScope(shield=True):
+        node.hubs.variables.update(brought)
+        await node.hubs.refresh()
+    keeper = _named(node, hub.name)
+    keeper.retry()
+    with trio.move_on_after(_SETTLE_SECONDS), node.signals.watch(("peers", "")) as watch:
+        while not ((relay := node.relays.up.get(hub.route)) and relay.knows_its_peers):
+            await watch.wait()
+    return await _shown(node, keeper)
+
+
+async def list_hubs(call: Call, request: ListHubs) -> results.Page[results.Hub]:
+    items = [await _shown(call.node, keeper) for keeper in list(call.node.hubs.keepers.values())]
+    return paging.of_all(request.paging, items, lambda item: item["name"])
+
+
+async def show_hub(call: Call, request: ShowHub) -> results.Hub:
+    keeper, census = _named(call.node, request.name), None
+    with trio.move_on_after(_SETTLE_SECONDS), call.node.signals.watch(("peers", "")) as watch:
+        while not (keeper.connection or keeper.error):  # the daemon has only just started
+            await watch.wait()
+    with trio.move_on_after(_SETTLE_SECONDS), contextlib.suppress(Unavailable):
+        census = await keeper.connection.census() if keeper.connection else None
+    shown = await _shown(call.node, keeper)
+    if census:
+        shown["hosts"], shown["parcels"], shown["bytes"], shown["outgoing"] = census
+    elif shown["connected"]:
+        shown["last_error"] = f"The hub {keeper.hub.name} is slow to answer."
+    return shown
+
+
+async def remove_hub(call: Call, request: RemoveHub) -> results.Hub:
+    node = call.node
+    await call.require_owner()
+    keeper = _named(node, request.name)
+    shown, connection, left = await _shown(node, keeper), keeper.connection, False
+
+    await node.store.run(lambda tx: hubs.delete(tx, keeper.hub.name))
+    with trio.CancelScope(shield=True):
+        with trio.move_on_after(_SETTLE_SECONDS), contextlib.suppress(Unavailable):
+            if connection:
+                await connection.leave()
+                left = True
+        await node.hubs.refresh()
+        await node.soon(lambda tx: handovers.forget_route(tx, keeper.hub.route))
+    note = None if left else "It could not be told, so peers may go on handing it mail for this host."
+    return {**shown, "connected": False, "last_error": note, "hint": None, "next_attempt_at": None}
+
+
+def _checked(request: AddHub, dsn: str) -> Hub:
+    schema = request.schema.strip().lower()
+    if not re.fullmatch("(?!pg_)[a-z_][a-z0-9_]{0,62}", schema):
+        hint = "Use letters, digits and underscores, and begin with neither a digit nor pg_."
+        raise AxError("invalid_name", f"{request.schema[:80]!r} is not a name for a schema.", hint)
+    if request.password_env is not None and not re.fullmatch("[A-Za-z_][A-Za-z0-9_]*", request.password_env):
+        raise AxError("usage", "--password-env takes the name of a variable, and not its value.")
+    command = tuple(request.password_command) if request.password_command else None
+    return Hub(parse_name(request.name), dsn, schema, request.password_env, command)
+
+
+def _named(node: Node, name: str) -> Keeper:
+    if keeper := node.hubs.keepers.get(name.lower()):
+        return keeper
+    choices = names.near(name.lower(), node.hubs.keepers)
+    message = f"No hub is called {name[:80]!r}."
+    raise AxError("unknown_hub", message, did_you_mean(choices), next="ax hub list", choices=choices)
+
+
+async def _shown(node: Node, keeper: Keeper) -> results.Hub:
+    hub, error, relay = keeper.hub, keeper.error, node.relays.up.get(keeper.hub.route)
+    served, pause = list(relay.dispatches) if relay else [], keeper.next_attempt - trio.current_time()
+    return {
+        "name": hub.name,
+        "postgres": hub.dsn,
+        "schema": hub.schema,
+        "password_env": hub.password_env,
+        "password_command": os.path.basename(hub.password_command[0]) if hub.password_command else None,
+        "connected": keeper.connection is not None,
+        "last_error": error.message if error else None,
+        "hint": error.hint if error else None,
+        "next_attempt_at": None if pause == math.inf else timestamp(node.now() + 1000 * max(0, pause)),
+        "peers": await node.store.run(lambda tx: sorted(map(Names(node, tx).host, served))),
+    }

@@ -1,0 +1,146 @@
+"""Pairing, by code or by card."""
+
+import trio
+
+from ax.protocol import results
+from ax.protocol.errors import AxError
+from ax.protocol.requests.hosts import (
+    AddPeer,
+    AwaitJoin,
+    Invite,
+    Join,
+    OwnCard,
+    Terms,
+)
+from axd.agents.acting import Call
+from axd.delivery import control_records
+from axd.delivery.core import Node
+from axd.delivery.naming import LOCAL, parse_name
+from axd.mail.views import timestamp
+from axd.peers import linking
+from axd.peers.peer_commands import shown
+from axd.peers.terms import named_peer, on_terms
+from axd.store.hosts import peers
+from axd.store.hosts.peers import Peer
+from axd.store.writer import Transaction
+from crypto.cards import Card, parse_card
+from crypto.codec import ProtocolError
+from registry import names
+from transport.network import Accept, NetworkError
+
+_INVITATION_MS = 10 * 60 * 1000
+_LINK_SECONDS = 2
+_HINTS = {
+    "listen_failed": "Free that port, or choose another with `listen` in config.toml.",
+    "invalid_code": "Type the code as `ax peer invite` printed it.",
+    "wrong_code": "Check the code. After three misses or ten minutes, invite again.",
+    "inviter_not_found": "Give --address, swap roles and invite from here, or pair by `ax peer card`.",
+    "pairing_refused": "Invite again, swap roles, or pair by `ax peer card`.",
+}
+
+
+async def invite(call: Call, request: Invite) -> results.Invitation:
+    node = call.node
+    await call.require_owner()
+    try:
+        invitation = node.invitation = await node.network.invite(await _acceptor(node, request.terms))
+    except NetworkError as error:
+        raise _explained(error) from error
+    return {
+        "code": invitation.code,
+        "expires_at": timestamp(node.now() + _INVITATION_MS),
+        "addresses": list(invitation.addresses),
+    }
+
+
+async def await_join(call: Call, request: AwaitJoin) -> results.Peer:
+    invitation = call.node.invitation
+    if invitation is not None and invitation.code == request.code and (card := await invitation.wait()):
+        if invitation.refusal:
+            hint = "This host trusts it, but not the other way round. Invite again, or remove it."
+            raise AxError("pairing_refused", f"The other host refused: {invitation.refusal}", hint)
+        return await _once_linked(call.node, card.id)
+    ending = invitation.ended if invitation and invitation.code == request.code else "closed"
+    raise AxError("invitation_ended", f"Nobody joined: the invitation was {ending}.", next="ax peer invite")
+
+
+async def join(call: Call, request: Join) -> results.Peer:
+    await call.require_owner()
+    accept = await _acceptor(call.node, request.terms)
+    address = next(iter(request.terms.addresses or ()), None)
+    try:
+        card = await call.node.network.join(request.code, address, accept)
+    except NetworkError as error:
+        raise _explained(error) from error
+    return await _once_linked(call.node, card.id)
+
+
+async def own_card(call: Call, request: OwnCard) -> dict[str, str]:
+    return {"card": (await call.node.network.card()).text}
+
+
+async def add_peer(call: Call, request: AddPeer) -> results.Peer:
+    await call.require_owner()
+    try:
+        card = parse_card(request.card)
+    except ProtocolError as error:
+        raise AxError(
+            "invalid_card",
+            f"That is not a usable card: {error}.",
+            "Copy the whole line that `ax peer card` prints.",
+        ) from error
+    await _pair(call.node, card, card.addresses, request.terms)
+    return await _once_linked(call.node, card.id)
+
+
+async def _acceptor(node: Node, terms: Terms) -> Accept:
+    """Checks the terms now, so that a mistake in them does not use up a code."""
+    await node.store.run(lambda tx: on_terms(node, tx, Peer("", "", b"", ""), terms._replace(alias=None)))
+    if terms.alias is not None:
+        parse_name(terms.alias)
+
+    async def accept(card: Card, hints: tuple[str, ...]) -> None:
+        try:
+            await _pair(node, card, hints, terms)
+        except AxError as error:
+            raise NetworkError("pairing_refused", error.message) from error
+
+    return accept
+
+
+async def _pair(node: Node, card: Card, hints: tuple[str, ...], terms: Terms) -> None:
+    if card.id == node.id:
+        hint = "Add the other machine's card. If it is a clone, move its AX_HOME aside to get a new key."
+        raise AxError("invalid_card", "That card holds this host's own key.", hint)
+
+    def job(tx: Transaction) -> None:
+        known = peers.get(tx, card.id)
+        if known is None or known.removed:
+            taken = {LOCAL, node.config.name, *(peer.alias for peer in peers.paired(tx))}
+            new = Peer(card.id, names.unused(card.name, taken), card.key, card.text)
+            known = new._replace(attempts=known.attempts, epoch=known.epoch) if known else new
+        peer = on_terms(node, tx, linking.with_hints(known._replace(card=card.text), hints), terms)
+        peers.save(tx, peer)
+        control_records.issue_listings(node, tx, peer)
+        tx.log(f"paired with {peer.alias}", [peer.id])
+
+    await linking.change(node, job)
+
+
+async def _once_linked(node: Node, host: str) -> results.Peer:
+    """Waits a moment for the first try, so that the result says how it went."""
+
+    def job(tx: Transaction) -> results.Peer:
+        return shown(node, tx, named_peer(node, tx, host))
+
+    with trio.move_on_after(_LINK_SECONDS), node.signals.watch(("peers", "")) as watch:
+        while not (now := await node.store.run(job))["connected"] and not (
+            now["last_error"] or now["routes"]
+        ):
+            await watch.wait()
+    return await node.store.run(job)
+
+
+def _explained(error: NetworkError) -> AxError:
+    cause = str(error).rstrip(".")
+    return AxError(error.code, f"Cannot pair: {cause}.", _HINTS.get(error.code))

@@ -1,0 +1,66 @@
+"""A carrier as a route: a paired host that holds parcels, and is asked over its direct link."""
+
+from collections.abc import Collection, Sequence
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct
+
+from axd.delivery.core import Node
+from axd.peers.exchange.frames import Question
+from axd.peers.exchange.link import Exchange
+from axd.peers.exchange.queries import Unanswered
+from axd.peers.routes.interface import PAGE, Held, Parcel, Unavailable, carrier_key
+from crypto.keys import HostId
+from crypto.records import Counter
+
+# A parcel may take long on a slow link. A dead link ends the wait by itself.
+_ANSWER_SECONDS = 300
+
+
+class Collect(Struct, frozen=True):
+    senders: tuple[HostId, ...]
+    done: tuple[Counter, ...]
+
+
+class Report(Struct, frozen=True, omit_defaults=True):
+    """A carrier's answer to anything."""
+
+    held: Annotated[tuple[Held, ...], Meta(max_length=PAGE)] = ()
+    oldest: Counter | None = None
+    present: bool = False
+
+
+class Carrier:
+    def __init__(self, node: Node, host: str, link: Exchange) -> None:
+        self.key = carrier_key(host)
+        self._node = node
+        self._host = host
+        self._link = link
+
+    async def serves(self, peers: Collection[str]) -> set[str]:
+        return self._node.relays.carried.get(self.key, set()).intersection(peers)
+
+    async def is_present(self, peer: str) -> bool:
+        return (await self._ask("carrier.look", peer)).present
+
+    async def put(self, parcel: Parcel) -> None:
+        await self._ask("carrier.put", parcel)
+
+    async def collect(self, senders: Collection[str], done: Collection[int]) -> Sequence[Held]:
+        # Only hosts that it knows of already: any peer can claim to be a carrier, and need learn no others.
+        known = sorted((await self.serves(senders)).union(set(self._link.holding).intersection(senders)))
+        if not known and not done:
+            return ()
+        return (await self._ask("carrier.collect", Collect(tuple(known), tuple(done)))).held
+
+    async def oldest(self, recipient: str) -> int | None:
+        return (await self._ask("carrier.look", recipient)).oldest
+
+    async def _ask(self, topic: str, value: Any) -> Report:
+        question = Question(id=0, topic=topic, value=value)
+        try:
+            return await self._node.asking.ask(
+                self._host, self._link.put_question, question, Report, _ANSWER_SECONDS
+            )
+        except Unanswered as error:
+            raise Unavailable(str(error)[:200]) from error

@@ -1,0 +1,93 @@
+"""Being a carrier: holding sealed parcels between peers that the owner agreed to carry for.
+
+A parcel comes in over its sender's direct link and leaves over its recipient's, so it makes one hop.
+"""
+
+import math
+
+import trio
+
+from axd.delivery.core import Node
+from axd.peers.exchange.frames import Holding, Question
+from axd.peers.exchange.link import Exchange
+from axd.peers.exchange.queries import Unanswered
+from axd.peers.routes.carrier_client import Collect, Report
+from axd.peers.routes.interface import LONGEST_LIFETIME, PAGE, PAGE_BYTES, PARCEL_BYTES, Held, Parcel
+from axd.store.hosts import parcels, peers
+from axd.store.writer import StoreError, Transaction
+from crypto.codec import ProtocolError, shape
+
+TOPICS = ("carrier.put", "carrier.collect", "carrier.look")
+
+_PARCELS_FOR_A_PAIR = 20_000  # however small, so that counting them stays quick
+_LONGEST_SLEEP_SECONDS = 3600  # trio's clock stops while the machine sleeps
+
+
+async def answer(node: Node, host: str, question: Question) -> Report:
+    def job(tx: Transaction) -> Report:
+        parcels.drop_expired(tx)
+        match question.topic:
+            case "carrier.put":
+                return _put(node, tx, host, shape(question.value, Parcel))
+            case "carrier.collect":
+                return _collect(tx, host, shape(question.value, Collect))
+        other = shape(question.value, str)
+        present = other in node.links and _carries(tx, host) and _carries(tx, other)
+        return Report(oldest=parcels.load(tx, host, other).oldest, present=present)
+
+    try:
+        return await node.store.run(job)
+    except StoreError as error:
+        raise Unanswered(error.message) from error
+    except ProtocolError as error:
+        raise Unanswered(f"it finds the request malformed: {error}"[:200]) from error
+
+
+async def announce(node: Node, host: str, link: Exchange) -> None:
+    """For as long as a link lasts, tell its peer when there is something to collect."""
+    with node.signals.watch(("carried", host)) as watch:
+        while True:
+            if senders := await node.store.insist(lambda tx: parcels.senders(tx, host)):
+                await link.announce(Holding(senders=tuple(senders)))
+            await watch.wait()
+
+
+async def sweep(node: Node) -> None:
+    """Drop parcels as their lifetimes end, also while nobody asks."""
+    with node.signals.watch(("carried", "")) as watch:
+        while True:
+            deadline = await node.store.insist(parcels.drop_expired)
+            if deadline is None:
+                await watch.wait()
+            pause = (deadline - node.now()) / 1000 if deadline else math.inf
+            await trio.sleep(min(max(1, pause), _LONGEST_SLEEP_SECONDS))
+
+
+def _carries(tx: Transaction, host: str) -> bool:
+    peer = peers.get(tx, host)
+    return peer is not None and peer.carry and not peer.removed
+
+
+def _put(node: Node, tx: Transaction, sender: str, parcel: Parcel) -> Report:
+    # One answer for a host that is unknown and one that is not carried for, since a guest may be asking.
+    if sender == parcel.recipient or not (_carries(tx, sender) and _carries(tx, parcel.recipient)):
+        raise Unanswered("it does not carry for both hosts; there, run `ax peer set HOST --carry` for each")
+    if (recipient := peers.get(tx, parcel.recipient)) and recipient.version == peers.FIRST_VERSION:
+        raise Unanswered(f"that host runs ax {peers.FIRST_VERSION}, which collects nothing; upgrade ax there")
+    load, size = parcels.load(tx, sender, parcel.recipient), len(parcel.sealed)
+    if (
+        size > PARCEL_BYTES
+        or load.bytes + size > node.config.quota_carried
+        or load.parcels >= _PARCELS_FOR_A_PAIR
+    ):
+        raise Unanswered("it holds all that it will for this pair of hosts (`quota_carried`)")
+    until = tx.now + math.ceil(1000 * min(parcel.lifetime, LONGEST_LIFETIME))
+    parcels.add(tx, sender, parcel.recipient, parcel.serial, until, parcel.sealed)
+    return Report()
+
+
+def _collect(tx: Transaction, recipient: str, asked: Collect) -> Report:
+    parcels.release(tx, recipient, asked.done)
+    return Report(
+        held=tuple(Held(*row) for row in parcels.oldest(tx, recipient, asked.senders, PAGE, PAGE_BYTES))
+    )

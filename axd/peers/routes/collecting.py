@@ -1,0 +1,157 @@
+"""Takes what a route holds for this host, through the same intake as a direct link's."""
+
+import contextlib
+import functools
+import logging
+from collections.abc import Awaitable, Callable, Sequence
+
+import trio
+
+from ax.protocol import limits
+from axd.base.signals import Watch
+from axd.delivery import expiry, transitions
+from axd.delivery.core import Node
+from axd.owner import pausing as answering
+from axd.peers import linking
+from axd.peers.exchange import queries, waste
+from axd.peers.exchange.frames import Question, Records
+from axd.peers.exchange.intake import Intake, Verified
+from axd.peers.routes.interface import LONGEST_LIFETIME, Held, Route, Unavailable
+from axd.peers.routes.parcel_contents import Contents, Piece
+from axd.store.hosts import pauses
+from axd.store.hosts.peers import Peer
+from axd.store.mail import messages
+from axd.store.writer import Transaction
+from crypto.codec import ProtocolError, decode
+from crypto.records import Confirmation, Reason, Receipt
+from transport.backoff import Backoff
+
+log = logging.getLogger(__name__)
+
+ANSWER_LIFETIME = 30
+_CATCH_UP_SECONDS = 300
+_QUESTIONS_AT_ONCE = 256
+_UNWRITABLE = ("disk_full", "store_failed", "damaged_store")
+
+Send = Callable[[str, Contents, float], Awaitable[None]]
+
+
+class _Unwritable(Exception):
+    """This host cannot store just now, so the parcel stays where it is."""
+
+
+class Collector:
+    def __init__(self, node: Node, route: Route, send: Send, nursery: trio.Nursery) -> None:
+        self._caught_up = trio.Event()
+        self._node = node
+        self._route = route
+        self._send = send
+        self._nursery = nursery
+        self._backoff = Backoff(node.rng)
+        self._done: list[int] = []
+        self._answering = 0
+
+    async def catch_up(self) -> None:
+        """Wait until the route holds nothing more for this host, unless parcels just keep coming."""
+        with trio.move_on_after(_CATCH_UP_SECONDS):
+            await self._caught_up.wait()
+
+    async def step(self, watch: Watch) -> None:
+        watch.take()
+        try:
+            page = await self._route.collect(self._node.hosts, self._done)
+            self._done = []
+            if page and self._caught_up.is_set():
+                self._caught_up = trio.Event()
+            await self._take_all(page)
+        except (Unavailable, _Unwritable):
+            self._rest()
+            await trio.sleep(self._backoff.next())
+            return
+        self._backoff.reset()
+        if not page:
+            self._rest()
+            await watch.wait()
+
+    def _rest(self) -> None:
+        self._caught_up.set()
+        expiry.tried(self._node, self._route.key)
+
+    async def _take_all(self, page: Sequence[Held]) -> None:
+        replies: list[tuple[str, Contents]] = []
+        try:
+            for held in page:
+                try:
+                    await self._take(held, replies)
+                except (ProtocolError, waste.Spent) as error:
+                    log.warning("a parcel from %s was dropped: %s", self._route.key, error)
+                self._done.append(held.number)
+        finally:
+            self._nursery.start_soon(self._reply, replies)
+
+    async def _take(self, held: Held, replies: list[tuple[str, Contents]]) -> None:
+        node, host = self._node, held.sender
+        contents = decode(node.relays.seal(host).open(held.sealed), Contents)
+        peer = await linking.heard(node, host, self._route.key, contents.epoch, contents.software)
+        intake = Intake(node, peer)
+        if contents.piece:
+            await self._keep(intake, contents.piece)
+        if contents.records:
+            verified = await intake.verify(Records(records=contents.records, fresh=True))
+            taken = await intake.take(
+                verified if contents.epoch == peer.epoch else _of_an_old_store(verified)
+            )
+            # That files are missing says nothing, and would hide why their sender could not read them.
+            reasons = [one for one in taken.deferred if one.index < len(contents.ids) and not one.wants]
+            deferred = tuple((contents.ids[one.index], one.reason) for one in reasons)
+            if taken.confirmation or deferred:
+                confirmation = (taken.confirmation,) if taken.confirmation else ()
+                replies.append((host, Contents(records=confirmation, deferred=deferred)))
+            if any(one.reason.code in _UNWRITABLE for one in taken.deferred):
+                raise _Unwritable
+        if contents.deferred:
+            await node.soon(lambda tx: _explain(node, tx, host, contents.deferred))
+        if contents.answer:
+            node.asking.answered(host, contents.answer)
+        if contents.question and self._answering < _QUESTIONS_AT_ONCE:
+            self._answering += 1
+            self._nursery.start_soon(self._answer, peer, contents.question)
+
+    async def _keep(self, intake: Intake, piece: Piece) -> None:
+        if piece.file.size > limits.FILES_BYTES:
+            raise ProtocolError("a file is over the limit")
+        if await intake.keep_chunk(piece.file, piece.offset, piece.data):
+            raise _Unwritable
+
+    async def _reply(self, replies: list[tuple[str, Contents]]) -> None:
+        """None is kept: a record that goes unconfirmed comes again."""
+        for host, contents in replies:
+            with contextlib.suppress(Unavailable):
+                await self._send(host, contents, LONGEST_LIFETIME)
+
+    async def _answer(self, peer: Peer, question: Question) -> None:
+        node = self._node
+        try:
+            steers = question.topic in answering.STEERING
+            if not steers or await node.store.insist(lambda tx: pauses.is_latest(tx, peer.id, question.id)):
+                answer = await queries.answer(functools.partial(answering.answer, node), peer.id, question)
+                await self._send(peer.id, Contents(answer=answer), ANSWER_LIFETIME)
+        except Unavailable:
+            pass
+        except Exception:
+            log.exception("a question from %s failed", peer.alias)
+        finally:
+            self._answering -= 1
+
+
+def _of_an_old_store(verified: Verified) -> Verified:
+    """Its sender has since been restored from a backup, and may no longer have what it had said it had."""
+    offered = [one for one in verified.offered if not isinstance(one.record, Receipt | Confirmation)]
+    return verified._replace(offered=offered)
+
+
+def _explain(node: Node, tx: Transaction, host: str, deferred: Sequence[tuple[str, Reason]]) -> None:
+    heads = messages.by_ids(tx, node.id, (message_id for message_id, _ in deferred))
+    transitions.explain_waiting(
+        tx, host, {heads[one].seq: reason for one, reason in deferred if one in heads}
+    )

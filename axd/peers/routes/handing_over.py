@@ -1,0 +1,188 @@
+"""Hands one route what one peer is owed, while there is no direct link.
+
+A hand-over settles nothing: a record stays owed until the peer's own receipt or confirmation. What the
+route no longer holds and is still owed was lost, altered or deferred, and is handed over again. What it
+does hold is not, so a peer's long absence costs no traffic.
+"""
+
+import contextlib
+import itertools
+import logging
+from collections.abc import Awaitable, Callable
+
+import trio
+
+from axd.base import background
+from axd.base.signals import Watch
+from axd.delivery.core import Node
+from axd.peers.exchange import owed, uploads
+from axd.peers.exchange.owed import Batch, Mail
+from axd.peers.routes.interface import LONGEST_LIFETIME, Route, Unavailable
+from axd.peers.routes.parcel_contents import Contents, Piece
+from axd.store.mail import handovers
+from axd.store.mail.handovers import Handover, Lane
+from axd.store.writer import Transaction
+from crypto import records
+from crypto.codec import ProtocolError
+from crypto.records import TooNew
+from transport.backoff import Backoff
+
+log = logging.getLogger(__name__)
+
+_RECEIPT_SECONDS = 3  # from a parcel's collection until its receipt is here, on a busy route
+_SAME_DEADLINE_MS = 60_000  # a parcel has one lifetime, so it holds only mail that expires together
+
+Send = Callable[[Contents, float, int | None], Awaitable[None]]
+
+
+class Dispatch:
+    def __init__(self, node: Node, route: Route, host: str, send: Send) -> None:
+        self.trouble: str | None = None
+        """Why the route took nothing at the last try."""
+        self.tried = False
+        self.scope = trio.CancelScope()
+        self._node = node
+        self._route = route
+        self._host = host
+        self._lane = Lane(route.key, host)
+        self._send = send
+        self._refusals = Backoff(node.rng)
+        self._reviews = Backoff(node.rng)
+        self._control_cursor = self._mail_cursor = self._serial = 0
+        self._unrecorded: list[tuple[Handover, Mail]] = []
+        self._uploaded: dict[bytes, int] = {}  # of the mail in hand, so that a refusal does not start it over
+        self._handed = trio.Event()
+
+    async def run(self, catch_up: Callable[[], Awaitable[None]]) -> None:
+        """`catch_up` returns once the receipts that wait at the route have been taken."""
+        node, host = self._node, self._host
+        with self.scope, node.signals.watch(("outbox", host), ("rewind", host)) as watch:
+            self._serial = await node.store.insist(lambda tx: self._last_serial(tx) or 0)
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(background.forever, "a route's review", lambda: self._review(catch_up))
+                await background.forever("a hand-over", lambda: self._step(watch))
+
+    async def _step(self, watch: Watch) -> None:
+        try:
+            more = await self._hand_over()
+        except Unavailable as error:
+            self._note_trouble(str(error))
+            await trio.sleep(self._refusals.next())
+            more = True
+        if ("rewind", self._host) in (watch.take() if more else await watch.wait()):
+            self._control_cursor = self._mail_cursor = 0
+
+    async def _hand_over(self) -> bool:
+        """True if there may be more to do."""
+        direct = self._host in self._node.links
+        if direct and not self._unrecorded:
+            return False
+        batches = await self._node.store.insist(lambda tx: self._record_and_choose(tx, direct=direct))
+        if self._unrecorded:
+            self._unrecorded = []
+            self._handed.set()
+        if batches is None:
+            return False
+        control, mail = batches
+        if control.records:
+            await self._put(control, LONGEST_LIFETIME)
+        self._control_cursor = control.cursor
+        if mail.records:
+            await self._upload(mail)
+            deadline = max(rows[0].expires_at or 0 for rows in mail.mail)
+            await self._put(mail, (deadline - self._node.now()) / 1000)
+        self._mail_cursor, self._uploaded = mail.cursor, {}
+        self._note_trouble(None)
+        self._refusals.reset()
+        return control.more or mail.more or bool(self._unrecorded)
+
+    def _record_and_choose(self, tx: Transaction, *, direct: bool) -> tuple[Batch, Batch] | None:
+        for handover, mail in self._unrecorded:
+            handovers.add(tx, self._lane, handover)
+            for rows in mail:
+                tx.announce(("message", rows[0].id))
+            if mail:
+                tx.log(f"handed to {self._route.key}", (rows[0].id for rows in mail))
+        if direct:
+            return None
+
+        def choose(due: Mail) -> Mail:
+            held = handovers.held(tx, self._lane, [rows[0].message for rows in due], control=False)
+            due = [rows for rows in due if rows[0].message not in held]
+            first = due[0][0].expires_at or 0 if due else 0
+            return list(
+                itertools.takewhile(
+                    lambda rows: abs((rows[0].expires_at or 0) - first) < _SAME_DEADLINE_MS, due
+                )
+            )
+
+        control = owed.control(tx, self._host, self._control_cursor)
+        held = handovers.held(tx, self._lane, list(control.records), control=True)
+        unheld = {seq: record for seq, record in control.records.items() if seq not in held}
+        return control._replace(records=unheld), owed.mail(
+            self._node, tx, self._host, self._mail_cursor, choose
+        )
+
+    async def _put(self, batch: Batch, lifetime: float) -> None:
+        contents = Contents(
+            records=tuple(batch.records.values()), ids=tuple(rows[0].id for rows in batch.mail)
+        )
+        await self._send(contents, lifetime, self._serial + 1)
+        self._serial += 1
+        self._unrecorded.append((Handover(self._serial, not batch.mail, list(batch.records)), batch.mail))
+
+    async def _upload(self, batch: Batch) -> None:
+        for (seq, signed), rows in zip(batch.records.items(), batch.mail, strict=True):
+            for file in _files(signed):
+                while (offset := self._uploaded.get(file.sha256, 0)) < file.size:
+                    data = await uploads.read_chunk(
+                        self._node, self._host, seq, file, offset, check=not offset
+                    )
+                    if not data:
+                        break
+                    lifetime = ((rows[0].expires_at or 0) - self._node.now()) / 1000
+                    await self._send(Contents(piece=Piece(file, offset, data)), lifetime, None)
+                    self._uploaded[file.sha256] = offset + len(data)
+
+    async def _review(self, catch_up: Callable[[], Awaitable[None]]) -> None:
+        """Forget what the route has let go of, and have what is still owed of it handed over again."""
+        self._handed = trio.Event()
+        last = await self._node.store.insist(self._last_serial)
+        if last is None:
+            await self._handed.wait()
+            self._reviews.reset()
+        else:
+            with contextlib.suppress(Unavailable):
+                oldest = await self._route.oldest(self._host)
+                await trio.sleep(_RECEIPT_SECONDS)
+                await catch_up()
+                await self._forget_before(last + 1 if oldest is None else min(oldest, last + 1))
+        await trio.sleep(self._reviews.next())
+
+    async def _forget_before(self, horizon: int) -> None:
+        def job(tx: Transaction) -> bool | None:
+            if lost := handovers.drop_before(tx, self._lane, horizon):
+                tx.announce(("rewind", self._host))
+            return lost
+
+        losses = []
+        while (lost := await self._node.store.insist(job)) is not None:
+            losses.append(lost)
+        if losses and not any(losses):  # the route is in use and sound, so a loss is soon worth finding
+            self._reviews.reset()
+
+    def _last_serial(self, tx: Transaction) -> int | None:
+        return handovers.last_serial(tx, self._lane)
+
+    def _note_trouble(self, trouble: str | None) -> None:
+        if trouble != self.trouble or not self.tried:
+            self.trouble, self.tried = trouble, True
+            self._node.signals.fire([("peers", "")])
+            if trouble:
+                log.info("%s takes nothing for %s", self._route.key, self._host)
+
+
+def _files(signed: bytes) -> tuple[records.File, ...]:
+    with contextlib.suppress(ProtocolError, TooNew):  # the peer's deferral sets it aside
+        return records.read_message(signed).files
+    return ()

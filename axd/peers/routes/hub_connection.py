@@ -1,0 +1,151 @@
+"""A hub as a route: one connection to a PostgreSQL database, from its opening to its loss."""
+
+import contextlib
+import logging
+import os
+import socket
+import threading
+from collections.abc import Callable, Collection, Sequence
+from typing import TYPE_CHECKING, TypeVar
+
+import trio
+
+from axd.delivery.core import Node
+from axd.peers.routes.interface import Held, Parcel, Unavailable
+from axd.store.hosts.hubs import Hub
+
+if TYPE_CHECKING:
+    from axd.peers.routes.hub_database import Census, Database
+
+T = TypeVar("T")
+
+log = logging.getLogger(__name__)
+
+# TCP finds a dead line. These find a server that has frozen, and leave time for a parcel on a slow line.
+_STATEMENT_SECONDS = 15
+_COLLECT_SECONDS = 300
+_SLOWEST_BYTES_A_SECOND = 10_000
+_PROBE_SECONDS = 5
+
+
+class Connection:
+    def __init__(self, node: Node, hub: Hub, db: "Database", failed: type[Exception]) -> None:
+        self.key = hub.route
+        self._node = node
+        self._db = db
+        self._failed = failed
+        # A descriptor of its own, since libpq closes its one as soon as it meets an error.
+        self._socket = socket.socket(fileno=os.dup(db.fileno))
+        self._turn = trio.Lock()
+        self._in_use = threading.Lock()  # by a thread, which outlasts a call that is cancelled
+        self._loss: str | None = None
+        self._listening = trio.CancelScope()
+        self._statement = trio.CancelScope()
+
+    async def listen(self) -> str:
+        """Pass on what the server announces. Returns why the connection ended."""
+        try:
+            with self._listening, contextlib.suppress(Unavailable):
+                while True:
+                    async with self._turn:
+                        self._heed()
+                    await trio.lowlevel.wait_readable(self._socket)
+        finally:
+            cause = str(self._lose("it was closed"))
+        return cause
+
+    async def probe(self) -> None:
+        """After a sleep or on another network, a connection may be dead and look idle."""
+        with trio.move_on_after(_PROBE_SECONDS) as waiting, contextlib.suppress(Unavailable):
+            await self.is_present(self._node.id)
+        if waiting.cancelled_caught:  # also behind a collection, which has far longer
+            self._lose("it did not answer")
+
+    def close(self) -> None:
+        def finish() -> None:
+            with self._in_use:
+                self._db.close()
+
+        self._lose("it was closed")
+        if self._in_use.locked():
+            with contextlib.suppress(OSError):
+                self._socket.shutdown(socket.SHUT_RDWR)  # which frees the thread
+        trio.lowlevel.notify_closing(self._socket)
+        self._socket.close()
+        threading.Thread(target=finish, daemon=True).start()
+
+    async def serves(self, peers: Collection[str]) -> set[str]:
+        return await self._call(lambda: self._db.members(peers))
+
+    async def is_present(self, peer: str) -> bool:
+        return await self._call(lambda: self._db.is_present(peer))
+
+    async def put(self, parcel: Parcel) -> None:
+        seconds = _STATEMENT_SECONDS + len(parcel.sealed) / _SLOWEST_BYTES_A_SECOND
+        await self._call(lambda: self._db.put(parcel), seconds)
+
+    async def collect(self, senders: Collection[str], done: Collection[int]) -> Sequence[Held]:
+        return await self._call(lambda: self._db.collect(senders, done), _COLLECT_SECONDS)
+
+    async def oldest(self, recipient: str) -> int | None:
+        return await self._call(lambda: self._db.oldest(recipient))
+
+    async def census(self) -> "Census":
+        return await self._call(self._db.census)
+
+    async def leave(self) -> None:
+        await self._call(self._db.leave)
+
+    async def _call(self, work: Callable[[], T], seconds: float = _STATEMENT_SECONDS) -> T:
+        """In a task of its own: to abandon a statement with its caller would cost all the connection."""
+        results: list[T] = []
+        ended = trio.Event()
+
+        def locked() -> None:
+            with self._in_use:
+                results.append(work())
+
+        async def run() -> None:
+            async with self._turn:
+                with contextlib.suppress(Unavailable):
+                    await self._execute(locked, seconds)
+            ended.set()
+
+        self._node.nursery.start_soon(run)
+        await ended.wait()
+        if self._loss:
+            raise Unavailable(self._loss)
+        return results[0]
+
+    async def _execute(self, work: Callable[[], None], seconds: float) -> None:
+        if self._loss:
+            return
+        with trio.move_on_after(seconds) as self._statement:
+            try:
+                await trio.to_thread.run_sync(work, abandon_on_cancel=True)
+            except self._failed as error:
+                self._lose(str(error))
+            except Exception:
+                log.exception("a statement for %s failed", self.key)
+                self._lose("a fault in ax")
+            self._heed()
+            return
+        self._lose("it did not answer")
+
+    def _heed(self) -> None:
+        if self._loss:
+            raise Unavailable(self._loss)
+        try:
+            parcels, hosts = self._db.news()
+        except self._failed as error:
+            raise self._lose(str(error)) from error
+        if parcels:
+            self._node.signals.fire([("parcels", self.key)])
+        if self._node.id in hosts or not hosts.isdisjoint(self._node.hosts):
+            self._node.signals.fire([("members", self.key)])
+
+    def _lose(self, cause: str) -> Unavailable:
+        self._loss = self._loss or cause
+        self._listening.cancel()
+        self._statement.cancel()
+        return Unavailable(self._loss)

@@ -1,0 +1,320 @@
+"""A hub's tables, and one connection to them. Everything here blocks, and needs the `postgres` extra.
+
+One connection both listens and asks, since a server's connections are few and a fleet's hosts many. Each
+statement is a transaction of its own, and so one round trip.
+"""
+
+import contextlib
+import hashlib
+import re
+from collections.abc import Collection, Iterator
+from typing import Any, NamedTuple
+
+import psycopg
+from psycopg import sql
+from psycopg.conninfo import conninfo_to_dict
+from sqlalchemy import (
+    ARRAY,
+    BigInteger,
+    Column,
+    DateTime,
+    Executable,
+    Float,
+    Identity,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    NullPool,
+    Row,
+    Table,
+    Text,
+    all_,
+    any_,
+    bindparam,
+    column,
+    create_engine,
+    exists,
+    func,
+    inspect,
+    literal_column,
+    select,
+    table,
+)
+from sqlalchemy.dialects.postgresql import insert
+from sqlalchemy.exc import DBAPIError
+from sqlalchemy.schema import CreateSchema
+
+from ax.protocol import VERSION
+from ax.protocol.errors import AxError
+from axd.peers.routes.interface import PAGE, PAGE_BYTES, Held, Parcel
+
+FORMAT = 1
+
+# Unless the DSN says otherwise. An idle connection has only TCP to tell it that the server has gone.
+_DEFAULTS = {
+    "application_name": "ax",
+    "client_encoding": "utf8",
+    "connect_timeout": "10",
+    "keepalives_idle": "20",
+    "keepalives_interval": "5",
+    "keepalives_count": "4",
+    "tcp_user_timeout": "40000",
+}
+_SECRETS = ("password", "sslpassword", "oauth_client_secret", "scram_client_key", "scram_server_key")
+_FILES = ("passfile", "sslcert", "sslcrl", "sslkey", "sslrootcert")
+_FORMS = "Write postgresql://USER@HOST:5432/DATABASE, or 'host=HOST dbname=DATABASE user=USER'."
+
+_metadata = MetaData()
+_format = Table("ax_format", _metadata, Column("version", Integer, nullable=False))
+_hosts = Table("ax_hosts", _metadata, Column("id", Text, primary_key=True))
+_parcels = Table(
+    "ax_parcels",
+    _metadata,
+    Column("number", BigInteger, Identity(), primary_key=True),
+    Column("recipient", Text, nullable=False),
+    Column("sender", Text, nullable=False),
+    Column("serial", BigInteger),
+    Column("expires_at", DateTime(timezone=True), nullable=False),
+    Column("sealed", LargeBinary, nullable=False),
+    Index("ax_parcels_by_recipient", "recipient", "number"),
+    Index("ax_parcels_by_deadline", "expires_at"),
+)
+
+_p, _me, _channel = _parcels.c, bindparam("me", type_=Text), bindparam("channel", type_=Text)
+_hosts_given, _done = bindparam("hosts", type_=ARRAY(Text)), bindparam("done", type_=ARRAY(BigInteger))
+_LIVE = _p.expires_at > func.now()
+
+_joined = insert(_hosts).values(id=_me).on_conflict_do_nothing().returning(_hosts.c.id).cte()
+_JOIN = select(func.pg_notify(_channel, _joined.c.id))
+_MEMBERS = select(_hosts.c.id).where(_hosts.c.id == any_(_hosts_given))
+
+_put = (
+    _parcels.insert()
+    .values(
+        recipient=bindparam("to"),
+        sender=_me,
+        serial=bindparam("number_of_parcel"),
+        expires_at=func.now() + bindparam("lifetime", type_=Float) * literal_column("interval '1 second'"),
+        sealed=bindparam("bytes"),
+    )
+    .returning(_p.number)
+    .cte()
+)
+_PUT = select(func.pg_notify(_channel, "")).select_from(_put)
+
+# A release that a crash undoes costs one repeat, so it need not wait for the server's disk.
+_released = (
+    _parcels.delete()
+    .where(_p.recipient == _me, _p.number == any_(_done))
+    .returning(func.set_config("synchronous_commit", "off", True))
+    .cte()
+)
+_first = (
+    select(_p.number, _p.sender, _p.sealed)
+    .where(_p.recipient == _me, _p.sender == any_(_hosts_given), _p.number != all_(_done), _LIVE)
+    .order_by(_p.number)
+    .limit(PAGE)
+    .subquery()
+)
+_size = func.octet_length(_first.c.sealed)
+_page = select(_first, (func.sum(_size).over(order_by=_first.c.number) - _size).label("ahead")).subquery()
+_COLLECT = (
+    select(_page.c.number, _page.c.sender, _page.c.sealed)
+    .where(_page.c.ahead < PAGE_BYTES)
+    .order_by(_page.c.number)
+    .add_cte(_released)
+)
+
+_swept = _parcels.delete().where(_p.sender == _me, _p.expires_at <= func.now()).cte()
+_OLDEST = (
+    select(func.min(_p.serial))
+    .where(_p.recipient == bindparam("to"), _p.sender == _me, _LIVE)
+    .add_cte(_swept)
+)
+
+_locks = table("pg_locks", *map(column, ("locktype", "database", "classid", "objid")), schema="pg_catalog").c
+_databases = table("pg_database", column("oid"), column("datname"), schema="pg_catalog").c
+_PRESENT = select(
+    exists().where(
+        _locks.locktype == "advisory",
+        _locks.database
+        == select(_databases.oid).where(_databases.datname == func.current_database()).scalar_subquery(),
+        _locks.classid == bindparam("space", type_=Integer),
+        _locks.objid == bindparam("key", type_=Integer),
+    )
+)
+_schemas = table("pg_namespace", column("nspname"), column("nspowner"), schema="pg_catalog").c
+_OWNER = select(func.pg_get_userbyid(_schemas.nspowner)).where(_schemas.nspname == bindparam("schema"))
+
+
+class Census(NamedTuple):
+    hosts: int
+    parcels: int
+    bytes: int
+    outgoing: int  # parcels from this host
+
+
+class Failed(Exception):
+    """The server's or the network's own words."""
+
+
+def checked_dsn(text: str) -> str:
+    """Never quotes the text, which may hold a password."""
+    dsn = re.sub(r"(?i)\Apostgres(ql)?(\+\w+)?://", "postgresql://", text.strip())
+    try:
+        settings = conninfo_to_dict(dsn)
+    except psycopg.Error:
+        raise AxError("invalid_dsn", "That is not a PostgreSQL connection string.", _FORMS) from None
+    if not settings:
+        raise AxError("invalid_dsn", "The connection string is empty.", _FORMS)
+    # Also a password with an unescaped slash, which would be read as part of the database's name.
+    if settings.keys() & _SECRETS or re.match(r"postgresql://[^/@]*:[^?]*@", dsn):
+        hint = "Leave it out, and give --password-env or --password-command."
+        raise AxError("invalid_dsn", "The connection string holds a password, and ax stores none.", hint)
+    for name in _FILES:
+        if (path := str(settings.get(name) or "/")) != "system" and not path.startswith("/"):
+            raise AxError("invalid_dsn", f"{name} is not a whole path.", "The daemon runs in another folder.")
+    return dsn
+
+
+class Database:
+    def __init__(self, dsn: str, schema: str, password: str | None, host: str) -> None:
+        self._schema = schema
+        self._me = host
+        self._space = _key(schema)
+        self._heard: list[tuple[str, str]] = []
+        self._has_left = False
+        # With none given, libpq would take PGPASSWORD, which may be another hub's.
+        settings: dict[str, Any] = _DEFAULTS | conninfo_to_dict(dsn) | {"password": password or ""}
+        engine = create_engine(
+            "postgresql+psycopg://",
+            creator=lambda: psycopg.connect(**settings),
+            poolclass=NullPool,
+            isolation_level="AUTOCOMMIT",
+            hide_parameters=True,
+            use_native_hstore=False,
+        )
+        with _failures():
+            self._db = engine.connect().execution_options(schema_translate_map={None: schema})
+        driver = self._db.connection.driver_connection
+        assert isinstance(driver, psycopg.Connection)
+        driver.add_notify_handler(lambda notice: self._heard.append((notice.channel, notice.payload)))
+        self._driver = driver
+        self.fileno = driver.fileno()
+
+    def close(self) -> None:
+        with contextlib.suppress(DBAPIError):
+            self._db.close()
+
+    def prepare(self) -> None:
+        """Create the tables if there are none, and check that they are of use."""
+        with _failures():
+            if not inspect(self._db).has_table(_format.name, self._schema):
+                self._create()
+        [(version,)] = self._run(select(func.max(_format.c.version)))
+        if version is None:
+            self._run(_format.insert().values(version=FORMAT))
+        elif version != FORMAT:
+            raise Failed(f"its tables have format {version}, and ax {VERSION} knows {FORMAT}; upgrade ax")
+        self._run(_parcels.delete().where(_p.expires_at <= func.now()))
+
+    def join(self) -> None:
+        """Listening comes first, so that whatever is put after the first collection is announced."""
+        with _failures():
+            for name in (self._me, "hosts"):
+                self._db.exec_driver_sql(f"LISTEN {self._channel(name)}")
+        # The lock ends with the connection, and so shows who is here without a heartbeat.
+        self._run(select(func.pg_advisory_lock_shared(self._space, _key(self._me))))
+        self._enrol()
+
+    def leave(self) -> None:
+        self._has_left = True
+        self._run(_parcels.delete().where(_p.recipient == _me))
+        gone = _hosts.delete().where(_hosts.c.id == _me).returning(_hosts.c.id).cte()
+        self._run(select(func.pg_notify(_channel, gone.c.id)), channel=self._channel("hosts"))
+
+    def news(self) -> tuple[bool, set[str]]:
+        """Whether parcels were announced, and which hosts joined or left. This alone does not block."""
+        with _failures():
+            self._driver.pgconn.consume_input()
+        while notice := self._driver.pgconn.notifies():
+            self._heard.append((notice.relname.decode(), notice.extra.decode(errors="replace")))
+        heard, self._heard = self._heard, []
+        hosts = self._channel("hosts")
+        return any(channel != hosts for channel, _ in heard), {
+            who for channel, who in heard if channel == hosts
+        }
+
+    def members(self, hosts: Collection[str]) -> set[str]:
+        """Asked whenever a peer joins, so hosts put each other back after the table was emptied."""
+        self._enrol()
+        return {host for (host,) in self._run(_MEMBERS, hosts=list(hosts))}
+
+    def is_present(self, host: str) -> bool:
+        return bool(self._run(_PRESENT, space=self._space, key=_key(host))[0][0])
+
+    def put(self, parcel: Parcel) -> None:
+        self._run(
+            _PUT,
+            to=parcel.recipient,
+            number_of_parcel=parcel.serial,
+            lifetime=parcel.lifetime,
+            bytes=parcel.sealed,
+            channel=self._channel(parcel.recipient),
+        )
+
+    def collect(self, senders: Collection[str], done: Collection[int]) -> list[Held]:
+        return [Held(*row) for row in self._run(_COLLECT, hosts=list(senders), done=list(done))]
+
+    def oldest(self, recipient: str) -> int | None:
+        serial: int | None = self._run(_OLDEST, to=recipient)[0][0]
+        return serial
+
+    def census(self) -> Census:
+        sizes = func.coalesce(func.sum(func.octet_length(_p.sealed)), 0)
+        hosts = select(func.count()).select_from(_hosts).scalar_subquery()
+        query = select(hosts, func.count(), sizes, func.count().filter(_p.sender == _me)).where(_LIVE)
+        return Census._make(self._run(query)[0])
+
+    def _enrol(self) -> None:
+        if not self._has_left:
+            self._run(_JOIN, channel=self._channel("hosts"))
+
+    def _create(self) -> None:
+        db = self._db
+        db.exec_driver_sql("BEGIN")
+        db.execute(select(func.pg_advisory_xact_lock(self._space, 0)))  # a fleet may start all at once
+        if not inspect(db).has_table(_format.name, self._schema):
+            if not inspect(db).has_schema(self._schema):  # IF NOT EXISTS would need the right to create one
+                db.execute(CreateSchema(self._schema))
+            _metadata.create_all(db, checkfirst=False)
+            # They belong to this role. Hosts that each have their own share the schema owner's rights.
+            owner = sql.Identifier(db.execute(_OWNER, {"schema": self._schema}).scalar_one())
+            for one in _metadata.tables:
+                named = sql.Identifier(self._schema, one)
+                self._driver.execute(sql.SQL("GRANT ALL ON {} TO {}").format(named, owner))
+        db.exec_driver_sql("COMMIT")
+
+    def _channel(self, name: str) -> str:
+        return f"ax_{self._space:x}_{name}"
+
+    def _run(self, statement: Executable, **values: object) -> list[Row[*tuple[Any, ...]]]:
+        with _failures():
+            result = self._db.execute(statement, {"me": self._me, **values})
+            return list(result) if result.returns_rows else []
+
+
+def _key(name: str) -> int:
+    """For an advisory lock, which takes two positive 32-bit numbers."""
+    return int.from_bytes(hashlib.sha256(name.encode()).digest()[:4]) >> 1 or 1
+
+
+@contextlib.contextmanager
+def _failures() -> Iterator[None]:
+    try:
+        yield
+    except (DBAPIError, psycopg.Error) as error:
+        cause = str(error.orig if isinstance(error, DBAPIError) else error)
+        line = " ".join(cause.removeprefix("connection failed: ").partition("\n")[0].split())
+        raise Failed(line[:300]) from error

@@ -1,0 +1,115 @@
+"""Opening a connection to a hub: its driver, its password, and why it failed."""
+
+import contextlib
+import subprocess
+from collections.abc import AsyncIterator, Mapping
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+import trio
+
+from ax.protocol.errors import AxError
+from axd.base.children import end_group
+from axd.delivery.core import Node
+from axd.peers.routes.hub_connection import Connection
+from axd.store.hosts.hubs import Hub
+
+if TYPE_CHECKING:
+    from axd.peers.routes.hub_database import Database
+
+_PASSWORD_SECONDS = 30
+_CONNECT_SECONDS = 60
+
+_USUAL_HINT = "Check the connection string, and that the server runs."
+_HINTS = {  # by the server's words
+    "permission denied": "Use the role that owns the schema or a member of it, or one that may create it.",
+    "read-only": "Name the primary server, and a role that may write.",
+    "too many": "Each host holds one connection. Raise max_connections, or the role's limit.",
+    "connection slots": "Each host holds one connection. Raise max_connections.",
+    "certificate": "Give the server's CA in the connection string, as sslrootcert=/WHOLE/PATH.",
+    "its tables": "Or use another --schema.",
+}
+
+
+async def driver() -> ModuleType:
+    def load() -> ModuleType:
+        from axd.peers.routes import hub_database as postgres
+
+        return postgres
+
+    try:
+        return await trio.to_thread.run_sync(load)
+    except ImportError as error:
+        raise AxError(
+            "missing_extra",
+            "A hub needs psycopg, which this installation of ax lacks.",
+            "Install ax again with its postgres extra, as in `uv tool install '.[postgres]'`.",
+            next="ax daemon restart",
+        ) from error
+
+
+async def password(hub: Hub, variables: Mapping[str, str]) -> str | None:
+    """Asked for at each connection, since a token soon runs out."""
+    if hub.password_env:
+        if not (found := variables.get(hub.password_env)):
+            message = f"The daemon has no variable {hub.password_env}, for the password of {hub.name}."
+            hint = "Restart it from a shell that has the variable. Under a service, use --password-command."
+            raise AxError("hub_password", message, hint, next="ax daemon restart")
+        return found
+    if not hub.password_command:
+        return None
+    try:
+        with trio.fail_after(_PASSWORD_SECONDS):
+            done = await trio.run_process(
+                hub.password_command,
+                stdin=b"",
+                capture_stdout=True,
+                stderr=subprocess.DEVNULL,
+                check=False,
+                env=variables,
+                start_new_session=True,
+                deliver_cancel=end_group,
+            )
+    except (OSError, trio.TooSlowError) as error:
+        fault = f"cannot be run: {error.strerror}" if isinstance(error, OSError) else "did not end in time"
+    else:
+        if not done.returncode and (first := next(iter(done.stdout.splitlines()), b"")):
+            return first.decode("utf-8-sig", errors="replace")
+        fault = f"ended with status {done.returncode}" if done.returncode else "printed nothing"
+    hint = (
+        "It has to print the password as its first line. It gets no shell and few variables, and runs in /: "
+        "give whole paths, and put `env NAME=VALUE` before it for a variable."
+    )
+    raise AxError("hub_password", f"The password command of {hub.name} {fault}.", hint)
+
+
+@contextlib.asynccontextmanager
+async def connected(node: Node, hub: Hub, variables: Mapping[str, str]) -> AsyncIterator[Connection]:
+    others = {keeper.hub.password_env for keeper in node.hubs.keepers.values()} - {hub.password_env}
+    own = {name: value for name, value in variables.items() if name not in others}
+    postgres, secret = await driver(), await password(hub, own)
+
+    def connect() -> "Database":
+        db: Database = postgres.Database(hub.dsn, hub.schema, secret, node.id)
+        with contextlib.ExitStack() as cleanup:
+            cleanup.callback(db.close)
+            db.prepare()
+            db.join()
+            cleanup.pop_all()
+        return db
+
+    try:
+        with trio.fail_after(_CONNECT_SECONDS):
+            db = await trio.to_thread.run_sync(connect, abandon_on_cancel=True)
+    except (postgres.Failed, trio.TooSlowError) as error:
+        raise _explained(hub, str(error) or "it did not answer") from error
+    with contextlib.closing(Connection(node, hub, db, postgres.Failed)) as connection:
+        yield connection
+
+
+def _explained(hub: Hub, cause: str) -> AxError:
+    message = f"Cannot use the hub {hub.name}: {cause.rstrip('.')}."
+    if "password" in cause:
+        return AxError("hub_password", message, "Check the user, and --password-env or --password-command.")
+    hint = next((hint for words, hint in _HINTS.items() if words in cause), _USUAL_HINT)
+    return AxError("hub_unavailable", message, hint)

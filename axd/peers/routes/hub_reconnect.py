@@ -1,0 +1,122 @@
+"""Keeps a connection to each of this host's hubs, for as long as the daemon runs."""
+
+import logging
+import math
+from collections.abc import Mapping
+
+import trio
+
+from ax.daemon import service
+from ax.protocol.errors import AxError
+from axd.base import background
+from axd.base.signals import Watch
+from axd.delivery import expiry
+from axd.delivery.core import Node
+from axd.peers.routes import hub_login
+from axd.peers.routes.hub_connection import Connection
+from axd.store.hosts import hubs
+from axd.store.hosts.hubs import Hub
+from transport.backoff import Backoff
+
+log = logging.getLogger(__name__)
+
+_STEADY_SECONDS = 10  # a connection that fails sooner does not start the backoff afresh
+
+
+class Hubs:
+    def __init__(self, node: Node, env: Mapping[str, str]) -> None:
+        self.keepers: dict[str, Keeper] = {}
+        self.variables = dict(env)
+        """The daemon's, and those that `ax hub add` has brought since. They are never written down."""
+        self._node = node
+
+    @property
+    def keys(self) -> list[str]:
+        return [keeper.hub.route for keeper in self.keepers.values()]
+
+    async def refresh(self) -> None:
+        """Follow the store: connect to hubs that are new or changed, and let go of the others."""
+        wanted = {hub.name: hub for hub in await self._node.store.insist(hubs.every)}
+        former = self.keepers
+        self.keepers = {name: keeper for name, keeper in former.items() if keeper.hub == wanted.get(name)}
+        for name in former.keys() - self.keepers.keys():
+            former[name].scope.cancel()
+        for name in sorted(wanted.keys() - self.keepers.keys()):
+            self.keepers[name] = Keeper(self._node, wanted[name], self.variables)
+            self._node.nursery.start_soon(self.keepers[name].run, former.get(name))
+        self._name_variables({hub.password_env for hub in wanted.values() if hub.password_env})
+
+    def _name_variables(self, names: set[str]) -> None:
+        """For whoever starts the next daemon, who would else leave these out of its environment."""
+        path, text = service.secrets_file(self._node.home), "".join(f"{name}\n" for name in sorted(names))
+        try:
+            if text:
+                path.write_text(text)
+            else:
+                path.unlink(missing_ok=True)
+        except OSError as error:
+            log.error("cannot write %s: %s", path, error.strerror)
+
+
+class Keeper:
+    def __init__(self, node: Node, hub: Hub, variables: Mapping[str, str]) -> None:
+        self.hub = hub
+        self.scope = trio.CancelScope()
+        self.connection: Connection | None = None
+        self.error: AxError | None = None
+        self.next_attempt = math.inf
+        self._node = node
+        self._variables = variables
+        self._backoff = Backoff(node.rng)
+        self._pause = trio.CancelScope()
+        self._ended = trio.Event()
+
+    async def run(self, former: "Keeper | None") -> None:
+        try:
+            if former:  # which has the same key
+                await former._ended.wait()
+            with self.scope, self._node.signals.watch(("network", "")) as watch:
+                await background.forever("a hub", lambda: self._round(watch))
+        finally:
+            self._ended.set()
+
+    def retry(self) -> None:
+        self._pause.cancel()
+
+    async def _round(self, network: Watch) -> None:
+        began = trio.current_time()
+        try:
+            async with hub_login.connected(self._node, self.hub, self._variables) as connection:
+                cause = await self._use(connection, network)
+            error = AxError("hub_unavailable", f"The connection to the hub {self.hub.name} ended: {cause}")
+            if trio.current_time() - began > _STEADY_SECONDS:
+                self._backoff.reset()
+        except AxError as refusal:
+            error = refusal
+        if self.error is None or self.error.message != error.message:
+            log.warning("%s", error.message)
+        self.error, self.next_attempt = error, trio.current_time() + self._backoff.next()
+        self._node.signals.fire([("peers", "")])
+        expiry.tried(self._node, self.hub.route)
+        with trio.move_on_at(self.next_attempt) as self._pause:
+            await network.wait()
+        self.next_attempt = math.inf
+
+    async def _use(self, connection: Connection, network: Watch) -> str:
+        async def probe() -> None:
+            while True:
+                await network.wait()
+                await connection.probe()
+
+        log.info("connected to the hub %s", self.hub.name)
+        self.connection, self.error = connection, None
+        self._node.signals.fire([("peers", "")])
+        try:
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(self._node.relays.keep, connection)
+                nursery.start_soon(probe)
+                cause = await connection.listen()
+                nursery.cancel_scope.cancel()
+        finally:
+            self.connection = None
+        return cause

@@ -1,0 +1,28 @@
+"""What is inside a parcel's seal. Only the signed records in it change a delivery's state."""
+
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from axd.peers.exchange.frames import CHUNK_BYTES, RECORDS_IN_A_FRAME, Answer, Question
+from crypto.records import Counter, File, MessageId, Reason
+from transport.links.hello import Label
+
+
+class Piece(Struct, frozen=True):
+    """Files go ahead of their message unasked, since their recipient may never be there to ask."""
+
+    file: File
+    offset: Counter
+    data: Annotated[bytes, Meta(max_length=CHUNK_BYTES)]
+
+
+class Contents(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    epoch: Label = ""
+    software: Label = ""
+    records: Annotated[tuple[bytes, ...], Meta(max_length=RECORDS_IN_A_FRAME)] = ()
+    ids: tuple[MessageId, ...] = ()  # of the records, so that one which cannot be read can still be named
+    piece: Piece | None = None
+    deferred: tuple[tuple[MessageId, Reason], ...] = ()
+    question: Question | None = None
+    answer: Answer | None = None

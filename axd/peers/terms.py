@@ -1,0 +1,72 @@
+"""The terms on which a peer is kept: its alias, addresses, rights and carrier."""
+
+from ax.protocol.errors import AxError
+from ax.protocol.requests.hosts import (
+    Terms,
+)
+from axd.delivery.core import Node
+from axd.delivery.naming import LOCAL, Names, parse_name
+from axd.peers.routes.interface import carrier_key
+from axd.store.hosts import parcels, peers
+from axd.store.hosts.peers import Peer
+from axd.store.mail import handovers
+from axd.store.writer import Transaction
+from transport.endpoints import format_endpoint, parse_endpoint
+
+
+def on_terms(node: Node, tx: Transaction, peer: Peer, terms: Terms) -> Peer:
+    if terms.alias is not None:
+        alias = parse_name(terms.alias)
+        holder = peers.by_alias(tx, alias)
+        if alias in (LOCAL, node.config.name):
+            raise AxError("alias_taken", f"{alias} names this host.", "Choose another --alias.")
+        if holder and holder.id != peer.id:
+            hint = f"Choose another --alias. If it was reinstalled, first run `ax peer remove {alias}`."
+            raise AxError("alias_taken", f"{alias} already names another host.", hint)
+        peer = peer._replace(alias=alias)
+    if terms.addresses is not None:
+        try:
+            peer = peer._replace(
+                addresses=tuple(format_endpoint(*parse_endpoint(one)) for one in terms.addresses if one)
+            )
+        except ValueError as error:
+            raise AxError(
+                "invalid_address", f"{str(error).rstrip('.')}.", "Write HOST:PORT, or [IPv6]:PORT."
+            ) from error
+    if terms.allow is not None:
+        if terms.guest is False:
+            raise AxError(
+                "usage",
+                "--allow is for guests: your own hosts reach every mailbox.",
+                "Leave out one of the two.",
+            )
+        peer = peer._replace(
+            guest=True, allow=tuple(sorted({parse_name(name) for name in terms.allow if name}))
+        )
+    if terms.guest is not None:
+        peer = peer._replace(guest=terms.guest, allow=peer.allow if terms.guest else ())
+    if terms.via is not None:
+        peer = through(tx, peer, named_peer(node, tx, terms.via).id if terms.via else None)
+    if terms.carry is not None:
+        peer = peer._replace(carry=terms.carry)
+        if not terms.carry:
+            parcels.drop_of(tx, peer.id)
+    return peer
+
+
+def through(tx: Transaction, peer: Peer, carrier: str | None) -> Peer:
+    if carrier == peer.id:
+        raise AxError(
+            "usage", "A host cannot be its own carrier.", "Give --via a third host, paired with both."
+        )
+    for former in {peer.via, peer.heard_via} - {carrier}:
+        if former:
+            handovers.forget_route(tx, carrier_key(former), peer.id)
+    return peer._replace(via=carrier, heard_via=None)
+
+
+def named_peer(node: Node, tx: Transaction, host: str) -> Peer:
+    peer = Names(node, tx).resolve(host)
+    if peer is None:
+        raise AxError("unknown_host", f"{host} is this host, and not a peer.", next="ax peer list")
+    return peer

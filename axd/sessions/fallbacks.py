@@ -1,0 +1,101 @@
+"""The routes that the owner opts into, for a notice that no harness takes: a tmux pane, or a command."""
+
+import os
+import subprocess
+import tempfile
+
+import trio
+
+from axd.base.children import end_group
+from axd.delivery.core import Node
+from axd.sessions import attaching
+from axd.sessions.notices import Notice
+from axd.store.hosts import mailboxes, waking
+from axd.store.hosts.mailboxes import Mailbox
+from axd.store.hosts.waking import Route
+from axd.store.writer import Transaction
+from registry import tmux
+from registry.harnesses import Unreachable
+from registry.tmux import Pane
+
+COMMAND_SECONDS = 20
+# A terminal program takes an Enter that comes right after text for a line break in it.
+_BEFORE_ENTER_SECONDS = 0.4
+# What is typed before a program has set up its terminal is often thrown away.
+_OPENING_SECONDS = 2
+_SAID_BYTES = 400
+
+
+class CommandFailed(Unreachable):
+    """Senders see the text. What the command `said` may hold a secret, and is for the owner alone."""
+
+    def __init__(self, cause: str, said: str = "") -> None:
+        super().__init__(f"the owner's command {cause}")
+        self.said = said
+
+
+def description(tx: Transaction, mailbox: str) -> str | None:
+    """How the mailbox is woken, if it has a route that may work."""
+    route = waking.route(tx, mailbox)
+    if route is None or route.kind == "command":
+        return route and "It is woken by the owner's command."
+    pane = waking.pane(tx, mailbox)
+    usable = pane and tmux.has_program(pane) and not tmux.at_prompt(pane.pid)
+    return f"It is woken in tmux pane {pane.pane}." if pane and usable else None
+
+
+async def give(node: Node, route: Route, notice: Notice) -> None:
+    """Hand over a notice, or raise `Unreachable`."""
+    mailbox = notice.mailbox
+    if route.kind == "command":
+        await _run(node, mailbox, route, notice.text)
+        return
+    if launch := await node.store.insist(lambda tx: waking.launch(tx, mailbox.id)):
+        await trio.sleep(min(max(0, _OPENING_SECONDS - (node.now() - launch.at) / 1000), _OPENING_SECONDS))
+    await tmux.paste(await open_pane(node, mailbox), notice.line)
+    await trio.sleep(_BEFORE_ENTER_SECONDS)
+    await tmux.enter(await open_pane(node, mailbox))
+
+
+async def open_pane(node: Node, mailbox: Mailbox) -> Pane:
+    """The mailbox's pane if it may be typed into now, or else `Unreachable`."""
+    pane, attachment = await node.store.insist(
+        lambda tx: (waking.pane(tx, mailbox.id), mailboxes.attachment(tx, mailbox.id))
+    )
+    if pane is None:
+        raise Unreachable("no tmux pane is recorded for it")
+    session = await attaching.live(node, attachment)
+    if session is not None and session.status == "waiting":
+        raise Unreachable(
+            f"a dialog is open in its tmux pane ({session.waiting_for or 'of an unknown kind'})"
+        )
+    await tmux.check(pane)
+    return pane
+
+
+async def _run(node: Node, mailbox: Mailbox, route: Route, text: str) -> None:
+    env = {**route.env, "AX_HOME": node.home.root, "AX_AGENT": mailbox.name}
+    try:
+        # Files, since a pipe stays open for as long as anything that the command has started.
+        with tempfile.TemporaryFile() as notice, tempfile.TemporaryFile() as errors:
+            os.pwrite(notice.fileno(), f"{text}\n".encode(), 0)
+            with trio.fail_after(COMMAND_SECONDS):
+                done = await trio.run_process(
+                    route.command,
+                    stdin=notice,
+                    stdout=subprocess.DEVNULL,
+                    stderr=errors,
+                    env=env,
+                    cwd=mailbox.workspace,
+                    start_new_session=True,
+                    check=False,
+                    deliver_cancel=end_group,
+                )
+            errors.seek(max(0, errors.seek(0, os.SEEK_END) - _SAID_BYTES))
+            said = errors.read().decode(errors="replace").strip().rpartition("\n")[2]
+    except trio.TooSlowError:
+        raise CommandFailed(f"was ended after {COMMAND_SECONDS} s") from None
+    except OSError as error:
+        raise CommandFailed("could not be started", str(error)) from error
+    if status := done.returncode:
+        raise CommandFailed(f"exited with {status}" if status > 0 else f"died of signal {-status}", said)

@@ -1,0 +1,54 @@
+"""Watching for the session of a program that `ax admin run` has started, which need not say a word to ax."""
+
+import trio
+
+from axd.delivery.core import Node
+from axd.sessions import attaching
+from axd.store.hosts import mailboxes, waking
+from axd.store.hosts.waking import Launch
+from axd.store.writer import Transaction
+from crypto.records import Reason
+from registry import processes
+from registry.harnesses import Harnesses, Session
+
+STARTING = Reason(
+    code="starting",
+    text="its program has shown no session yet; answer its dialog, or ask it to run `ax agent setup`",
+)
+
+# After this, a session that an unknown program starts is found only by its own commands or hooks.
+_WRAPPER_SECONDS = 60
+
+
+def pending(tx: Transaction, mailbox: str) -> Launch | None:
+    """The mailbox's launch, if that is running and has shown no session."""
+    launch = waking.launch(tx, mailbox)
+    attachment = mailboxes.attachment(tx, mailbox) if launch else None
+    waits = launch and attachment and attachment.pid is None
+    return launch if launch and waits and processes.started(launch.pid) == launch.started else None
+
+
+def starting(tx: Transaction, mailbox: str) -> Launch | None:
+    """As `pending`, of a harness from which a session is to be expected."""
+    launch = pending(tx, mailbox)
+    return launch if launch and launch.harness else None
+
+
+async def sessions(node: Node, env: dict[str, str]) -> list[Session]:
+    """By the launcher's config folders, of which the daemon may never have heard."""
+    found, _ = await Harnesses({**env, "AX_HOME": node.home.root}).discover()
+    return found
+
+
+async def look(node: Node, launch: Launch) -> None:
+    for session in await sessions(node, launch.env):
+        await attaching.of_session(node, session)
+
+
+async def watch(node: Node, mailbox: str) -> None:
+    while launch := await node.store.insist(lambda tx: pending(tx, mailbox)):
+        await look(node, launch)
+        age = (node.now() - launch.at) / 1000
+        if launch.harness is None and age > _WRAPPER_SECONDS:
+            return
+        await trio.sleep(min(max(0.2 if launch.harness else 1, age / 10), 60))

@@ -1,0 +1,95 @@
+"""What a session is told. Fixed text: nothing that a sender wrote is ever part of it."""
+
+import shlex
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from axd.delivery import transitions
+from axd.delivery.core import Node
+from axd.delivery.naming import Names
+from axd.store.hosts.mailboxes import Mailbox
+from axd.store.mail import deliveries
+from axd.store.mail.deliveries import Delivery, Key
+from axd.store.writer import Transaction
+from crypto.records import Reason
+
+NAMED = 50  # IDs in one notice
+MERGED = 2000  # messages that one notice stands for
+_TYPED = 20  # IDs that fit the shortest line that a terminal allows
+
+
+class Notice(NamedTuple):
+    mailbox: Mailbox
+    rows: list[Delivery]
+    text: str
+    line: str
+    """For typing. It has no path, only names and IDs, so no shell or prompt finds syntax in it."""
+
+
+def command(words: str, mailbox: Mailbox) -> str:
+    workspace = f" --workspace {_quoted(mailbox.workspace)}" if mailbox.workspace.isprintable() else ""
+    return f"ax {words}{workspace} --agent {mailbox.name}"
+
+
+def of_mail(names: Names, mailbox: Mailbox, rows: Sequence[Delivery]) -> str:
+    ids = list(dict.fromkeys(row.id for row in rows))
+    fetch = command(f"messages fetch {' '.join(ids[:NAMED])}", mailbox)
+    more = f"\nThe inbox lists the other {len(ids) - NAMED}." if len(ids) > NAMED else ""
+    return f"ax: {_count(names, rows)} for {mailbox.name}. To read, run:\n{fetch}{more}"
+
+
+def compose(names: Names, mailbox: Mailbox, rows: list[Delivery]) -> Notice:
+    return Notice(mailbox, rows, of_mail(names, mailbox, rows), _on_one_line(names, mailbox, rows))
+
+
+def _on_one_line(names: Names, mailbox: Mailbox, rows: Sequence[Delivery]) -> str:
+    ids = list(dict.fromkeys(row.id for row in rows))
+    fetch = f"ax messages fetch {' '.join(ids) if len(ids) <= _TYPED else '--all'} --agent {mailbox.name}"
+    return f"ax: {_count(names, rows)} for {mailbox.name}. To read, run: {fetch}"
+
+
+def of_held_mail(names: Names, rows: Sequence[Delivery], name: str | None) -> str:
+    return (
+        f"ax: {_count(names, rows)} for this session, which has no mailbox yet. "
+        "To get one, and the IDs, run:\n"
+        f"ax agent setup{f' --name {name}' if name else ''}"
+    )
+
+
+def due(tx: Transaction, mailbox: str, *, urgent_only: bool = False) -> list[Delivery]:
+    """What the next notice is to name. Mail whose notice was dropped rides along, but causes none."""
+    owed = deliveries.notice_owed(tx, mailbox, MERGED, urgent_only=urgent_only)
+    return (
+        sorted(owed + dropped(tx, mailbox), key=lambda row: row.message) if owed and not urgent_only else owed
+    )
+
+
+def dropped(tx: Transaction, mailbox: str) -> list[Delivery]:
+    return deliveries.with_notice(tx, mailbox, "dropped", MERGED)
+
+
+def record(
+    node: Node, tx: Transaction, keys: Sequence[Key], state: str, reason: Reason | None = None
+) -> None:
+    """Note how the notice of these deliveries stands, unless they have been fetched meanwhile."""
+    rows = [row for row in deliveries.with_keys(tx, keys) if row.notice is not None]
+    for row in transitions.explain(node, tx, rows, reason, notice=state):
+        if state == "owed" and row.mailbox:
+            tx.announce(("notice", row.mailbox))
+    if rows:
+        tx.log(f"notice {state}", (row.id for row in rows))
+
+
+def keys(rows: Sequence[Delivery]) -> list[Key]:
+    return [row.key for row in rows]
+
+
+def _count(names: Names, rows: Sequence[Delivery]) -> str:
+    count = len({row.message for row in rows})
+    hosts = ", ".join(dict.fromkeys(names.host(row.origin) for row in rows))
+    return f"{count} new message{'s' * (count != 1)} from {hosts}"
+
+
+def _quoted(path: str) -> str:
+    # Codex's rules stop matching at the way `shlex` writes an apostrophe, but do match double quotes.
+    return f'"{path}"' if "'" in path and not set(path) & set('"$`\\!') else shlex.quote(path)

@@ -1,0 +1,326 @@
+"""The notifier: tells each attached session of its mail, once, at the right moment.
+
+The store says which notices are owed. A courier for each mailbox waits out whatever stands in the
+way, and looks at a session only for as long as it owes it something.
+"""
+
+import contextlib
+import functools
+import math
+from collections.abc import Awaitable, Callable
+from typing import NamedTuple
+
+import trio
+
+from axd.base import background
+from axd.base.signals import Watch
+from axd.delivery import transitions
+from axd.delivery.core import Node
+from axd.delivery.naming import Names
+from axd.sessions import attaching, fallbacks, launching, notices, placement
+from axd.sessions.loop_brake import Brake
+from axd.sessions.notices import Notice
+from axd.store.hosts import mailboxes, pauses, waking
+from axd.store.hosts.mailboxes import Attachment
+from axd.store.hosts.waking import Launch, Route
+from axd.store.mail import deliveries
+from axd.store.mail.deliveries import Delivery, Key
+from axd.store.writer import Transaction
+from crypto.records import Reason
+from registry.harnesses import NoticeUpdate, Session, Unreachable
+from transport.backoff import Backoff
+
+# A woken session takes a moment to show as busy, and mail that comes meanwhile belongs in one notice.
+_STARTING_SECONDS = 2
+_SHIELDED_SECONDS = 30  # longer than any wake may take
+_EXPLAINED_AT_ONCE = 500
+
+
+class Obstacle(NamedTuple):
+    reason: Reason
+    until: float = math.inf
+    """When to try again, if nothing changes first."""
+
+
+class Failure(NamedTuple):
+    route: Route
+    cause: str
+    until: float
+
+
+class State(NamedTuple):
+    attachment: Attachment | None
+    route: Route | None
+    owed: list[Delivery]
+    """The oldest only."""
+    paused: bool
+    launched: bool
+    """`ax admin run` has started a harness for it."""
+    starting: Launch | None
+
+
+_BUSY = Reason(code="busy", text="the agent is busy, and is told when its turn ends")
+_BRAKED = Reason(
+    code="braked", text="the loop brake is delaying its notice, after many wakes in a short time"
+)
+
+
+def pause_after(seconds: float) -> float:
+    """No event says that a session has appeared, so it is looked for, ever more rarely."""
+    return min(max(1, seconds / 10), 60)
+
+
+class Notifier:
+    def __init__(self, node: Node) -> None:
+        self._node = node
+        self.launching = trio.Lock()
+        self.prompted: dict[str, list[Key]] = {}
+        """By session that is being resumed: the mail that its prompt names, which needs no other notice."""
+        self._couriers: dict[str, Courier] = {}
+        self._nursery: trio.Nursery | None = None
+
+    async def run(self, *, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
+        with self._node.signals.watch(("attachment", "")) as watch:
+            async with trio.open_nursery() as self._nursery:
+                task_status.started()
+                attached = [row.mailbox for row in await self._node.store.insist(mailboxes.all_attachments)]
+                attached += await self._node.store.insist(waking.routed)
+                for launch in await self._node.store.insist(waking.current_launches):
+                    self.watch_launch(launch.mailbox)
+                while True:
+                    for mailbox in attached:
+                        self.courier(mailbox)
+                    attached = sorted(mailbox for _, mailbox in await watch.wait())
+
+    def watch_launch(self, mailbox: str) -> None:
+        assert self._nursery is not None, "run() comes first"
+        self._nursery.start_soon(
+            background.until_done, "a launch", lambda: launching.watch(self._node, mailbox)
+        )
+
+    def courier(self, mailbox: str) -> "Courier":
+        if mailbox not in self._couriers:
+            assert self._nursery is not None, "run() comes first"
+            self._couriers[mailbox] = Courier(self._node, mailbox, self._nursery)
+            self._nursery.start_soon(self._couriers[mailbox].run)
+        return self._couriers[mailbox]
+
+
+class Courier:
+    def __init__(self, node: Node, mailbox: str, nursery: trio.Nursery) -> None:
+        self.brake = Brake(node.config.wake_burst, node.config.wake_interval)
+        self.speaking = trio.Lock()
+        """Held from choosing what a notice names until that is recorded. Hooks give notices too."""
+        self._node = node
+        self._mailbox = mailbox
+        self._nursery = nursery
+        self._blocked_since: float | None = None
+        self._explained: tuple[Reason | None, int] = (None, 0)
+        self._backoff = Backoff(node.rng)
+        self._failure: Failure | None = None
+
+    async def run(self) -> None:
+        with self._node.signals.watch(("notice", self._mailbox), ("attachment", self._mailbox)) as watch:
+            await background.forever("a notice", lambda: self._step(watch))
+
+    async def remind(self, notice: Notice) -> tuple[str, str | None]:
+        """Give a notice past brake and pause, under `speaking`. Returns what took it, and any caveat."""
+        state = await self._node.store.run(self._look)
+        if state.starting:
+            raise Unreachable(launching.STARTING.text)
+        session = await attaching.live(self._node, state.attachment)
+        if session is None and state.attachment and state.attachment.pid:
+            await placement.survey_sessions(self._node)
+            state = await self._node.store.run(self._look)
+            session = await attaching.live(self._node, state.attachment)
+        self._failure = None
+        if session is None and state.route is None:
+            raise Unreachable("no session is running")
+        via = await self._hand_over(state, session, notice)
+        return via, session.reason if session and via == session.harness else None
+
+    async def _step(self, watch: Watch) -> None:
+        state = await self._node.store.insist(self._look)
+        attachment, native = state.attachment, state.attachment and state.attachment.pid
+        if not (native or state.route or state.launched):
+            while ("attachment", self._mailbox) not in await watch.wait():
+                pass
+            return
+        if not state.owed:
+            self._forget_obstacles()
+            await watch.wait()
+            return
+        if state.paused:
+            await self._stand_by(watch, None, Obstacle(pauses.PAUSED))
+            return
+        if state.owed[0].attention in self._node.waiters.get(self._mailbox, ()):
+            with trio.move_on_after(_STARTING_SECONDS):  # the waiter is about to take it, and needs no notice
+                await watch.wait()
+                return
+        if state.starting:  # no route either: Enter would answer the dialog that a harness opens with
+            await self._stand_by(watch, None, Obstacle(launching.STARTING, self._retry_at()))
+            await launching.look(self._node, state.starting)
+            return
+        session = await attaching.live(self._node, attachment) if native else None
+        if session is None and state.route is None:
+            await self._stand_by(watch, None, Obstacle(placement.NO_SESSION, self._retry_at()))
+            await placement.survey_sessions(self._node)  # which attaches it again if it was resumed
+        elif session and attachment and not attaching.is_current(attachment, session):
+            await attaching.of_session(self._node, session)
+        else:
+            if native and session is None:
+                await placement.survey_sessions(self._node)
+            if obstacle := await self._notify(state, session):
+                await self._stand_by(watch, session, obstacle)
+
+    def _look(self, tx: Transaction) -> State:
+        owed, launch = deliveries.notice_owed(tx, self._mailbox, 1), waking.launch(tx, self._mailbox)
+        return State(
+            mailboxes.attachment(tx, self._mailbox),
+            waking.route(tx, self._mailbox),
+            owed,
+            paused=bool(owed) and pauses.is_paused(tx, self._mailbox),
+            launched=bool(launch and launch.harness),
+            starting=launch and launching.starting(tx, self._mailbox),
+        )
+
+    async def _notify(self, state: State, session: Session | None) -> Obstacle | None:
+        in_turn = session is not None and session.in_turn
+
+        def compose(tx: Transaction) -> Notice | None:
+            now, mailbox = self._look(tx), mailboxes.get(tx, self._mailbox)
+            if not mailbox or now.paused or (now.attachment, now.route) != (state.attachment, state.route):
+                return None
+            rows = notices.due(tx, self._mailbox, urgent_only=in_turn)
+            return notices.compose(Names(self._node, tx), mailbox, rows)
+
+        if session and not (session.takes_notices or state.route):
+            return Obstacle(_unreachable(session.reason))
+        async with self.speaking:
+            notice = await self._node.store.insist(compose)  # only now, to leave out what was fetched
+            if notice is None or not (rows := notice.rows):
+                return Obstacle(_BUSY) if notice and in_turn else None
+            if not self.brake.allows(rows):
+                return Obstacle(_BRAKED, self.brake.released_at)
+            try:
+                await self._hand_over(state, session, notice)
+            except Unreachable as error:
+                if state.route is None:
+                    return Obstacle(_unreachable(str(error)), self._retry_at())
+                failed = Reason(code="route_failed", text=f"it was not woken: {error}; ax tries again"[:1000])
+                return Obstacle(failed, self._failure.until if self._failure else self._retry_at())
+            self.brake.count_wake(rows)
+        self._blocked_since = None
+        await self._let_it_start(session, rows[0])
+        return None
+
+    async def _hand_over(self, state: State, session: Session | None, notice: Notice) -> str:
+        """By the harness if it will do, and else by the owner's route. Returns the name of which it was."""
+        attachment, route = state.attachment, state.route
+        if session and (session.reachable or route is None):
+            try:
+                if not session.takes_notices:
+                    raise Unreachable(session.reason)
+                await self._wake(attachment, session, notice)
+                return session.harness
+            except Unreachable:
+                if route is None:
+                    raise
+        assert route is not None, "the caller has a session or a route"
+        if self._failure and self._failure.route == route and trio.current_time() < self._failure.until:
+            raise Unreachable(self._failure.cause)  # new mail is no reason to try sooner
+        self._failure = None
+        try:
+            await self._once(attachment, notice.rows, lambda: fallbacks.give(self._node, route, notice))
+        except fallbacks.CommandFailed as error:
+            self._failure = Failure(route, str(error), trio.current_time() + self._backoff.next())
+            raise
+        self._backoff.reset()
+        return route.kind
+
+    async def _wake(self, attachment: Attachment | None, session: Session, notice: Notice) -> None:
+        rows, text = notice.rows, notice.text
+        keys, interrupt = notices.keys(rows), any(row.attention == "interrupt" for row in rows)
+
+        def report(update: NoticeUpdate) -> None:
+            with contextlib.suppress(RuntimeError):  # the daemon is stopping
+                self._nursery.start_soon(self._heed, attachment, keys, update)
+
+        wake = functools.partial(self._node.harnesses.wake, session, text, interrupt=interrupt, report=report)
+        await self._once(attachment, rows, wake)
+
+    async def _once(
+        self, attachment: Attachment | None, rows: list[Delivery], give: Callable[[], Awaitable[None]]
+    ) -> None:
+        # Shielded, so that a daemon which is stopping does not give the same notice again when it starts.
+        sent = functools.partial(self._record, attachment, notices.keys(rows), "sent", None)
+        with trio.move_on_after(_SHIELDED_SECONDS, shield=True):
+            await give()
+            await self._node.store.insist(sent)
+            return
+        await self._node.store.insist(sent)  # a full disk is no reason to give it again either
+
+    async def _heed(self, attachment: Attachment | None, keys: list[Key], update: NoticeUpdate) -> None:
+        state = "sent" if update.kind == "released" else update.kind
+        reason = None if state == "sent" else Reason(code=f"notice_{state}", text=update.reason[:1000])
+        async with self.speaking:
+            await self._node.store.insist(functools.partial(self._record, attachment, keys, state, reason))
+
+    def _record(
+        self,
+        attachment: Attachment | None,
+        keys: list[Key],
+        state: str,
+        reason: Reason | None,
+        tx: Transaction,
+    ) -> None:
+        current = mailboxes.attachment(tx, self._mailbox)
+        if (current and current.id) == (attachment and attachment.id):
+            notices.record(self._node, tx, keys, state, reason)
+
+    async def _let_it_start(self, session: Session | None, noticed: Delivery) -> None:
+        with self._node.signals.watch(("message", noticed.id), ("attachment", self._mailbox)) as watch:
+            rows = await self._node.store.insist(lambda tx: deliveries.with_keys(tx, notices.keys([noticed])))
+            if rows[0].unread:
+                await self._any_change(watch, session, trio.current_time() + _STARTING_SECONDS)
+
+    async def _stand_by(self, watch: Watch, session: Session | None, obstacle: Obstacle) -> None:
+        """Say why the owed notices wait, then wait for anything that may change that."""
+        reason, until = obstacle
+        cursor = self._explained[1] if self._explained[0] == reason else 0
+
+        def explain(tx: Transaction) -> list[Delivery]:
+            rows = deliveries.notice_owed(tx, self._mailbox, _EXPLAINED_AT_ONCE, after=cursor)
+            transitions.explain(self._node, tx, (row for row in rows if row.reason != reason), reason)
+            return rows
+
+        while rows := await self._node.store.insist(explain):
+            cursor = rows[-1].message
+        self._explained = (reason, cursor)
+        await self._any_change(watch, session, until)
+
+    async def _any_change(self, watch: Watch, session: Session | None, until: float) -> None:
+        async def session_changes(session: Session) -> None:
+            await self._node.harnesses.changed(session)
+            watch.wake(("notice", self._mailbox))
+
+        with trio.move_on_at(until):
+            async with trio.open_nursery() as nursery:
+                if session is not None:
+                    nursery.start_soon(session_changes, session)
+                if ("attachment", self._mailbox) in await watch.wait():
+                    self._forget_obstacles()
+                nursery.cancel_scope.cancel()
+
+    def _forget_obstacles(self) -> None:
+        self._blocked_since, self._explained = None, (None, 0)
+
+    def _retry_at(self) -> float:
+        now = trio.current_time()
+        if self._blocked_since is None:
+            self._blocked_since = now
+        return now + pause_after(now - self._blocked_since)
+
+
+def _unreachable(cause: str | None) -> Reason:
+    return Reason(code="unreachable", text=f"the session cannot be woken: {cause}"[:1000])

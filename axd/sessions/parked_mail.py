@@ -1,0 +1,48 @@
+"""Mail that was accepted before its mailbox existed, and the setup that claims it."""
+
+from axd.delivery import transitions
+from axd.delivery.core import Node
+from axd.delivery.filing import announce_unread
+from axd.sessions import attaching
+from axd.store.hosts.mailboxes import Mailbox
+from axd.store.mail import parking
+from axd.store.mail.deliveries import Delivery
+from axd.store.mail.parking import Hold
+from axd.store.writer import Transaction
+from registry.harnesses import Session
+
+
+async def running(node: Node, harness: str) -> list[Session]:
+    """The sessions that held mail may be meant for. Asks no harness when none is held."""
+    if not any(place == harness for place, _ in await node.store.run(parking.places)):
+        return []
+    sessions, _ = await attaching.discover(node)
+    return sessions
+
+
+def meant_for(hold: Hold, sessions: list[Session]) -> list[Session]:
+    """Mail sent to one session is that session's alone while it lives, even through `/clear`."""
+    here = [one for one in sessions if (one.harness, one.workspace) == (hold.harness, hold.workspace)]
+    same_process = [one for one in here if one.pid == hold.pid]
+    return [one for one in here if one.id == hold.session] or (
+        same_process if len(same_process) == 1 else here
+    )
+
+
+def claim(
+    node: Node, tx: Transaction, mailbox: Mailbox, session: Session | None, sessions: list[Session]
+) -> None:
+    """Give a mailbox the mail held for its folder, and for its session."""
+    claimed = []
+    for workspace in dict.fromkeys([mailbox.workspace, session.workspace if session else mailbox.workspace]):
+        for row, hold in parking.at(tx, mailbox.harness, workspace):
+            owners = [one.id for one in meant_for(hold, sessions)] if hold.session else []
+            if not owners or (session is not None and session.id in owners):
+                claimed.append(row)
+    hand_over(node, tx, mailbox.id, claimed)
+
+
+def hand_over(node: Node, tx: Transaction, mailbox: str, rows: list[Delivery]) -> None:
+    parking.delete(tx, rows)
+    for row in transitions.explain(node, tx, (row._replace(mailbox=mailbox) for row in rows), None):
+        announce_unread(tx, row)

@@ -1,0 +1,182 @@
+"""Which mailbox a recipient means, and whether the sender may reach it."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from axd.delivery.core import Node
+from axd.delivery.filing import Held
+from axd.sessions import attaching
+from axd.store.hosts import mailboxes
+from axd.store.hosts.mailboxes import Mailbox
+from axd.store.hosts.peers import Peer
+from axd.store.mail import deliveries, messages
+from axd.store.mail.parking import Hold
+from axd.store.writer import Transaction
+from crypto.records import Reason, Target
+from registry import addresses, harnesses, names
+from registry.harnesses import Session
+
+NO_MAILBOX = Reason(code="no_mailbox", text="no mailbox yet")
+NO_SESSION = Reason(code="no_session", text="no session running")
+
+
+class Undecided(Exception):
+    """A harness could not be asked. That is no ground for refusing mail for good."""
+
+
+@dataclass
+class Survey:
+    """What has to be learned outside a transaction, to place mail for sessions and workspaces."""
+
+    sessions: list[Session] = field(default_factory=list)
+    errors: dict[str, str] = field(default_factory=dict)
+    mailboxes: dict[tuple[str, int], list[str]] = field(default_factory=dict)  # by session and process
+    folders: dict[str, str | None] = field(default_factory=dict)  # as written: real, if it exists
+
+    def attached(self, session: Session) -> list[str]:
+        return self.mailboxes.get((session.id, session.pid), [])
+
+
+async def survey_sessions(node: Node) -> Survey:
+    found = Survey(*await attaching.discover(node))
+    for session in found.sessions:
+        rows = await attaching.of_session(node, session)
+        found.mailboxes[session.id, session.pid] = [row.mailbox for row in rows]
+    return found
+
+
+async def survey(node: Node, targets: Iterable[Target]) -> Survey:
+    logical = [target for target in targets if not target.mailbox and (target.session or target.workspace)]
+    if not logical:
+        return Survey()
+    found = await survey_sessions(node)
+    paths = {target.workspace for target in logical if target.workspace}
+    found.folders = await node.offload(lambda: {path: _real_folder(path) for path in paths})
+    return found
+
+
+def _real_folder(path: str) -> str | None:
+    return os.path.realpath(path) if os.path.isabs(path) and os.path.isdir(path) else None
+
+
+class Placer:
+    """Places one host's mail, for one transaction. `peer` is None for this host's own."""
+
+    def __init__(self, node: Node, tx: Transaction, peer: Peer | None, found: Survey) -> None:
+        self._node = node
+        self._tx = tx
+        self._origin = peer.id if peer else node.id
+        self._allow = peer.allow if peer and peer.guest else None
+        self._survey = found
+        self._placed: dict[tuple[Target, str | None, str | None], Mailbox | Held | Reason] = {}
+
+    def place(self, target: Target, team: str | None, parent: str | None) -> Mailbox | Held | Reason:
+        """A reason is a refusal for good. `team` is None for an owner, who reaches every team."""
+        key = (target, team, parent)
+        if key not in self._placed:
+            self._placed[key] = self._place(target, team, parent)
+        return self._placed[key]
+
+    def _place(self, target: Target, team: str | None, parent: str | None) -> Mailbox | Held | Reason:
+        if target.mailbox:
+            mailbox = mailboxes.get(self._tx, target.mailbox)
+            if (
+                mailbox
+                and not mailbox.removed
+                and (self._reaches(mailbox, team) or self._asked(mailbox, parent))
+            ):
+                return mailbox
+            return Reason(
+                code="unknown_recipient", text="That mailbox was removed, or is not open to this sender."
+            )
+        if not (target.session or target.workspace):
+            return self._by_name(target.name or "", team)
+        if self._allow is not None:  # the answer would show a guest which folders and sessions exist
+            return Reason(code="unknown_recipient", text="A guest addresses mailboxes by name.")
+        harness = harnesses.canonical(target.harness or "") or target.harness or ""
+        if target.session:
+            return self._by_session(harness, target.session, team)
+        return self._by_workspace(harness, target.workspace or "", team)
+
+    def _reaches(self, mailbox: Mailbox, team: str | None) -> bool:
+        return team in (None, mailbox.team) if self._allow is None else mailbox.name in self._allow
+
+    def _asked(self, mailbox: Mailbox, parent: str | None) -> bool:
+        """An answer gets back to its asker even if the two are no longer of one team."""
+        if parent is None or self._allow is not None:
+            return False
+        head = messages.by_ids(self._tx, self._node.id, [parent]).get(parent)
+        if head is None or head.sender != mailbox.id:
+            return False
+        return any(row.host == self._origin for row in deliveries.of(self._tx, head.seq))
+
+    def _by_name(self, name: str, team: str | None) -> Mailbox | Reason:
+        mailbox = mailboxes.by_name(self._tx, name)
+        if mailbox and self._reaches(mailbox, team):
+            return mailbox
+        known = [other.name for other in mailboxes.active(self._tx) if self._reaches(other, team)]
+        return Reason(
+            code="unknown_recipient",
+            text=f"No mailbox is called {name!r}.",
+            choices=tuple(names.near(name, known)),
+        )
+
+    def _by_session(self, harness: str, prefix: str, team: str | None) -> Mailbox | Held | Reason:
+        running = [session for session in self._survey.sessions if session.harness == harness]
+        matches = [session for session in running if session.id.lower().startswith(prefix.lower())]
+        if len({session.id for session in matches}) > 1:
+            return _ambiguous("Several sessions' IDs begin that way.", map(_session_place, matches))
+        if not matches:
+            if harness in self._survey.errors:
+                raise Undecided(self._survey.errors[harness])
+            return Reason(code="unknown_session", text=f"No such {harness} session is running.")
+        session = max(matches, key=self._survey.attached)  # one conversation can be open twice
+        attached = [mailboxes.get(self._tx, mailbox) for mailbox in self._survey.attached(session)]
+        if attached:
+            return self._only([mailbox for mailbox in attached if mailbox], team)
+        return Held(Hold(harness, session.workspace, session.id, session.pid), NO_MAILBOX)
+
+    def _by_workspace(self, harness: str, path: str, team: str | None) -> Mailbox | Held | Reason:
+        workspace = self._survey.folders.get(path)
+        if workspace is None:
+            return Reason(code="unknown_workspace", text="That folder does not exist there.")
+        here = [
+            mailbox for mailbox in mailboxes.in_workspace(self._tx, workspace) if mailbox.harness == harness
+        ]
+        if here:
+            return self._only(here, team)
+        if harness not in (*harnesses.NAMES, attaching.SHELL):
+            choices = [addresses.workspace_place(name, workspace) for name in harnesses.NAMES]
+            return Reason(
+                code="unknown_recipient", text=f"No harness is called {harness!r}.", choices=_fitting(choices)
+            )
+        running = [
+            one for one in self._survey.sessions if (one.harness, one.workspace) == (harness, workspace)
+        ]
+        if len(running) > 1:
+            return _ambiguous("Several sessions run in that folder.", map(_session_place, running))
+        return Held(Hold(harness, workspace), NO_MAILBOX if running else NO_SESSION)
+
+    def _only(self, candidates: list[Mailbox], team: str | None) -> Mailbox | Reason:
+        reached = [mailbox for mailbox in candidates if self._reaches(mailbox, team)]
+        if len(reached) > 1:
+            return _ambiguous("Several mailboxes are there.", (mailbox.name for mailbox in reached))
+        return (
+            reached[0]
+            if reached
+            else Reason(code="unknown_recipient", text="No mailbox of this team is there.")
+        )
+
+
+def _session_place(session: Session) -> str:
+    return addresses.session_place(session.harness, session.id)
+
+
+def _ambiguous(text: str, choices: Iterable[str]) -> Reason:
+    return Reason(code="ambiguous_destination", text=text, choices=_fitting(choices))
+
+
+def _fitting(choices: Iterable[str]) -> tuple[str, ...]:
+    """As many as keep a receipt small."""
+    return tuple(choice for choice in choices if len(choice) <= 256)[:10]

@@ -1,0 +1,129 @@
+"""The bytes of attached files, stored by origin and hash.
+
+By origin too, so that naming a hash never gets a peer the use of another host's file.
+"""
+
+import contextlib
+import hashlib
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from axd.base.syncing import sync
+from crypto.records import File
+
+_PARTIAL_KEPT_SECONDS = 7 * 24 * 3600
+
+
+def name_of(origin: str, file: File) -> str:
+    return f"{origin}/{file.sha256.hex()}"
+
+
+class Blobs:
+    """Every method blocks."""
+
+    def __init__(self, folder: str) -> None:
+        self._folder = Path(folder)
+        self._held: Counter[str] = Counter()
+        self._watches: list[set[str]] = []
+
+    @contextlib.contextmanager
+    def holding(self, origin: str, files: Iterable[File]) -> Iterator[None]:
+        """Keep a prune off these files, from when they are written or found until their message's commit."""
+        names = Counter(name_of(origin, file) for file in files)
+        self._held += names
+        for watch in self._watches:
+            watch.update(names)
+        try:
+            yield
+        finally:
+            self._held -= names
+
+    @contextlib.contextmanager
+    def held_meanwhile(self) -> Iterator[set[str]]:
+        """A set that grows to name every file that is held at any time while this lasts."""
+        watch = set(self._held)
+        self._watches.append(watch)
+        try:
+            yield watch
+        finally:
+            self._watches = [other for other in self._watches if other is not watch]
+
+    def size(self, name: str) -> int | None:
+        try:
+            return (self._folder / name).stat().st_size
+        except FileNotFoundError:
+            return None
+
+    def drop(self, name: str) -> None:
+        (self._folder / name).unlink(missing_ok=True)
+
+    def put(self, origin: str, file: File, content: bytes) -> None:
+        path = self._prepare(origin, file)
+        descriptor, scratch = tempfile.mkstemp(dir=path.parent, suffix=".part")
+        try:
+            with open(descriptor, "wb") as stream:
+                stream.write(content)
+            _publish(Path(scratch), path)
+        finally:
+            Path(scratch).unlink(missing_ok=True)
+
+    def read(self, origin: str, file: File, offset: int = 0, length: int = -1) -> bytes:
+        if not file.size:
+            return b""
+        with self._path(origin, file).open("rb") as stream:
+            stream.seek(offset)
+            return stream.read(length)
+
+    def is_intact(self, origin: str, file: File) -> bool:
+        return _matches(self._path(origin, file), file)
+
+    def lacks_from(self, origin: str, file: File) -> int | None:
+        """The offset to resume at, or None when the file is whole."""
+        path = self._path(origin, file)
+        if not file.size or (path.exists() and path.stat().st_size == file.size):
+            return None
+        partial = path.with_suffix(".part")
+        size = partial.stat().st_size if partial.exists() else 0
+        return size if size < file.size else 0
+
+    def append(self, origin: str, file: File, offset: int, chunk: bytes) -> None:
+        """Only the hash makes a file whole, so a wrong or torn chunk costs no more than a new transfer."""
+        path = self._prepare(origin, file)
+        partial = path.with_suffix(".part")
+        if offset != self.lacks_from(origin, file):
+            return
+        with partial.open("ab" if offset else "wb") as stream:
+            stream.write(chunk)
+        if offset + len(chunk) >= file.size:
+            if _matches(partial, file):
+                _publish(partial, path)
+            else:
+                partial.unlink()
+
+    def drop_abandoned(self) -> None:
+        for partial in self._folder.glob("*/*.part"):
+            if partial.stat().st_mtime < time.time() - _PARTIAL_KEPT_SECONDS:
+                partial.unlink()
+
+    def _path(self, origin: str, file: File) -> Path:
+        return self._folder / name_of(origin, file)
+
+    def _prepare(self, origin: str, file: File) -> Path:
+        path = self._path(origin, file)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        return path
+
+
+def _matches(path: Path, file: File) -> bool:
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").digest() == file.sha256
+
+
+def _publish(scratch: Path, path: Path) -> None:
+    sync(scratch)
+    scratch.replace(path)
+    for folder in path.parents[:3]:  # any of them may be new
+        sync(folder)

@@ -1,0 +1,48 @@
+"""The owner's pause: no session is woken, and mail keeps arriving.
+
+What was last said of one mailbox stands over what was said of the whole host.
+"""
+
+from axd.delivery.naming import named_mailbox
+from axd.store import facts
+from axd.store.hosts import mailboxes, waking
+from axd.store.writer import Transaction
+from crypto.records import Reason
+
+PAUSED = Reason(code="paused", text="the owner has paused wake-ups, until `ax admin resume`")
+
+
+def is_paused(tx: Transaction, mailbox: str | None = None) -> bool:
+    """With no mailbox, whether the host is: that covers sessions which have none yet."""
+    own = facts.get(tx, f"paused {mailbox}") if mailbox else None
+    return (own or facts.get(tx, "paused")) == "True"
+
+
+def holds_back(tx: Transaction, mailbox: str) -> bool:
+    """Whether it is paused, and would else be woken."""
+    if not is_paused(tx, mailbox):
+        return False
+    attachment = mailboxes.attachment(tx, mailbox)
+    return bool((attachment and attachment.pid) or waking.route(tx, mailbox))
+
+
+def set_paused(tx: Transaction, mailbox: str | None, paused: bool) -> None:
+    if mailbox is None:
+        facts.drop(tx, "paused ")
+    facts.put(tx, f"paused {mailbox}" if mailbox else "paused", paused)
+    for one in [mailbox] if mailbox else [one.id for one in mailboxes.active(tx)]:
+        tx.announce(("notice", one))
+    tx.announce(("hold", ""))
+    tx.log("paused" if paused else "resumed", [mailbox or "every mailbox"])
+
+
+def set_by_name(tx: Transaction, name: str | None, paused: bool) -> None:
+    set_paused(tx, None if name is None else named_mailbox(tx, name).id, paused)
+
+
+def is_latest(tx: Transaction, host: str, number: int) -> bool:
+    """Note a peer's pause or resume. A route could otherwise undo a pause, with the resume before it."""
+    if number <= int(facts.get(tx, f"steered {host}") or 0):
+        return False
+    facts.put(tx, f"steered {host}", number)
+    return True

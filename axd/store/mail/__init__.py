@@ -1,0 +1,1 @@
+"""Holds the queries about messages, their deliveries and their history."""

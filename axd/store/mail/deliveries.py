@@ -1,0 +1,221 @@
+"""Deliveries: where each message stands with each recipient."""
+
+from collections.abc import Collection, Iterable, Sequence
+from typing import NamedTuple
+
+from sqlalchemy import bindparam, func, select
+
+from ax.protocol.results import State
+from axd.store.mail import tallies
+from axd.store.prepared import Bulk, Prepared, Query, among, select_rows
+from axd.store.schema import GIVEN_UP, UNFINISHED, WAITING, as_json, deliveries, messages
+from axd.store.writer import Transaction
+from crypto.records import Reason, Target
+
+Key = tuple[int, int]
+
+
+class Delivery(NamedTuple):
+    # From its message
+    id: str
+    origin: str
+    source: str
+    sender: str | None
+    attention: str
+    # Fixed
+    message: int
+    position: int
+    host: str
+    target: Target
+    role: str
+    asker: str | None
+    arrival: int
+    counted: bool
+    urgent: bool
+    # Changing
+    state: State
+    changed_at: int
+    open: bool
+    uncertain: bool = False
+    reason: Reason | None = None
+    revision: int = 0
+    expires_at: int | None = None
+    attempts_before: int = 0
+    attempts: int = 0
+    mailbox: str | None = None
+    unread: bool = False
+    unconfirmed: bool = False
+    notice: str | None = None
+    noticed_at: int | None = None
+
+    @property
+    def key(self) -> Key:
+        return self.message, self.position
+
+
+_JOINED, _TARGET, _CHANGING, _REASON = map(Delivery._fields.index, ("message", "target", "state", "reason"))
+
+_d, _m = deliveries.c, messages.c
+ROWS: Query = select(
+    *(_m[name] for name in Delivery._fields[:_JOINED]), *(_d[name] for name in Delivery._fields[_JOINED:])
+).join_from(deliveries, messages, _d.message == _m.seq)
+
+_INSERT = Bulk(deliveries.insert(), Delivery._fields[_JOINED:])
+_SAVE = Bulk(
+    deliveries.update().where(_d.message == bindparam("of"), _d.position == bindparam("at")),
+    Delivery._fields[_CHANGING:],
+)
+_OF_SEQS = Prepared(ROWS.where(among(_d.message, "seqs")).order_by(_d.message, _d.position))
+_OF_IDS = Prepared(ROWS.where(among(_m.id, "ids"), _m.origin == bindparam("origin")))
+_PAGED = ROWS.where(_d.message > bindparam("after")).order_by(_d.message).limit(bindparam("limit"))
+_WAITING = Prepared(_PAGED.add_columns(_m.size).where(WAITING, _d.host == bindparam("host")))
+_SOONEST = Prepared(
+    ROWS.where(WAITING, ~(_d.uncertain & among(_d.host, "spared")))
+    .order_by(_d.expires_at)
+    .limit(bindparam("limit"))
+)
+_UNREAD_ROWS = (
+    ROWS.where(_d.mailbox == bindparam("mailbox"), _d.unread, _d.arrival > bindparam("after"))
+    .order_by(_d.arrival)
+    .limit(bindparam("limit"))
+)
+_NEXT_UNREAD = Prepared(_UNREAD_ROWS.where(among(_m.attention, "levels"), among(_d.role, "roles")))
+_COUNTED = Prepared(_UNREAD_ROWS.where(_d.counted))
+_UNREAD = Prepared(_UNREAD_ROWS)
+_NOTICED_ROWS = _PAGED.where(_d.mailbox == bindparam("mailbox"), _d.notice == bindparam("notice"))
+_NOTICED = Prepared(_NOTICED_ROWS)
+_OPEN = Prepared(_PAGED.where(_d.mailbox == bindparam("mailbox"), _d.open))
+_URGENT = Prepared(_NOTICED_ROWS.where(_d.urgent))
+
+
+def rows(tx: Transaction, query: Prepared | Query, **values: object) -> list[Delivery]:
+    return [Delivery._make(row) for row in select_rows(tx, query, **values)]
+
+
+def insert(tx: Transaction, new: Sequence[Delivery]) -> None:
+    with tallies.following(tx, _arrived(new)):
+        _INSERT.run(tx, [_values(row)[_JOINED:] for row in new])
+
+
+def save(tx: Transaction, changed: Sequence[Delivery]) -> None:
+    with tallies.following(tx, _arrived(changed)):
+        _SAVE.run(tx, [(*_values(row)[_CHANGING:], row.message, row.position) for row in changed])
+
+
+def _arrived(some: Sequence[Delivery]) -> list[int]:
+    """The messages of those that are for this host. Only mail for another has a deadline."""
+    return [row.message for row in some if row.expires_at is None]
+
+
+def _values(row: Delivery) -> list[object]:
+    values: list[object] = list(row)
+    values[_TARGET], values[_REASON] = as_json(row.target), as_json(row.reason)
+    return values
+
+
+def of(tx: Transaction, *seqs: int) -> list[Delivery]:
+    return rows(tx, _OF_SEQS, seqs=seqs)
+
+
+def with_keys(tx: Transaction, keys: Iterable[Key]) -> list[Delivery]:
+    wanted = set(keys)
+    return [row for row in of(tx, *{message for message, _ in wanted}) if row.key in wanted]
+
+
+def by_message(tx: Transaction, seqs: Iterable[int]) -> dict[int, list[Delivery]]:
+    grouped: dict[int, list[Delivery]] = {seq: [] for seq in seqs}
+    for row in of(tx, *grouped):
+        grouped[row.message].append(row)
+    return grouped
+
+
+def of_ids(tx: Transaction, origin: str, ids: Iterable[str]) -> dict[tuple[str, int], Delivery]:
+    return {(row.id, row.position): row for row in rows(tx, _OF_IDS, origin=origin, ids=list(ids))}
+
+
+# At the origin
+
+
+def waiting(tx: Transaction, host: str, after: int, limit: int) -> list[tuple[Delivery, int]]:
+    """Oldest first, each with its message's size."""
+    found = _WAITING.rows(tx, host=host, after=after, limit=limit)
+    return [(Delivery._make(row[:-1]), row[-1]) for row in found]
+
+
+def count_waiting(tx: Transaction, host: str) -> int:
+    count: int = tx.db.execute(select(func.count()).where(WAITING, _d.host == host)).scalar_one()
+    return count
+
+
+def soonest(tx: Transaction, spared: Collection[str], limit: int) -> list[Delivery]:
+    """By deadline, leaving out what may have reached one of the `spared` hosts."""
+    return rows(tx, _SOONEST, spared=list(spared), limit=limit)
+
+
+def unfinished_for(tx: Transaction, host: str) -> list[Delivery]:
+    return rows(tx, ROWS.where(UNFINISHED, _d.host == host).order_by(_d.message))
+
+
+def between(tx: Transaction, origin: str, host: str, *states: State) -> list[Delivery]:
+    """Reads the whole table: only for the rare restore of a peer."""
+    return rows(tx, ROWS.where(_m.origin == origin, _d.host == host, _d.state.in_(states)))
+
+
+def unfinished(tx: Transaction, after: int, limit: int) -> list[int]:
+    query = select(_d.message).distinct().where(UNFINISHED, _d.message > after)
+    return list(tx.db.scalars(query.order_by(_d.message).limit(limit)))
+
+
+def count_given_up(tx: Transaction, since: int) -> dict[str, int]:
+    query = select(_d.state, func.count()).where(GIVEN_UP, _d.changed_at > since).group_by(_d.state)
+    return dict(tx.db.execute(query).all())
+
+
+def asked(tx: Transaction, mailbox: str, after: int, limit: int) -> list[int]:
+    query = select(_d.message).distinct().where(_d.asker == mailbox, _d.open, _d.message > after)
+    return list(tx.db.scalars(query.order_by(_d.message).limit(limit)))
+
+
+# At the destination. Unread and received mail is paged by `arrival`. A limit of -1 is none.
+
+
+def unread(tx: Transaction, mailbox: str, after: int = 0, limit: int = -1) -> list[Delivery]:
+    return rows(tx, _UNREAD, mailbox=mailbox, after=after, limit=limit)
+
+
+def next_unread(
+    tx: Transaction, mailbox: str, after: int, levels: Sequence[str], roles: Sequence[str]
+) -> Delivery | None:
+    found = rows(tx, _NEXT_UNREAD, mailbox=mailbox, after=after, limit=1, levels=levels, roles=roles)
+    return found[0] if found else None
+
+
+def counted(tx: Transaction, mailbox: str, limit: int) -> list[Delivery]:
+    """Unread, and more than `fyi`."""
+    return rows(tx, _COUNTED, mailbox=mailbox, after=0, limit=limit)
+
+
+def received(tx: Transaction, mailbox: str, before: int | None, limit: int) -> list[Delivery]:
+    query = ROWS.where(_d.mailbox == mailbox, _d.state.concat("").in_(("delivered", "fetched")))
+    query = query if before is None else query.where(_d.arrival < before)
+    return rows(tx, query.order_by(_d.arrival.desc()).limit(limit))
+
+
+def open_for(tx: Transaction, mailbox: str, after: int = 0, limit: int = -1) -> list[Delivery]:
+    return rows(tx, _OPEN, mailbox=mailbox, after=after, limit=limit)
+
+
+def unconfirmed(tx: Transaction) -> list[Delivery]:
+    return rows(tx, ROWS.where(_d.unconfirmed))
+
+
+def notice_owed(
+    tx: Transaction, mailbox: str, limit: int, *, after: int = 0, urgent_only: bool = False
+) -> list[Delivery]:
+    return rows(
+        tx, _URGENT if urgent_only else _NOTICED, mailbox=mailbox, notice="owed", after=after, limit=limit
+    )
+
+
+def with_notice(tx: Transaction, mailbox: str, notice: str, limit: int) -> list[Delivery]:
+    return rows(tx, _NOTICED, mailbox=mailbox, notice=notice, after=0, limit=limit)

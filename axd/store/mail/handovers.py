@@ -1,0 +1,90 @@
+"""Which routes hold which of this host's records, as far as it knows."""
+
+from collections.abc import Collection, Iterable, Sequence
+from typing import NamedTuple
+
+from sqlalchemy import bindparam, exists, func, select
+
+from axd.store.mail.deliveries import Delivery
+from axd.store.prepared import Bulk, Prepared, among
+from axd.store.schema import deliveries, handovers, outbox
+from axd.store.writer import Transaction
+
+_h = handovers.c
+_LANE = (_h.route == bindparam("route"), _h.host == bindparam("host"))
+_ADD = Bulk(handovers.insert().prefix_with("OR REPLACE"), ("host", "control", "seq", "route", "serial"))
+_HOLDERS = Prepared(
+    select(_h.seq, _h.route).where(
+        _h.host == bindparam("host"), _h.control == bindparam("control"), among(_h.seq, "seqs")
+    )
+)
+_FORGET = Bulk(handovers.delete().where(_h.host == bindparam("to"), ~_h.control, _h.seq == bindparam("of")))
+
+# Parcels whose rows one job deals with: each has up to a frame's records.
+_PARCELS_AT_ONCE = 16
+
+
+class Lane(NamedTuple):
+    """One route to one host."""
+
+    route: str
+    host: str
+
+
+class Handover(NamedTuple):
+    serial: int
+    control: bool
+    seqs: Sequence[int]
+
+
+def add(tx: Transaction, lane: Lane, one: Handover) -> None:
+    _ADD.run(tx, [(lane.host, one.control, seq, lane.route, one.serial) for seq in one.seqs])
+
+
+def held(tx: Transaction, lane: Lane, seqs: list[int], *, control: bool) -> set[int]:
+    rows = _HOLDERS.rows(tx, host=lane.host, control=control, seqs=seqs) if seqs else []
+    return {seq for seq, route in rows if route == lane.route}
+
+
+def holders(tx: Transaction, row: Delivery) -> list[str]:
+    return [route for _, route in _HOLDERS.rows(tx, host=row.host, control=False, seqs=[row.message])]
+
+
+def last_serial(tx: Transaction, lane: Lane) -> int | None:
+    serial: int | None = tx.db.scalar(select(func.max(_h.serial)).where(*_LANE), lane._asdict())
+    return serial
+
+
+def drop_before(tx: Transaction, lane: Lane, horizon: int) -> bool | None:
+    """Forget some parcels older than this. Says whether any record in them is still owed, or None if done."""
+    first = tx.db.scalar(select(func.min(_h.serial)).where(*_LANE), lane._asdict())
+    if first is None or first >= horizon:
+        return None
+    gone = (_h.route == lane.route, _h.host == lane.host, _h.serial < min(horizon, first + _PARCELS_AT_ONCE))
+    d = deliveries.c
+    waiting = exists().where(
+        d.message == _h.seq, d.host.concat("") == _h.host, d.state.concat("") == "waiting"
+    )
+    owed = (_h.control & exists().where(outbox.c.seq == _h.seq)) | (~_h.control & waiting)
+    lost = bool(tx.db.scalar(select(exists().where(*gone, owed))))
+    tx.db.execute(handovers.delete().where(*gone))
+    return lost
+
+
+def forget(tx: Transaction, rows: Iterable[Delivery]) -> None:
+    """These are owed anew, with a new lifetime."""
+    _FORGET.run(tx, [(row.host, row.message) for row in rows])
+
+
+def forget_route(tx: Transaction, route: str, host: str | None = None) -> None:
+    query = handovers.delete().where(_h.route == route)
+    tx.db.execute(query if host is None else query.where(_h.host == host))
+
+
+def keep_only(tx: Transaction, route: str, hosts: Collection[str]) -> None:
+    """Nobody asks a route any more about the hosts that it has stopped serving."""
+    tx.db.execute(handovers.delete().where(_h.route == route, _h.host.not_in(hosts)))
+
+
+def forget_host(tx: Transaction, host: str) -> None:
+    tx.db.execute(handovers.delete().where(_h.host == host))

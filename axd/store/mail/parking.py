@@ -1,0 +1,48 @@
+"""Mail accepted for a workspace or a session that has no mailbox yet."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from sqlalchemy import bindparam
+
+from axd.store.mail.deliveries import ROWS, Delivery
+from axd.store.schema import deliveries, holds
+from axd.store.writer import Transaction
+
+
+class Hold(NamedTuple):
+    harness: str
+    workspace: str
+    session: str | None = None
+    pid: int | None = None
+    asked: str | None = None
+
+
+_h = holds.c
+_HELD = (
+    ROWS.add_columns(*(_h[name] for name in Hold._fields))
+    .join(holds, (_h.message == deliveries.c.message) & (_h.position == deliveries.c.position))
+    .order_by(_h.message)
+)
+_DELETE = holds.delete().where(_h.message == bindparam("of"), _h.position == bindparam("at"))
+
+
+def save(tx: Transaction, held: Iterable[tuple[Delivery, Hold]]) -> None:
+    if values := [{"message": row.message, "position": row.position, **hold._asdict()} for row, hold in held]:
+        tx.db.execute(holds.insert().prefix_with("OR REPLACE"), values)
+
+
+def delete(tx: Transaction, rows: Iterable[Delivery]) -> None:
+    if values := [{"of": row.message, "at": row.position} for row in rows]:
+        tx.db.execute(_DELETE, values)
+
+
+def places(tx: Transaction) -> list[tuple[str, str]]:
+    query = holds.select().with_only_columns(_h.harness, _h.workspace).distinct()
+    return [(harness, workspace) for harness, workspace in tx.db.execute(query)]
+
+
+def at(tx: Transaction, harness: str, workspace: str) -> list[tuple[Delivery, Hold]]:
+    split = len(Delivery._fields)
+    found = tx.db.execute(_HELD.where(_h.harness == harness, _h.workspace == workspace))
+    return [(Delivery._make(row[:split]), Hold._make(row[split:])) for row in found]

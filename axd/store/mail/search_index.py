@@ -1,0 +1,68 @@
+"""The full-text index. It holds words and no text, and trails the messages behind a watermark."""
+
+import re
+from collections.abc import Iterable
+
+from sqlalchemy import Connection, column, exists, func, select, table
+
+from axd.store.mail.messages import HEADS, Head, Scope, within
+from axd.store.schema import deliveries, messages
+from axd.store.writer import Transaction
+
+_search = table("search", column("rowid"), column("subject"), column("body"), column("search"))
+_headers = _search.alias("headers")
+
+# These scripts put no spaces between words, so each character is a word, and a query is a phrase.
+_UNSPACED = re.compile("([\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\uf900-\ufaff])")
+_MOST_WORDS = 64
+
+
+def add(tx: Transaction, texts: Iterable[tuple[int, str, str]]) -> None:
+    values = [
+        {"rowid": seq, "subject": _spaced(header), "body": _spaced(body)} for seq, header, body in texts
+    ]
+    if values:
+        tx.db.execute(_search.insert(), values)
+
+
+def clear(tx: Transaction) -> None:
+    tx.db.execute(_search.insert(), {"search": "delete-all"})
+
+
+def unindexed(tx: Transaction, after: int, limit: int) -> list[tuple[int, int]]:
+    """Each message's number, and the size of its record."""
+    stored = func.coalesce(func.length(messages.c.record), 0)
+    query = select(messages.c.seq, stored).where(messages.c.seq > after).order_by(messages.c.seq)
+    return [(seq, size) for seq, size in tx.db.execute(query.limit(limit))]
+
+
+def find(db: Connection, text: str, scope: Scope, before: int | None, limit: int) -> list[Head]:
+    """Newest first. Mail that the scope has not fetched matches by its header alone."""
+    # Quoted, no word is an operator, so any text is a query.
+    words = " ".join('"{}"'.format(_spaced(word).replace('"', '""')) for word in text.split()[:_MOST_WORDS])
+    if not words:
+        return []
+    m, d = messages.c, deliveries.c
+    fetched = exists().where(
+        d.message == m.seq, d.mailbox.concat("").in_(scope.mailboxes), d.state == "fetched"
+    )
+    own = m.sender.concat("").in_(scope.mailboxes) & (m.origin == scope.host)
+    by_header = exists().where(
+        _headers.c.search.op("MATCH")(f"subject : ({words})"), _headers.c.rowid == m.seq
+    )
+    query = (
+        HEADS.select_from(_search.join(messages, m.seq == _search.c.rowid))
+        .where(_search.c.search.op("MATCH")(words), within(scope), own | fetched | by_header)
+        .where(func.length(m.record).is_distinct_from(0))  # pruned, and not yet out of the index
+        .order_by(_search.c.rowid.desc())
+        .limit(limit)
+    )
+    return [
+        Head._make(row)
+        for row in db.execute(query if before is None else query.where(_search.c.rowid < before))
+    ]
+
+
+def _spaced(text: str) -> str:
+    text = text.replace("\0", " ")
+    return text if text.isascii() else _UNSPACED.sub(r" \1 ", text)
