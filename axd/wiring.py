@@ -21,11 +21,11 @@ from axd.base.signals import Signals
 from axd.delivery import expiry, pickup
 from axd.delivery.core import Node
 from axd.mail import search
-from axd.owner.host_overview import Lookout
+from axd.owner.host_overview import OverviewWatcher
 from axd.peers import after_restore, linking
-from axd.peers.exchange.queries import Asking
+from axd.peers.exchange.queries import PendingQueries
 from axd.peers.routes import carrier_server
-from axd.peers.routes.active import Relays
+from axd.peers.routes.active import Routes
 from axd.peers.routes.hub_reconnect import Hubs
 from axd.sessions import setup_notices
 from axd.sessions.notifier import Notifier
@@ -101,9 +101,9 @@ async def running(home: Home, config: Config, world: World) -> AsyncIterator[Nod
             identity, settings, linking.Peering(node), sockets=world.sockets, rng=world.rng
         )
         node.notifier = Notifier(node)
-        node.lookout = Lookout(node)
-        node.asking = Asking(world.now)
-        node.relays = Relays(node)
+        node.watcher = OverviewWatcher(node)
+        node.asking = PendingQueries(world.now)
+        node.routes = Routes(node)
         node.hubs = Hubs(node, world.env)
         node.network.on_retry = lambda: signals.fire([("network", "")])
         await linking.refresh(node)

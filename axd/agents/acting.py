@@ -187,13 +187,13 @@ class Call:
 
     async def _named(self, agent: str) -> Mailbox:
         store, workspace = self.node.store, await self.workspace()
-        named, held = await store.run(
+        named, by_handle = await store.run(
             lambda tx: (
                 m := mailboxes.by_name(tx, agent.lower()),
                 None if m else mailboxes.by_handle(tx, handle_hash(agent)),
             )
         )
-        mailbox = named or held
+        mailbox = named or by_handle
         if mailbox is None:
             teams = {one.team for one in await self.attached(anywhere=True)} or {mailboxes.DEFAULT_TEAM}
             known = [one.name for one in await store.run(mailboxes.active) if one.team in teams]
@@ -204,7 +204,7 @@ class Call:
             message = f"{mailbox.name} is not a mailbox of {workspace}."
             raise AxError("no_agent", message, "Leave out --workspace, or give that mailbox's own.")
         own = await self.refuse_anothers(mailbox)
-        if mailbox.handle and not held and not own:
+        if mailbox.handle and not by_handle and not own:
             raise handle_required(mailbox)
         self.why = "--agent names it"
         return mailbox

@@ -49,7 +49,7 @@ class Running(Struct, frozen=True):
     pane: Line | None = None
 
 
-class Sessions(Struct, frozen=True):
+class RunningSessions(Struct, frozen=True):
     running: tuple[Running, ...]
     errors: dict[str, Text]
 
@@ -102,7 +102,7 @@ async def listed(node: Node, peer: Peer | None = None, only: Mailbox | None = No
     ]
 
 
-async def sessions(node: Node) -> Sessions:
+async def sessions(node: Node) -> RunningSessions:
     found = await placement.survey_sessions(node)
     active = await node.store.run(mailboxes.active)
     entries = {one.id: control_records.entry_for(None, one) for one in active}
@@ -124,7 +124,7 @@ async def sessions(node: Node) -> Sessions:
         )
         for session in found.sessions[:_LISTED]
     ]
-    return Sessions(tuple(running), found.errors)
+    return RunningSessions(tuple(running), found.errors)
 
 
 def presence(session: Session, remark: Remark | None = None) -> Presence:
@@ -135,7 +135,7 @@ def presence(session: Session, remark: Remark | None = None) -> Presence:
 
 def _arrangements(tx: Transaction) -> tuple[dict[str, str], dict[str, Remark]]:
     """By mailbox: the kind of its route, and what to say if its harness cannot wake it."""
-    routes = waking.routed(tx)
+    routes = waking.fallback_kinds(tx)
     remarks = {one: Remark(True, way) for one in routes if (way := fallbacks.description(tx, one))}
     for launch in waking.current_launches(tx):
         if launching.starting(tx, launch.mailbox):

@@ -41,7 +41,7 @@ async def move(call: Call, request: MoveAgent) -> results.Mailbox:
     def job(tx: Transaction) -> Mailbox:
         mailbox = _find(tx, before.name)._replace(workspace=workspace)
         _save_detached(call, tx, mailbox)
-        parked_mail.claim(node, tx, mailbox, None, running)
+        parked_mail.adopt(node, tx, mailbox, None, running)
         return mailbox
 
     mailbox = await node.store.run(job)

@@ -7,7 +7,7 @@ from ax.protocol import results
 from ax.protocol.requests.agents import ListSessions
 from axd.agents import directory, lookup
 from axd.agents.acting import Call
-from axd.agents.directory import Sessions
+from axd.agents.directory import RunningSessions
 from axd.agents.lookup import Host
 from axd.base import paging
 from axd.peers.exchange.queries import Unanswered
@@ -19,16 +19,16 @@ async def list_sessions(call: Call, request: ListSessions) -> results.Page[resul
     node, visible = call.node, await lookup.team_filter(call)
     problems: list[results.Problem] = []
 
-    async def ask(host: Host) -> Sessions:
+    async def ask(host: Host) -> RunningSessions:
         try:
             found = await (
-                node.ask(host.peer.id, "sessions", Sessions) if host.peer else directory.sessions(node)
+                node.ask(host.peer.id, "sessions", RunningSessions) if host.peer else directory.sessions(node)
             )
         except Unanswered as error:
             problems.append(
                 {"host": host.alias, "harness": None, "message": f"Cannot ask {host.alias}: {error}."}
             )
-            return Sessions((), {})
+            return RunningSessions((), {})
         problems.extend(
             {
                 "host": host.alias,
@@ -47,7 +47,7 @@ async def list_sessions(call: Call, request: ListSessions) -> results.Page[resul
     return {**page, "errors": problems}
 
 
-def _shown(host: str, found: Sessions, visible: Callable[[Entry], bool]) -> list[results.Session]:
+def _shown(host: str, found: RunningSessions, visible: Callable[[Entry], bool]) -> list[results.Session]:
     crowd = Counter((one.harness, one.workspace) for one in found.running)
     items: list[results.Session] = []
     for one in found.running:

@@ -88,7 +88,7 @@ async def establish(
             attaching.detach(node, tx, mailbox.id)
         if holder is None or session or request.takeover or not holder.pid:
             _note_pane(tx, mailbox, pane, afresh=session is not None and not own and not awaited)
-        parked_mail.claim(node, tx, mailbox, session, running)
+        parked_mail.adopt(node, tx, mailbox, session, running)
         waiting = deliveries.unread(tx, mailbox.id, limit=limits.PAGE)
         if session is not None and session == calling:  # the result names these, and that is their notice
             notices.record(node, tx, notices.keys(waiting), "sent")
@@ -166,10 +166,10 @@ def _harness(request: Setup, session: Session | None, before: Mailbox | None) ->
 
 async def _existing(call: Call, request: Setup, session: Session | None) -> Mailbox | None:
     store, agent = call.node.store, call.caller.agent
-    held = await store.run(lambda tx: mailboxes.by_handle(tx, handle_hash(agent))) if agent else None
-    if held and (request.name is None or request.name.lower() == held.name):
-        call.acting = held
-        return held
+    by_handle = await store.run(lambda tx: mailboxes.by_handle(tx, handle_hash(agent))) if agent else None
+    if by_handle and (request.name is None or request.name.lower() == by_handle.name):
+        call.acting = by_handle
+        return by_handle
     attached = await call.attached()
     if name := _name(call, request):
         mailbox = await store.run(lambda tx: mailboxes.by_name(tx, name))

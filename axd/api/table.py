@@ -7,8 +7,7 @@ from types import ModuleType
 from typing import Any, get_type_hints
 
 from ax.protocol.requests.conversations import Todo
-from axd.agents import lifecycle as tenancy
-from axd.agents import lookup, session_list, setup
+from axd.agents import lifecycle, lookup, session_list, setup
 from axd.agents.acting import Call
 from axd.api import handlers, keeping
 from axd.control import wake
@@ -22,7 +21,7 @@ Handler = Callable[[Call, Any], Awaitable[object]]
 
 _SUBJECTS = (
     *(sending, reading, waiting, cancel_retry, open_requests, threads, board),
-    *(setup, tenancy, lookup, session_list, hooks, wake),
+    *(setup, lifecycle, lookup, session_list, hooks, wake),
     *(all_hosts, mail_log, pairing, peer_commands, hub_commands, doctor, keeping, handlers),
 )
 

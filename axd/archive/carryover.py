@@ -4,7 +4,7 @@ These are taken from the store that is replaced, if that is the same host's.
 """
 
 from ax.protocol.requests.archive import Carried
-from axd.archive.previous_host import Former
+from axd.archive.previous_host import PreviousHost
 from axd.store import copying, facts, schema
 from axd.store.hosts import mailboxes, pauses, peers, waking
 from axd.store.hosts.mailboxes import Mailbox
@@ -14,25 +14,25 @@ from registry import names
 _PAUSES = "paused"  # the host's, and with an ID after it a mailbox's
 
 
-def carry(tx: Transaction, former: Former) -> Carried:
-    if former.facts is not None:
+def carry(tx: Transaction, previous: PreviousHost) -> Carried:
+    if previous.facts is not None:
         facts.drop(tx, _PAUSES)
-        for name, value in former.facts.items():
+        for name, value in previous.facts.items():
             if name.startswith((_PAUSES, "steered ")):
                 facts.put(tx, name, value)
-    newer = [one for one in former.mailboxes or () if not one.removed and not mailboxes.get(tx, one.id)]
+    newer = [one for one in previous.mailboxes or () if not one.removed and not mailboxes.get(tx, one.id)]
     renamed = _make_way(tx, {one.name for one in newer})
-    _keep_guests_out(tx, former, {one.name for one in newer}, renamed)
-    routes = {one.mailbox: waking.Route(one.kind, one.command, one.env) for one in former.routes or ()}
+    _keep_guests_out(tx, previous, {one.name for one in newer}, renamed)
+    routes = {one.mailbox: waking.Fallback(one.kind, one.command, one.env) for one in previous.routes or ()}
     for mailbox in newer:
         mailboxes.save(tx, mailbox)
-        waking.set_route(tx, mailbox.id, routes.get(mailbox.id))
+        waking.set_fallback(tx, mailbox.id, routes.get(mailbox.id))
     active = mailboxes.active(tx)
-    _keep_sessions(tx, former, active)
+    _keep_sessions(tx, previous, active)
     return {
-        "newer_mailboxes": None if former.mailboxes is None else sorted(one.name for one in newer),
+        "newer_mailboxes": None if previous.mailboxes is None else sorted(one.name for one in newer),
         "renamed": renamed,
-        "pauses_kept": former.facts is not None,
+        "pauses_kept": previous.facts is not None,
         "host_paused": pauses.is_paused(tx),
         "paused": [one.name for one in active if pauses.is_paused(tx, one.id)],
     }
@@ -52,9 +52,11 @@ def _make_way(tx: Transaction, wanted: set[str]) -> dict[str, str]:
     return renamed
 
 
-def _keep_guests_out(tx: Transaction, former: Former, newer: set[str], renamed: dict[str, str]) -> None:
+def _keep_guests_out(
+    tx: Transaction, previous: PreviousHost, newer: set[str], renamed: dict[str, str]
+) -> None:
     """An allowance is a list of names, and the backup's did not mean the mailboxes made since."""
-    present = {one.id: one for one in former.peers or () if not one.removed}
+    present = {one.id: one for one in previous.peers or () if not one.removed}
     for peer in peers.paired(tx):
         now = present.get(peer.id)
         allow = {
@@ -64,13 +66,13 @@ def _keep_guests_out(tx: Transaction, former: Former, newer: set[str], renamed: 
         peers.save(tx, peer._replace(allow=tuple(sorted(allow))))
 
 
-def _keep_sessions(tx: Transaction, former: Former, active: list[Mailbox]) -> None:
+def _keep_sessions(tx: Transaction, previous: PreviousHost, active: list[Mailbox]) -> None:
     """Of every mailbox, or a session that has changed mailboxes since would be attached to both."""
     ids = {one.id for one in active}
     for table, rows in (
-        (schema.attachments, former.attachments),
-        (schema.panes, former.panes),
-        (schema.launches, former.launches),
+        (schema.attachments, previous.attachments),
+        (schema.panes, previous.panes),
+        (schema.launches, previous.launches),
     ):
         if rows is not None:
             copying.refill(tx, table, [row._asdict() for row in rows if row.mailbox in ids])

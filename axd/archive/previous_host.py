@@ -31,7 +31,7 @@ class _Stored(NamedTuple):
     seq: int
 
 
-class MailboxRoute(NamedTuple):
+class MailboxFallback(NamedTuple):
     mailbox: str
     kind: str
     command: tuple[str, ...]
@@ -47,7 +47,7 @@ class MailboxPane(NamedTuple):
     started: float
 
 
-class Former(NamedTuple):
+class PreviousHost(NamedTuple):
     """Each part is None if it cannot be read."""
 
     key: str | None = None  # the host that the key file is of
@@ -57,7 +57,7 @@ class Former(NamedTuple):
     attachments: list[Attachment] | None = None
     panes: list[MailboxPane] | None = None
     launches: list[Launch] | None = None
-    routes: list[MailboxRoute] | None = None
+    routes: list[MailboxFallback] | None = None
     hubs: list[Hub] | None = None
     has_mail: bool = False
 
@@ -75,15 +75,15 @@ class Former(NamedTuple):
         return self.key is not None and self.key == self.fact("host") and (bool(kept) or self.has_mail)
 
 
-def read(home: Home) -> Former:
+def read(home: Home) -> PreviousHost:
     key, store = None, Path(home.store)
     with contextlib.suppress(OSError, DamagedIdentity):
         key = load_identity(Path(home.root)).key.id
     # Opening an empty store would delete its log, and opening a damaged log would hide that it is.
     if not store.is_file() or not store.stat().st_size or wal.has_lost_commits(home.store):
-        return Former(key)
+        return PreviousHost(key)
     facts = _rows(home, schema.facts, _Fact)
-    return Former(
+    return PreviousHost(
         key,
         None if facts is None else dict(facts),
         _rows(home, schema.peers, Peer),
@@ -91,7 +91,7 @@ def read(home: Home) -> Former:
         _rows(home, schema.attachments, Attachment),
         _rows(home, schema.panes, MailboxPane),
         _rows(home, schema.launches, Launch),
-        _rows(home, schema.wake_routes, MailboxRoute),
+        _rows(home, schema.wake_routes, MailboxFallback),
         _rows(home, schema.hubs, Hub),
         bool(_rows(home, schema.messages, _Stored, limit=1)),
     )

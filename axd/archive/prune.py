@@ -85,20 +85,20 @@ async def drop_files(node: Node, before: int, *, dry_run: bool) -> Files:
     loose, freed = await _loose(node), Files(files=0, bytes=0)
     if not loose and not dry_run:
         return freed
-    with node.blobs.held_meanwhile() as held:
+    with node.blobs.pinned_meanwhile() as pinned:
         going, kept = await _survey(node, before if dry_run else None)
         try:
             for name in (loose | going) - kept:
                 await trio.lowlevel.checkpoint()
                 # On this thread, so that nothing can begin to hold the file between the look and the act.
-                if name not in held and (size := node.blobs.size(name)) is not None:
+                if name not in pinned and (size := node.blobs.size(name)) is not None:
                     freed["files"] += 1
                     freed["bytes"] += size
                     if not dry_run:
                         node.blobs.drop(name)
         except OSError as error:
             raise file_error("delete", error.filename, error) from error
-    settled = [] if dry_run else [_LOOSE + name for name in loose - held]
+    settled = [] if dry_run else [_LOOSE + name for name in loose - pinned]
     for start in range(0, len(settled), _BATCH):
         await node.store.run(functools.partial(pruning.drop_facts, names=settled[start : start + _BATCH]))
     return freed

@@ -16,7 +16,7 @@ from ax.protocol.ids import new_id
 from ax.protocol.paths import Home
 from ax.protocol.requests.archive import Progress, Restore, Restored
 from axd.archive import backup_file, carryover, previous_host, reverted_settings, swap
-from axd.archive.previous_host import Former
+from axd.archive.previous_host import PreviousHost
 from axd.base.syncing import sync
 from axd.peers.after_restore import UNLISTED
 from axd.store import copying, facts, opening
@@ -93,10 +93,12 @@ def _prepare(path: str, draft: Path, host: str, progress: Progress) -> None:
         opening.migrate(store)
 
 
-def _renew(home: Home, draft: Path, manifest: backup_file.Manifest, present: Former) -> tuple[Restored, int]:
+def _renew(
+    home: Home, draft: Path, manifest: backup_file.Manifest, present: PreviousHost
+) -> tuple[Restored, int]:
     """Make the draft's store a restored one. Also gives its epoch's milliseconds."""
     store = draft / backup_file.STORE
-    own = present if present.fact("host") == manifest.host else Former()
+    own = present if present.fact("host") == manifest.host else PreviousHost()
     with opening.store_errors(), opening.connect(str(store)) as db:
         db.exec_driver_sql("BEGIN IMMEDIATE")
         tx = Transaction(
@@ -136,7 +138,9 @@ def _renew(home: Home, draft: Path, manifest: backup_file.Manifest, present: For
     return result, moment
 
 
-def _refuse_another(home: Home, request: Restore, manifest: backup_file.Manifest, present: Former) -> None:
+def _refuse_another(
+    home: Home, request: Restore, manifest: backup_file.Manifest, present: PreviousHost
+) -> None:
     if _needs_replace(request, manifest, present) and not request.dry_run:
         raise AxError(
             "usage",
@@ -147,11 +151,11 @@ def _refuse_another(home: Home, request: Restore, manifest: backup_file.Manifest
         )
 
 
-def _needs_replace(request: Restore, manifest: backup_file.Manifest, present: Former) -> bool:
+def _needs_replace(request: Restore, manifest: backup_file.Manifest, present: PreviousHost) -> bool:
     return present.host != manifest.host and present.is_in_use and not request.replace
 
 
-def _was(present: Former, host: str) -> Literal["paired", "removed", "absent", "unknown"]:
+def _was(present: PreviousHost, host: str) -> Literal["paired", "removed", "absent", "unknown"]:
     if present.peers is None:
         return "unknown"
     peer = next((one for one in present.peers if one.id == host), None)

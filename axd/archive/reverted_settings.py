@@ -4,27 +4,27 @@ import shlex
 from collections.abc import Iterable, Iterator, Mapping
 
 from ax.protocol.requests.archive import Reverted, Setting
-from axd.archive.previous_host import Former, MailboxRoute
+from axd.archive.previous_host import MailboxFallback, PreviousHost
 from axd.store.hosts import hubs, mailboxes, peers, waking
 from axd.store.hosts.hubs import Hub
 from axd.store.hosts.peers import Peer
 from axd.store.writer import Transaction
 
 
-def reverted(tx: Transaction, former: Former) -> list[Reverted]:
+def reverted(tx: Transaction, previous: PreviousHost) -> list[Reverted]:
     """Where the present ones are not known, all that the backup has."""
     names = {one.id: one.name for one in mailboxes.active(tx)}
-    routes = {names[one]: _route(route) for one in names if (route := waking.route(tx, one))}
-    routes_now = {names[one.mailbox]: _route(one) for one in former.routes or () if one.mailbox in names}
+    routes = {names[one]: _route(route) for one in names if (route := waking.fallback(tx, one))}
+    routes_now = {names[one.mailbox]: _route(one) for one in previous.routes or () if one.mailbox in names}
 
-    paired, present = peers.paired(tx), {one.id: one for one in former.peers or () if not one.removed}
+    paired, present = peers.paired(tx), {one.id: one for one in previous.peers or () if not one.removed}
     # A peer that comes back with plain rights is in the list of peers, and that says it all.
     rights = {one.alias: _rights(one) for one in paired if one.id in present or one.guest or one.carry}
     rights_now = {one.alias: _rights(present[one.id]) for one in paired if one.id in present}
     return [
-        *_differences("wake_route", routes, None if former.routes is None else routes_now),
-        *_differences("hub", _hubs(hubs.every(tx)), None if former.hubs is None else _hubs(former.hubs)),
-        *_differences("rights", rights, None if former.peers is None else rights_now),
+        *_differences("wake_route", routes, None if previous.routes is None else routes_now),
+        *_differences("hub", _hubs(hubs.every(tx)), None if previous.hubs is None else _hubs(previous.hubs)),
+        *_differences("rights", rights, None if previous.peers is None else rights_now),
     ]
 
 
@@ -37,7 +37,7 @@ def _differences(
             yield {"setting": setting, "name": name, "restored": restored.get(name), "was": was}
 
 
-def _route(route: waking.Route | MailboxRoute) -> str:
+def _route(route: waking.Fallback | MailboxFallback) -> str:
     return f"runs `{shlex.join(route.command)}`" if route.kind == "command" else "types into its tmux pane"
 
 

@@ -17,9 +17,9 @@ Topic = tuple[
         "mailbox",  # this mailbox has mail to pick up
         "attachment",  # this mailbox was attached, detached or removed
         "notice",  # some mailbox may be owed a notice
-        "hold",  # mail awaits a mailbox
+        "parked",  # mail awaits a mailbox
         "stored",  # there is more to index
-        "outlook",  # what is known of this host's agents, or a peer's, has changed
+        "overview",  # what is known of this host's agents, or a peer's, has changed
         "parcels",  # this route may hold something for this host
         "members",  # this route may serve other peers than it did
         "carried",  # as a carrier, this host holds something new for this peer

@@ -130,7 +130,7 @@ async def _prompt(call: Call, saved: Saved, mailbox: Mailbox | None, message: st
     def job(tx: Transaction) -> tuple[list[Delivery], str]:
         sent = [row for row in deliveries.of_ids(tx, node.id, [message]).values() if row.unread]
         if mailbox is None:
-            return sent, notices.of_held_mail(Names(node, tx), sent, None)
+            return sent, notices.of_parked_mail(Names(node, tx), sent, None)
         row = mailboxes.attachment(tx, mailbox.id)
         if row and row.session == saved.id:  # it may have ended with its launcher
             mailboxes.save_attachment(tx, row._replace(watch_pid=None, watch_started=None))
@@ -145,7 +145,7 @@ async def _prompt(call: Call, saved: Saved, mailbox: Mailbox | None, message: st
     call.client.noticed += keys  # owed again, unless the client says that the session ran
     if mailbox is None:
         asked = Session(saved.harness, saved.id, saved.workspace, 0, 0, saved.config)
-        await setup_notices.record(node, asked, setup_notices.Plea(text, rows))
+        await setup_notices.record(node, asked, setup_notices.SetupNotice(text, rows))
     return text if rows else None
 
 

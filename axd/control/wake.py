@@ -19,7 +19,7 @@ from axd.sessions import fallbacks, launching, notices
 from axd.sessions.notices import Notice
 from axd.store.hosts import mailboxes, waking
 from axd.store.hosts.mailboxes import Mailbox
-from axd.store.hosts.waking import Route
+from axd.store.hosts.waking import Fallback
 from axd.store.mail import deliveries
 from axd.store.writer import Transaction
 from registry import harnesses, launches, processes, tmux
@@ -36,20 +36,20 @@ async def wake(call: Call, request: Wake) -> Woken:
     mailbox = await node.store.run(lambda tx: _addressed(node, tx, request.name))
     courier = node.notifier.courier(mailbox.id)
 
-    def read(tx: Transaction) -> tuple[Route | None, Pane | None, Notice]:
+    def read(tx: Transaction) -> tuple[Fallback | None, Pane | None, Notice]:
         rows = [] if request.route == "off" else deliveries.unread(tx, mailbox.id, limit=notices.MERGED)
         notice = notices.compose(Names(node, tx), mailbox, rows)
-        return waking.route(tx, mailbox.id), waking.pane(tx, mailbox.id), notice
+        return waking.fallback(tx, mailbox.id), waking.pane(tx, mailbox.id), notice
 
-    async with courier.speaking:  # or a new route would be given the owed notice, and then this one
+    async with courier.speaking:  # or a new fallback would be given the owed notice, and then this one
         if request.route is not None:
-            await node.store.run(lambda tx: _set_route(call, tx, mailbox, request))
-        route, pane, notice = await node.store.run(read)
+            await node.store.run(lambda tx: _set_fallback(call, tx, mailbox, request))
+        fallback, pane, notice = await node.store.run(read)
         try:
             via, warning = await courier.remind(notice) if notice.rows else (None, None)
         except Unreachable as error:
-            raise _not_woken(mailbox, route, error) from error
-    typed = route is not None and route.kind == "tmux"
+            raise _not_woken(mailbox, fallback, error) from error
+    typed = fallback is not None and fallback.kind == "tmux"
     if typed and via is None:
         try:
             await fallbacks.open_pane(node, mailbox)
@@ -60,8 +60,8 @@ async def wake(call: Call, request: Wake) -> Woken:
         "handed_over": via is not None,
         "via": via,
         "ids": list(dict.fromkeys(row.id for row in notice.rows)),
-        "route": route.kind if route else None,
-        "command": list(route.command) if route and not typed else None,
+        "route": fallback.kind if fallback else None,
+        "command": list(fallback.command) if fallback and not typed else None,
         "pane": pane.pane if pane and typed else None,
         "warning": warning,
     }
@@ -121,8 +121,8 @@ def _addressed(node: Node, tx: Transaction, address: str) -> Mailbox:
     return named_mailbox(tx, name)
 
 
-def _set_route(call: Call, tx: Transaction, mailbox: Mailbox, request: Wake) -> None:
-    route = None
+def _set_fallback(call: Call, tx: Transaction, mailbox: Mailbox, request: Wake) -> None:
+    fallback = None
     if request.route == "tmux":
         if waking.pane(tx, mailbox.id) is None:
             raise AxError(
@@ -131,28 +131,28 @@ def _set_route(call: Call, tx: Transaction, mailbox: Mailbox, request: Wake) -> 
                 f"In tmux, start its agent with `ax admin run --name {mailbox.name} -- COMMAND`, "
                 "or have the agent run `ax agent setup` there.",
             )
-        route = Route("tmux", (), {})
+        fallback = Fallback("tmux", (), {})
     elif request.route == "command" and request.command and "\0" not in "".join(request.command):
         env = {"HOME": call.caller.env.get("HOME", "/"), "PATH": request.path or os.defpath}
-        route = Route("command", tuple(request.command), env)
+        fallback = Fallback("command", tuple(request.command), env)
     elif request.route != "off":
         raise AxError("usage", "That is no route.", "Give --tmux, --command CMD or --off.")
-    waking.set_route(tx, mailbox.id, route)
+    waking.set_fallback(tx, mailbox.id, fallback)
     transitions.explain(call.node, tx, deliveries.notice_owed(tx, mailbox.id, notices.MERGED), None)
     tx.announce(("attachment", mailbox.id))
     tx.log(f"route {request.route}", [mailbox.id])
 
 
-def _not_woken(mailbox: Mailbox, route: Route | None, error: Unreachable) -> AxError:
+def _not_woken(mailbox: Mailbox, fallback: Fallback | None, error: Unreachable) -> AxError:
     said = f" It said: {error.said}" if isinstance(error, fallbacks.CommandFailed) and error.said else ""
     again = f"ax admin wake {mailbox.name}"
     return AxError(
         "wake_failed",
         f"{mailbox.name} was not woken: {str(error).rstrip('.')}.{said}",
-        f"Its mail is kept. Its {route.kind} route is recorded, until `{again} --off`."
-        if route
+        f"Its mail is kept. Its {fallback.kind} route is recorded, until `{again} --off`."
+        if fallback
         else f"Its mail is kept. To give it a route: `{again} --tmux`, or `{again} --command CMD`.",
-        route=route.kind if route else None,
+        route=fallback.kind if fallback else None,
     )
 
 

@@ -16,8 +16,8 @@ from ax.protocol.paths import Home
 from axd.base import background
 from axd.base.config import Config
 from axd.base.signals import Signals
-from axd.peers.exchange.frames import Question
-from axd.peers.exchange.queries import ANSWER_SECONDS, Asking
+from axd.peers.exchange.frames import Query
+from axd.peers.exchange.queries import ANSWER_SECONDS, PendingQueries
 from axd.store.blobs import Blobs
 from axd.store.writer import Offload, Store, StoreError, Transaction
 from crypto.keys import HostKey
@@ -25,9 +25,9 @@ from registry.harnesses import Harnesses
 from transport.network import Invitation, Network
 
 if TYPE_CHECKING:
-    from axd.owner.host_overview import Lookout
+    from axd.owner.host_overview import OverviewWatcher
     from axd.peers.exchange.link import Exchange
-    from axd.peers.routes.active import Relays
+    from axd.peers.routes.active import Routes
     from axd.peers.routes.hub_reconnect import Hubs
     from axd.sessions.notifier import Notifier
 
@@ -52,10 +52,10 @@ class Node:
     rng: random.Random
     network: Network = field(init=False)
     notifier: Notifier = field(init=False)
-    lookout: Lookout = field(init=False)
-    relays: Relays = field(init=False)
+    lookout: OverviewWatcher = field(init=False)
+    relays: Routes = field(init=False)
     hubs: Hubs = field(init=False)
-    asking: Asking = field(init=False)
+    asking: PendingQueries = field(init=False)
     nursery: trio.Nursery = field(init=False)
 
     stopping: trio.Event = field(default_factory=trio.Event)
@@ -105,6 +105,6 @@ class Node:
         seconds: float = ANSWER_SECONDS,
     ) -> T:
         """A peer's answer, or `Unanswered`."""
-        link, question = self.links.get(host), Question(id=0, topic=topic, subject=subject)
-        send = link.put_question if link else functools.partial(self.relays.put_question, host)
-        return await self.asking.ask(host, send, question, kind, seconds)
+        link, query = self.links.get(host), Query(id=0, topic=topic, subject=subject)
+        send = link.put_query if link else functools.partial(self.routes.put_query, host)
+        return await self.asking.ask(host, send, query, kind, seconds)

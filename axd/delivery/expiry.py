@@ -19,7 +19,7 @@ _LONGEST_GRACE_SECONDS = 30
 
 def distrust_deadlines(node: Node) -> None:
     """After a start or a sleep, receipts may be waiting with any peer or route."""
-    node.untried.update(node.hosts, node.relays.carried, node.hubs.keys)
+    node.untried.update(node.hosts, node.routes.carried, node.hubs.keys)
 
 
 def tried(node: Node, host: str) -> None:

@@ -11,14 +11,14 @@ from axd.store.hosts.peers import Peer
 from axd.store.mail import deliveries, messages, parking
 from axd.store.mail.deliveries import Delivery
 from axd.store.mail.messages import Head
-from axd.store.mail.parking import Hold
+from axd.store.mail.parking import Spot
 from axd.store.writer import Transaction
 from crypto import records
 from crypto.records import Message, Reason, Recipient, Sender
 
 
-class Held(NamedTuple):
-    hold: Hold
+class Parked(NamedTuple):
+    spot: Spot
     reason: Reason
 
 
@@ -28,7 +28,7 @@ def notice_for(attention: str, role: str) -> str | None:
 
 def announce_unread(tx: Transaction, row: Delivery) -> None:
     if row.mailbox is None:
-        tx.announce(("hold", ""))
+        tx.announce(("parked", ""))
         return
     tx.announce(("mailbox", row.mailbox))
     if row.notice:
@@ -48,8 +48,8 @@ class Filing:
         self._number: int | None = None
         self._messages: list[tuple[Head, bytes | None]] = []
         self._deliveries: list[Delivery] = []
-        self._holds: list[tuple[Delivery, Hold]] = []
-        self._is_held_back = functools.cache(functools.partial(pauses.holds_back, tx))
+        self._parked: list[tuple[Delivery, Spot]] = []
+        self._is_notice_delayed = functools.cache(functools.partial(pauses.delays_notice, tx))
 
     def add(
         self,
@@ -95,7 +95,7 @@ class Filing:
     def queue(self, head: Head, position: int, to: Recipient, peer: Peer, expires_at: int) -> Delivery:
         """For another host. With a way to it open, this commit also records that the message may leave."""
         linked = peer.id in self._node.links
-        leaving = linked or bool(self._node.relays.taking(peer.id))
+        leaving = linked or bool(self._node.routes.taking(peer.id))
         self._tx.announce(("outbox", peer.id))
         if expires_at < self._node.next_deadline:
             self._tx.announce(("deadline", ""))
@@ -106,7 +106,7 @@ class Filing:
         return row
 
     def deliver(
-        self, head: Head, position: int, to: Recipient, where: Mailbox | Held, *, withdrawn: bool = False
+        self, head: Head, position: int, to: Recipient, where: Mailbox | Parked, *, withdrawn: bool = False
     ) -> Delivery:
         row = self._row(head, position, to)
         if head.seq != self._number:  # stored before, for another recipient
@@ -114,14 +114,16 @@ class Filing:
             facts.put(self._tx, "spent", row.arrival)
         row = row._replace(
             mailbox=where.id if isinstance(where, Mailbox) else None,
-            reason=where.reason if isinstance(where, Held) else None,
+            reason=where.reason if isinstance(where, Parked) else None,
             unread=True,
             notice=None if to.target.owner else notice_for(head.attention, to.role),
             open=row.open and not withdrawn,
         )
-        if isinstance(where, Held):
-            self._holds.append((row, where.hold))
-        elif row.notice and self._is_held_back(where.id):  # in the first receipt, so that the send shows it
+        if isinstance(where, Parked):
+            self._parked.append((row, where.spot))
+        elif row.notice and self._is_notice_delayed(
+            where.id
+        ):  # in the first receipt, so that the send shows it
             row = row._replace(reason=pauses.PAUSED)
         announce_unread(self._tx, row)
         self._deliveries.append(row)
@@ -141,8 +143,8 @@ class Filing:
             self._tx.announce(("stored", ""))
         if self._deliveries:
             deliveries.insert(self._tx, self._deliveries)
-        parking.save(self._tx, self._holds)
-        self._messages, self._deliveries, self._holds = [], [], []
+        parking.save(self._tx, self._parked)
+        self._messages, self._deliveries, self._parked = [], [], []
 
     def _next_number(self) -> int:
         self._number = (messages.last_number(self._tx) if self._number is None else self._number) + 1

@@ -33,7 +33,7 @@ _CAUSES = {
 
 @contextlib.contextmanager
 def awaiting(node: Node, ids: list[str]) -> Iterator[None]:
-    """Hold back reports on messages whose sender is waiting on them, since it is told directly.
+    """Spot back reports on messages whose sender is waiting on them, since it is told directly.
 
     It is told by an error that names the message. Whatever else ends the wait releases the report.
     """
@@ -61,7 +61,7 @@ def _release(node: Node, keys: list[Key], tx: Transaction) -> None:
     )
 
 
-def _is_held_back(node: Node, row: Delivery) -> bool:
+def _is_withheld(node: Node, row: Delivery) -> bool:
     if node.awaited[row.id]:
         node.unreported.setdefault(row.id, []).append(row.key)
     return row.id in node.unreported
@@ -71,7 +71,7 @@ def send(node: Node, tx: Transaction, rows: Iterable[Delivery]) -> None:
     names = Names(node, tx)
     alike: dict[tuple[str, str, str, str], list[str]] = {}
     for row in rows:
-        if row.origin == node.id and row.sender and not _is_held_back(node, row):
+        if row.origin == node.id and row.sender and not _is_withheld(node, row):
             alike.setdefault((row.sender, *_wording(names, row)), []).append(row.id)
 
     filing = Filing(node, tx)

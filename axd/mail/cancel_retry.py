@@ -76,7 +76,7 @@ async def cancel(call: Call, request: Cancel) -> results.Status:
         node.signals.watch(("message", head.id), ("peers", "")) as watch,
     ):
         rows = await node.store.run(lambda tx: deliveries.of(tx, head.seq))
-        present = await node.relays.present({row.host for row in rows})
+        present = await node.routes.present({row.host for row in rows})
         while any(
             row.state == "cancel_pending" and (row.host in node.links or row.host in present)
             for row in await node.store.run(lambda tx: deliveries.of(tx, head.seq))

@@ -13,9 +13,9 @@ from ax.protocol.errors import AxError, too_large
 from ax.protocol.requests.mail import Draft
 from axd.delivery import message_limits, outcomes, owner_questions
 from axd.delivery.core import Node
-from axd.delivery.filing import Filing, Held
+from axd.delivery.filing import Filing, Parked
 from axd.delivery.naming import did_you_mean
-from axd.mail.recipients import Router
+from axd.mail.recipients import RecipientFinder
 from axd.mail.views import Views, open_record
 from axd.owner.answers import Answered
 from axd.sessions.placement import Placer, Survey, Undecided
@@ -79,7 +79,7 @@ class Composer:
         self._label = label
         self._answered = answered
         self._views = Views(node, tx)
-        self._router = Router(node, tx, self._views.names, sender)
+        self._recipients = RecipientFinder(node, tx, self._views.names, sender)
         self._placer = Placer(node, tx, None, found)
         self._filing = Filing(node, tx)
         self._key: SigningKey = node.key
@@ -150,7 +150,7 @@ class Composer:
         return self._views.sent(head, rows, duplicate=False)
 
     def _file(
-        self, head: Head, position: int, to: Recipient, place: Mailbox | Held | None, expires_at: int
+        self, head: Head, position: int, to: Recipient, place: Mailbox | Parked | None, expires_at: int
     ) -> Delivery:
         if place is not None:
             return self._filing.deliver(head, position, to, place)
@@ -168,7 +168,7 @@ class Composer:
         message = Message(
             by=self._node.id,
             id=draft.id,
-            to=self._router.recipients(to, draft.cc),
+            to=self._recipients.recipients(to, draft.cc),
             sent_at=self._tx.now,
             body=draft.text,
             certificate=self._certificate,
@@ -198,9 +198,9 @@ class Composer:
             )
         return head
 
-    def _place(self, message: Message) -> dict[int, Mailbox | Held]:
+    def _place(self, message: Message) -> dict[int, Mailbox | Parked]:
         """Where its recipients on this host are, by position."""
-        places: dict[int, Mailbox | Held] = {}
+        places: dict[int, Mailbox | Parked] = {}
         for position, to in enumerate(message.to):
             if to.target.owner:
                 places[position] = owner_questions.OWNER

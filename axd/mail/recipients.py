@@ -64,7 +64,7 @@ def absence(node: Node, tx: Transaction, host: str, sender: str) -> Absence | No
     return Absence.HIDDEN if listing[0].team is None else Absence.REMOVED  # a guest is told no teams
 
 
-class Router:
+class RecipientFinder:
     """Lives for one transaction. `sender` is None for the owner."""
 
     def __init__(self, node: Node, tx: Transaction, names: Names, sender: Mailbox | None) -> None:

@@ -54,7 +54,7 @@ async def send(call: Call, request: Send) -> Sequence[results.Sent | results.Pre
 
     if request.dry_run:
         return await node.store.run(preview)
-    with node.blobs.holding(node.id, (one for _, files in drafts for one in files)):
+    with node.blobs.pinned(node.id, (one for _, files in drafts for one in files)):
         if any(files for _, files in drafts):
             await node.store.run(preview)  # so that a send which is refused leaves no file behind
             await node.offload(lambda: _keep_files(node, drafts))
@@ -112,7 +112,7 @@ async def _settle(node: Node, sent: results.Sent) -> results.Sent:
         latest, rows, unsettled = await node.store.run(read)
         if away := {row.host for row in rows} - {node.id, *node.links}:
             with trio.move_on_at(deadline):
-                present |= await node.relays.present(away)
+                present |= await node.routes.present(away)
             latest, rows, unsettled = await node.store.run(read)
         while unsettled and trio.current_time() < deadline:
             with trio.move_on_at(deadline):
@@ -123,7 +123,7 @@ async def _settle(node: Node, sent: results.Sent) -> results.Sent:
 
 
 def _awaits_handover(node: Node, row: Delivery, shown: results.Recipient) -> bool:
-    return not shown["holders"] and bool(node.relays.taking(row.host))
+    return not shown["holders"] and bool(node.routes.taking(row.host))
 
 
 def _raise_failures(sent: results.Sent, rows: list[Delivery]) -> None:

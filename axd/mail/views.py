@@ -217,24 +217,24 @@ class Views:
 
     def _holders(self, row: Delivery) -> list[str]:
         under_way = row.uncertain and row.state in ("waiting", "cancel_pending")
-        if not (under_way and (self._node.relays.carried or self._node.hubs.keepers)):
+        if not (under_way and (self._node.routes.carried or self._node.hubs.reconnectors)):
             return []
-        return sorted(map(self.names.route, handovers.holders(self._tx, row)))
+        return sorted(map(self.names.route, handovers.routes_storing(self._tx, row)))
 
     def _while_unlinked(self, row: Delivery, holders: list[str]) -> str:
-        relays, host = self._node.relays, self.names.host(row.host)
+        routes, host = self._node.routes, self.names.host(row.host)
         deferral = (
             f". At the last try: {row.reason.text}" if row.reason and row.reason.code != "files" else ""
         )
         if holders and row.state == "waiting":
             return f"held for {host} by {' and '.join(holders)}{deferral}"
-        if ways := [self.names.route(key) for key in relays.taking(row.host)]:
+        if taking := [self.names.route(key) for key in routes.taking(row.host)]:
             what = "goes" if row.state == "waiting" else "the cancellation goes"
-            return f"{what} to {host} by {' and '.join(ways)}{deferral}"
+            return f"{what} to {host} by {' and '.join(taking)}{deferral}"
         peer = self.names.peer(row.host)
         cause = f": {peer.last_error}" if peer and peer.last_error else ""
         others = "".join(
-            f"; {self.names.route(key)}: {why}" for key, why in relays.troubles(row.host).items()
+            f"; {self.names.route(key)}: {why}" for key, why in routes.troubles(row.host).items()
         )
         return f"{host} is not connected{cause}{others}"
 

@@ -57,15 +57,15 @@ async def wait(call: Call, request: Wait) -> results.Message | results.Header:
     topics: list[Topic] = [("mailbox", mailbox.id), ("attachment", mailbox.id)]
     if asked is not None:
         topics.append(("message", asked.id))
-    with contextlib.ExitStack() as held:
+    with contextlib.ExitStack() as stack:
         if asked is None:
-            held.enter_context(_sole_waiter(node, mailbox, request))
+            stack.enter_context(_sole_waiter(node, mailbox, request))
         else:
             # With several recipients, one's failure does not end this wait, and so needs its report.
             if len(await node.store.run(lambda tx: deliveries.of(tx, asked.seq))) == 1:
-                held.enter_context(awaiting(node, [asked.id]))
-            held.enter_context(claimed(node, mailbox.id, asked.id))
-        watch = held.enter_context(node.signals.watch(*topics))
+                stack.enter_context(awaiting(node, [asked.id]))
+            stack.enter_context(claimed(node, mailbox.id, asked.id))
+        watch = stack.enter_context(node.signals.watch(*topics))
         while (found := await waiter.look()) is None:
             with trio.move_on_at(deadline) as timer:
                 fired = await _any_change(node, watch, attachment, session)

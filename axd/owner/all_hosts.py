@@ -20,7 +20,7 @@ from axd.delivery.naming import did_you_mean
 from axd.mail import recipients
 from axd.mail.views import timestamp
 from axd.owner import feed, host_overview, mail_log
-from axd.owner.host_overview import Outlook
+from axd.owner.host_overview import HostOverview
 from axd.owner.pausing import Steered
 from axd.peers import peer_commands
 from axd.peers.exchange.queries import Unanswered
@@ -31,19 +31,19 @@ from axd.store.writer import Transaction
 from registry import addresses
 from registry.addresses import Named
 
-_Found = list[tuple[Host, Outlook | Unanswered]]
+_Found = list[tuple[Host, HostOverview | Unanswered]]
 
-_CHANGES: tuple[Topic, ...] = (("outlook", ""), ("stored", ""), ("message", ""), ("peers", ""))
+_CHANGES: tuple[Topic, ...] = (("overview", ""), ("stored", ""), ("message", ""), ("peers", ""))
 _REST_SECONDS = 0.25
 
 
 async def waiting_for_a_person(call: Call, request: Feed) -> Page[overview.Waiting]:
     node = call.node
 
-    async def ask(host: Host) -> Outlook | Unanswered:
+    async def ask(host: Host) -> HostOverview | Unanswered:
         try:
             return await (
-                node.ask(host.peer.id, "outlook", Outlook) if host.peer else host_overview.look(node)
+                node.ask(host.peer.id, "outlook", HostOverview) if host.peer else host_overview.look(node)
             )
         except Unanswered as error:
             return error
@@ -96,14 +96,16 @@ async def oversee(call: Call, request: Oversee) -> overview.Overview:
         while True:
             hosts = await _own_hosts(node)
             ids = [host.peer.id if host.peer else node.id for host in hosts]
-            node.lookout.watch(ids)
+            node.watcher.watch(ids)
             version = sum(node.signals.fired[kind] for kind, _ in _CHANGES)
-            if version != request.version and node.id in node.lookout.known:
+            if version != request.version and node.id in node.watcher.known:
                 break
-            with trio.move_on_after(host_overview.HOLD_SECONDS):  # then the lookout has to be told to stay
+            with trio.move_on_after(
+                host_overview.LONG_POLL_SECONDS
+            ):  # then the lookout has to be told to stay
                 await watch.wait()
     found = [
-        (host, known) for host, one in zip(hosts, ids, strict=True) if (known := node.lookout.known.get(one))
+        (host, known) for host, one in zip(hosts, ids, strict=True) if (known := node.watcher.known.get(one))
     ]
     answered = dict(found)
 
@@ -112,10 +114,10 @@ async def oversee(call: Call, request: Oversee) -> overview.Overview:
         return {
             "version": version,
             "host": hosts[0].alias,
-            "paused": [host.alias for host, one in found if isinstance(one, Outlook) and one.paused],
+            "paused": [host.alias for host, one in found if isinstance(one, HostOverview) and one.paused],
             "awaited": [host.alias for host in hosts if host not in answered],
             "peers": [peer_commands.shown(node, tx, peer) for peer in peers.paired(tx)],
-            "agents": [_agent(host, one) for host, known in _outlooks(found) for one in known.agents],
+            "agents": [_agent(host, one) for host, known in _overviews(found) for one in known.agents],
             "feed": _feed(found),
             "errors": list(_problems(found)),
             "queue": mail_log.logged(node, tx, queue[:rows]),
@@ -135,8 +137,8 @@ async def _own_hosts(node: Node) -> list[Host]:
     ]
 
 
-def _outlooks(found: _Found) -> Iterator[tuple[Host, Outlook]]:
-    return ((host, one) for host, one in found if isinstance(one, Outlook))
+def _overviews(found: _Found) -> Iterator[tuple[Host, HostOverview]]:
+    return ((host, one) for host, one in found if isinstance(one, HostOverview))
 
 
 def _problems(found: _Found) -> Iterator[Problem]:
@@ -150,14 +152,14 @@ def _problems(found: _Found) -> Iterator[Problem]:
 
 
 def _overflows(found: _Found) -> Iterator[Problem]:
-    for host, one in _outlooks(found):
+    for host, one in _overviews(found):
         if one.more:
             message = f"More waits on {host.alias}, and is shown as its older items are answered."
             yield {"host": host.alias, "harness": None, "message": message}
 
 
 def _feed(found: _Found) -> list[overview.Waiting]:
-    known = [(host, one) for host, seen in _outlooks(found) for one in seen.feed if one.cause in feed.CAUSES]
+    known = [(host, one) for host, seen in _overviews(found) for one in seen.feed if one.cause in feed.CAUSES]
     known.sort(key=lambda pair: (feed.CAUSES.index(pair[1].cause), pair[1].since or 0))
     return [_waiting(host, item) for host, item in known]
 

@@ -10,7 +10,7 @@ from axd.delivery.core import Node
 from axd.mail import recipients
 from axd.mail.views import Views
 from axd.owner import feed
-from axd.owner.host_overview import Outlook
+from axd.owner.host_overview import HostOverview
 from axd.peers.exchange.queries import Unanswered
 from axd.store.hosts.peers import Peer
 from axd.store.mail import deliveries, messages
@@ -42,7 +42,7 @@ async def find(node: Node, to: str, text: str) -> Answered:
     if earlier := await node.store.run(lambda tx: messages.replies(tx, prefix)):  # so it has left the feed
         return Answered(prefix, earlier[0].root, earlier[0].subject)
     try:
-        waiting = (await node.ask(host.peer.id, "outlook", Outlook)).feed
+        waiting = (await node.ask(host.peer.id, "outlook", HostOverview)).feed
     except Unanswered as error:
         if re.fullmatch("m_[a-z2-7]{20}", prefix):
             return Answered(prefix, prefix, None)  # a question starts its thread

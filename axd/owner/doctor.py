@@ -113,22 +113,28 @@ def _network(node: Node) -> Check:
 
 
 def _hubs(node: Node) -> Iterator[Check]:
-    for name, keeper in node.hubs.keepers.items():
-        if keeper.error:
-            yield _check("hubs", "warning", keeper.error.message, keeper.error.hint or "It is tried again.")
+    for name, reconnector in node.hubs.reconnectors.items():
+        if reconnector.error:
+            yield _check(
+                "hubs", "warning", reconnector.error.message, reconnector.error.hint or "It is tried again."
+            )
         else:
-            yield _check("hubs", "ok", f"{name} is {'connected' if keeper.connection else 'being dialled'}")
+            yield _check(
+                "hubs", "ok", f"{name} is {'connected' if reconnector.connection else 'being dialled'}"
+            )
 
 
 def _peers(node: Node, tx: Transaction) -> Iterator[Check]:
     for peer in peers.paired(tx):
-        names, ways = Names(node, tx), node.relays.taking(peer.id)
-        for key, why in (troubles := node.relays.troubles(peer.id)).items():
+        names, taking = Names(node, tx), node.routes.taking(peer.id)
+        for key, why in (troubles := node.routes.troubles(peer.id)).items():
             if carrier_of(key) and peer.id not in node.links:
                 detail = f"Mail for {peer.alias} cannot go by {names.route(key)}: {why}."
                 yield _check("peers", "warning", detail, "Check ax on the carrier.")
-        if ways and peer.id not in node.links:
-            yield _check("peers", "ok", f"{peer.alias} is reached by {' and '.join(map(names.route, ways))}")
+        if taking and peer.id not in node.links:
+            yield _check(
+                "peers", "ok", f"{peer.alias} is reached by {' and '.join(map(names.route, taking))}"
+            )
         elif peer.id not in node.links:
             cause, queued = peer.last_error or "being dialled", deliveries.count_waiting(tx, peer.id)
             hubs = (f"{key}: {why}" for key, why in troubles.items() if not carrier_of(key))

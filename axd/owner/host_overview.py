@@ -26,8 +26,8 @@ from crypto.codec import encode
 from crypto.keys import Name
 from crypto.records import Counter, Line, Text, Time
 
-HOLD_SECONDS = 20
-_LINGER_SECONDS = HOLD_SECONDS + 10
+LONG_POLL_SECONDS = 20
+_LINGER_SECONDS = LONG_POLL_SECONDS + 10
 # No harness says that a session has become busy or has met a prompt, so while watched they are read again.
 _SESSIONS_SECONDS = 1
 _REST_SECONDS = 0.25  # under a flood of mail, this bounds the cost of being watched
@@ -54,7 +54,7 @@ class Agent(Struct, frozen=True, kw_only=True, omit_defaults=True):
     route_error: Text | None = None
 
 
-class Outlook(Struct, frozen=True, kw_only=True):
+class HostOverview(Struct, frozen=True, kw_only=True):
     paused: bool
     agents: tuple[Agent, ...]
     feed: tuple[feed.Item, ...]
@@ -63,7 +63,7 @@ class Outlook(Struct, frozen=True, kw_only=True):
     digest: Line
 
 
-async def look(node: Node) -> Outlook:
+async def look(node: Node) -> HostOverview:
     found = await directory.sessions(node)
     named = {  # sessions that no harness module knows
         listed.entry.id: listed.session
@@ -71,11 +71,11 @@ async def look(node: Node) -> Outlook:
         for listed in await directory.listed(node, only=mailbox)
     }
 
-    def job(tx: Transaction) -> Outlook:
+    def job(tx: Transaction) -> HostOverview:
         paused, agents = pauses.is_paused(tx), _agents(tx, found.running, named)[:_AGENTS]
         items, more = feed.gather(tx, found.running)
         digest = hashlib.sha256(encode([paused, agents, items, more, found.errors])).hexdigest()
-        return Outlook(
+        return HostOverview(
             paused=paused, agents=agents, feed=items, more=more, errors=found.errors, digest=digest
         )
 
@@ -91,7 +91,7 @@ def _agents(
     tx: Transaction, running: tuple[Running, ...], named: dict[str, Presence | None]
 ) -> tuple[Agent, ...]:
     sessions = {entry.id: one for one in running for entry in one.mailboxes}
-    agents, routes = [], waking.routed(tx)
+    agents, routes = [], waking.fallback_kinds(tx)
     for mailbox in mailboxes.active(tx):
         one, tally = sessions.get(mailbox.id), tallies.of(tx, mailbox.id)
         oldest = deliveries.unread(tx, mailbox.id, limit=1)
@@ -128,9 +128,9 @@ def _without_mailbox(one: Running, paused: bool) -> Agent:
     )
 
 
-class Lookout:
+class OverviewWatcher:
     def __init__(self, node: Node) -> None:
-        self.known: dict[str, Outlook | Unanswered] = {}
+        self.known: dict[str, HostOverview | Unanswered] = {}
         """By host, for those that are watched. A host that has yet to answer is absent."""
         self._node = node
         self._watched: dict[str, trio.CancelScope] = {}
@@ -143,13 +143,13 @@ class Lookout:
                 self._node.nursery.start_soon(self._keep, host)
             self._watched[host].deadline = trio.current_time() + _LINGER_SECONDS
 
-    async def other_than(self, digest: str) -> Outlook:
-        """This host's outlook once it differs, or after `HOLD_SECONDS`."""
+    async def other_than(self, digest: str) -> HostOverview:
+        """This host's outlook once it differs, or after `LONG_POLL_SECONDS`."""
         here = self._node.id
-        with trio.move_on_after(HOLD_SECONDS), self._node.signals.watch(("outlook", here)) as watch:
+        with trio.move_on_after(LONG_POLL_SECONDS), self._node.signals.watch(("overview", here)) as watch:
             while True:
                 self.watch([here])
-                if isinstance(found := self.known.get(here), Outlook) and found.digest != digest:
+                if isinstance(found := self.known.get(here), HostOverview) and found.digest != digest:
                     return found
                 await watch.wait()
         return await look(self._node)
@@ -162,7 +162,7 @@ class Lookout:
         finally:
             del self._watched[host]
             self.known.pop(host, None)
-            self._node.signals.fire([("outlook", host)])
+            self._node.signals.fire([("overview", host)])
 
     async def _look_here(self) -> None:
         with self._node.signals.watch(*_CHANGES) as watch:
@@ -173,20 +173,20 @@ class Lookout:
 
     async def _ask(self, host: str) -> None:
         last = self.known.get(host)
-        digest = last.digest if isinstance(last, Outlook) else ""
+        digest = last.digest if isinstance(last, HostOverview) else ""
         with self._node.signals.watch(("peers", "")) as watch:
             try:
-                patience = ANSWER_SECONDS + (HOLD_SECONDS if digest else 0)
-                found = await self._node.ask(host, "outlook", Outlook, digest, patience)
+                patience = ANSWER_SECONDS + (LONG_POLL_SECONDS if digest else 0)
+                found = await self._node.ask(host, "outlook", HostOverview, digest, patience)
             except Unanswered as error:
                 self._publish(host, error)
-                with trio.move_on_after(HOLD_SECONDS):
+                with trio.move_on_after(LONG_POLL_SECONDS):
                     await watch.wait()
             else:
                 self._publish(host, found)
         await trio.sleep(_REST_SECONDS)
 
-    def _publish(self, host: str, found: Outlook | Unanswered) -> None:
+    def _publish(self, host: str, found: HostOverview | Unanswered) -> None:
         if found != self.known.get(host):
             self.known[host] = found
-            self._node.signals.fire([("outlook", host)])
+            self._node.signals.fire([("overview", host)])

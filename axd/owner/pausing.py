@@ -6,7 +6,7 @@ from ax.protocol.errors import AxError
 from axd.agents import directory
 from axd.delivery.core import Node
 from axd.owner import host_overview
-from axd.peers.exchange.frames import Question
+from axd.peers.exchange.frames import Query
 from axd.peers.exchange.queries import Unanswered
 from axd.store.hosts import pauses, peers
 from axd.store.writer import Transaction
@@ -20,14 +20,16 @@ class Steered(Struct, frozen=True, omit_defaults=True):
     choices: tuple[Name, ...] = ()  # near the name, if no mailbox has it
 
 
-async def answer(node: Node, host: str, question: Question) -> object:
-    topic, subject = question.topic, question.subject
+async def answer(node: Node, host: str, query: Query) -> object:
+    topic, subject = query.topic, query.subject
     if topic not in ("outlook", *STEERING):
         return await directory.answer(node, host, topic)
     await _require_own(node, host)
 
     def steer(tx: Transaction) -> None:
-        pauses.is_latest(tx, host, question.id)  # a direct link is in order, but a route has to know of this
+        pauses.note_if_latest(
+            tx, host, query.id
+        )  # a direct link is in order, but a route has to know of this
         pauses.set_by_name(tx, subject, topic == "pause")
 
     if topic in STEERING:
@@ -40,7 +42,7 @@ async def answer(node: Node, host: str, question: Question) -> object:
         return Steered(True)
     if subject is None:
         return await host_overview.look(node)
-    found = await node.lookout.other_than(subject)
+    found = await node.watcher.other_than(subject)
     await _require_own(node, host)  # its rights may have changed during the wait
     return found
 

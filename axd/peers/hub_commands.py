@@ -16,7 +16,7 @@ from axd.delivery.core import Node
 from axd.delivery.naming import Names, did_you_mean, parse_name
 from axd.mail.views import timestamp
 from axd.peers.routes import hub_login
-from axd.peers.routes.hub_reconnect import Keeper
+from axd.peers.routes.hub_reconnect import Reconnector
 from axd.peers.routes.interface import Unavailable
 from axd.store.hosts import hubs
 from axd.store.hosts.hubs import Hub
@@ -31,7 +31,7 @@ async def add_hub(call: Call, request: AddHub) -> results.Hub:
     node = call.node
     await call.require_owner()
     hub = _checked(request, (await hub_login.driver()).checked_dsn(request.dsn))
-    for other in (keeper.hub for keeper in node.hubs.keepers.values()):
+    for other in (reconnector.hub for reconnector in node.hubs.reconnectors.values()):
         if other.name != hub.name and (other.dsn, other.schema) == (hub.dsn, hub.schema):
             message = f"That database and schema are already the hub {other.name}."
             raise AxError("name_taken", message, "Use that name.", next=f"ax hub show {other.name}")
@@ -41,48 +41,50 @@ async def add_hub(call: Call, request: AddHub) -> results.Hub:
     with trio.CancelScope(shield=True):
         node.hubs.variables.update(brought)
         await node.hubs.refresh()
-    keeper = _named(node, hub.name)
-    keeper.retry()
+    reconnector = _named(node, hub.name)
+    reconnector.retry()
     with trio.move_on_after(_SETTLE_SECONDS), node.signals.watch(("peers", "")) as watch:
-        while not ((relay := node.relays.up.get(hub.route)) and relay.knows_its_peers):
+        while not ((active := node.routes.up.get(hub.route)) and active.knows_its_peers):
             await watch.wait()
-    return await _shown(node, keeper)
+    return await _shown(node, reconnector)
 
 
 async def list_hubs(call: Call, request: ListHubs) -> results.Page[results.Hub]:
-    items = [await _shown(call.node, keeper) for keeper in list(call.node.hubs.keepers.values())]
+    items = [
+        await _shown(call.node, reconnector) for reconnector in list(call.node.hubs.reconnectors.values())
+    ]
     return paging.of_all(request.paging, items, lambda item: item["name"])
 
 
 async def show_hub(call: Call, request: ShowHub) -> results.Hub:
-    keeper, census = _named(call.node, request.name), None
+    reconnector, census = _named(call.node, request.name), None
     with trio.move_on_after(_SETTLE_SECONDS), call.node.signals.watch(("peers", "")) as watch:
-        while not (keeper.connection or keeper.error):  # the daemon has only just started
+        while not (reconnector.connection or reconnector.error):  # the daemon has only just started
             await watch.wait()
     with trio.move_on_after(_SETTLE_SECONDS), contextlib.suppress(Unavailable):
-        census = await keeper.connection.census() if keeper.connection else None
-    shown = await _shown(call.node, keeper)
+        census = await reconnector.connection.census() if reconnector.connection else None
+    shown = await _shown(call.node, reconnector)
     if census:
         shown["hosts"], shown["parcels"], shown["bytes"], shown["outgoing"] = census
     elif shown["connected"]:
-        shown["last_error"] = f"The hub {keeper.hub.name} is slow to answer."
+        shown["last_error"] = f"The hub {reconnector.hub.name} is slow to answer."
     return shown
 
 
 async def remove_hub(call: Call, request: RemoveHub) -> results.Hub:
     node = call.node
     await call.require_owner()
-    keeper = _named(node, request.name)
-    shown, connection, left = await _shown(node, keeper), keeper.connection, False
+    reconnector = _named(node, request.name)
+    shown, connection, left = await _shown(node, reconnector), reconnector.connection, False
 
-    await node.store.run(lambda tx: hubs.delete(tx, keeper.hub.name))
+    await node.store.run(lambda tx: hubs.delete(tx, reconnector.hub.name))
     with trio.CancelScope(shield=True):
         with trio.move_on_after(_SETTLE_SECONDS), contextlib.suppress(Unavailable):
             if connection:
                 await connection.leave()
                 left = True
         await node.hubs.refresh()
-        await node.soon(lambda tx: handovers.forget_route(tx, keeper.hub.route))
+        await node.soon(lambda tx: handovers.forget_route(tx, reconnector.hub.route))
     note = None if left else "It could not be told, so peers may go on handing it mail for this host."
     return {**shown, "connected": False, "last_error": note, "hint": None, "next_attempt_at": None}
 
@@ -98,24 +100,24 @@ def _checked(request: AddHub, dsn: str) -> Hub:
     return Hub(parse_name(request.name), dsn, schema, request.password_env, command)
 
 
-def _named(node: Node, name: str) -> Keeper:
-    if keeper := node.hubs.keepers.get(name.lower()):
-        return keeper
-    choices = names.near(name.lower(), node.hubs.keepers)
+def _named(node: Node, name: str) -> Reconnector:
+    if reconnector := node.hubs.reconnectors.get(name.lower()):
+        return reconnector
+    choices = names.near(name.lower(), node.hubs.reconnectors)
     message = f"No hub is called {name[:80]!r}."
     raise AxError("unknown_hub", message, did_you_mean(choices), next="ax hub list", choices=choices)
 
 
-async def _shown(node: Node, keeper: Keeper) -> results.Hub:
-    hub, error, relay = keeper.hub, keeper.error, node.relays.up.get(keeper.hub.route)
-    served, pause = list(relay.dispatches) if relay else [], keeper.next_attempt - trio.current_time()
+async def _shown(node: Node, reconnector: Reconnector) -> results.Hub:
+    hub, error, active = reconnector.hub, reconnector.error, node.routes.up.get(reconnector.hub.route)
+    served, pause = list(active.outboxes) if active else [], reconnector.next_attempt - trio.current_time()
     return {
         "name": hub.name,
         "postgres": hub.dsn,
         "schema": hub.schema,
         "password_env": hub.password_env,
         "password_command": os.path.basename(hub.password_command[0]) if hub.password_command else None,
-        "connected": keeper.connection is not None,
+        "connected": reconnector.connection is not None,
         "last_error": error.message if error else None,
         "hint": error.hint if error else None,
         "next_attempt_at": None if pause == math.inf else timestamp(node.now() + 1000 * max(0, pause)),

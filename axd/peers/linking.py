@@ -14,7 +14,7 @@ from axd.delivery.states import Event
 from axd.owner import pausing
 from axd.peers import after_restore
 from axd.peers.exchange import waste
-from axd.peers.exchange.frames import Question
+from axd.peers.exchange.frames import Query
 from axd.peers.exchange.link import Exchange
 from axd.peers.routes import carrier_server
 from axd.peers.routes.carrier_client import Carrier
@@ -58,7 +58,7 @@ def _hand_over(node: Node, paired: list[Peer]) -> None:
             log.error("%s is set aside, since its stored card is damaged: %s", peer.alias, error)
     node.network.set_contacts([Contact(card, peer.all_addresses) for peer, card in readable])
     node.hosts = [peer.id for peer in paired]
-    node.relays.update(readable)
+    node.routes.update(readable)
     node.signals.fire([("peers", "")])
 
 
@@ -98,7 +98,7 @@ class Peering:
         try:
             await refresh(node)
             await exchange.run(
-                functools.partial(node.relays.keep, Carrier(node, peer.id, exchange)),
+                functools.partial(node.routes.keep, Carrier(node, peer.id, exchange)),
                 functools.partial(carrier_server.announce, node, peer.id, exchange),
             )
         finally:
@@ -120,9 +120,9 @@ class Peering:
             except StoreError as error:
                 log.error("%s", error.message)
 
-    async def _answer(self, host: str, question: Question) -> object:
-        answer = carrier_server.answer if question.topic in carrier_server.TOPICS else pausing.answer
-        return await answer(self._node, host, question)
+    async def _answer(self, host: str, query: Query) -> object:
+        answer = carrier_server.answer if query.topic in carrier_server.TOPICS else pausing.answer
+        return await answer(self._node, host, query)
 
     async def _greet(self, link: Link) -> Peer:
         node, hello = self._node, link.hello

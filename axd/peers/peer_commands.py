@@ -88,7 +88,7 @@ async def _once_carried(node: Node, host: str, carrier: str) -> None:
     key = carrier_key(carrier)
     with trio.move_on_after(_CARRIER_SECONDS), node.signals.watch(("peers", "")) as watch:
         while not (
-            (relay := node.relays.up.get(key)) and host in relay.dispatches and relay.dispatches[host].tried
+            (active := node.routes.up.get(key)) and host in active.outboxes and active.outboxes[host].tried
         ):
             await watch.wait()
 
@@ -108,8 +108,8 @@ def shown(node: Node, tx: Transaction, peer: Peer) -> results.Peer:
         "allow": list(peer.allow),
         "paired": not peer.removed,
         "version": peer.version,
-        "routes": [known.route(key) for key in node.relays.taking(peer.id)],
-        "route_errors": [f"{known.route(key)}: {why}" for key, why in node.relays.troubles(peer.id).items()],
+        "routes": [known.route(key) for key in node.routes.taking(peer.id)],
+        "route_errors": [f"{known.route(key)}: {why}" for key, why in node.routes.troubles(peer.id).items()],
         "via": known.host(carrier) if (carrier := peer.via or peer.heard_via) else None,
         "carry": peer.carry,
         "carried": parcels.count_for(tx, peer.id) if peer.carry else 0,

@@ -64,7 +64,7 @@ async def of_session(node: Node, session: Session) -> list[Attachment]:
         if (now.id, now.pid) == (session.id, session.pid) if now else row.session == session.id:
             found.append(row)
     if not found:
-        return await _adopt(node, session) if session.pid else []
+        return await _attach_to_launch(node, session) if session.pid else []
     return await node.store.run(lambda tx: _follow(node, tx, found, session))
 
 
@@ -113,7 +113,7 @@ def _follow(node: Node, tx: Transaction, rows: list[Attachment], session: Sessio
     return followed
 
 
-async def _adopt(node: Node, session: Session) -> list[Attachment]:
+async def _attach_to_launch(node: Node, session: Session) -> list[Attachment]:
     """Attach a session to the mailbox that `ax admin run` started it for."""
     started = await node.store.run(waking.current_launches)
     running = {one.pid: one for one in started if processes.started(one.pid) == one.started}

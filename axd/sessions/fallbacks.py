@@ -12,7 +12,7 @@ from axd.sessions import attaching
 from axd.sessions.notices import Notice
 from axd.store.hosts import mailboxes, waking
 from axd.store.hosts.mailboxes import Mailbox
-from axd.store.hosts.waking import Route
+from axd.store.hosts.waking import Fallback
 from axd.store.writer import Transaction
 from registry import tmux
 from registry.harnesses import Unreachable
@@ -35,20 +35,20 @@ class CommandFailed(Unreachable):
 
 
 def description(tx: Transaction, mailbox: str) -> str | None:
-    """How the mailbox is woken, if it has a route that may work."""
-    route = waking.route(tx, mailbox)
-    if route is None or route.kind == "command":
-        return route and "It is woken by the owner's command."
+    """How the mailbox is woken, if it has a fallback that may work."""
+    fallback = waking.fallback(tx, mailbox)
+    if fallback is None or fallback.kind == "command":
+        return fallback and "It is woken by the owner's command."
     pane = waking.pane(tx, mailbox)
     usable = pane and tmux.has_program(pane) and not tmux.at_prompt(pane.pid)
     return f"It is woken in tmux pane {pane.pane}." if pane and usable else None
 
 
-async def give(node: Node, route: Route, notice: Notice) -> None:
+async def give(node: Node, fallback: Fallback, notice: Notice) -> None:
     """Hand over a notice, or raise `Unreachable`."""
     mailbox = notice.mailbox
-    if route.kind == "command":
-        await _run(node, mailbox, route, notice.text)
+    if fallback.kind == "command":
+        await _run(node, mailbox, fallback, notice.text)
         return
     if launch := await node.store.insist(lambda tx: waking.launch(tx, mailbox.id)):
         await trio.sleep(min(max(0, _OPENING_SECONDS - (node.now() - launch.at) / 1000), _OPENING_SECONDS))
@@ -73,15 +73,15 @@ async def open_pane(node: Node, mailbox: Mailbox) -> Pane:
     return pane
 
 
-async def _run(node: Node, mailbox: Mailbox, route: Route, text: str) -> None:
-    env = {**route.env, "AX_HOME": node.home.root, "AX_AGENT": mailbox.name}
+async def _run(node: Node, mailbox: Mailbox, fallback: Fallback, text: str) -> None:
+    env = {**fallback.env, "AX_HOME": node.home.root, "AX_AGENT": mailbox.name}
     try:
         # Files, since a pipe stays open for as long as anything that the command has started.
         with tempfile.TemporaryFile() as notice, tempfile.TemporaryFile() as errors:
             os.pwrite(notice.fileno(), f"{text}\n".encode(), 0)
             with trio.fail_after(COMMAND_SECONDS):
                 done = await trio.run_process(
-                    route.command,
+                    fallback.command,
                     stdin=notice,
                     stdout=subprocess.DEVNULL,
                     stderr=errors,

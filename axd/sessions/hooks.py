@@ -91,7 +91,7 @@ def _reminder(tx: Transaction, mailbox: Mailbox) -> str:
 
 async def _without_mailbox(node: Node, session: Session, event: hooks.Event) -> list[str]:
     if event.moment in ("start", "stop"):  # it can soon be asked
-        node.signals.fire([("hold", "")])
+        node.signals.fire([("parked", "")])
     if event.moment == "start":
         here = await node.store.run(
             lambda tx: [
@@ -103,11 +103,11 @@ async def _without_mailbox(node: Node, session: Session, event: hooks.Event) -> 
         return [await _offer(node, one, row) for one, row in ours[:_RECALLED]]
     if event.moment == "tool" or session.reachable:
         return []
-    asking = await setup_notices.plea(node, session, await parked_mail.running(node, session.harness))
-    if asking is None:
+    notice = await setup_notices.compose(node, session, await parked_mail.running(node, session.harness))
+    if notice is None:
         return []
-    await setup_notices.record(node, session, asking)
-    return [asking.text]
+    await setup_notices.record(node, session, notice)
+    return [notice.text]
 
 
 async def _offer(node: Node, mailbox: Mailbox, attachment: mailboxes.Attachment | None) -> str:

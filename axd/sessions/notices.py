@@ -48,7 +48,7 @@ def _on_one_line(names: Names, mailbox: Mailbox, rows: Sequence[Delivery]) -> st
     return f"ax: {_count(names, rows)} for {mailbox.name}. To read, run: {fetch}"
 
 
-def of_held_mail(names: Names, rows: Sequence[Delivery], name: str | None) -> str:
+def of_parked_mail(names: Names, rows: Sequence[Delivery], name: str | None) -> str:
     return (
         f"ax: {_count(names, rows)} for this session, which has no mailbox yet. "
         "To get one, and the IDs, run:\n"

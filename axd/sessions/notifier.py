@@ -22,7 +22,7 @@ from axd.sessions.loop_brake import Brake
 from axd.sessions.notices import Notice
 from axd.store.hosts import mailboxes, pauses, waking
 from axd.store.hosts.mailboxes import Attachment
-from axd.store.hosts.waking import Launch, Route
+from axd.store.hosts.waking import Fallback, Launch
 from axd.store.mail import deliveries
 from axd.store.mail.deliveries import Delivery, Key
 from axd.store.writer import Transaction
@@ -43,14 +43,14 @@ class Obstacle(NamedTuple):
 
 
 class Failure(NamedTuple):
-    route: Route
+    fallback: Fallback
     cause: str
     until: float
 
 
 class State(NamedTuple):
     attachment: Attachment | None
-    route: Route | None
+    fallback: Fallback | None
     owed: list[Delivery]
     """The oldest only."""
     paused: bool
@@ -84,7 +84,7 @@ class Notifier:
             async with trio.open_nursery() as self._nursery:
                 task_status.started()
                 attached = [row.mailbox for row in await self._node.store.insist(mailboxes.all_attachments)]
-                attached += await self._node.store.insist(waking.routed)
+                attached += await self._node.store.insist(waking.fallback_kinds)
                 for launch in await self._node.store.insist(waking.current_launches):
                     self.watch_launch(launch.mailbox)
                 while True:
@@ -134,7 +134,7 @@ class Courier:
             state = await self._node.store.run(self._look)
             session = await attaching.live(self._node, state.attachment)
         self._failure = None
-        if session is None and state.route is None:
+        if session is None and state.fallback is None:
             raise Unreachable("no session is running")
         via = await self._hand_over(state, session, notice)
         return via, session.reason if session and via == session.harness else None
@@ -142,7 +142,7 @@ class Courier:
     async def _step(self, watch: Watch) -> None:
         state = await self._node.store.insist(self._look)
         attachment, native = state.attachment, state.attachment and state.attachment.pid
-        if not (native or state.route or state.launched):
+        if not (native or state.fallback or state.launched):
             while ("attachment", self._mailbox) not in await watch.wait():
                 pass
             return
@@ -157,12 +157,12 @@ class Courier:
             with trio.move_on_after(_STARTING_SECONDS):  # the waiter is about to take it, and needs no notice
                 await watch.wait()
                 return
-        if state.starting:  # no route either: Enter would answer the dialog that a harness opens with
+        if state.starting:  # no fallback either: Enter would answer the dialog that a harness opens with
             await self._stand_by(watch, None, Obstacle(launching.STARTING, self._retry_at()))
             await launching.look(self._node, state.starting)
             return
         session = await attaching.live(self._node, attachment) if native else None
-        if session is None and state.route is None:
+        if session is None and state.fallback is None:
             await self._stand_by(watch, None, Obstacle(placement.NO_SESSION, self._retry_at()))
             await placement.survey_sessions(self._node)  # which attaches it again if it was resumed
         elif session and attachment and not attaching.is_current(attachment, session):
@@ -177,7 +177,7 @@ class Courier:
         owed, launch = deliveries.notice_owed(tx, self._mailbox, 1), waking.launch(tx, self._mailbox)
         return State(
             mailboxes.attachment(tx, self._mailbox),
-            waking.route(tx, self._mailbox),
+            waking.fallback(tx, self._mailbox),
             owed,
             paused=bool(owed) and pauses.is_paused(tx, self._mailbox),
             launched=bool(launch and launch.harness),
@@ -189,12 +189,16 @@ class Courier:
 
         def compose(tx: Transaction) -> Notice | None:
             now, mailbox = self._look(tx), mailboxes.get(tx, self._mailbox)
-            if not mailbox or now.paused or (now.attachment, now.route) != (state.attachment, state.route):
+            if (
+                not mailbox
+                or now.paused
+                or (now.attachment, now.fallback) != (state.attachment, state.fallback)
+            ):
                 return None
             rows = notices.due(tx, self._mailbox, urgent_only=in_turn)
             return notices.compose(Names(self._node, tx), mailbox, rows)
 
-        if session and not (session.takes_notices or state.route):
+        if session and not (session.takes_notices or state.fallback):
             return Obstacle(_unreachable(session.reason))
         async with self.speaking:
             notice = await self._node.store.insist(compose)  # only now, to leave out what was fetched
@@ -205,7 +209,7 @@ class Courier:
             try:
                 await self._hand_over(state, session, notice)
             except Unreachable as error:
-                if state.route is None:
+                if state.fallback is None:
                     return Obstacle(_unreachable(str(error)), self._retry_at())
                 failed = Reason(code="route_failed", text=f"it was not woken: {error}; ax tries again"[:1000])
                 return Obstacle(failed, self._failure.until if self._failure else self._retry_at())
@@ -215,28 +219,28 @@ class Courier:
         return None
 
     async def _hand_over(self, state: State, session: Session | None, notice: Notice) -> str:
-        """By the harness if it will do, and else by the owner's route. Returns the name of which it was."""
-        attachment, route = state.attachment, state.route
-        if session and (session.reachable or route is None):
+        """Give the notice through the harness, or else by the fallback, and return which it was."""
+        attachment, fallback = state.attachment, state.fallback
+        if session and (session.reachable or fallback is None):
             try:
                 if not session.takes_notices:
                     raise Unreachable(session.reason)
                 await self._wake(attachment, session, notice)
                 return session.harness
             except Unreachable:
-                if route is None:
+                if fallback is None:
                     raise
-        assert route is not None, "the caller has a session or a route"
-        if self._failure and self._failure.route == route and trio.current_time() < self._failure.until:
+        assert fallback is not None, "the caller has a session or a route"
+        if self._failure and self._failure.fallback == fallback and trio.current_time() < self._failure.until:
             raise Unreachable(self._failure.cause)  # new mail is no reason to try sooner
         self._failure = None
         try:
-            await self._once(attachment, notice.rows, lambda: fallbacks.give(self._node, route, notice))
+            await self._once(attachment, notice.rows, lambda: fallbacks.give(self._node, fallback, notice))
         except fallbacks.CommandFailed as error:
-            self._failure = Failure(route, str(error), trio.current_time() + self._backoff.next())
+            self._failure = Failure(fallback, str(error), trio.current_time() + self._backoff.next())
             raise
         self._backoff.reset()
-        return route.kind
+        return fallback.kind
 
     async def _wake(self, attachment: Attachment | None, session: Session, notice: Notice) -> None:
         rows, text = notice.rows, notice.text

@@ -7,7 +7,7 @@ from axd.sessions import attaching
 from axd.store.hosts.mailboxes import Mailbox
 from axd.store.mail import parking
 from axd.store.mail.deliveries import Delivery
-from axd.store.mail.parking import Hold
+from axd.store.mail.parking import Spot
 from axd.store.writer import Transaction
 from registry.harnesses import Session
 
@@ -20,26 +20,26 @@ async def running(node: Node, harness: str) -> list[Session]:
     return sessions
 
 
-def meant_for(hold: Hold, sessions: list[Session]) -> list[Session]:
+def meant_for(spot: Spot, sessions: list[Session]) -> list[Session]:
     """Mail sent to one session is that session's alone while it lives, even through `/clear`."""
-    here = [one for one in sessions if (one.harness, one.workspace) == (hold.harness, hold.workspace)]
-    same_process = [one for one in here if one.pid == hold.pid]
-    return [one for one in here if one.id == hold.session] or (
+    here = [one for one in sessions if (one.harness, one.workspace) == (spot.harness, spot.workspace)]
+    same_process = [one for one in here if one.pid == spot.pid]
+    return [one for one in here if one.id == spot.session] or (
         same_process if len(same_process) == 1 else here
     )
 
 
-def claim(
+def adopt(
     node: Node, tx: Transaction, mailbox: Mailbox, session: Session | None, sessions: list[Session]
 ) -> None:
     """Give a mailbox the mail held for its folder, and for its session."""
-    claimed = []
+    adopted = []
     for workspace in dict.fromkeys([mailbox.workspace, session.workspace if session else mailbox.workspace]):
-        for row, hold in parking.at(tx, mailbox.harness, workspace):
-            owners = [one.id for one in meant_for(hold, sessions)] if hold.session else []
+        for row, spot in parking.at(tx, mailbox.harness, workspace):
+            owners = [one.id for one in meant_for(spot, sessions)] if spot.session else []
             if not owners or (session is not None and session.id in owners):
-                claimed.append(row)
-    hand_over(node, tx, mailbox.id, claimed)
+                adopted.append(row)
+    hand_over(node, tx, mailbox.id, adopted)
 
 
 def hand_over(node: Node, tx: Transaction, mailbox: str, rows: list[Delivery]) -> None:

@@ -5,13 +5,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from axd.delivery.core import Node
-from axd.delivery.filing import Held
+from axd.delivery.filing import Parked
 from axd.sessions import attaching
 from axd.store.hosts import mailboxes
 from axd.store.hosts.mailboxes import Mailbox
 from axd.store.hosts.peers import Peer
 from axd.store.mail import deliveries, messages
-from axd.store.mail.parking import Hold
+from axd.store.mail.parking import Spot
 from axd.store.writer import Transaction
 from crypto.records import Reason, Target
 from registry import addresses, harnesses, names
@@ -69,16 +69,16 @@ class Placer:
         self._origin = peer.id if peer else node.id
         self._allow = peer.allow if peer and peer.guest else None
         self._survey = found
-        self._placed: dict[tuple[Target, str | None, str | None], Mailbox | Held | Reason] = {}
+        self._placed: dict[tuple[Target, str | None, str | None], Mailbox | Parked | Reason] = {}
 
-    def place(self, target: Target, team: str | None, parent: str | None) -> Mailbox | Held | Reason:
+    def place(self, target: Target, team: str | None, parent: str | None) -> Mailbox | Parked | Reason:
         """A reason is a refusal for good. `team` is None for an owner, who reaches every team."""
         key = (target, team, parent)
         if key not in self._placed:
             self._placed[key] = self._place(target, team, parent)
         return self._placed[key]
 
-    def _place(self, target: Target, team: str | None, parent: str | None) -> Mailbox | Held | Reason:
+    def _place(self, target: Target, team: str | None, parent: str | None) -> Mailbox | Parked | Reason:
         if target.mailbox:
             mailbox = mailboxes.get(self._tx, target.mailbox)
             if (
@@ -122,7 +122,7 @@ class Placer:
             choices=tuple(names.near(name, known)),
         )
 
-    def _by_session(self, harness: str, prefix: str, team: str | None) -> Mailbox | Held | Reason:
+    def _by_session(self, harness: str, prefix: str, team: str | None) -> Mailbox | Parked | Reason:
         running = [session for session in self._survey.sessions if session.harness == harness]
         matches = [session for session in running if session.id.lower().startswith(prefix.lower())]
         if len({session.id for session in matches}) > 1:
@@ -135,9 +135,9 @@ class Placer:
         attached = [mailboxes.get(self._tx, mailbox) for mailbox in self._survey.attached(session)]
         if attached:
             return self._only([mailbox for mailbox in attached if mailbox], team)
-        return Held(Hold(harness, session.workspace, session.id, session.pid), NO_MAILBOX)
+        return Parked(Spot(harness, session.workspace, session.id, session.pid), NO_MAILBOX)
 
-    def _by_workspace(self, harness: str, path: str, team: str | None) -> Mailbox | Held | Reason:
+    def _by_workspace(self, harness: str, path: str, team: str | None) -> Mailbox | Parked | Reason:
         workspace = self._survey.folders.get(path)
         if workspace is None:
             return Reason(code="unknown_workspace", text="That folder does not exist there.")
@@ -156,7 +156,7 @@ class Placer:
         ]
         if len(running) > 1:
             return _ambiguous("Several sessions run in that folder.", map(_session_place, running))
-        return Held(Hold(harness, workspace), NO_MAILBOX if running else NO_SESSION)
+        return Parked(Spot(harness, workspace), NO_MAILBOX if running else NO_SESSION)
 
     def _only(self, candidates: list[Mailbox], team: str | None) -> Mailbox | Reason:
         reached = [mailbox for mailbox in candidates if self._reaches(mailbox, team)]

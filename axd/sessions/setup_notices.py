@@ -1,4 +1,4 @@
-"""Asking a session that has mail and no mailbox to set itself up. ax never does that for it."""
+"""PendingQueries a session that has mail and no mailbox to set itself up. ax never does that for it."""
 
 import contextlib
 import math
@@ -16,7 +16,7 @@ from axd.sessions.placement import NO_MAILBOX, NO_SESSION, Survey
 from axd.store.hosts import mailboxes, pauses
 from axd.store.mail import deliveries, parking
 from axd.store.mail.deliveries import Delivery
-from axd.store.mail.parking import Hold
+from axd.store.mail.parking import Spot
 from axd.store.writer import Transaction
 from crypto.records import Reason
 from registry import names
@@ -25,7 +25,7 @@ from registry.harnesses import NoticeUpdate, Session, Unreachable
 _PAUSED = Reason(code="paused", text=f"{NO_MAILBOX.text}; {pauses.PAUSED.text}")
 
 
-class Plea(NamedTuple):
+class SetupNotice(NamedTuple):
     text: str
     rows: list[Delivery]
 
@@ -43,45 +43,47 @@ async def run(node: Node) -> None:
             await watch.wait()
             since = trio.current_time()
 
-    with node.signals.watch(("hold", "")) as watch:
+    with node.signals.watch(("parked", "")) as watch:
         async with trio.open_nursery() as nursery:
             await background.forever("asking a session to run setup", step)
 
 
-async def plea(node: Node, session: Session, sessions: list[Session]) -> Plea | None:
+async def compose(node: Node, session: Session, sessions: list[Session]) -> SetupNotice | None:
     """What to ask of this session, unless it was asked before or nothing that wakes is held for it alone."""
     here = await node.store.run(lambda tx: parking.at(tx, session.harness, session.workspace))
     rows = [
         row
-        for row, hold in here
-        if row.notice and [one.id for one in parked_mail.meant_for(hold, sessions)] == [session.id]
+        for row, spot in here
+        if row.notice and [one.id for one in parked_mail.meant_for(spot, sessions)] == [session.id]
     ]
-    if not rows or any(hold.asked == session.id for _, hold in here):
+    if not rows or any(spot.asked == session.id for _, spot in here):
         return None
     if await node.store.run(pauses.is_paused):
         return None
     name = await _free_name(node, session)
-    return Plea(await node.store.run(lambda tx: notices.of_held_mail(Names(node, tx), rows, name)), rows)
+    return SetupNotice(
+        await node.store.run(lambda tx: notices.of_parked_mail(Names(node, tx), rows, name)), rows
+    )
 
 
-async def record(node: Node, session: Session, asking: Plea) -> None:
+async def record(node: Node, session: Session, notice: SetupNotice) -> None:
     """Note that this session was asked."""
-    asked = set(notices.keys(asking.rows))
+    asked = set(notices.keys(notice.rows))
 
     def job(tx: Transaction) -> None:
         here = parking.at(tx, session.harness, session.workspace)
-        parking.save(tx, ((row, hold._replace(asked=session.id)) for row, hold in here if row.key in asked))
+        parking.save(tx, ((row, spot._replace(asked=session.id)) for row, spot in here if row.key in asked))
 
     await node.store.insist(job)
 
 
 def ask_again(node: Node, tx: Transaction, harness: str) -> None:
     """Forget the pleas that this harness dropped."""
-    held = [one for place in parking.places(tx) if place[0] == harness for one in parking.at(tx, *place)]
-    dropped = [(row, hold) for row, hold in held if row.reason and row.reason.code == "setup_dropped"]
-    parking.save(tx, ((row, hold._replace(asked=None)) for row, hold in dropped))
+    parked = [one for place in parking.places(tx) if place[0] == harness for one in parking.at(tx, *place)]
+    dropped = [(row, spot) for row, spot in parked if row.reason and row.reason.code == "setup_dropped"]
+    parking.save(tx, ((row, spot._replace(asked=None)) for row, spot in dropped))
     transitions.explain(node, tx, (row for row, _ in dropped), NO_MAILBOX)
-    tx.announce(("hold", ""))
+    tx.announce(("parked", ""))
 
 
 async def _free_name(node: Node, session: Session) -> str | None:
@@ -101,45 +103,45 @@ async def _round(node: Node, nursery: trio.Nursery) -> None:
     await node.store.insist(lambda tx: _review(node, tx, found))
     for session in found.sessions:
         ready = session.takes_notices and not session.in_turn and not found.attached(session)
-        if ready and (asking := await plea(node, session, found.sessions)):
-            await _ask(node, nursery, session, asking)
+        if ready and (notice := await compose(node, session, found.sessions)):
+            await _ask(node, nursery, session, notice)
 
 
-async def _ask(node: Node, nursery: trio.Nursery, session: Session, asking: Plea) -> None:
+async def _ask(node: Node, nursery: trio.Nursery, session: Session, notice: SetupNotice) -> None:
     def heed(update: NoticeUpdate, tx: Transaction) -> None:
         stuck = Reason(code=f"setup_{update.kind}", text=f"{NO_MAILBOX.text}; {update.reason}"[:1000])
-        rows = deliveries.with_keys(tx, notices.keys(asking.rows))
-        still_held = (row for row in rows if row.unread and row.mailbox is None)
-        transitions.explain(node, tx, still_held, NO_MAILBOX if update.kind == "released" else stuck)
+        rows = deliveries.with_keys(tx, notices.keys(notice.rows))
+        still_parked = (row for row in rows if row.unread and row.mailbox is None)
+        transitions.explain(node, tx, still_parked, NO_MAILBOX if update.kind == "released" else stuck)
 
     def report(update: NoticeUpdate) -> None:
         with contextlib.suppress(RuntimeError):  # the daemon is stopping
             nursery.start_soon(node.store.insist, lambda tx: heed(update, tx))
 
     with contextlib.suppress(Unreachable):  # it is asked in a later round
-        await node.harnesses.wake(session, asking.text, interrupt=False, report=report)
-        await record(node, session, asking)
+        await node.harnesses.wake(session, notice.text, interrupt=False, report=report)
+        await record(node, session, notice)
 
 
 def _review(node: Node, tx: Transaction, found: Survey) -> None:
     """Keep each sender's reason true, and pass on mail whose session has a mailbox after all."""
     reasons: dict[Reason, list[Delivery]] = {}
     unasked = _PAUSED if pauses.is_paused(tx) else NO_MAILBOX
-    for row, hold in (one for place in parking.places(tx) for one in parking.at(tx, *place)):
-        sessions = parked_mail.meant_for(hold, found.sessions)
-        own = [mailbox for one in sessions if one.id == hold.session for mailbox in found.attached(one)]
+    for row, spot in (one for place in parking.places(tx) for one in parking.at(tx, *place)):
+        sessions = parked_mail.meant_for(spot, found.sessions)
+        own = [mailbox for one in sessions if one.id == spot.session for mailbox in found.attached(one)]
         if len(own) == 1:
             parked_mail.hand_over(node, tx, own[0], [row])
-        elif (reason := _reason(row, hold, sessions, found, unasked)) != row.reason:
+        elif (reason := _reason(row, spot, sessions, found, unasked)) != row.reason:
             reasons.setdefault(reason, []).append(row)
     for reason, rows in reasons.items():
         transitions.explain(node, tx, rows, reason)
 
 
-def _reason(row: Delivery, hold: Hold, sessions: list[Session], found: Survey, unasked: Reason) -> Reason:
-    if hold.harness in found.errors and row.reason:
+def _reason(row: Delivery, spot: Spot, sessions: list[Session], found: Survey, unasked: Reason) -> Reason:
+    if spot.harness in found.errors and row.reason:
         return row.reason
-    if not sessions or (hold.session and all(map(found.attached, sessions))):
+    if not sessions or (spot.session and all(map(found.attached, sessions))):
         return NO_SESSION
-    heard = row.reason and row.reason.code.startswith("setup_") and hold.asked in {s.id for s in sessions}
+    heard = row.reason and row.reason.code.startswith("setup_") and spot.asked in {s.id for s in sessions}
     return row.reason if row.reason and heard else unasked

@@ -26,25 +26,25 @@ class Blobs:
 
     def __init__(self, folder: str) -> None:
         self._folder = Path(folder)
-        self._held: Counter[str] = Counter()
+        self._pinned: Counter[str] = Counter()
         self._watches: list[set[str]] = []
 
     @contextlib.contextmanager
-    def holding(self, origin: str, files: Iterable[File]) -> Iterator[None]:
+    def pinned(self, origin: str, files: Iterable[File]) -> Iterator[None]:
         """Keep a prune off these files, from when they are written or found until their message's commit."""
         names = Counter(name_of(origin, file) for file in files)
-        self._held += names
+        self._pinned += names
         for watch in self._watches:
             watch.update(names)
         try:
             yield
         finally:
-            self._held -= names
+            self._pinned -= names
 
     @contextlib.contextmanager
-    def held_meanwhile(self) -> Iterator[set[str]]:
+    def pinned_meanwhile(self) -> Iterator[set[str]]:
         """A set that grows to name every file that is held at any time while this lasts."""
-        watch = set(self._held)
+        watch = set(self._pinned)
         self._watches.append(watch)
         try:
             yield watch

@@ -87,7 +87,9 @@ async def arrange(a, b, ann):
     await a.call(owner.Pause(True, "ann"))
 
     def job(tx):
-        waking.set_route(tx, mailbox, waking.Route("command", ("/nonexistent/wake", "-x"), {"PATH": "/bin"}))
+        waking.set_fallback(
+            tx, mailbox, waking.Fallback("command", ("/nonexistent/wake", "-x"), {"PATH": "/bin"})
+        )
         hubs.save(tx, hubs.Hub("fleet", "postgresql://ax@127.0.0.1:1/ax", "ax", "NO_SUCH_VARIABLE"))
         parcels.add(tx, "a" * 32, b.id, 1, tx.now + 30 * 86_400_000, b"sealed")
 

@@ -147,7 +147,7 @@ async def test_what_the_owner_arranged_still_stands(ann, expected):
 
 @since_v2
 async def test_a_frozen_peers_parcel_opens_alike(ann, frozen, expected):
-    plain = ann.host.node.relays.seal(expected["peer"]).open((frozen / "wire" / "parcel").read_bytes())
+    plain = ann.host.node.routes.seal(expected["peer"]).open((frozen / "wire" / "parcel").read_bytes())
     assert covers(json.loads(msgspec.json.encode(decode(plain, Contents))), expected["parcel"])
 
 

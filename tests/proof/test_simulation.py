@@ -11,7 +11,7 @@ from axd.delivery.states import Event, Stage
 from axd.peers.exchange import admission, owed
 from axd.peers.exchange.intake import Intake
 from axd.peers.exchange.owed import Batch
-from axd.peers.routes.handing_over import Dispatch
+from axd.peers.routes.handing_over import RouteOutbox
 from axd.store.mail import deliveries, handovers, history, outbox
 from crypto import records
 from crypto.sealing import Seal
@@ -135,14 +135,14 @@ def hand_over_is_taken_for_delivery(patch):
 
 
 def hand_over_is_taken_for_a_confirmation(patch):
-    put = Dispatch._put
+    put = RouteOutbox._put
 
     async def trusting(self, batch, lifetime):
         await put(self, batch, lifetime)
         digests = [records.digest(signed) for signed in batch.records.values()]
         await self._node.store.insist(lambda tx: outbox.confirm(tx, self._host, digests))
 
-    patch.setattr(Dispatch, "_put", trusting)
+    patch.setattr(RouteOutbox, "_put", trusting)
 
 
 def loss_is_not_handed_over_again(patch):
@@ -150,13 +150,13 @@ def loss_is_not_handed_over_again(patch):
 
 
 def hand_over_is_not_leaving(patch):
-    choose = Dispatch._record_and_choose
+    choose = RouteOutbox._record_and_choose
 
     def unrecorded(self, tx, *, direct):
         with mock.patch.object(owed, "ledger", types.SimpleNamespace(advance=lambda *_: None)):
             return choose(self, tx, direct=direct)
 
-    patch.setattr(Dispatch, "_record_and_choose", unrecorded)
+    patch.setattr(RouteOutbox, "_record_and_choose", unrecorded)
 
 
 def nothing_is_sealed(patch):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ax.protocol.errors import AxError
 from axd.delivery import control_records, message_limits, owner_questions
 from axd.delivery.core import Node
-from axd.delivery.filing import Filing, Held, size_of
+from axd.delivery.filing import Filing, Parked, size_of
 from axd.peers.exchange import waste
 from axd.sessions.placement import Placer, Survey, Undecided
 from axd.store.hosts import mailboxes
@@ -99,7 +99,7 @@ class Admission:
         self._standings += [control_records.standing(row) for row in known if row]
         return next((verdict for _, _, verdict in verdicts if isinstance(verdict, Delay)), None)
 
-    def _judge(self, arrival: Arrival, to: Recipient) -> Mailbox | Held | Reason | Delay | None:
+    def _judge(self, arrival: Arrival, to: Recipient) -> Mailbox | Parked | Reason | Delay | None:
         """A place, a reason to refuse it for good, a delay, or None if it was cancelled before it came."""
         message = arrival.message
         if (message.id, "cancelled") in self._tombstones:
@@ -143,10 +143,10 @@ class Admission:
         self,
         arrival: Arrival,
         head: Head | None,
-        decided: list[tuple[int, Recipient, Mailbox | Held | Reason | None]],
+        decided: list[tuple[int, Recipient, Mailbox | Parked | Reason | None]],
     ) -> None:
         message = arrival.message
-        keep = any(isinstance(verdict, Mailbox | Held) for _, _, verdict in decided)
+        keep = any(isinstance(verdict, Mailbox | Parked) for _, _, verdict in decided)
         if head is None:
             sender = arrival.sender or ("guest" if self._peer.guest else "owner")
             head = self._heads[message.id] = self._filing.add(message, arrival.signed, sender, keep=keep)
@@ -157,7 +157,7 @@ class Admission:
             self._wasted -= sum(file.size for file in message.files)
         withdrawn = (message.id, "withdrawn") in self._tombstones
         for position, to, verdict in decided:
-            if isinstance(verdict, Mailbox | Held):
+            if isinstance(verdict, Mailbox | Parked):
                 row = self._filing.deliver(head, position, to, verdict, withdrawn=withdrawn)
             else:
                 row = self._filing.turn_away(head, position, to, verdict)

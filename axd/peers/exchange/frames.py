@@ -50,7 +50,7 @@ class CaughtUp(Frame, frozen=True, tag="caught_up"):
     """Every control record that was owed when the link came up has been offered."""
 
 
-class Question(Frame, frozen=True, tag="question"):
+class Query(Frame, frozen=True, tag="question"):
     id: Counter
     topic: Line
     subject: Line | None = None
@@ -63,7 +63,7 @@ class Answer(Frame, frozen=True, tag="answer"):
     error: Text | None = None
 
 
-class Holding(Frame, frozen=True, tag="holding"):
+class ParcelsWaiting(Frame, frozen=True, tag="holding"):
     """A carrier holds parcels from these hosts."""
 
     senders: tuple[HostId, ...]
@@ -74,7 +74,8 @@ class _Typed(Struct):
 
 
 _TYPES: dict[object, type[Frame]] = {
-    kind.__struct_config__.tag: kind for kind in (Records, Chunk, Taken, CaughtUp, Question, Answer, Holding)
+    kind.__struct_config__.tag: kind
+    for kind in (Records, Chunk, Taken, CaughtUp, Query, Answer, ParcelsWaiting)
 }
 
 

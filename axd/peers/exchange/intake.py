@@ -149,7 +149,7 @@ class Intake:
         behind = [Deferral(one.place, trouble, stalls=True) for one in mail] if trouble else []
         try:
             files = (file for one in offered if isinstance(one.record, Message) for file in one.record.files)
-            with self._node.blobs.holding(self._peer.id, files):
+            with self._node.blobs.pinned(self._peer.id, files):
                 return behind + await self._store(offered) if offered else behind
         except StoreError as error:
             log.error("%s", error.message)

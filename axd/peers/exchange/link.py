@@ -1,4 +1,4 @@
-"""One live link to a peer: its outbox, its intake, and the questions that each side asks."""
+"""One live link to a peer: its outbox, its intake, and the queries that each side asks."""
 
 import contextlib
 from collections.abc import Awaitable, Callable
@@ -8,7 +8,7 @@ import trio
 from axd.delivery import expiry
 from axd.delivery.core import Node
 from axd.peers.exchange import frames, queries
-from axd.peers.exchange.frames import Answer, CaughtUp, Chunk, Frame, Holding, Question, Records, Taken
+from axd.peers.exchange.frames import Answer, CaughtUp, Chunk, Frame, ParcelsWaiting, Query, Records, Taken
 from axd.peers.exchange.intake import Intake, Verified
 from axd.peers.exchange.outbox import Outbox
 from axd.peers.exchange.queries import Answerer, Unanswered
@@ -19,7 +19,7 @@ from crypto.records import Confirmation, TooNew
 from transport.errors import LinkClosed
 from transport.links.link import Link
 
-_QUESTIONS_AT_ONCE = 32
+_QUERIES_AT_ONCE = 32
 
 _Offer = Verified | Chunk | CaughtUp
 
@@ -30,7 +30,7 @@ class Exchange:
         self._host = peer.id
         self._link = link
         self._answerer = answerer
-        self.holding: tuple[str, ...] = ()
+        self.parcels_from: tuple[str, ...] = ()
         """The hosts whose parcels the peer, as a carrier, last said that it holds."""
         self._intake = Intake(node, peer)
         self.outbox = Outbox(node, peer.id, self._send)
@@ -40,15 +40,15 @@ class Exchange:
         # The reader never sends, or two hosts with full buffers would wait on each other for ever.
         # A peer that keeps to its window never fills these; one that floods is simply not read.
         offers, offered = trio.open_memory_channel[_Offer](2 * frames.WINDOW + 1)
-        questions, questioned = trio.open_memory_channel[Question](_QUESTIONS_AT_ONCE)
+        queries_in, queried = trio.open_memory_channel[Query](_QUERIES_AT_ONCE)
         try:
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(self.outbox.run)
                 nursery.start_soon(self._take, offered)
-                nursery.start_soon(self._answer, questioned)
+                nursery.start_soon(self._answer, queried)
                 for task in beside:
                     nursery.start_soon(task)
-                await self._read(offers, questions)
+                await self._read(offers, queries_in)
         except ExceptionGroup as group:
             expected, other = group.split((LinkClosed, ProtocolError))
             if other or not expected:
@@ -60,15 +60,15 @@ class Exchange:
         finally:
             self._node.asking.give_up_on(self._host)
 
-    async def put_question(self, question: Question) -> None:
+    async def put_query(self, query: Query) -> None:
         try:
-            await self._send(question)
+            await self._send(query)
         except LinkClosed as error:
             raise Unanswered("it did not answer") from error
 
-    async def announce(self, holding: Holding) -> None:
+    async def announce(self, waiting: ParcelsWaiting) -> None:
         with contextlib.suppress(LinkClosed):
-            await self._send(holding)
+            await self._send(waiting)
 
     async def _send(self, frame: Frame) -> None:
         await self._link.send(encode(frame))
@@ -76,7 +76,7 @@ class Exchange:
     async def _read(
         self,
         offers: trio.MemorySendChannel[_Offer],
-        questions: trio.MemorySendChannel[Question],
+        queries_in: trio.MemorySendChannel[Query],
     ) -> None:
         while True:
             match frame := frames.parse(await self._link.receive()):
@@ -86,11 +86,11 @@ class Exchange:
                     await offers.send(frame)
                 case Taken():
                     self.outbox.answered(frame, self._confirmed(frame.confirmation))
-                case Holding():
-                    self.holding = frame.senders
+                case ParcelsWaiting():
+                    self.parcels_from = frame.senders
                     self._node.signals.fire([("parcels", carrier_key(self._host))])
-                case Question():
-                    await questions.send(frame)
+                case Query():
+                    await queries_in.send(frame)
                 case Answer():
                     self._node.asking.answered(self._host, frame)
 
@@ -111,15 +111,15 @@ class Exchange:
                 case CaughtUp():
                     expiry.tried(self._node, self._host)
 
-    async def _answer(self, questioned: trio.MemoryReceiveChannel[Question]) -> None:
+    async def _answer(self, queried: trio.MemoryReceiveChannel[Query]) -> None:
         """Several at a time, since the answer to one may be held until there is news."""
-        places = trio.Semaphore(_QUESTIONS_AT_ONCE)
+        places = trio.Semaphore(_QUERIES_AT_ONCE)
 
-        async def answer(question: Question) -> None:
-            await self._send(await queries.answer(self._answerer, self._host, question))
+        async def answer(query: Query) -> None:
+            await self._send(await queries.answer(self._answerer, self._host, query))
             places.release()
 
         async with trio.open_nursery() as nursery:
-            async for question in questioned:
+            async for query in queried:
                 await places.acquire()
-                nursery.start_soon(answer, question)
+                nursery.start_soon(answer, query)

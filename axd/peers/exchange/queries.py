@@ -6,34 +6,34 @@ from typing import TypeVar
 import trio
 from msgspec.structs import replace
 
-from axd.peers.exchange.frames import Answer, Question
+from axd.peers.exchange.frames import Answer, Query
 from crypto.codec import ProtocolError, shape
 
 T = TypeVar("T")
 
 ANSWER_SECONDS = 8
 
-Send = Callable[[Question], Awaitable[None]]
-Answerer = Callable[[str, Question], Awaitable[object]]
+Send = Callable[[Query], Awaitable[None]]
+Answerer = Callable[[str, Query], Awaitable[object]]
 
 
 class Unanswered(Exception):
-    """The peer did not answer a question. The text says why."""
+    """The peer did not answer a query. The text says why."""
 
 
-class Asking:
+class PendingQueries:
     def __init__(self, now: Callable[[], int]) -> None:
         self._now = now
         self._last = 0
         self._waiting: dict[tuple[str, int], trio.MemorySendChannel[Answer]] = {}
 
-    async def ask(self, host: str, send: Send, question: Question, kind: type[T], seconds: float) -> T:
-        # By the clock, so that no number comes twice, and an old answer fits no later question.
+    async def ask(self, host: str, send: Send, query: Query, kind: type[T], seconds: float) -> T:
+        # By the clock, so that no number comes twice, and an old answer fits no later query.
         number = self._last = max(self._last + 1, 1000 * self._now())
         self._waiting[host, number], answers = trio.open_memory_channel[Answer](1)
         try:
             with trio.fail_after(seconds):
-                await send(replace(question, id=number))
+                await send(replace(query, id=number))
                 answer = await answers.receive()
             if answer.error is not None:
                 raise Unanswered(answer.error)
@@ -54,8 +54,8 @@ class Asking:
             self._waiting.pop(key).close()
 
 
-async def answer(answerer: Answerer, host: str, question: Question) -> Answer:
+async def answer(answerer: Answerer, host: str, query: Query) -> Answer:
     try:
-        return Answer(id=question.id, value=await answerer(host, question))
+        return Answer(id=query.id, value=await answerer(host, query))
     except Unanswered as error:
-        return Answer(id=question.id, error=str(error))
+        return Answer(id=query.id, error=str(error))

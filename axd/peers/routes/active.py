@@ -11,10 +11,10 @@ from ax.protocol import VERSION
 from axd.base import background
 from axd.base.signals import Watch
 from axd.delivery.core import Node
-from axd.peers.exchange.frames import Question
+from axd.peers.exchange.frames import Query
 from axd.peers.exchange.queries import Unanswered
 from axd.peers.routes.collecting import ANSWER_LIFETIME, Collector
-from axd.peers.routes.handing_over import Dispatch
+from axd.peers.routes.handing_over import RouteOutbox
 from axd.peers.routes.interface import (
     LONGEST_LIFETIME,
     PARCEL_BYTES,
@@ -34,9 +34,9 @@ from crypto.sealing import Seal
 _DIRECT_SECONDS = 1  # a daemon that has just started gives its direct links this long to come up first
 
 
-class Relays:
+class Routes:
     def __init__(self, node: Node) -> None:
-        self.up: dict[str, Relay] = {}
+        self.up: dict[str, ActiveRoute] = {}
         self.carried: dict[str, set[str]] = {}
         """By carrier's key, the peers that are to be reached through it."""
         self._node = node
@@ -64,23 +64,23 @@ class Relays:
 
     async def keep(self, route: Route) -> None:
         """Use a route, until cancelled."""
-        relay = self.up[route.key] = Relay(self._node, route, self._direct_by)
+        active = self.up[route.key] = ActiveRoute(self._node, route, self._direct_by)
         try:
-            await relay.run()
+            await active.run()
         finally:
             del self.up[route.key]
             self._node.signals.fire([("peers", "")])
 
-    def reaching(self, host: str) -> list["Relay"]:
+    def reaching(self, host: str) -> list["ActiveRoute"]:
         return [
-            relay
-            for key, relay in self.up.items()
-            if host in relay.dispatches and (carrier_of(key) is None or host in self.carried.get(key, ()))
+            active
+            for key, active in self.up.items()
+            if host in active.outboxes and (carrier_of(key) is None or host in self.carried.get(key, ()))
         ]
 
     def taking(self, host: str) -> list[str]:
         """The keys of the routes that take mail for this peer now."""
-        return [relay.route.key for relay in self.reaching(host) if relay.dispatches[host].trouble is None]
+        return [active.route.key for active in self.reaching(host) if active.outboxes[host].trouble is None]
 
     def troubles(self, host: str) -> dict[str, str]:
         """By route's key, why it takes nothing for this peer."""
@@ -90,48 +90,48 @@ class Relays:
             if host in hosts and key not in self.up
         }
         for key in self._node.hubs.keys:
-            if (relay := self.up.get(key)) is None:
+            if (active := self.up.get(key)) is None:
                 found[key] = "not connected"
-            elif relay.knows_its_peers and host not in relay.dispatches and host not in self._node.links:
+            elif active.knows_its_peers and host not in active.outboxes and host not in self._node.links:
                 found[key] = "that host has not added it"
-        refusals = {relay.route.key: relay.dispatches[host].trouble for relay in self.reaching(host)}
+        refusals = {active.route.key: active.outboxes[host].trouble for active in self.reaching(host)}
         return found | {key: trouble for key, trouble in refusals.items() if trouble}
 
     async def present(self, hosts: Iterable[str]) -> set[str]:
         """Those of the hosts that have no direct link, and are at a route now."""
         return {host for host in sorted(hosts) if host not in self._node.links and await self.meeting(host)}
 
-    async def meeting(self, host: str) -> "Relay | None":
+    async def meeting(self, host: str) -> "ActiveRoute | None":
         """A route at which that peer is now. All are asked at once, since one may hang."""
-        found: list[Relay] = []
+        found: list[ActiveRoute] = []
 
-        async def ask(relay: Relay) -> None:
+        async def ask(active: ActiveRoute) -> None:
             with contextlib.suppress(Unavailable):
-                if await relay.route.is_present(host):
-                    found.append(relay)
+                if await active.route.is_present(host):
+                    found.append(active)
                     nursery.cancel_scope.cancel()
 
         async with trio.open_nursery() as nursery:
-            for relay in self.reaching(host):
-                nursery.start_soon(ask, relay)
+            for active in self.reaching(host):
+                nursery.start_soon(ask, active)
         return next(iter(found), None)
 
-    async def put_question(self, host: str, question: Question) -> None:
-        if (relay := await self.meeting(host)) is None:
+    async def put_query(self, host: str, query: Query) -> None:
+        if (active := await self.meeting(host)) is None:
             raise Unanswered("it is not connected")
         try:
-            await relay.send(host, Contents(question=question), ANSWER_LIFETIME)
+            await active.send(host, Contents(query=query), ANSWER_LIFETIME)
         except Unavailable as error:
             raise Unanswered(str(error)) from error
 
 
-class Relay:
+class ActiveRoute:
     """One route at work."""
 
     def __init__(self, node: Node, route: Route, direct_by: float) -> None:
         self.route = route
         self.knows_its_peers = False
-        self.dispatches: dict[str, Dispatch] = {}
+        self.outboxes: dict[str, RouteOutbox] = {}
         self._node = node
         self._direct_by = direct_by
 
@@ -149,7 +149,7 @@ class Relay:
     async def send(self, host: str, contents: Contents, lifetime: float, serial: int | None = None) -> None:
         plain = encode(replace(contents, epoch=self._node.epoch, software=VERSION))
         try:
-            sealed = self._node.relays.seal(host).close(plain)
+            sealed = self._node.routes.seal(host).close(plain)
         except ProtocolError as error:
             raise Unavailable("that host is no longer paired") from error
         if len(sealed) > PARCEL_BYTES:
@@ -159,19 +159,19 @@ class Relay:
     async def _serve(self, members: Watch, collector: Collector, nursery: trio.Nursery) -> None:
         with contextlib.suppress(Unavailable):  # then the route is about to be down
             served = await self.route.serves(self._node.hosts)
-            changed = served != self.dispatches.keys() or not self.knows_its_peers
+            changed = served != self.outboxes.keys() or not self.knows_its_peers
             self.knows_its_peers = True
-            for host in sorted(self.dispatches.keys() - served):
-                self.dispatches.pop(host).scope.cancel()
-            for host in sorted(served - self.dispatches.keys()):
-                dispatch = Dispatch(self._node, self.route, host, functools.partial(self.send, host))
-                self.dispatches[host] = dispatch
-                nursery.start_soon(self._dispatch, dispatch, collector)
+            for host in sorted(self.outboxes.keys() - served):
+                self.outboxes.pop(host).scope.cancel()
+            for host in sorted(served - self.outboxes.keys()):
+                outbox = RouteOutbox(self._node, self.route, host, functools.partial(self.send, host))
+                self.outboxes[host] = outbox
+                nursery.start_soon(self._run_outbox, outbox, collector)
             if changed:
                 await self._node.soon(lambda tx: handovers.keep_only(tx, self.route.key, served))
                 self._node.signals.fire([("peers", "")])
         await members.wait()
 
-    async def _dispatch(self, dispatch: Dispatch, collector: Collector) -> None:
+    async def _run_outbox(self, outbox: RouteOutbox, collector: Collector) -> None:
         await trio.sleep_until(self._direct_by)
-        await dispatch.run(collector.catch_up)
+        await outbox.run(collector.catch_up)

@@ -6,10 +6,10 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 
 from axd.delivery.core import Node
-from axd.peers.exchange.frames import Question
+from axd.peers.exchange.frames import Query
 from axd.peers.exchange.link import Exchange
 from axd.peers.exchange.queries import Unanswered
-from axd.peers.routes.interface import PAGE, Held, Parcel, Unavailable, carrier_key
+from axd.peers.routes.interface import PAGE, Parcel, StoredParcel, Unavailable, carrier_key
 from crypto.keys import HostId
 from crypto.records import Counter
 
@@ -25,7 +25,7 @@ class Collect(Struct, frozen=True):
 class Report(Struct, frozen=True, omit_defaults=True):
     """A carrier's answer to anything."""
 
-    held: Annotated[tuple[Held, ...], Meta(max_length=PAGE)] = ()
+    held: Annotated[tuple[StoredParcel, ...], Meta(max_length=PAGE)] = ()
     oldest: Counter | None = None
     present: bool = False
 
@@ -38,7 +38,7 @@ class Carrier:
         self._link = link
 
     async def serves(self, peers: Collection[str]) -> set[str]:
-        return self._node.relays.carried.get(self.key, set()).intersection(peers)
+        return self._node.routes.carried.get(self.key, set()).intersection(peers)
 
     async def is_present(self, peer: str) -> bool:
         return (await self._ask("carrier.look", peer)).present
@@ -46,9 +46,9 @@ class Carrier:
     async def put(self, parcel: Parcel) -> None:
         await self._ask("carrier.put", parcel)
 
-    async def collect(self, senders: Collection[str], done: Collection[int]) -> Sequence[Held]:
+    async def collect(self, senders: Collection[str], done: Collection[int]) -> Sequence[StoredParcel]:
         # Only hosts that it knows of already: any peer can claim to be a carrier, and need learn no others.
-        known = sorted((await self.serves(senders)).union(set(self._link.holding).intersection(senders)))
+        known = sorted((await self.serves(senders)).union(set(self._link.parcels_from).intersection(senders)))
         if not known and not done:
             return ()
         return (await self._ask("carrier.collect", Collect(tuple(known), tuple(done)))).held
@@ -57,10 +57,10 @@ class Carrier:
         return (await self._ask("carrier.look", recipient)).oldest
 
     async def _ask(self, topic: str, value: Any) -> Report:
-        question = Question(id=0, topic=topic, value=value)
+        query = Query(id=0, topic=topic, value=value)
         try:
             return await self._node.asking.ask(
-                self._host, self._link.put_question, question, Report, _ANSWER_SECONDS
+                self._host, self._link.put_query, query, Report, _ANSWER_SECONDS
             )
         except Unanswered as error:
             raise Unavailable(str(error)[:200]) from error

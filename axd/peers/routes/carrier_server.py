@@ -8,11 +8,11 @@ import math
 import trio
 
 from axd.delivery.core import Node
-from axd.peers.exchange.frames import Holding, Question
+from axd.peers.exchange.frames import ParcelsWaiting, Query
 from axd.peers.exchange.link import Exchange
 from axd.peers.exchange.queries import Unanswered
 from axd.peers.routes.carrier_client import Collect, Report
-from axd.peers.routes.interface import LONGEST_LIFETIME, PAGE, PAGE_BYTES, PARCEL_BYTES, Held, Parcel
+from axd.peers.routes.interface import LONGEST_LIFETIME, PAGE, PAGE_BYTES, PARCEL_BYTES, Parcel, StoredParcel
 from axd.store.hosts import parcels, peers
 from axd.store.writer import StoreError, Transaction
 from crypto.codec import ProtocolError, shape
@@ -23,15 +23,15 @@ _PARCELS_FOR_A_PAIR = 20_000  # however small, so that counting them stays quick
 _LONGEST_SLEEP_SECONDS = 3600  # trio's clock stops while the machine sleeps
 
 
-async def answer(node: Node, host: str, question: Question) -> Report:
+async def answer(node: Node, host: str, query: Query) -> Report:
     def job(tx: Transaction) -> Report:
         parcels.drop_expired(tx)
-        match question.topic:
+        match query.topic:
             case "carrier.put":
-                return _put(node, tx, host, shape(question.value, Parcel))
+                return _put(node, tx, host, shape(query.value, Parcel))
             case "carrier.collect":
-                return _collect(tx, host, shape(question.value, Collect))
-        other = shape(question.value, str)
+                return _collect(tx, host, shape(query.value, Collect))
+        other = shape(query.value, str)
         present = other in node.links and _carries(tx, host) and _carries(tx, other)
         return Report(oldest=parcels.load(tx, host, other).oldest, present=present)
 
@@ -48,7 +48,7 @@ async def announce(node: Node, host: str, link: Exchange) -> None:
     with node.signals.watch(("carried", host)) as watch:
         while True:
             if senders := await node.store.insist(lambda tx: parcels.senders(tx, host)):
-                await link.announce(Holding(senders=tuple(senders)))
+                await link.announce(ParcelsWaiting(senders=tuple(senders)))
             await watch.wait()
 
 
@@ -89,5 +89,7 @@ def _put(node: Node, tx: Transaction, sender: str, parcel: Parcel) -> Report:
 def _collect(tx: Transaction, recipient: str, asked: Collect) -> Report:
     parcels.release(tx, recipient, asked.done)
     return Report(
-        held=tuple(Held(*row) for row in parcels.oldest(tx, recipient, asked.senders, PAGE, PAGE_BYTES))
+        held=tuple(
+            StoredParcel(*row) for row in parcels.oldest(tx, recipient, asked.senders, PAGE, PAGE_BYTES)
+        )
     )

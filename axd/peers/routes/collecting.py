@@ -14,9 +14,9 @@ from axd.delivery.core import Node
 from axd.owner import pausing as answering
 from axd.peers import linking
 from axd.peers.exchange import queries, waste
-from axd.peers.exchange.frames import Question, Records
+from axd.peers.exchange.frames import Query, Records
 from axd.peers.exchange.intake import Intake, Verified
-from axd.peers.routes.interface import LONGEST_LIFETIME, Held, Route, Unavailable
+from axd.peers.routes.interface import LONGEST_LIFETIME, Route, StoredParcel, Unavailable
 from axd.peers.routes.parcel_contents import Contents, Piece
 from axd.store.hosts import pauses
 from axd.store.hosts.peers import Peer
@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 
 ANSWER_LIFETIME = 30
 _CATCH_UP_SECONDS = 300
-_QUESTIONS_AT_ONCE = 256
+_QUERIES_AT_ONCE = 256
 _UNWRITABLE = ("disk_full", "store_failed", "damaged_store")
 
 Send = Callable[[str, Contents, float], Awaitable[None]]
@@ -77,21 +77,21 @@ class Collector:
         self._caught_up.set()
         expiry.tried(self._node, self._route.key)
 
-    async def _take_all(self, page: Sequence[Held]) -> None:
+    async def _take_all(self, page: Sequence[StoredParcel]) -> None:
         replies: list[tuple[str, Contents]] = []
         try:
-            for held in page:
+            for parcel in page:
                 try:
-                    await self._take(held, replies)
+                    await self._take(parcel, replies)
                 except (ProtocolError, waste.Spent) as error:
                     log.warning("a parcel from %s was dropped: %s", self._route.key, error)
-                self._done.append(held.number)
+                self._done.append(parcel.number)
         finally:
             self._nursery.start_soon(self._reply, replies)
 
-    async def _take(self, held: Held, replies: list[tuple[str, Contents]]) -> None:
-        node, host = self._node, held.sender
-        contents = decode(node.relays.seal(host).open(held.sealed), Contents)
+    async def _take(self, parcel: StoredParcel, replies: list[tuple[str, Contents]]) -> None:
+        node, host = self._node, parcel.sender
+        contents = decode(node.routes.seal(host).open(parcel.sealed), Contents)
         peer = await linking.heard(node, host, self._route.key, contents.epoch, contents.software)
         intake = Intake(node, peer)
         if contents.piece:
@@ -113,9 +113,9 @@ class Collector:
             await node.soon(lambda tx: _explain(node, tx, host, contents.deferred))
         if contents.answer:
             node.asking.answered(host, contents.answer)
-        if contents.question and self._answering < _QUESTIONS_AT_ONCE:
+        if contents.query and self._answering < _QUERIES_AT_ONCE:
             self._answering += 1
-            self._nursery.start_soon(self._answer, peer, contents.question)
+            self._nursery.start_soon(self._answer, peer, contents.query)
 
     async def _keep(self, intake: Intake, piece: Piece) -> None:
         if piece.file.size > limits.FILES_BYTES:
@@ -129,17 +129,17 @@ class Collector:
             with contextlib.suppress(Unavailable):
                 await self._send(host, contents, LONGEST_LIFETIME)
 
-    async def _answer(self, peer: Peer, question: Question) -> None:
+    async def _answer(self, peer: Peer, query: Query) -> None:
         node = self._node
         try:
-            steers = question.topic in answering.STEERING
-            if not steers or await node.store.insist(lambda tx: pauses.is_latest(tx, peer.id, question.id)):
-                answer = await queries.answer(functools.partial(answering.answer, node), peer.id, question)
+            steers = query.topic in answering.STEERING
+            if not steers or await node.store.insist(lambda tx: pauses.note_if_latest(tx, peer.id, query.id)):
+                answer = await queries.answer(functools.partial(answering.answer, node), peer.id, query)
                 await self._send(peer.id, Contents(answer=answer), ANSWER_LIFETIME)
         except Unavailable:
             pass
         except Exception:
-            log.exception("a question from %s failed", peer.alias)
+            log.exception("a query from %s failed", peer.alias)
         finally:
             self._answering -= 1
 

@@ -35,7 +35,7 @@ _SAME_DEADLINE_MS = 60_000  # a parcel has one lifetime, so it holds only mail t
 Send = Callable[[Contents, float, int | None], Awaitable[None]]
 
 
-class Dispatch:
+class RouteOutbox:
     def __init__(self, node: Node, route: Route, host: str, send: Send) -> None:
         self.trouble: str | None = None
         """Why the route took nothing at the last try."""
@@ -107,8 +107,8 @@ class Dispatch:
             return None
 
         def choose(due: Mail) -> Mail:
-            held = handovers.held(tx, self._lane, [rows[0].message for rows in due], control=False)
-            due = [rows for rows in due if rows[0].message not in held]
+            stored = handovers.stored(tx, self._lane, [rows[0].message for rows in due], control=False)
+            due = [rows for rows in due if rows[0].message not in stored]
             first = due[0][0].expires_at or 0 if due else 0
             return list(
                 itertools.takewhile(
@@ -117,8 +117,8 @@ class Dispatch:
             )
 
         control = owed.control(tx, self._host, self._control_cursor)
-        held = handovers.held(tx, self._lane, list(control.records), control=True)
-        unheld = {seq: record for seq, record in control.records.items() if seq not in held}
+        stored = handovers.stored(tx, self._lane, list(control.records), control=True)
+        unheld = {seq: record for seq, record in control.records.items() if seq not in stored}
         return control._replace(records=unheld), owed.mail(
             self._node, tx, self._host, self._mail_cursor, choose
         )

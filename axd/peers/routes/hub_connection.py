@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, TypeVar
 import trio
 
 from axd.delivery.core import Node
-from axd.peers.routes.interface import Held, Parcel, Unavailable
+from axd.peers.routes.interface import Parcel, StoredParcel, Unavailable
 from axd.store.hosts.hubs import Hub
 
 if TYPE_CHECKING:
@@ -84,7 +84,7 @@ class Connection:
         seconds = _STATEMENT_SECONDS + len(parcel.sealed) / _SLOWEST_BYTES_A_SECOND
         await self._call(lambda: self._db.put(parcel), seconds)
 
-    async def collect(self, senders: Collection[str], done: Collection[int]) -> Sequence[Held]:
+    async def collect(self, senders: Collection[str], done: Collection[int]) -> Sequence[StoredParcel]:
         return await self._call(lambda: self._db.collect(senders, done), _COLLECT_SECONDS)
 
     async def oldest(self, recipient: str) -> int | None:

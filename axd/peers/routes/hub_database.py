@@ -47,7 +47,7 @@ from sqlalchemy.schema import CreateSchema
 
 from ax.protocol import VERSION
 from ax.protocol.errors import AxError
-from axd.peers.routes.interface import PAGE, PAGE_BYTES, Held, Parcel
+from axd.peers.routes.interface import PAGE, PAGE_BYTES, Parcel, StoredParcel
 
 FORMAT = 1
 
@@ -264,8 +264,8 @@ class Database:
             channel=self._channel(parcel.recipient),
         )
 
-    def collect(self, senders: Collection[str], done: Collection[int]) -> list[Held]:
-        return [Held(*row) for row in self._run(_COLLECT, hosts=list(senders), done=list(done))]
+    def collect(self, senders: Collection[str], done: Collection[int]) -> list[StoredParcel]:
+        return [StoredParcel(*row) for row in self._run(_COLLECT, hosts=list(senders), done=list(done))]
 
     def oldest(self, recipient: str) -> int | None:
         serial: int | None = self._run(_OLDEST, to=recipient)[0][0]

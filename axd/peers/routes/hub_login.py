@@ -33,9 +33,9 @@ _HINTS = {  # by the server's words
 
 async def driver() -> ModuleType:
     def load() -> ModuleType:
-        from axd.peers.routes import hub_database as postgres
+        from axd.peers.routes import hub_database
 
-        return postgres
+        return hub_database
 
     try:
         return await trio.to_thread.run_sync(load)
@@ -85,7 +85,9 @@ async def password(hub: Hub, variables: Mapping[str, str]) -> str | None:
 
 @contextlib.asynccontextmanager
 async def connected(node: Node, hub: Hub, variables: Mapping[str, str]) -> AsyncIterator[Connection]:
-    others = {keeper.hub.password_env for keeper in node.hubs.keepers.values()} - {hub.password_env}
+    others = {reconnector.hub.password_env for reconnector in node.hubs.reconnectors.values()} - {
+        hub.password_env
+    }
     own = {name: value for name, value in variables.items() if name not in others}
     postgres, secret = await driver(), await password(hub, own)
 

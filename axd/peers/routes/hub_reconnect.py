@@ -25,25 +25,27 @@ _STEADY_SECONDS = 10  # a connection that fails sooner does not start the backof
 
 class Hubs:
     def __init__(self, node: Node, env: Mapping[str, str]) -> None:
-        self.keepers: dict[str, Keeper] = {}
+        self.reconnectors: dict[str, Reconnector] = {}
         self.variables = dict(env)
         """The daemon's, and those that `ax hub add` has brought since. They are never written down."""
         self._node = node
 
     @property
     def keys(self) -> list[str]:
-        return [keeper.hub.route for keeper in self.keepers.values()]
+        return [reconnector.hub.route for reconnector in self.reconnectors.values()]
 
     async def refresh(self) -> None:
         """Follow the store: connect to hubs that are new or changed, and let go of the others."""
         wanted = {hub.name: hub for hub in await self._node.store.insist(hubs.every)}
-        former = self.keepers
-        self.keepers = {name: keeper for name, keeper in former.items() if keeper.hub == wanted.get(name)}
-        for name in former.keys() - self.keepers.keys():
+        former = self.reconnectors
+        self.reconnectors = {
+            name: reconnector for name, reconnector in former.items() if reconnector.hub == wanted.get(name)
+        }
+        for name in former.keys() - self.reconnectors.keys():
             former[name].scope.cancel()
-        for name in sorted(wanted.keys() - self.keepers.keys()):
-            self.keepers[name] = Keeper(self._node, wanted[name], self.variables)
-            self._node.nursery.start_soon(self.keepers[name].run, former.get(name))
+        for name in sorted(wanted.keys() - self.reconnectors.keys()):
+            self.reconnectors[name] = Reconnector(self._node, wanted[name], self.variables)
+            self._node.nursery.start_soon(self.reconnectors[name].run, former.get(name))
         self._name_variables({hub.password_env for hub in wanted.values() if hub.password_env})
 
     def _name_variables(self, names: set[str]) -> None:
@@ -58,7 +60,7 @@ class Hubs:
             log.error("cannot write %s: %s", path, error.strerror)
 
 
-class Keeper:
+class Reconnector:
     def __init__(self, node: Node, hub: Hub, variables: Mapping[str, str]) -> None:
         self.hub = hub
         self.scope = trio.CancelScope()
@@ -71,7 +73,7 @@ class Keeper:
         self._pause = trio.CancelScope()
         self._ended = trio.Event()
 
-    async def run(self, former: "Keeper | None") -> None:
+    async def run(self, former: "Reconnector | None") -> None:
         try:
             if former:  # which has the same key
                 await former._ended.wait()
@@ -113,7 +115,7 @@ class Keeper:
         self._node.signals.fire([("peers", "")])
         try:
             async with trio.open_nursery() as nursery:
-                nursery.start_soon(self._node.relays.keep, connection)
+                nursery.start_soon(self._node.routes.keep, connection)
                 nursery.start_soon(probe)
                 cause = await connection.listen()
                 nursery.cancel_scope.cancel()

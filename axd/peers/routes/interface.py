@@ -28,7 +28,7 @@ class Parcel(Struct, frozen=True):
     """Rises with each parcel that its sender would have to send again. Others have none."""
 
 
-class Held(Struct, frozen=True):
+class StoredParcel(Struct, frozen=True):
     number: Counter
     sender: str
     sealed: bytes
@@ -49,7 +49,7 @@ class Route(Protocol):
     async def put(self, parcel: Parcel) -> None:
         """Returns once the parcel is stored durably."""
 
-    async def collect(self, senders: Collection[str], done: Collection[int]) -> Sequence[Held]:
+    async def collect(self, senders: Collection[str], done: Collection[int]) -> Sequence[StoredParcel]:
         """Drop the parcels that are `done`, and give the oldest others, within a page."""
 
     async def oldest(self, recipient: str) -> int | None:

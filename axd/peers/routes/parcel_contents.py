@@ -2,9 +2,9 @@
 
 from typing import Annotated
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
-from axd.peers.exchange.frames import CHUNK_BYTES, RECORDS_IN_A_FRAME, Answer, Question
+from axd.peers.exchange.frames import CHUNK_BYTES, RECORDS_IN_A_FRAME, Answer, Query
 from crypto.records import Counter, File, MessageId, Reason
 from transport.links.hello import Label
 
@@ -24,5 +24,5 @@ class Contents(Struct, frozen=True, kw_only=True, omit_defaults=True):
     ids: tuple[MessageId, ...] = ()  # of the records, so that one which cannot be read can still be named
     piece: Piece | None = None
     deferred: tuple[tuple[MessageId, Reason], ...] = ()
-    question: Question | None = None
+    query: Query | None = field(default=None, name="question")
     answer: Answer | None = None

@@ -18,12 +18,12 @@ def is_paused(tx: Transaction, mailbox: str | None = None) -> bool:
     return (own or facts.get(tx, "paused")) == "True"
 
 
-def holds_back(tx: Transaction, mailbox: str) -> bool:
+def delays_notice(tx: Transaction, mailbox: str) -> bool:
     """Whether it is paused, and would else be woken."""
     if not is_paused(tx, mailbox):
         return False
     attachment = mailboxes.attachment(tx, mailbox)
-    return bool((attachment and attachment.pid) or waking.route(tx, mailbox))
+    return bool((attachment and attachment.pid) or waking.fallback(tx, mailbox))
 
 
 def set_paused(tx: Transaction, mailbox: str | None, paused: bool) -> None:
@@ -32,7 +32,7 @@ def set_paused(tx: Transaction, mailbox: str | None, paused: bool) -> None:
     facts.put(tx, f"paused {mailbox}" if mailbox else "paused", paused)
     for one in [mailbox] if mailbox else [one.id for one in mailboxes.active(tx)]:
         tx.announce(("notice", one))
-    tx.announce(("hold", ""))
+    tx.announce(("parked", ""))
     tx.log("paused" if paused else "resumed", [mailbox or "every mailbox"])
 
 
@@ -40,7 +40,7 @@ def set_by_name(tx: Transaction, name: str | None, paused: bool) -> None:
     set_paused(tx, None if name is None else named_mailbox(tx, name).id, paused)
 
 
-def is_latest(tx: Transaction, host: str, number: int) -> bool:
+def note_if_latest(tx: Transaction, host: str, number: int) -> bool:
     """Note a peer's pause or resume. A route could otherwise undo a pause, with the resume before it."""
     if number <= int(facts.get(tx, f"steered {host}") or 0):
         return False

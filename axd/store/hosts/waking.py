@@ -1,4 +1,4 @@
-"""What the owner has arranged for waking a mailbox: its route, its pane, and the program launched for it."""
+"""Stores what the owner arranged for waking a mailbox: its fallback, its pane and its launch."""
 
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ from axd.store.writer import Transaction
 from registry.tmux import Pane
 
 
-class Route(NamedTuple):
+class Fallback(NamedTuple):
     kind: str  # "tmux" or "command"
     command: tuple[str, ...]
     env: dict[str, str]
@@ -31,7 +31,9 @@ class Launch(NamedTuple):
     """The sessions that were running before it."""
 
 
-_ROUTE = Prepared(select(*wake_routes.c[Route._fields]).where(wake_routes.c.mailbox == bindparam("mailbox")))
+_FALLBACK = Prepared(
+    select(*wake_routes.c[Fallback._fields]).where(wake_routes.c.mailbox == bindparam("mailbox"))
+)
 _CURRENT = select(launches).join(
     attachments, (attachments.c.mailbox == launches.c.mailbox) & (attachments.c.id == launches.c.attachment)
 )
@@ -39,16 +41,16 @@ _LAUNCHES = Prepared(_CURRENT)
 _LAUNCH = Prepared(_CURRENT.where(launches.c.mailbox == bindparam("mailbox")))
 
 
-def route(tx: Transaction, mailbox: str) -> Route | None:
-    return next(map(Route._make, _ROUTE.rows(tx, mailbox=mailbox)), None)
+def fallback(tx: Transaction, mailbox: str) -> Fallback | None:
+    return next(map(Fallback._make, _FALLBACK.rows(tx, mailbox=mailbox)), None)
 
 
-def routed(tx: Transaction) -> dict[str, str]:
+def fallback_kinds(tx: Transaction) -> dict[str, str]:
     """The kind of each mailbox's route."""
     return dict(tx.db.execute(select(wake_routes.c.mailbox, wake_routes.c.kind)).all())
 
 
-def set_route(tx: Transaction, mailbox: str, new: Route | None) -> None:
+def set_fallback(tx: Transaction, mailbox: str, new: Fallback | None) -> None:
     _set(tx, wake_routes, mailbox, new)
 
 
@@ -76,10 +78,10 @@ def save_launch(tx: Transaction, new: Launch) -> None:
 def was_given_out(tx: Transaction, mailbox: str) -> bool:
     """Whether ax has started programs with this mailbox in AX_AGENT."""
     launched = tx.db.scalar(select(launches.c.pid).where(launches.c.mailbox == mailbox))
-    return launched is not None or route(tx, mailbox) is not None
+    return launched is not None or fallback(tx, mailbox) is not None
 
 
-def _set(tx: Transaction, table: Table, mailbox: str, row: Route | Pane | Launch | None) -> None:
+def _set(tx: Transaction, table: Table, mailbox: str, row: Fallback | Pane | Launch | None) -> None:
     tx.db.execute(table.delete().where(table.c.mailbox == mailbox))
     if row is not None:
         tx.db.execute(table.insert(), {"mailbox": mailbox, **row._asdict()})

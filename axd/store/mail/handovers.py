@@ -41,12 +41,12 @@ def add(tx: Transaction, lane: Lane, one: Handover) -> None:
     _ADD.run(tx, [(lane.host, one.control, seq, lane.route, one.serial) for seq in one.seqs])
 
 
-def held(tx: Transaction, lane: Lane, seqs: list[int], *, control: bool) -> set[int]:
+def stored(tx: Transaction, lane: Lane, seqs: list[int], *, control: bool) -> set[int]:
     rows = _HOLDERS.rows(tx, host=lane.host, control=control, seqs=seqs) if seqs else []
     return {seq for seq, route in rows if route == lane.route}
 
 
-def holders(tx: Transaction, row: Delivery) -> list[str]:
+def routes_storing(tx: Transaction, row: Delivery) -> list[str]:
     return [route for _, route in _HOLDERS.rows(tx, host=row.host, control=False, seqs=[row.message])]
 
 

@@ -10,7 +10,7 @@ from axd.store.schema import deliveries, holds
 from axd.store.writer import Transaction
 
 
-class Hold(NamedTuple):
+class Spot(NamedTuple):
     harness: str
     workspace: str
     session: str | None = None
@@ -19,16 +19,18 @@ class Hold(NamedTuple):
 
 
 _h = holds.c
-_HELD = (
-    ROWS.add_columns(*(_h[name] for name in Hold._fields))
+_PARKED = (
+    ROWS.add_columns(*(_h[name] for name in Spot._fields))
     .join(holds, (_h.message == deliveries.c.message) & (_h.position == deliveries.c.position))
     .order_by(_h.message)
 )
 _DELETE = holds.delete().where(_h.message == bindparam("of"), _h.position == bindparam("at"))
 
 
-def save(tx: Transaction, held: Iterable[tuple[Delivery, Hold]]) -> None:
-    if values := [{"message": row.message, "position": row.position, **hold._asdict()} for row, hold in held]:
+def save(tx: Transaction, parked: Iterable[tuple[Delivery, Spot]]) -> None:
+    if values := [
+        {"message": row.message, "position": row.position, **spot._asdict()} for row, spot in parked
+    ]:
         tx.db.execute(holds.insert().prefix_with("OR REPLACE"), values)
 
 
@@ -42,7 +44,7 @@ def places(tx: Transaction) -> list[tuple[str, str]]:
     return [(harness, workspace) for harness, workspace in tx.db.execute(query)]
 
 
-def at(tx: Transaction, harness: str, workspace: str) -> list[tuple[Delivery, Hold]]:
+def at(tx: Transaction, harness: str, workspace: str) -> list[tuple[Delivery, Spot]]:
     split = len(Delivery._fields)
-    found = tx.db.execute(_HELD.where(_h.harness == harness, _h.workspace == workspace))
-    return [(Delivery._make(row[:split]), Hold._make(row[split:])) for row in found]
+    found = tx.db.execute(_PARKED.where(_h.harness == harness, _h.workspace == workspace))
+    return [(Delivery._make(row[:split]), Spot._make(row[split:])) for row in found]

@@ -136,8 +136,8 @@ async def paused(host):
 
 
 async def set_route(host, name, *command):
-    route = waking.Route("command", command, {}) if command else None
-    await host.node.store.run(lambda tx: waking.set_route(tx, mailboxes.by_name(tx, name).id, route))
+    route = waking.Fallback("command", command, {}) if command else None
+    await host.node.store.run(lambda tx: waking.set_fallback(tx, mailboxes.by_name(tx, name).id, route))
 
 
 async def test_pauses_are_the_present_ones_unless_the_store_is_gone(two, autojump_clock):

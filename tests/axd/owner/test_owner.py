@@ -6,7 +6,7 @@ import trio
 from ax.protocol.ids import new_id
 from ax.protocol.requests import Paging, agents, conversations, hosts, mail, owner
 from axd.owner import host_overview
-from axd.owner.host_overview import Outlook
+from axd.owner.host_overview import HostOverview
 from axd.peers.exchange.queries import Unanswered
 from axd.store.hosts import pauses, waking
 from crypto.records import Target
@@ -103,7 +103,7 @@ async def test_a_guest_neither_sees_nor_fills_the_feed_nor_pauses(two, autojump_
 
 
 async def test_a_watcher_that_becomes_a_guest_is_told_no_more(two, autojump_clock, nursery):
-    seen = await two.a.node.ask(two.b.id, "outlook", Outlook)
+    seen = await two.a.node.ask(two.b.id, "outlook", HostOverview)
 
     async def demote():
         await trio.sleep(2)
@@ -112,7 +112,7 @@ async def test_a_watcher_that_becomes_a_guest_is_told_no_more(two, autojump_cloc
 
     nursery.start_soon(demote)
     with pytest.raises(Unanswered, match="guest"):
-        await two.a.node.ask(two.b.id, "outlook", Outlook, seen.digest, 30)
+        await two.a.node.ask(two.b.id, "outlook", HostOverview, seen.digest, 30)
 
 
 @pytest.mark.parametrize("ending", [conversations.Resolve, mail.Cancel, lambda _: agents.RemoveAgent("bob")])
@@ -167,7 +167,7 @@ async def test_a_pause_reaches_another_host_and_a_name_stands_over_it(two, autoj
 
 async def test_a_send_to_a_paused_agent_says_so_at_once(two, autojump_clock):
     bob = (await two.bob.call(agents.WhoAmI()))["id"]
-    await two.b.node.store.run(lambda tx: waking.set_route(tx, bob, waking.Route("tmux", (), {})))
+    await two.b.node.store.run(lambda tx: waking.set_fallback(tx, bob, waking.Fallback("tmux", (), {})))
     await two.a.call(owner.Pause(True, "b/bob"))
     assert "paused" in (await two.ann.send("b/bob"))["reason"]
     assert (await two.ann.send("b/bob", attention="fyi"))["reason"] is None
@@ -284,6 +284,6 @@ async def test_the_overview_is_silent_until_a_peer_has_news_and_then_the_watch_e
     scope.cancel()
 
     async def unwatched():
-        return not two.a.node.lookout.known and not two.b.node.lookout.known
+        return not two.a.node.watcher.known and not two.b.node.watcher.known
 
     await until(unwatched, 120)

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from ax.protocol.ids import new_id
 from ax.protocol.requests import agents, hosts, mail
-from axd.agents.directory import Sessions
+from axd.agents.directory import RunningSessions
 from axd.peers.exchange.queries import Unanswered
 from axd.store.hosts import peers
 from crypto import records
@@ -241,7 +241,7 @@ async def test_a_guest_sees_no_other_mailbox_and_no_folder_or_session(two, c, gu
     assert (listed.name, listed.workspace) == ("bob", None)
 
     with pytest.raises(Unanswered, match="guest"):
-        await c.node.ask(b.id, "sessions", Sessions)
+        await c.node.ask(b.id, "sessions", RunningSessions)
 
 
 async def test_a_guests_owner_is_an_ordinary_sender(two, c, gus, autojump_clock):

@@ -29,7 +29,7 @@ class Pair:
         return sent["id"], text
 
     def agree(self, message, state):
-        """Asking a host also starts its daemon again."""
+        """PendingQueries a host also starts its daemon again."""
 
         def states():
             items = [one.ax("admin", "status", "--all")["items"] for one in (self.sender, self.receiver)]

@@ -66,8 +66,8 @@ EXCHANGE_FRAMES = [
         frames.Chunk(sha256=bytes(32), offset=0, data=b"data"),
         frames.Taken(confirmation=b"x", deferred=(frames.Deferral(0, _REASON, True, ((bytes(32), 1),)),)),
         frames.CaughtUp(),
-        frames.Question(id=1, topic="mailboxes"),
-        frames.Question(id=1, topic="sessions"),
+        frames.Query(id=1, topic="mailboxes"),
+        frames.Query(id=1, topic="sessions"),
         frames.Answer(id=0, value=[{}], error="no"),
     )
 ]

@@ -13,7 +13,7 @@ from ax.protocol.requests import hosts
 from axd.peers.exchange import frames, queries
 from axd.peers.routes import carrier_server
 from axd.peers.routes.carrier_client import Report
-from axd.peers.routes.interface import LONGEST_LIFETIME, Held
+from axd.peers.routes.interface import LONGEST_LIFETIME, StoredParcel
 from axd.peers.routes.parcel_contents import Contents
 from crypto import cards, records
 from crypto.certificates import make_certificate
@@ -31,7 +31,7 @@ class _Route:
     key = "hub fuzz"
 
     def __init__(self, parcels):
-        self.held = [Held(number, *parcel) for number, parcel in enumerate(parcels)]
+        self.held = [StoredParcel(number, *parcel) for number, parcel in enumerate(parcels)]
         self.emptied = trio.Event()
 
     async def serves(self, peers):
@@ -52,7 +52,7 @@ async def _arrive(world, *parcels):
     """Each is a sender and sealed bytes. One that is never released would hold up all behind it."""
     route = _Route(parcels)
     async with trio.open_nursery() as nursery:
-        nursery.start_soon(world.here.node.relays.keep, route)
+        nursery.start_soon(world.here.node.routes.keep, route)
         with trio.move_on_after(20):
             await route.emptied.wait()
         await trio.sleep(0.01)  # for the answers
@@ -61,7 +61,7 @@ async def _arrive(world, *parcels):
 
 
 def _sealed(world, plain):
-    return world.there.node.relays.seal(world.here.id).close(plain)
+    return world.there.node.routes.seal(world.here.id).close(plain)
 
 
 _FILE = {"name": "a.txt", "size": 8, "sha256": hashlib.sha256(b"contents").digest()}
@@ -142,7 +142,7 @@ async def carrier_question(world, data):
     here, there = world.here, world.there
     try:
         topic, value = world.filled(unpack(data))
-        question = frames.parse(encode(frames.Question(id=1, topic=topic, value=value)))
+        question = frames.parse(encode(frames.Query(id=1, topic=topic, value=value)))
     except _UNREADABLE:
         return
     if question.topic not in carrier_server.TOPICS:
@@ -152,9 +152,7 @@ async def carrier_question(world, data):
         await here.call(hosts.SetPeer(there.id, hosts.Terms(carry=True)))
     for sender, recipient in itertools.permutations((there.id, KEY.id)):
         parcel = _PARCEL | {"recipient": recipient, "sealed": recipient.encode(), "lifetime": 3600}
-        await carrier_server.answer(
-            here.node, sender, frames.Question(id=1, topic="carrier.put", value=parcel)
-        )
+        await carrier_server.answer(here.node, sender, frames.Query(id=1, topic="carrier.put", value=parcel))
     theirs = "SELECT number FROM parcels WHERE recipient != ? AND sealed = CAST(recipient AS BLOB)"
     before = await here.sql(theirs, there.id)
     answer = await queries.answer(functools.partial(carrier_server.answer, here.node), there.id, question)

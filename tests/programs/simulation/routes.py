@@ -9,7 +9,7 @@ import trio
 
 from ax.protocol.requests import hosts
 from axd.peers.routes import carrier_server, hub_login
-from axd.peers.routes.active import Relay
+from axd.peers.routes.active import ActiveRoute
 from axd.store.hosts import hubs
 from crypto.codec import encode
 from crypto.sealing import Seal
@@ -67,7 +67,7 @@ class Routes:
 
     @contextlib.contextmanager
     def tapped(self):
-        send, close, sending = Relay.send, Seal.close, []
+        send, close, sending = ActiveRoute.send, Seal.close, []
 
         async def noting(relay, host, contents, *rest):
             sending[:] = [((relay._node.id, host), contents.ids)]  # it is sealed before any other task runs
@@ -79,7 +79,7 @@ class Routes:
             return sealed
 
         with contextlib.ExitStack() as patches:
-            patches.enter_context(mock.patch.object(Relay, "send", noting))
+            patches.enter_context(mock.patch.object(ActiveRoute, "send", noting))
             patches.enter_context(mock.patch.object(Seal, "close", sealing))
             if self._carrier:
                 patches.enter_context(mock.patch.object(carrier_server, "answer", self._carrier.answer))

@@ -12,7 +12,7 @@ from ax.protocol.errors import AxError
 from axd.peers.exchange.queries import Unanswered
 from axd.peers.routes import carrier_server
 from axd.peers.routes.carrier_client import Report
-from axd.peers.routes.interface import PAGE, Held, Parcel, Unavailable
+from axd.peers.routes.interface import PAGE, Parcel, StoredParcel, Unavailable
 from axd.store.hosts import parcels
 from axd.store.writer import StoreError
 from crypto.codec import shape
@@ -169,7 +169,7 @@ def _as_sent(parcel):
 
 
 class Hub(Unreliable):
-    """In place of PostgreSQL. The daemon's own keeper connects to it, and comes back after an outage."""
+    """In place of PostgreSQL. The daemon's own reconnector connects to it, and comes back after an outage."""
 
     def __init__(self, routes, users):
         super().__init__("hub", routes, users)
@@ -228,7 +228,7 @@ class Hub(Unreliable):
                 if number not in done or row[0].recipient != recipient
             }
         page = [
-            Held(number, entry.sender, entry.sealed)
+            StoredParcel(number, entry.sender, entry.sealed)
             for number, entry in self._live()
             if entry.recipient == recipient and entry.sender in senders
         ]

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from axd.peers.exchange import frames
-from axd.peers.exchange.frames import Answer, CaughtUp, Chunk, Deferral, Question, Records, Taken
+from axd.peers.exchange.frames import Answer, CaughtUp, Chunk, Deferral, Query, Records, Taken
 from crypto.codec import ProtocolError, encode
 from crypto.records import Reason
 
@@ -14,7 +14,7 @@ FRAMES = [
     Chunk(sha256=bytes(32), offset=5, data=b"data"),
     Taken(deferred=(Deferral(1, Reason(code="files", text="Soon."), True, ((bytes(32), 5),)),)),
     CaughtUp(),
-    Question(id=1, topic="mailboxes"),
+    Query(id=1, topic="mailboxes"),
     Answer(id=1, value=["x"]),
 ]
 

@@ -157,8 +157,8 @@ async def test_whichever_parcel_is_lost_or_altered_all_settles(three, autojump_c
 
 async def test_a_hosts_own_parcel_is_not_taken_for_its_peers(three, autojump_clock):
     a, b = three.a, three.b
-    own = a.node.relays.seal(b.id)
-    assert b.node.relays.seal(a.id).open(own.close(b"text")) == b"text"
+    own = a.node.routes.seal(b.id)
+    assert b.node.routes.seal(a.id).open(own.close(b"text")) == b"text"
     with pytest.raises(Exception, match="another host"):
         own.open(own.close(b"text"))
 
@@ -277,7 +277,7 @@ async def test_a_late_resume_does_not_undo_a_pause_over_a_direct_link(three, aut
     a.cluster.net.heal(a.ip, b.ip)
     await a.linked(b)
     await a.call(owner.Pause(True, host="b"))
-    await a.node.relays.up[f"carrier {c.id}"].route.put(puts[0])
+    await a.node.routes.up[f"carrier {c.id}"].route.put(puts[0])
     await three.quiet()
     assert await b.node.store.run(pauses.is_paused)
 
@@ -342,7 +342,7 @@ async def test_a_repeated_resume_does_not_undo_a_pause(three, autojump_clock, pu
     await a.call(owner.Pause(False, host="b"))
     resume = puts[0]
     await a.call(owner.Pause(True, host="b"))
-    await a.node.relays.up[f"carrier {c.id}"].route.put(resume)
+    await a.node.routes.up[f"carrier {c.id}"].route.put(resume)
     await three.quiet()
     assert await b.node.store.run(pauses.is_paused)
 
@@ -366,7 +366,7 @@ async def test_a_receipt_from_before_a_restore_does_not_hide_the_loss(three, aut
     await b.agent("other")
     await a.reaches(sent, "waiting")
     for parcel in old:
-        await b.node.relays.up[f"carrier {c.id}"].route.put(parcel)
+        await b.node.routes.up[f"carrier {c.id}"].route.put(parcel)
     await trio.sleep(60)
     assert (await a.status(sent))["state"] == "waiting"
     puts.fault = lambda parcel: parcel
