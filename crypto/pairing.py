@@ -13,9 +13,6 @@ from nacl import bindings
 from nacl.exceptions import CryptoError
 
 from crypto.codec import ProtocolError
-from crypto.codes import code_number, new_code, normalize_code
-
-__all__ = ["Exchange", "WrongCode", "code_number", "new_code", "normalize_code"]
 
 Role = Literal["joiner", "inviter"]
 

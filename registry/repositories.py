@@ -25,9 +25,8 @@ def common_folder(folder: Path) -> Path | None:
 
 def head(folder: Path) -> tuple[str | None, str | None]:
     """The branch and the commit, where Git is installed and they exist."""
-    return _ask_git(folder, "symbolic-ref", "--short", "HEAD"), _ask_git(
-        folder, "rev-parse", "--verify", "HEAD"
-    )
+    branch = _ask_git(folder, "symbolic-ref", "--short", "HEAD")
+    return branch, _ask_git(folder, "rev-parse", "--verify", "HEAD")
 
 
 def exclude(folder: Path, name: str) -> None:

@@ -39,7 +39,7 @@ def _codex_workspace(path: str) -> str | None:
     return rollout.workspace if rollout and not rollout.subagent else None
 
 
-class _Way(NamedTuple):
+class _Resumable(NamedTuple):
     variable: str
     default: str
     files: str  # each name ends with a session's ID and `.jsonl`
@@ -47,15 +47,15 @@ class _Way(NamedTuple):
     command: tuple[str, ...]  # reads its prompt from standard input
 
 
-_WAYS = {
-    "claude": _Way(
+_RESUMABLE = {
+    "claude": _Resumable(
         "CLAUDE_CONFIG_DIR",
         ".claude",
         "projects/*/*.jsonl",
         _claude_workspace,
         ("claude", "--print", "--resume={}"),
     ),
-    "codex": _Way(
+    "codex": _Resumable(
         "CODEX_HOME",
         ".codex",
         "sessions/*/*/*/rollout-*.jsonl",
@@ -64,26 +64,26 @@ _WAYS = {
     ),
 }
 
-HARNESSES = tuple(_WAYS)
+HARNESSES = tuple(_RESUMABLE)
 
 
 def config(harness: str, env: Mapping[str, str]) -> str | None:
-    return config_folder(env, _WAYS[harness].variable, _WAYS[harness].default)
+    return config_folder(env, _RESUMABLE[harness].variable, _RESUMABLE[harness].default)
 
 
 def find(harness: str, folder: str, prefix: str) -> list[Saved]:
     """The sessions in this config folder whose IDs begin so. One that never had a turn is not saved."""
-    way, found = _WAYS[harness], {}
-    for path in glob.iglob(os.path.join(glob.escape(folder), way.files)):
+    resumable, found = _RESUMABLE[harness], {}
+    for path in glob.iglob(os.path.join(glob.escape(folder), resumable.files)):
         session = os.path.basename(path).removesuffix(".jsonl")[-_ID_CHARACTERS:]
         with contextlib.suppress(OSError, ValueError):
-            if session.startswith(prefix.lower()) and (workspace := way.workspace(path)):
+            if session.startswith(prefix.lower()) and (workspace := resumable.workspace(path)):
                 found[session] = Saved(harness, session, workspace, folder)
     return sorted(found.values())
 
 
 def command(saved: Saved) -> list[str]:
-    return [word.format(saved.id) for word in _WAYS[saved.harness].command]
+    return [word.format(saved.id) for word in _RESUMABLE[saved.harness].command]
 
 
 def variables(saved: Saved, env: Mapping[str, str]) -> dict[str, str | None]:
@@ -91,4 +91,4 @@ def variables(saved: Saved, env: Mapping[str, str]) -> dict[str, str | None]:
     if config(saved.harness, env) == saved.config:
         return {}
     usual = config(saved.harness, {"HOME": env.get("HOME", "")}) == saved.config
-    return {_WAYS[saved.harness].variable: None if usual else saved.config}
+    return {_RESUMABLE[saved.harness].variable: None if usual else saved.config}

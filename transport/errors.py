@@ -1,8 +1,17 @@
 """How the transport fails. Each message is a cause that the owner can read."""
 
+import logging
 import os
 import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Literal
+
+import trio
+
+from crypto.codec import ProtocolError
+
+log = logging.getLogger(__name__)
 
 Code = Literal["listen_failed", "invalid_code", "wrong_code", "inviter_not_found", "pairing_refused"]
 
@@ -31,3 +40,17 @@ def describe(error: OSError) -> str:
     if isinstance(error, socket.gaierror):
         return "name not found"
     return os.strerror(error.errno).lower() if error.errno else str(error)
+
+
+@contextmanager
+def error_boundary(what: str, level: int = logging.DEBUG) -> Iterator[None]:
+    """Log an ordinary ending at `level`, and any other error as the bug that it is."""
+    try:
+        yield
+    except* (LinkClosed, ProtocolError, trio.TooSlowError) as errors:
+        error: Exception = errors
+        while isinstance(error, ExceptionGroup):
+            error = error.exceptions[0]
+        log.log(level, "%s ended: %s", what, str(error) or "timed out")
+    except* Exception:
+        log.exception("%s failed", what)

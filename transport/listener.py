@@ -47,7 +47,7 @@ class Lobby:
             raise LinkClosed("it did not authenticate in time")
 
 
-class Port:
+class Listener:
     def __init__(self, local: LocalHost, handler: Handler) -> None:
         self.problem: str | None = None
         self._local = local

@@ -9,34 +9,23 @@ import trio
 
 from crypto.cards import Card
 from crypto.codec import ProtocolError
+from crypto.codes import code_number, normalize_code
 from crypto.identity import Identity
-from crypto.pairing import code_number, normalize_code
-from transport.boundary import boundary
 from transport.connections.sockets import Sockets, SystemSockets
 from transport.connections.tls import Connection
 from transport.discovery.mdns import MdnsFailed, Sighting, survey
-from transport.discovery.visibility import Presence
+from transport.discovery.visibility import Visibility
 from transport.endpoints import format_endpoint, parse_endpoint
-from transport.errors import LinkClosed, NetworkError
+from transport.errors import LinkClosed, NetworkError, error_boundary
 from transport.listener import Lobby
 from transport.local_host import Events, LocalHost, Settings
 from transport.pairing.inviter import Invitation, invitation_for
 from transport.pairing.joiner import join_at, join_nearby
 from transport.pairing.protocol import Accept, Steps
 from transport.peers.link_keeper import Contact
-from transport.peers.table import Peers
+from transport.peers.table import PeerTable
 
-__all__ = [
-    "Accept",
-    "Contact",
-    "Events",
-    "Invitation",
-    "Network",
-    "NetworkError",
-    "Settings",
-    "Sighting",
-    "Sockets",
-]
+__all__ = ["Accept", "Contact", "Invitation", "Network", "NetworkError", "Settings", "Sockets"]
 
 log = logging.getLogger(__name__)
 
@@ -53,8 +42,8 @@ class Network:
     ) -> None:
         rng = rng or random.Random()
         self._local = LocalHost(identity, settings, events, sockets or SystemSockets())
-        self._peers = Peers(self._local, rng)
-        self._presence = Presence(self._local, self._peers, self._answer, self._invitation_number, rng)
+        self._peers = PeerTable(self._local, rng)
+        self._visibility = Visibility(self._local, self._peers, self._answer, self._invitation_number, rng)
         self.on_retry: Callable[[], None] = lambda: None
         """For other connections, which have the same cause to be tried again."""
         self._lobby = Lobby()
@@ -64,7 +53,7 @@ class Network:
     async def run(self, *, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
         """Keep the links until cancelled. Once started, the port is open if there are contacts."""
         async with trio.open_nursery() as self._nursery:
-            await self._nursery.start(self._presence.run)
+            await self._nursery.start(self._visibility.run)
             self._nursery.start_soon(self._peers.run)
             self._nursery.start_soon(self._local.sockets.watch, self.retry_now)
             task_status.started()
@@ -75,14 +64,14 @@ class Network:
         self._peers.replace(contacts)
         for peer in self._peers:
             if peer.id not in known:
-                peer.sighted(self._presence.last_seen_at(peer.id))
-        self._presence.review()
+                peer.sighted(self._visibility.last_seen_at(peer.id))
+        self._visibility.review()
 
     def retry_now(self) -> None:
         """After sleep, or on another network: dial every absent peer, test every link, announce again."""
         for peer in self._peers:
             peer.retry()
-        self._presence.announce_again()
+        self._visibility.announce_again()
         self.on_retry()
 
     def next_attempt_in(self, host: str) -> float | None:
@@ -92,7 +81,7 @@ class Network:
 
     @property
     def listen(self) -> str | None:
-        return self._presence.port.endpoint
+        return self._visibility.listener.endpoint
 
     @property
     def problem(self) -> str | None:
@@ -100,7 +89,7 @@ class Network:
         for peer in self._peers:
             if peer.cloned:
                 return f"shared key: two machines link as {peer.contact.card.name} ({peer.id})"
-        return self._presence.problem
+        return self._visibility.problem
 
     async def card(self) -> Card:
         """This host's card, with its present addresses. No port is opened."""
@@ -109,12 +98,12 @@ class Network:
 
     async def invite(self, accept: Accept) -> Invitation:
         """Open an invitation, in place of any other. It lives on after this returns."""
-        with self._presence.held():
-            await self._presence.port.open(self._running)
+        with self._visibility.required():
+            await self._visibility.listener.open(self._running)
             if self._invitation:
                 self._invitation.end("replaced")
             invitation = self._invitation = Invitation(self._local, accept)
-            await self._running.start(self._hold, invitation)
+            await self._running.start(self._stay_visible, invitation)
         return invitation
 
     async def join(self, code: str, address: str | None, accept: Accept) -> Card:
@@ -127,10 +116,10 @@ class Network:
             endpoint = None if address is None else format_endpoint(*parse_endpoint(address))
         except ValueError as error:
             raise NetworkError("inviter_not_found", str(error)) from error
-        with self._presence.held():
+        with self._visibility.required():
             # First, so that our card has the right port. Without one we can still dial.
             with suppress(NetworkError):
-                await self._presence.port.open(self._running)
+                await self._visibility.listener.open(self._running)
             if endpoint is None:
                 return await join_nearby(self._local, code, accept)
             return await join_at(self._local, [endpoint], code, accept)
@@ -154,14 +143,14 @@ class Network:
     def _invitation_number(self) -> str:
         return code_number(self._invitation.code) if self._invitation and self._invitation.is_open() else ""
 
-    async def _hold(self, invitation: Invitation, *, task_status: trio.TaskStatus[None]) -> None:
-        with self._presence.held():
+    async def _stay_visible(self, invitation: Invitation, *, task_status: trio.TaskStatus[None]) -> None:
+        with self._visibility.required():
             task_status.started()
             await invitation.keep_time()
 
     async def _answer(self, stream: trio.abc.Stream) -> None:
         """Lead a new connection to its peer if it shows a certificate, and to pairing if it does not."""
-        with boundary("a connection"):
+        with error_boundary("a connection"):
             ip = self._local.sockets.remote_ip(stream)
             connection = Connection(stream, self._peers.server_context())
             steps = Steps(self._local, connection)
@@ -174,7 +163,7 @@ class Network:
                     exchange, theirs = await invitation.judge(steps, opening)
             if not connection.certificate:
                 await invitation.admit(steps, exchange, theirs, ip)
-            elif peer := self._peers.holding(connection.certificate):
+            elif peer := self._peers.with_certificate(connection.certificate):
                 await peer.answer(connection, ip, first)
             else:
                 raise LinkClosed("its certificate is not a peer's")

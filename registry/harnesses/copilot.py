@@ -14,17 +14,8 @@ import trio
 
 from registry import processes
 from registry.harnesses import session_files
-from registry.harnesses.interface import (
-    Background,
-    Caller,
-    Harness,
-    HarnessError,
-    Report,
-    Session,
-    Unreachable,
-    config_folder,
-)
-from registry.harnesses.session_files import HOOK, Record, Records
+from registry.harnesses.interface import Caller, HarnessError, Report, Session, Unreachable, config_folder
+from registry.harnesses.session_files import HOOK, FileBackedHarness, SessionFile
 from registry.processes import Process
 
 _CLOCK_SLACK_SECONDS = 2
@@ -39,7 +30,7 @@ _NOT_LOADED = (
 )
 
 
-class Copilot(Harness):
+class Copilot(FileBackedHarness):
     name: ClassVar[str] = "copilot"
     title: ClassVar[str] = "Copilot CLI"
     aliases: ClassVar[tuple[str, ...]] = ("copilotcli", "githubcopilot")
@@ -49,16 +40,13 @@ class Copilot(Harness):
         *(f".github/{name}" for name in ("copilot", "extensions", "hooks", "mcp.json")),
     )
 
-    def __init__(self, env: Mapping[str, str], background: Background) -> None:
-        self._records = Records(self.name, env)
-
     def config(self, env: Mapping[str, str]) -> str | None:
         return config_folder(env, "COPILOT_HOME", ".copilot")
 
     async def discover(self, config: str, found: Callable[[Session], None]) -> None:
         # There is a folder for every session that ever ran.
         marked = await trio.to_thread.run_sync(_marks, config, abandon_on_cancel=True)
-        recorded = ((key, one.pid) for one in self._records.processes() for key in self._records.of(one))
+        recorded = ((key, one.pid) for one in self._files.processes() for key in self._files.of(one))
         for session_id, pid in {*marked, *recorded}:
             if (process := processes.describe(pid)) and (session := self._read(process, config, session_id)):
                 found(session)
@@ -75,22 +63,20 @@ class Copilot(Harness):
 
     async def follow(self, session: Session) -> Session | None:
         # A process can have several sessions, so nothing says which one took the place of a cleared one.
-        process = session_files.process_of(session)
+        process = session.process()
         return self._read(process, session.config, session.id) if process else None
 
     async def wake(self, session: Session, text: str, *, interrupt: bool, report: Report) -> None:
         if session.in_turn:
             # Sent at once, it would push the running command into the background, in the user's name.
             raise Unreachable(_MID_TURN)
-        process = session_files.process_of(session)
-        record = self._records.of(process).get(session.id) if process else None
-        await session_files.tell_plugin(record, text, _RESTART)
+        await self._tell_plugin(session, text, _RESTART)
 
     def _read(self, process: Process, config: str, session_id: str) -> Session | None:
         folder = os.path.realpath(os.path.join(config, "session-state", session_id))
         if os.path.basename(folder) != session_id or not os.path.isdir(folder):
             return None
-        known = self._records.of(process)
+        known = self._files.of(process)
         extension, hook = known.get(session_id), known.get(HOOK)
         # A resumed session is not marked until its first prompt.
         if not (extension or _in_use(folder, process)):
@@ -104,8 +90,8 @@ class Copilot(Harness):
         else:
             installed = os.path.exists(os.path.join(config, "extensions", "ax", "extension.mjs"))
             obstacle = _NOT_LOADED if installed else _NOT_INSTALLED
-        record = Record(session_id, _workspace(folder) or session_files.unrecorded(process).cwd, status)
-        return session_files.session(self.name, process, config, record, obstacle)
+        record = SessionFile(session_id, _workspace(folder) or session_files.unrecorded(process).cwd, status)
+        return self._as_session(process, config, record, obstacle)
 
 
 def _marks(config: str) -> list[tuple[str, int]]:

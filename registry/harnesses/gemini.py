@@ -4,17 +4,8 @@ from collections.abc import Callable, Mapping
 from typing import ClassVar
 
 from registry.harnesses import session_files
-from registry.harnesses.interface import (
-    Background,
-    Caller,
-    Harness,
-    HarnessError,
-    Report,
-    Session,
-    Unreachable,
-    config_folder,
-)
-from registry.harnesses.session_files import HOOK, Records
+from registry.harnesses.interface import Caller, HarnessError, Report, Session, Unreachable, config_folder
+from registry.harnesses.session_files import HOOK, FileBackedHarness
 from registry.processes import Process
 
 _HOOKS_ONLY = (
@@ -24,7 +15,7 @@ _HOOKS_ONLY = (
 _NO_HOOKS = "ax's hooks have not run in it; run `ax install gemini`, then restart it in a trusted folder"
 
 
-class Gemini(Harness):
+class Gemini(FileBackedHarness):
     name: ClassVar[str] = "gemini"
     title: ClassVar[str] = "Gemini CLI"
     aliases: ClassVar[tuple[str, ...]] = ("geminicli",)
@@ -32,19 +23,16 @@ class Gemini(Harness):
     signs: ClassVar[tuple[str, ...]] = ("GEMINI_CLI", "GEMINI_SESSION_ID")
     settings: ClassVar[tuple[str, ...]] = (".gemini",)
 
-    def __init__(self, env: Mapping[str, str], background: Background) -> None:
-        self._records = Records(self.name, env)
-
     def config(self, env: Mapping[str, str]) -> str | None:
         home = config_folder(env, "GEMINI_CLI_HOME", "")
         return config_folder({"HOME": home or ""}, "", ".gemini")
 
     async def discover(self, config: str, found: Callable[[Session], None]) -> None:
-        for process in self._records.processes():
+        for process in self._files.processes():
             found(self._session(process, config))
 
     async def identify(self, ancestor: Process, caller: Caller) -> Session | None:
-        record = self._records.of(ancestor).get(HOOK)
+        record = self._files.of(ancestor).get(HOOK)
         if record is None and not session_files.runs(ancestor, "gemini", "gemini-cli"):
             return None
         if record and caller.session not in (None, record.id):
@@ -52,15 +40,13 @@ class Gemini(Harness):
         return self._session(ancestor, self.config_of(caller))
 
     async def follow(self, session: Session) -> Session | None:
-        process = session_files.process_of(session)
+        process = session.process()
         return self._session(process, session.config) if process else None
 
     async def wake(self, session: Session, text: str, *, interrupt: bool, report: Report) -> None:
         raise Unreachable(_HOOKS_ONLY)
 
     def _session(self, process: Process, config: str) -> Session:
-        record = self._records.of(process).get(HOOK)
+        record = self._files.of(process).get(HOOK)
         reason = _HOOKS_ONLY if record else _NO_HOOKS
-        return session_files.session(
-            self.name, process, config, record or session_files.unrecorded(process), reason
-        )
+        return self._as_session(process, config, record or session_files.unrecorded(process), reason)

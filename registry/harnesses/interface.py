@@ -7,6 +7,7 @@ from typing import ClassVar, Literal, NamedTuple, Protocol
 
 import trio
 
+from registry import processes
 from registry.processes import Process
 
 Status = Literal["idle", "busy", "waiting", "unknown"]
@@ -32,6 +33,11 @@ class Session:
     pane: str | None = None
     holding: bool = False
     """Not reachable only because it is expected to hold a notice for a person's approval."""
+
+    def process(self) -> Process | None:
+        """Return the session's process, or None if it has ended, even if its pid is in use again."""
+        process = processes.describe(self.pid)
+        return process if process and process.started == self.started else None
 
     @property
     def in_turn(self) -> bool:

@@ -8,16 +8,8 @@ from collections.abc import Callable, Mapping
 from typing import ClassVar
 
 from registry.harnesses import session_files
-from registry.harnesses.interface import (
-    Background,
-    Caller,
-    Harness,
-    HarnessError,
-    Report,
-    Session,
-    config_folder,
-)
-from registry.harnesses.session_files import Record, Records
+from registry.harnesses.interface import Caller, HarnessError, Report, Session, config_folder
+from registry.harnesses.session_files import FileBackedHarness, SessionFile
 from registry.processes import Process
 
 _SESSION = "OPENCODE_AX_SESSION"
@@ -28,28 +20,25 @@ _RESTART = "restart it with `opencode --continue`"
 _NO_PLUGIN = "ax's plugin is not loaded; run `ax install opencode`, then restart OpenCode without --pure"
 
 
-class OpenCode(Harness):
+class OpenCode(FileBackedHarness):
     name: ClassVar[str] = "opencode"
     title: ClassVar[str] = "OpenCode"
     signs: ClassVar[tuple[str, ...]] = ("OPENCODE_PID",)
     settings: ClassVar[tuple[str, ...]] = (".opencode", ".config/opencode", "opencode.json", "opencode.jsonc")
-
-    def __init__(self, env: Mapping[str, str], background: Background) -> None:
-        self._records = Records(self.name, env)
 
     def config(self, env: Mapping[str, str]) -> str | None:
         parent = config_folder(env, "XDG_CONFIG_HOME", ".config")
         return parent and os.path.realpath(os.path.join(parent, "opencode"))
 
     async def discover(self, config: str, found: Callable[[Session], None]) -> None:
-        for process in self._records.processes():
-            for record in self._records.of(process).values():
+        for process in self._files.processes():
+            for record in self._files.of(process).values():
                 found(self._session(process, config, record))
 
     async def identify(self, ancestor: Process, caller: Caller) -> Session | None:
         if caller.env.get("OPENCODE_PID") != str(ancestor.pid):
             return None
-        known, claim = self._records.of(ancestor), caller.env.get(_SESSION)
+        known, claim = self._files.of(ancestor), caller.env.get(_SESSION)
         if not known:
             return self._without_plugin(ancestor, self.config_of(caller))
         if claim == _WHICHEVER_IS_BUSY:
@@ -68,24 +57,18 @@ class OpenCode(Harness):
         return self._session(ancestor, self.config_of(caller), known[claim])
 
     async def follow(self, session: Session) -> Session | None:
-        if (process := session_files.process_of(session)) is None:
+        if (process := session.process()) is None:
             return None
         if session.id == session_files.unrecorded_id(process):
             return self._without_plugin(process, session.config)
-        record = self._records.of(process).get(session.id)
+        record = self._files.of(process).get(session.id)
         return self._session(process, session.config, record) if record else None
 
     async def wake(self, session: Session, text: str, *, interrupt: bool, report: Report) -> None:
-        process = session_files.process_of(session)
-        record = self._records.of(process).get(session.id) if process else None
-        await session_files.tell_plugin(record, text, _RESTART)
+        await self._tell_plugin(session, text, _RESTART)
 
-    def _session(self, process: Process, config: str, record: Record) -> Session:
-        return session_files.session(
-            self.name, process, config, record, session_files.plugin_obstacle(record, _RESTART)
-        )
+    def _session(self, process: Process, config: str, record: SessionFile) -> Session:
+        return self._as_session(process, config, record, session_files.plugin_obstacle(record, _RESTART))
 
     def _without_plugin(self, process: Process, config: str) -> Session:
-        return session_files.session(
-            self.name, process, config, session_files.unrecorded(process), _NO_PLUGIN
-        )
+        return self._as_session(process, config, session_files.unrecorded(process), _NO_PLUGIN)

@@ -17,17 +17,8 @@ import trio
 
 from registry import processes
 from registry.harnesses import session_files
-from registry.harnesses.interface import (
-    Background,
-    Caller,
-    Harness,
-    HarnessError,
-    Report,
-    Session,
-    Unreachable,
-    config_folder,
-)
-from registry.harnesses.session_files import HOOK, Record, Records
+from registry.harnesses.interface import Caller, HarnessError, Report, Session, Unreachable, config_folder
+from registry.harnesses.session_files import HOOK, FileBackedHarness, SessionFile
 from registry.processes import Process
 
 SCHEMA = 1
@@ -81,25 +72,22 @@ class _Registered(NamedTuple):
     """Its process runs one session at a time, so a new ID there is this one's, after /clear or /resume."""
 
 
-class Qwen(Harness):
+class Qwen(FileBackedHarness):
     name: ClassVar[str] = "qwen"
     title: ClassVar[str] = "Qwen Code"
     aliases: ClassVar[tuple[str, ...]] = ("qwencode",)
     signs: ClassVar[tuple[str, ...]] = ("QWEN_CODE_SESSION_ID",)
     settings: ClassVar[tuple[str, ...]] = (".qwen",)
 
-    def __init__(self, env: Mapping[str, str], background: Background) -> None:
-        self._records = Records(self.name, env)
-
     def config(self, env: Mapping[str, str]) -> str | None:
         return config_folder(env, "QWEN_HOME", ".qwen")
 
     async def discover(self, config: str, found: Callable[[Session], None]) -> None:
-        registered = filter(None, map(processes.describe, {pid for pid, _ in _files(config)}))
+        registered = filter(None, map(processes.describe, {pid for pid, _ in _record_names(config)}))
         for process in registered:
             for registration, _ in _registered(config, process):
                 found(self._session(process, config, registration))
-        self._records.processes()
+        self._files.processes()
 
     async def identify(self, ancestor: Process, caller: Caller) -> Session | None:
         if (config := self.config(caller.env)) is None:
@@ -108,7 +96,7 @@ class Qwen(Harness):
         claim = caller.session or caller.env.get("QWEN_CODE_SESSION_ID")
         for pause in _SETTLE_PAUSES:
             if not (registered := _registered(config, ancestor)):
-                is_qwen = self._records.of(ancestor) or session_files.runs(ancestor, "qwen", "qwen-code")
+                is_qwen = self._files.of(ancestor) or session_files.runs(ancestor, "qwen", "qwen-code")
                 return self._unregistered(ancestor, config) if is_qwen else None
             for registration, alone in registered:
                 if registration.session_id == claim or (alone and caller.session is None):
@@ -117,7 +105,7 @@ class Qwen(Harness):
         raise HarnessError(f"Qwen Code (pid {ancestor.pid}) is not running a session {claim}")
 
     async def follow(self, session: Session) -> Session | None:
-        if (process := session_files.process_of(session)) is None:
+        if (process := session.process()) is None:
             return None
         if not (registered := _registered(session.config, process)):
             return self._unregistered(process, session.config)
@@ -127,7 +115,7 @@ class Qwen(Harness):
     async def wake(self, session: Session, text: str, *, interrupt: bool, report: Report) -> None:
         if session.in_turn:
             raise Unreachable(_MID_TURN)
-        process = session_files.process_of(session)
+        process = session.process()
         registered = _registered(session.config, process) if process else []
         inbox = next((found.ipc_path for found, _ in registered if found.session_id == session.id), None)
         if inbox is None:
@@ -146,17 +134,17 @@ class Qwen(Harness):
         await session_files.post(inbox, [{"msgV": SCHEMA, "type": "auth", "token": token}, notice], _RESTART)
 
     def _session(self, process: Process, config: str, registration: _Registration) -> Session:
-        hook = self._records.of(process).get(HOOK)
+        hook = self._files.of(process).get(HOOK)
         status = hook.status if hook and hook.id == registration.session_id else "unknown"
-        record = Record(registration.session_id, registration.cwd, status)
-        return session_files.session(self.name, process, config, record, _obstacle(config, registration))
+        record = SessionFile(registration.session_id, registration.cwd, status)
+        return self._as_session(process, config, record, _obstacle(config, registration))
 
     def _unregistered(self, process: Process, config: str) -> Session:
-        record = self._records.of(process).get(HOOK) or session_files.unrecorded(process)
-        return session_files.session(self.name, process, config, record, _NO_INBOX)
+        record = self._files.of(process).get(HOOK) or session_files.unrecorded(process)
+        return self._as_session(process, config, record, _NO_INBOX)
 
 
-def _files(config: str) -> list[tuple[int, re.Match[str]]]:
+def _record_names(config: str) -> list[tuple[int, re.Match[str]]]:
     try:
         names = os.listdir(os.path.join(config, "sessions"))
     except (FileNotFoundError, NotADirectoryError):
@@ -166,8 +154,8 @@ def _files(config: str) -> list[tuple[int, re.Match[str]]]:
 
 def _registered(config: str, process: Process) -> list[_Registered]:
     found = []
-    for name in (name for pid, name in _files(config) if pid == process.pid):
-        # Records are replaced whole, so one that does not parse is not a session's.
+    for name in (name for pid, name in _record_names(config) if pid == process.pid):
+        # SessionFiles are replaced whole, so one that does not parse is not a session's.
         with contextlib.suppress(FileNotFoundError, ValueError, RecursionError):
             registration = msgspec.json.decode(_bytes(config, "sessions", name[0]), type=_Registration)
             if registration.kind != "external" and _is_live(registration, process):

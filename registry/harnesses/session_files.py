@@ -15,7 +15,7 @@ import msgspec
 import trio
 
 from registry import processes
-from registry.harnesses.interface import Session, Status, Unreachable, config_folder
+from registry.harnesses.interface import Background, Harness, Session, Status, Unreachable, config_folder
 from registry.processes import Process
 
 HOOK = "hook"
@@ -24,7 +24,7 @@ _ANSWER_SECONDS = 5
 _RUNTIMES = ("node", "bun")
 
 
-class Record(msgspec.Struct, frozen=True):
+class SessionFile(msgspec.Struct, frozen=True):
     id: str
     cwd: str
     status: Status = "unknown"
@@ -36,20 +36,20 @@ class Record(msgspec.Struct, frozen=True):
     """The plugin's process, which is the harness or a child of it."""
 
 
-class Records:
+class SessionFiles:
     def __init__(self, harness: str, env: Mapping[str, str]) -> None:
         self._harness = harness
         self._home = config_folder(env, "AX_HOME", ".ax")
 
-    def of(self, process: Process) -> dict[str, Record]:
+    def of(self, process: Process) -> dict[str, SessionFile]:
         """By key."""
-        found = ((key, _read(path)) for pid, key, path in self._files() if pid == process.pid)
+        found = ((key, _read(path)) for pid, key, path in self._list() if pid == process.pid)
         return {key: record for key, record in found if record and _is_live(record, process)}
 
     def processes(self) -> list[Process]:
         """Those with a record. What the dead have left is removed, since nothing else would."""
         found = set()
-        for pid, _, path in self._files():
+        for pid, _, path in self._list():
             process, record = processes.describe(pid), _read(path)
             if process is None:
                 _sweep(path, record)
@@ -57,7 +57,7 @@ class Records:
                 found.add(process)
         return sorted(found)
 
-    def _files(self) -> list[tuple[int, str, str]]:
+    def _list(self) -> list[tuple[int, str, str]]:
         if self._home is None:
             return []
         folder, files = os.path.join(self._home, "sessions"), []
@@ -69,29 +69,44 @@ class Records:
         return files
 
 
-def session(harness: str, process: Process, config: str, record: Record, obstacle: str | None) -> Session:
-    found = Session(harness, record.id, os.path.realpath(record.cwd), process.pid, process.started, config)
-    return replace(
-        found,
-        status=record.status,
-        reachable=obstacle is None,
-        reason=obstacle,
-        waiting_for="a person's answer" if record.status == "waiting" else None,
-        pane=processes.variables(process.pid, "TMUX_PANE").get("TMUX_PANE"),
-    )
+class FileBackedHarness(Harness):
+    """The base of the adapters that depend on session files."""
+
+    def __init__(self, env: Mapping[str, str], background: Background) -> None:
+        self._files = SessionFiles(self.name, env)
+
+    def _as_session(
+        self, process: Process, config: str, record: SessionFile, obstacle: str | None
+    ) -> Session:
+        """Describe a session. It is reachable unless `obstacle` says why not."""
+        workspace = os.path.realpath(record.cwd)
+        return replace(
+            Session(self.name, record.id, workspace, process.pid, process.started, config),
+            status=record.status,
+            reachable=obstacle is None,
+            reason=obstacle,
+            waiting_for="a person's answer" if record.status == "waiting" else None,
+            pane=processes.variables(process.pid, "TMUX_PANE").get("TMUX_PANE"),
+        )
+
+    async def _tell_plugin(self, session: Session, text: str, restart: str) -> None:
+        """Give a notice to ax's plugin in the session, or raise `Unreachable` with `restart` as the fix."""
+        process = session.process()
+        record = self._files.of(process).get(session.id) if process else None
+        if record is None or record.inbox is None:
+            raise Unreachable(f"ax's plugin has just stopped; {restart}")
+        answer = await post(record.inbox, [{"session": record.id, "text": text}], restart)
+        if answer not in (None, b"ok"):
+            cause = (answer or b"no answer").decode(errors="replace")[:200]
+            raise Unreachable(f"the session did not take the notice ({cause}); {restart}")
 
 
-def process_of(session: Session) -> Process | None:
-    process = processes.describe(session.pid)
-    return process if process and process.started == session.started else None
-
-
-def unrecorded(process: Process) -> Record:
+def unrecorded(process: Process) -> SessionFile:
     """Stands in for the record of a harness that ax is not installed in. The process is then the session."""
     launch = processes.launch(process.pid)
     if launch is None:
         raise ProcessLookupError(f"process {process.pid} has ended, or is another user's")
-    return Record(unrecorded_id(process), launch.folder)
+    return SessionFile(unrecorded_id(process), launch.folder)
 
 
 def unrecorded_id(process: Process) -> str:
@@ -109,19 +124,10 @@ def runs(process: Process, command: str, package: str) -> bool:
     return os.path.basename(program) == command or f"/{package}/" in program
 
 
-def plugin_obstacle(record: Record, restart: str) -> str | None:
+def plugin_obstacle(record: SessionFile, restart: str) -> str | None:
     if record.inbox and os.path.exists(record.inbox):
         return None
     return f"the socket of ax's plugin is missing; {restart}"
-
-
-async def tell_plugin(record: Record | None, text: str, restart: str) -> None:
-    if record is None or record.inbox is None:
-        raise Unreachable(f"ax's plugin has just stopped; {restart}")
-    answer = await post(record.inbox, [{"session": record.id, "text": text}], restart)
-    if answer not in (None, b"ok"):
-        cause = (answer or b"no answer").decode(errors="replace")[:200]
-        raise Unreachable(f"the session did not take the notice ({cause}); {restart}")
 
 
 async def post(inbox: str, frames: list[dict[str, object]], restart: str) -> bytes | None:
@@ -140,15 +146,15 @@ async def post(inbox: str, frames: list[dict[str, object]], restart: str) -> byt
     return None
 
 
-def _read(path: str) -> Record | None:
+def _read(path: str) -> SessionFile | None:
     try:
         with open(path, "rb") as file:
-            return msgspec.json.decode(file.read(), type=Record)
+            return msgspec.json.decode(file.read(), type=SessionFile)
     except (FileNotFoundError, ValueError, RecursionError):
         return None
 
 
-def _is_live(record: Record, process: Process) -> bool:
+def _is_live(record: SessionFile, process: Process) -> bool:
     if record.keeper not in (None, process.pid):
         keeper = processes.describe(record.keeper or 0)
         if keeper is None or keeper.parent != process.pid:
@@ -156,7 +162,7 @@ def _is_live(record: Record, process: Process) -> bool:
     return processes.is_author(process, ticks=record.ticks, written=record.written)
 
 
-def _sweep(path: str, record: Record | None) -> None:
+def _sweep(path: str, record: SessionFile | None) -> None:
     with contextlib.suppress(OSError):
         os.unlink(path)
         if record and record.inbox and os.path.basename(record.inbox) == "ax-inbox.sock":

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from crypto.codec import ProtocolError
-from crypto.codes import SECRET_WORDS, WORDS
-from crypto.pairing import Exchange, WrongCode, new_code, normalize_code
+from crypto.codes import SECRET_WORDS, WORDS, new_code, normalize_code
+from crypto.pairing import Exchange, WrongCode
 
 CODE = "417-acorn-zebra-fox-otter-plum"
 

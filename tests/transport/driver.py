@@ -61,7 +61,7 @@ class Driver:
             return error.code
 
     async def nearby(self):
-        return [[each.name, each.addresses, each.inviting] for each in await self._network.nearby()]
+        return [[each.name, each.addresses, bool(each.invitation)] for each in await self._network.nearby()]
 
 
 async def main(directory, name, host=""):

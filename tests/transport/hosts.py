@@ -7,7 +7,7 @@ import trio
 
 from crypto.cards import make_card
 from crypto.identity import create_identity
-from transport.links.link import LinkClosed
+from transport.errors import LinkClosed
 from transport.network import Contact, Network, Settings
 
 PORT = 7734

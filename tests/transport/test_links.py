@@ -5,7 +5,9 @@ import trio
 
 from crypto.codec import ProtocolError
 from tests.transport.hosts import Hosts, assert_talks, linked, until
-from transport.links.link import MAX_FRAME, PROBE_SECONDS, SILENCE_SECONDS, LinkClosed
+from transport.connections.frames import MAX_FRAME
+from transport.errors import LinkClosed
+from transport.links.link import PROBE_SECONDS, SILENCE_SECONDS
 
 
 async def test_frames_from_many_tasks_arrive_whole_and_in_each_ones_order(clock, hosts):

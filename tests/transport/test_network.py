@@ -12,8 +12,8 @@ from tests.transport.hosts import PORT, assert_talks, linked, until
 from transport.connections.dial import dial
 from transport.connections.frames import MAX_FRAME, Frame, Kind
 from transport.connections.tls import client_context, joiner_context
+from transport.errors import LinkClosed
 from transport.links.hello import Hello, Refusal, hello_frame
-from transport.links.link import LinkClosed
 from transport.listener import MAX_STRANGERS
 
 

@@ -105,7 +105,7 @@ def sighting(properties, port=7734):
 def test_an_announcement_gives_only_addresses_that_can_be_dialled():
     text = {"id": "a" * 32, "name": "box", "instance": "i", "invite": "", "novelty": b"\xff"}
     assert sighting(text).addresses == ("10.0.0.1:7734", "[fd00::1]:7734")
-    assert not sighting(text).inviting
+    assert not sighting(text).invitation
     assert sighting(text, port=0).addresses == ()
 
 

@@ -81,7 +81,7 @@ class SystemSockets:
 
     async def watch(self, changed: Callable[[], None]) -> None:
         try:
-            with await _open_route_socket() as events:
+            with await _open_event_socket() as events:
                 known = self.local_ips()
                 while True:
                     await _next_event(events)
@@ -96,7 +96,7 @@ class SystemSockets:
             log.warning("cannot watch the network, so a change will be noticed late: %s", error)
 
 
-async def _open_route_socket() -> trio.socket.SocketType:
+async def _open_event_socket() -> trio.socket.SocketType:
     if sys.platform == "linux":
         links, ipv4_addresses, ipv6_addresses = 0x1, 0x10, 0x100  # RTMGRP_* in <linux/rtnetlink.h>
         events = trio.socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, socket.NETLINK_ROUTE)

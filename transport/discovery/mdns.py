@@ -19,8 +19,8 @@ from msgspec.structs import asdict
 from crypto.cards import MAX_ADDRESSES
 from crypto.codec import ProtocolError, shape
 from crypto.keys import HostId, Name
-from transport.boundary import boundary
 from transport.endpoints import dialable, format_endpoint, is_ip
+from transport.errors import error_boundary
 from transport.links.hello import Label
 
 if TYPE_CHECKING:
@@ -69,10 +69,6 @@ class Sighting:
     addresses: tuple[str, ...]
     instance: str
     invitation: str
-
-    @property
-    def inviting(self) -> bool:
-        return bool(self.invitation)
 
 
 # Takes an announcement's name, and what it says or None once it is withdrawn.
@@ -175,6 +171,6 @@ class _Session:
 
     def _deliver(self, name: str, sighting: Sighting | None) -> None:
         # An exception from here would end trio itself.
-        with boundary("a sighting"):
+        with error_boundary("a sighting"):
             if not self._stopped.is_set():
                 self._seen(name, sighting)

@@ -9,34 +9,33 @@ from contextlib import contextmanager
 import trio
 
 from transport.backoff import Backoff
-from transport.boundary import boundary
 from transport.discovery.mdns import Announcement, MdnsFailed, Sighting, Text, discover
-from transport.errors import NetworkError
-from transport.listener import Handler, Port
+from transport.errors import NetworkError, error_boundary
+from transport.listener import Handler, Listener
 from transport.local_host import LocalHost
-from transport.peers.table import Peers
+from transport.peers.table import PeerTable
 
 log = logging.getLogger(__name__)
 
 MAX_SIGHTINGS = 1024
 
 
-class Presence:
+class Visibility:
     def __init__(
         self,
         local: LocalHost,
-        peers: Peers,
+        peers: PeerTable,
         handler: Handler,
         invitation: Callable[[], str],
         rng: random.Random,
     ) -> None:
         """`invitation` gives the public number of the open invitation, or ""."""
-        self.port = Port(local, handler)
+        self.listener = Listener(local, handler)
         self._local = local
         self._peers = peers
         self._invitation = invitation
         self._backoff = Backoff(rng)
-        self._holds = 0
+        self._required_by = 0
         self._stale = trio.Event()
         self._announced: tuple[list[str], Announcement | None] | None = None
         self._announcing = trio.CancelScope()
@@ -48,16 +47,16 @@ class Presence:
         for other in self._sightings.values():
             if other.id == self._local.id and other.instance != self._local.instance:
                 return f"shared key: a machine at {', '.join(other.addresses)} announces this host's key"
-        return self.port.problem or self._mdns_problem
+        return self.listener.problem or self._mdns_problem
 
     @contextmanager
-    def held(self) -> Iterator[None]:
+    def required(self) -> Iterator[None]:
         """Stay present for the length of the block, even with no peers."""
-        self._holds += 1
+        self._required_by += 1
         try:
             yield
         finally:
-            self._holds -= 1
+            self._required_by -= 1
             self.review()
 
     def review(self) -> None:
@@ -78,27 +77,27 @@ class Presence:
                 task_status.started()
                 while True:
                     # Nothing tells us when another program gives up our port.
-                    with trio.move_on_after(self._backoff.next() if self.port.problem else math.inf):
+                    with trio.move_on_after(self._backoff.next() if self.listener.problem else math.inf):
                         await self._stale.wait()
                     await self._adjust(nursery)
         finally:
-            await self.port.close()
+            await self.listener.close()
 
     async def _adjust(self, nursery: trio.Nursery) -> None:
         self._stale = trio.Event()
-        wanted = bool(self._holds or self._peers)
-        with boundary("becoming findable"):
+        wanted = bool(self._required_by or self._peers)
+        with error_boundary("becoming findable"):
             if wanted:
                 await self._listen(nursery)
             else:
-                await self.port.close()
+                await self.listener.close()
             if self._local.settings.mdns:
                 self._announce(nursery, wanted)
 
     async def _listen(self, nursery: trio.Nursery) -> None:
-        known = self.port.problem
+        known = self.listener.problem
         try:
-            await self.port.open(nursery)
+            await self.listener.open(nursery)
         except NetworkError as error:
             if str(error) != known:
                 log.warning("%s", error)
@@ -122,7 +121,7 @@ class Presence:
     async def _discover(
         self, scope: trio.CancelScope, ips: list[str], announcement: Announcement | None
     ) -> None:
-        with scope, boundary("mDNS"):
+        with scope, error_boundary("mDNS"):
             try:
                 await discover(ips, self._seen, announcement)
             except MdnsFailed as error:

@@ -15,8 +15,6 @@ from transport.connections.tls import Connection
 from transport.errors import LinkClosed
 from transport.links.hello import Hello
 
-__all__ = ["MAX_FRAME", "Hello", "Link", "LinkClosed"]
-
 IDLE_PONG_SECONDS = 15
 SILENCE_SECONDS = 3 * IDLE_PONG_SECONDS
 BUSY_PONG_SECONDS = 1

@@ -7,7 +7,8 @@ from typing import Literal
 import trio
 
 from crypto.cards import Card
-from crypto.pairing import Exchange, WrongCode, new_code
+from crypto.codes import new_code
+from crypto.pairing import Exchange, WrongCode
 from transport.endpoints import format_endpoint
 from transport.errors import LinkClosed, NetworkError
 from transport.local_host import LocalHost

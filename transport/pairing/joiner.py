@@ -7,7 +7,8 @@ import trio
 
 from crypto.cards import Card
 from crypto.codec import ProtocolError
-from crypto.pairing import Exchange, code_number
+from crypto.codes import code_number
+from crypto.pairing import Exchange
 from transport.connections.dial import dial
 from transport.connections.tls import Connection, joiner_context
 from transport.discovery.mdns import MdnsFailed, Sighting, discover

@@ -16,12 +16,11 @@ import trio
 from crypto.cards import Card
 from crypto.codec import ProtocolError, decode
 from transport.backoff import LONGEST, Backoff
-from transport.boundary import boundary
 from transport.connections.dial import dial
 from transport.connections.frames import Frame, Kind
 from transport.connections.tls import OPENING_SECONDS, Connection, client_context
 from transport.endpoints import dialable, format_endpoint, hints
-from transport.errors import DialFailed, LinkClosed
+from transport.errors import DialFailed, LinkClosed, error_boundary
 from transport.links.hello import (
     CROSSED,
     SHARED_KEY,
@@ -114,7 +113,7 @@ class Peer:
                 with trio.move_on_at(math.inf if self._link else self._due) as self._waiting:
                     await trio.sleep_forever()
                 if not self._link and self._due <= trio.current_time():
-                    with boundary(f"link to {self.id}"):
+                    with error_boundary(f"link to {self.id}"):
                         await self._try_dial()
 
     async def answer(self, connection: Connection, ip: str, first: Frame) -> None:
@@ -208,7 +207,7 @@ class Peer:
         began = trio.current_time()
         log.info("linked to %s (%s)", self.id, theirs.name)
         try:
-            with boundary(f"link to {self.id}", logging.INFO), trio.CancelScope() as self._serving:
+            with error_boundary(f"link to {self.id}", logging.INFO), trio.CancelScope() as self._serving:
                 if reply:
                     await connection.send(hello_frame(reply))
                 async with trio.open_nursery() as nursery:

@@ -12,7 +12,7 @@ from transport.local_host import LocalHost
 from transport.peers.link_keeper import Contact, Peer
 
 
-class Peers:
+class PeerTable:
     def __init__(self, local: LocalHost, rng: random.Random) -> None:
         self._local = local
         self._rng = rng
@@ -31,7 +31,7 @@ class Peers:
     def get(self, host: str) -> Peer | None:
         return self._peers.get(host)
 
-    def holding(self, certificate: bytes) -> Peer | None:
+    def with_certificate(self, certificate: bytes) -> Peer | None:
         """The peer with exactly this certificate. TLS alone would also pass one that a peer has issued."""
         return next((peer for peer in self if peer.contact.card.certificate == certificate), None)
 

@@ -14,7 +14,7 @@ import trio
 
 from registry import processes
 from registry.harnesses.claude import hold_forecast
-from registry.harnesses.claude.inbox import Courier
+from registry.harnesses.claude.inbox import InboxClient
 from registry.harnesses.interface import (
     Background,
     Caller,
@@ -72,7 +72,7 @@ class Claude(Harness):
     settings: ClassVar[tuple[str, ...]] = (".claude", ".claude.json", ".mcp.json")
 
     def __init__(self, env: Mapping[str, str], background: Background) -> None:
-        self._courier = Courier(background)
+        self._inboxes = InboxClient(background)
         self._modes: dict[tuple[int, float], str] = {}
 
     def config(self, env: Mapping[str, str]) -> str | None:
@@ -110,7 +110,7 @@ class Claude(Harness):
         record = await _reread(session)
         if record is None or record.inbox is None:
             raise Unreachable("the session has just closed its inbox; resume it or start another")
-        await self._courier.send(record.session, record.inbox, text, interrupt=interrupt, report=report)
+        await self._inboxes.send(record.session, record.inbox, text, interrupt=interrupt, report=report)
 
     def note_mode(self, session: Session, mode: str) -> None:
         key = (session.pid, session.started)
@@ -119,7 +119,7 @@ class Claude(Harness):
         self._modes[key] = mode
 
     def faults(self) -> list[tuple[str, str]]:
-        return self._courier.faults()
+        return self._inboxes.faults()
 
     def _session(self, record: _Record) -> Session:
         session = record.session
@@ -140,10 +140,8 @@ def _recorded_processes(config: str) -> list[Process]:
 
 
 async def _reread(session: Session) -> _Record | None:
-    process = processes.describe(session.pid)
-    if process is None or process.started != session.started:
-        return None
-    return await _read(session.config, process)
+    process = session.process()
+    return await _read(session.config, process) if process else None
 
 
 async def _read(config: str, process: Process) -> _Record | None:
@@ -179,10 +177,8 @@ def _parse(path: str, config: str, process: Process) -> _Record | None:
         state = msgspec.json.decode(raw, type=_State)
         obstacle = _obstacle(state)
     except msgspec.ValidationError as error:
-        state, obstacle = (
-            _State(),
-            f"ax does not know the shape of this session's record ({error}); update ax",
-        )
+        state = _State()
+        obstacle = f"ax does not know the shape of this session's record ({error}); update ax"
     session = Session(
         harness=Claude.name,
         id=identity.session_id,

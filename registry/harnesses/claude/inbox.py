@@ -29,7 +29,7 @@ _HELD = NoticeUpdate(
     "Claude Code is holding the notice for approval, as it does when it bypasses permissions; "
     f"approve it in that session, or run `{ACCEPT_FIX}`",
 )
-_FATES = {
+_UPDATES = {
     "held": _HELD,
     "delivered": NoticeUpdate("released", "Claude Code released the held notice"),
     "denied": NoticeUpdate(
@@ -60,12 +60,12 @@ class _Notice:
     held: bool = False
 
 
-class Courier:
+class InboxClient:
     def __init__(self, background: Background) -> None:
         self._background = background
         self._notices: dict[str, _Notice] = {}
         self._listeners: dict[str, trio.CancelScope] = {}
-        self._deaf: dict[str, OSError] = {}
+        self._listen_errors: dict[str, OSError] = {}
 
     async def send(self, session: Session, inbox: str, text: str, *, interrupt: bool, report: Report) -> None:
         notice_id = str(uuid.uuid4())
@@ -103,7 +103,7 @@ class Courier:
             *((f"the session in {folder} is holding a notice", ACCEPT_FIX) for folder in sorted(holding)),
             *(
                 (f"held notices go unreported: {error}", f"make {folder} writable")
-                for folder, error in self._deaf.items()
+                for folder, error in self._listen_errors.items()
             ),
         ]
 
@@ -125,9 +125,9 @@ class Courier:
         try:
             listener = _listen(path)
         except OSError as error:
-            self._deaf[folder] = error
+            self._listen_errors[folder] = error
             return None
-        self._deaf.pop(folder, None)
+        self._listen_errors.pop(folder, None)
         scope = self._listeners[path] = trio.CancelScope()
         self._background.start(functools.partial(self._serve, listener, path, scope))
         return path
@@ -157,23 +157,23 @@ class Courier:
             receipt = msgspec.json.decode(line, type=_Receipt)
         except (msgspec.DecodeError, ValueError):
             return  # Other frames come here too, such as a model's answer to the notice.
-        fate = _fate(receipt)
+        update = _update_from(receipt)
         for notice_id in dict.fromkeys([receipt.orig_msg_id, *receipt.dropped_msg_ids]):
-            if fate and (notice := self._notices.get(notice_id)):
+            if update and (notice := self._notices.get(notice_id)):
                 await notice.handed_over.wait()
                 if notice_id in self._notices:
-                    notice.held = fate.kind == "held"
-                    notice.report(fate)
+                    notice.held = update.kind == "held"
+                    notice.report(update)
 
 
-def _fate(receipt: _Receipt) -> NoticeUpdate | None:
+def _update_from(receipt: _Receipt) -> NoticeUpdate | None:
     if receipt.action != "peer_message_status":
         return None
     if receipt.status == "dropped":
         return NoticeUpdate(
             "dropped", f"Claude Code dropped the notice ({receipt.drop_reason or 'no reason given'})"
         )
-    return _FATES.get(receipt.status_detail or "") or _FATES.get(receipt.status)
+    return _UPDATES.get(receipt.status_detail or "") or _UPDATES.get(receipt.status)
 
 
 def _listen(path: str) -> trio.SocketListener:

@@ -42,8 +42,8 @@ class Codex(Harness):
         return config_folder(env, "CODEX_HOME", ".codex")
 
     async def discover(self, config: str, found: Callable[[Session], None]) -> None:
-        async def read(held: tuple[str, Process]) -> None:
-            thread = await _read(config, *held)
+        async def read(lock: tuple[str, Process]) -> None:
+            thread = await _read(config, *lock)
             if thread and not thread.helper:
                 found(thread.session)
 

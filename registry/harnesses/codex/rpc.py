@@ -100,8 +100,8 @@ def daemon_pid(config: str) -> int | None:
         return None
 
 
-async def ask(config: str, question: Callable[[Connection], Awaitable[T]]) -> T:
-    """Run `question` on a fresh connection.
+async def ask(config: str, calls: Callable[[Connection], Awaitable[T]]) -> T:
+    """Run `calls` on a fresh connection.
 
     This is no context manager, because the WebSocket needs a nursery, which would wrap errors in groups.
     """
@@ -116,7 +116,7 @@ async def ask(config: str, question: Callable[[Connection], Awaitable[T]]) -> T:
             )
             connection = Connection(websocket)
             await connection.greet()
-            outcome = await question(connection)
+            outcome = await calls(connection)
             with trio.move_on_after(0.1):
                 await websocket.aclose()
         except HarnessError as error:
