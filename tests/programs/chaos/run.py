@@ -1,6 +1,6 @@
 """One chaos run: pair the hosts, send mail under faults, let all settle, and judge every message.
 
-`chaos.py` starts it, in namespaces of its own.
+`main.py` starts it, in namespaces of its own.
 """
 
 import collections

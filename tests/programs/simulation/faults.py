@@ -1,0 +1,81 @@
+"""These steps make things go wrong: with a process, a disk, the network or a clock."""
+
+import contextlib
+
+import trio
+
+from crypto import records
+from tests.programs.simulation.scene import DAY, HOUR
+
+
+class Faults:
+    def __init__(self, scene):
+        self._scene, self._rng, self._checker = scene, scene.rng, scene.checker
+
+    async def crash(self, host):
+        """Kill the host now, or around one of its next commits."""
+        self._scene.note("crash", host.name)
+        if self._rng.random() < 0.7:
+            host.fates += [None] * self._rng.randint(0, 3) + [self._rng.choice(["die before", "die after"])]
+        elif host.up:
+            host.die()
+
+    async def fail_commits(self, host):
+        self._scene.note("fail commits", host.name)
+        if self._rng.random() < 0.6:
+            host.fates += self._rng.choices([None, "fail"], k=4)
+            return
+        host.disk_full = True
+        await trio.sleep(self._rng.choice([0.5, 10, 60]))
+        host.disk_full = False
+
+    async def partition(self, host):
+        other = self._scene.other(host)
+        self._scene.note("partition", host.name, other.name)
+        self._scene.tally["partitions"] += 1
+        self._rng.choice([self._scene.cluster.net.partition] * 3 + [self._scene.cluster.net.block_dials])(
+            host.ip, other.ip
+        )
+
+    async def heal(self, host):
+        for other in self._scene.hosts:
+            if not self._scene.routes.keeps_apart(host, other):
+                self._scene.cluster.net.heal(host.ip, other.ip)
+
+    async def cut(self, host):
+        self._scene.cluster.net.cut(host.ip, self._scene.other(host).ip)
+
+    async def lose_frames(self, _):
+        self._scene.cluster.losing = 0.2
+        await trio.sleep(self._rng.choice([1, 10]))
+        self._scene.cluster.losing = 0
+
+    async def repeat_frame(self, _):
+        """Any frame ever sent comes again, out of its turn, even if it was lost the first time."""
+        if self._scene.cluster.frames:
+            await self.stray(*self._rng.choice(self._scene.cluster.frames[self._rng.choice([0, -10]) :]))
+
+    async def stray(self, source, target, signed):
+        if target.up and source.id in target.node.hosts:
+            for message_id in self.missing(target, signed):
+                self._checker.mail[message_id].unordered = True
+            self._scene.note("repeat", source.name, target.name, len(signed))
+            self._scene.tally["repeated frames"] += 1
+            with contextlib.suppress(records.ProtocolError), target.serving():
+                await source.offer(target, *signed)
+
+    def missing(self, host, signed):
+        mail = [record for record in map(records.read, signed) if isinstance(record, records.Message)]
+        return [one.id for one in mail if not self._checker.has_arrived(one.id, host.name)]
+
+    async def jump_clock(self, host):
+        """One host sleeps or has its clock set, or time passes for all."""
+        seconds = self._rng.choice([-HOUR, 60, HOUR, DAY, 71 * HOUR, 4 * DAY])
+        self._scene.note("jump", host.name, seconds)
+        self._scene.tally["clock jumps"] += 1
+        for one in [host] if self._rng.random() < 0.5 else self._scene.hosts:
+            one.now()
+            one.skew += seconds
+            for message_id, (origin, *_) in self._scene.senders.items():
+                if origin is one and seconds < 0 and self._checker.mail[message_id].ended is None:
+                    self._checker.mail[message_id].deadline += 1000 * seconds
