@@ -8,7 +8,7 @@ import itertools
 import os
 from typing import NamedTuple
 
-from registry import processes
+from platforms import processes
 from registry.harnesses import Session
 from registry.harnesses.codex import rpc
 

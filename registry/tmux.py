@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import trio
 
-from registry import processes
+from platforms import processes
+from platforms.processes import Process
 from registry.harnesses import Unreachable
-from registry.processes import Process
 
 _ANSWER_SECONDS = 5
 _SHELLS = {"sh", "ash", "bash", "dash", "zsh", "fish", "ksh", "mksh", "csh", "tcsh", "nu", "pwsh", "elvish"}

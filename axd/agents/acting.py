@@ -18,7 +18,8 @@ from axd.store.hosts.mailboxes import Mailbox
 from axd.store.mail.deliveries import Key
 from axd.store.mail.messages import Scope
 from axd.store.writer import Transaction
-from registry import agent_toml, file_access, launches, names, processes
+from platforms import processes
+from registry import agent_toml, file_access, launches, names
 from registry.harnesses import HarnessError, Session
 
 

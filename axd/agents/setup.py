@@ -19,7 +19,8 @@ from axd.store.hosts import mailboxes, waking
 from axd.store.hosts.mailboxes import Attachment, Mailbox
 from axd.store.mail import deliveries
 from axd.store.writer import Transaction
-from registry import harnesses, names, processes, repositories, tmux
+from platforms import processes
+from registry import harnesses, names, repositories, tmux
 from registry.harnesses import Session
 from registry.tmux import Pane
 

@@ -21,7 +21,7 @@ from axd.sessions import notices
 from axd.store.writer import Transaction
 from crypto.codec import ProtocolError, shape, unpack
 from crypto.records import Line
-from registry import processes
+from platforms import processes
 
 log = logging.getLogger(__name__)
 

@@ -22,7 +22,8 @@ from axd.store.hosts.mailboxes import Mailbox
 from axd.store.hosts.waking import Fallback
 from axd.store.mail import deliveries
 from axd.store.writer import Transaction
-from registry import harnesses, launches, processes, tmux
+from platforms import processes
+from registry import harnesses, launches, tmux
 from registry.harnesses import Unreachable
 from registry.tmux import Pane
 

@@ -26,7 +26,7 @@ from axd.store.mail.deliveries import Delivery, Key
 from axd.store.mail.messages import Head
 from axd.store.writer import Transaction
 from crypto.records import Attention
-from registry import processes
+from platforms import processes
 from registry.harnesses import Session
 
 _LEVELS: tuple[str, ...] = get_args(Attention)

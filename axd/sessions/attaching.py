@@ -10,7 +10,8 @@ from axd.store.hosts.mailboxes import Attachment
 from axd.store.hosts.waking import Launch
 from axd.store.mail import deliveries
 from axd.store.writer import Transaction
-from registry import launches, processes
+from platforms import processes
+from registry import launches
 from registry.harnesses import HarnessError, Session
 
 SHELL = "shell"

@@ -8,7 +8,7 @@ from axd.store.hosts import mailboxes, waking
 from axd.store.hosts.waking import Launch
 from axd.store.writer import Transaction
 from crypto.records import Reason
-from registry import processes
+from platforms import processes
 from registry.harnesses import Harnesses, Session
 
 STARTING = Reason(

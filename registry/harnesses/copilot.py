@@ -12,11 +12,11 @@ from typing import ClassVar
 
 import trio
 
-from registry import processes
+from platforms import processes
+from platforms.processes import Process
 from registry.harnesses import session_files
 from registry.harnesses.interface import Caller, HarnessError, Report, Session, Unreachable, config_folder
 from registry.harnesses.session_files import HOOK, FileBackedHarness, SessionFile
-from registry.processes import Process
 
 _CLOCK_SLACK_SECONDS = 2
 _CWD = re.compile(r"^cwd: *(.*(?:\n +.*)*)", re.MULTILINE)

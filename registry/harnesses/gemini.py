@@ -3,10 +3,10 @@
 from collections.abc import Callable, Mapping
 from typing import ClassVar
 
+from platforms.processes import Process
 from registry.harnesses import session_files
 from registry.harnesses.interface import Caller, HarnessError, Report, Session, Unreachable, config_folder
 from registry.harnesses.session_files import HOOK, FileBackedHarness
-from registry.processes import Process
 
 _HOOKS_ONLY = (
     "Gemini CLI is not woken while idle: it is told at its next prompt or turn's end, and of an interrupt "

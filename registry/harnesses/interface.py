@@ -7,8 +7,8 @@ from typing import ClassVar, Literal, NamedTuple, Protocol
 
 import trio
 
-from registry import processes
-from registry.processes import Process
+from platforms import processes
+from platforms.processes import Process
 
 Status = Literal["idle", "busy", "waiting", "unknown"]
 

@@ -7,10 +7,10 @@ import os
 from collections.abc import Callable, Mapping
 from typing import ClassVar
 
+from platforms.processes import Process
 from registry.harnesses import session_files
 from registry.harnesses.interface import Caller, HarnessError, Report, Session, config_folder
 from registry.harnesses.session_files import FileBackedHarness, SessionFile
-from registry.processes import Process
 
 _SESSION = "OPENCODE_AX_SESSION"
 # What the plugin gives the MCP server, which all sessions share, in place of an ID.

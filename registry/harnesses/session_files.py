@@ -14,9 +14,9 @@ from dataclasses import replace
 import msgspec
 import trio
 
-from registry import processes
+from platforms import processes
+from platforms.processes import Process
 from registry.harnesses.interface import Background, Harness, Session, Status, Unreachable, config_folder
-from registry.processes import Process
 
 HOOK = "hook"
 

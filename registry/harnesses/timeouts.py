@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import trio
 
-from registry import processes
+from platforms import processes
 from registry.harnesses.interface import HarnessError, Session
 
 T = TypeVar("T")

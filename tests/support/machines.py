@@ -20,7 +20,7 @@ from ax import Client
 from ax.calls.connection import dial
 from ax.protocol.errors import AxError
 from ax.protocol.paths import Home
-from registry import processes
+from platforms import processes
 
 BIN = Path(sys.executable).parent
 ERROR_FIELDS = {"code", "message", "hint", "retry", "stored", "next", "id"}

@@ -12,7 +12,8 @@ from typing import ClassVar
 import msgspec
 import trio
 
-from registry import processes
+from platforms import processes
+from platforms.processes import Process
 from registry.harnesses.claude import hold_forecast
 from registry.harnesses.claude.inbox import InboxClient
 from registry.harnesses.interface import (
@@ -27,7 +28,6 @@ from registry.harnesses.interface import (
     config_folder,
 )
 from registry.harnesses.timeouts import ask_each
-from registry.processes import Process
 
 PEER_PROTOCOL = 1
 

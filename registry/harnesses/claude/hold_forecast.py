@@ -11,9 +11,9 @@ from pathlib import Path
 
 import msgspec
 
-from registry import processes
+from platforms import processes
+from platforms.processes import Process
 from registry.harnesses.claude.inbox import ACCEPT_FIX
-from registry.processes import Process
 
 _BYPASS = "bypassPermissions"
 

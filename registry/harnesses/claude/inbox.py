@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 import msgspec
 import trio
 
-from registry import processes
+from platforms import processes
 from registry.harnesses.interface import Background, NoticeUpdate, Report, Session, Unreachable
 
 ACCEPT_FIX = "ax install claude --accept-inbound"

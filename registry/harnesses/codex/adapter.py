@@ -11,7 +11,8 @@ from typing import ClassVar
 
 import trio
 
-from registry import processes
+from platforms import processes
+from platforms.processes import Process
 from registry.harnesses.codex import daemon, embedded, rpc
 from registry.harnesses.codex.embedded import STALLED, Thread
 from registry.harnesses.interface import (
@@ -25,7 +26,6 @@ from registry.harnesses.interface import (
     config_folder,
 )
 from registry.harnesses.timeouts import ask_each, bounded, wait_for_change
-from registry.processes import Process
 
 
 class Codex(Harness):

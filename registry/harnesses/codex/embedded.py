@@ -12,7 +12,7 @@ from typing import NamedTuple
 import msgspec
 import trio
 
-from registry import processes
+from platforms import processes
 from registry.harnesses.codex import rollouts
 from registry.harnesses.interface import Session, Unreachable
 

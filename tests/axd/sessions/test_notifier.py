@@ -11,7 +11,7 @@ from ax.protocol.requests import agents, mail
 from ax.protocol.requests.control import Resume, Wake
 from axd.sessions import fallbacks
 from axd.store.hosts import pauses
-from registry import processes
+from platforms import processes
 from tests.support.cluster import refused, until
 from tests.support.machines import eventually
 from tests.support.standins.agents import ids

@@ -8,7 +8,7 @@ import pytest
 import trio
 from mcp import ClientSession, StdioServerParameters, stdio_client
 
-from registry import processes
+from platforms import processes
 from tests.support.machines import BIN
 
 pytest_plugins = ["tests.support.standins.fixtures"]

@@ -19,7 +19,8 @@ from crypto.codec import ProtocolError, decode, encode
 from crypto.codes import normalize_code
 from crypto.identity import Identity
 from crypto.keys import HostKey
-from registry import addresses, agent_toml, processes
+from platforms import processes
+from registry import addresses, agent_toml
 from registry.harnesses import hooks
 from registry.harnesses.claude import adapter
 from registry.harnesses.codex import rollouts

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import trio
 
-from registry import processes
+from platforms import processes
 from registry.harnesses import HarnessError, Harnesses, Unreachable
 
 PROJECT = Path(__file__).resolve().parents[3]

@@ -11,7 +11,7 @@ import pytest
 
 from ax import install
 from ax.protocol import harnesses as clients
-from registry import processes
+from platforms import processes
 from registry.harnesses import HarnessError, Unreachable, combined
 
 PID = os.getpid()

@@ -8,7 +8,7 @@ import pytest
 import trio
 import trio.testing
 
-from registry import processes
+from platforms import processes
 
 
 @pytest.fixture
