@@ -32,10 +32,8 @@ def is_shared(session: Session) -> bool:
 
 def terminals(folder: str) -> list[Terminal]:
     """The Codex programs that a person has open on this folder, oldest first."""
-    import psutil
-
     found = []
-    for process in filter(None, map(processes.describe, psutil.pids())):
+    for process in processes.running():
         launch = processes.launch(process.pid) if process.name == SHARED_HARNESS else None
         if launch and "app-server" not in launch.arguments and folder in _folders(launch):
             found.append(Terminal(process.pid, launch.time, process.started))

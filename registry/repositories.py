@@ -7,6 +7,8 @@ import os
 import subprocess
 from pathlib import Path
 
+from platforms import system
+
 
 def root(folder: Path) -> Path | None:
     """The top of the worktree that holds `folder`."""
@@ -35,7 +37,7 @@ def exclude(folder: Path, name: str) -> None:
     if common is None or (common / "info").is_symlink():
         return
     (common / "info").mkdir(exist_ok=True)
-    flags = os.O_RDWR | os.O_CREAT | os.O_APPEND | os.O_NOFOLLOW
+    flags = os.O_RDWR | os.O_CREAT | os.O_APPEND | system.NO_FOLLOW
     with open(os.open(common / "info" / "exclude", flags, 0o644), "r+b") as file:
         patterns = file.read()
         if name.encode() not in patterns.splitlines():

@@ -7,6 +7,7 @@ import os
 import socket
 from typing import Any
 
+from ax.daemon.dialing import dial
 from ax.protocol import VERSION, limits, wire
 from ax.protocol.errors import AxError, too_large
 from ax.protocol.paths import Home
@@ -49,28 +50,6 @@ def absolute(path: str | os.PathLike[str]) -> str:
         return path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
     except OSError as error:
         raise AxError("file_error", "The current folder is gone.", "Give an absolute path.") from error
-
-
-def dial(home: Home) -> socket.socket | None:
-    """None when no daemon listens."""
-    try:
-        with contextlib.ExitStack() as cleanup:
-            sock = cleanup.enter_context(socket.socket(socket.AF_UNIX))
-            sock.connect(home.socket)
-            cleanup.pop_all()
-            return sock
-    except PermissionError as error:
-        raise AxError(
-            "sandbox_blocked",
-            f"Connecting to the daemon in {home.root} is denied, most likely by a sandbox.",
-            "Have the person run `ax install codex` or `ax install claude`, then start a new thread. "
-            "Run ax alone, with plain quotes (no pipe, redirect, `&&` or `$`), "
-            "or use --message-file or the MCP tools.",
-        ) from error
-    except (FileNotFoundError, ConnectionRefusedError, NotADirectoryError):
-        return None
-    except OSError as error:
-        raise AxError("daemon_unavailable", f"Cannot reach the daemon in {home.root}: {error}.") from error
 
 
 class Connection:

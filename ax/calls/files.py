@@ -6,16 +6,12 @@ one folder at a time, following no link, so that nothing can be swapped in after
 
 from __future__ import annotations
 
-import contextlib
 import os
 import stat
-from collections.abc import Iterator
 
 from ax.calls.connection import Connection, absolute
 from ax.protocol.errors import AxError, file_error
 from ax.protocol.requests.mail import CheckPaths
-
-_FOLDER = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
 def allowed(connection: Connection, path: str | os.PathLike[str]) -> str:
@@ -44,37 +40,12 @@ def decode(content: bytes, source: str, limit: int) -> str:
         raise AxError("invalid_text", message, "Save it as UTF-8, or send it with --attach.") from error
 
 
-@contextlib.contextmanager
-def folder(real: str, *, create: bool = False) -> Iterator[int]:
-    """A descriptor of a folder that `allowed` gave."""
-    descriptor = os.open("/", _FOLDER)
-    try:
-        for part in filter(None, real.split("/")):
-            if create:
-                with contextlib.suppress(FileExistsError):
-                    os.mkdir(part, dir_fd=descriptor)
-            descriptor, parent = os.open(part, _FOLDER, dir_fd=descriptor), descriptor
-            os.close(parent)
-        yield descriptor
-    finally:
-        os.close(descriptor)
-
-
-def create(parent: int, name: str, content: bytes) -> None:
-    """Raises `FileExistsError` rather than overwrite anything."""
-    descriptor = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=parent)
-    try:
-        with open(descriptor, "wb") as file:
-            file.write(content)
-    except BaseException:
-        os.unlink(name, dir_fd=parent)
-        raise
-
-
 def _open_to_read(connection: Connection, path: str) -> int:
+    from platforms import system  # Most sends read no file, and start faster without this.
+
     own = path == "/dev/stdin" or path.startswith("/dev/fd/")
     if own and stat.S_ISFIFO(os.stat(path).st_mode):  # as from `<(command)`: the caller has it open already
         return os.open(path, os.O_RDONLY)
     parent, name = os.path.split(allowed(connection, path))
-    with folder(parent) as descriptor:
-        return os.open(name or ".", os.O_RDONLY | os.O_NOFOLLOW, dir_fd=descriptor)
+    with system.opened_folder(parent) as descriptor:
+        return os.open(name or ".", os.O_RDONLY | system.NO_FOLLOW, dir_fd=descriptor)

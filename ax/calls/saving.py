@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import itertools
 import json
 import os
@@ -14,6 +13,7 @@ from ax.calls import files
 from ax.calls.connection import Connection
 from ax.protocol.errors import AxError, file_error
 from ax.protocol.requests.conversations import ReadAttachment
+from platforms import system
 
 if TYPE_CHECKING:
     from ax.protocol.results import Message
@@ -35,7 +35,7 @@ def attachments_to(
             attachment["saved_to"] = os.path.join(real, _save(folder, _harmless(attachment["name"]), content))
 
     try:
-        with files.folder(real, create=True) as folder:
+        with system.opened_folder(real, create=True) as folder:
             yield save
     except OSError as error:
         raise file_error("save in", real, error) from error
@@ -52,7 +52,13 @@ def out_dir(connection: Connection, path: str) -> Iterator[Callable[[object], No
         _replace(folder, "exit.code", str(status))
 
     try:
-        with files.folder(real, create=True) as folder, _claimed(folder, real):
+        with system.opened_folder(real, create=True) as folder, system.opened(".", within=folder) as lock:
+            if not system.lock(lock, wait=False):  # A second waiter must not clear the first one's results.
+                hint = "Use its result, or end it first."
+                raise AxError("already_waiting", f"Another waiter is using {real}.", hint)
+            for name in _RESULTS:
+                with contextlib.suppress(FileNotFoundError):
+                    os.unlink(name, dir_fd=folder)
             try:
                 _replace(folder, "wait.pid", str(os.getpid()))  # from here on it may be killed
                 yield lambda message: _replace(folder, "message.json", json.dumps(message))
@@ -65,28 +71,20 @@ def out_dir(connection: Connection, path: str) -> Iterator[Callable[[object], No
         raise file_error("write in", real, error) from error
 
 
-@contextlib.contextmanager
-def _claimed(folder: int, path: str) -> Iterator[None]:
-    """A second waiter must not clear the folder under the first."""
-    descriptor = os.open(".", os.O_RDONLY, dir_fd=folder)
+def _create(folder: int, name: str, content: bytes) -> None:
+    """Write a new file, or raise `FileExistsError` rather than overwrite anything."""
+    descriptor = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=folder)
     try:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise AxError(
-                "already_waiting", f"Another waiter is using {path}.", "Use its result, or end it first."
-            ) from None
-        for name in _RESULTS:
-            with contextlib.suppress(FileNotFoundError):
-                os.unlink(name, dir_fd=folder)
-        yield
-    finally:
-        os.close(descriptor)
+        with open(descriptor, "wb") as file:
+            file.write(content)
+    except BaseException:
+        os.unlink(name, dir_fd=folder)
+        raise
 
 
 def _replace(folder: int, name: str, line: str) -> None:
     scratch = f".{name}.{os.urandom(4).hex()}"
-    files.create(folder, scratch, f"{line}\n".encode())
+    _create(folder, scratch, f"{line}\n".encode())
     os.replace(scratch, name, src_dir_fd=folder, dst_dir_fd=folder)
 
 
@@ -105,7 +103,7 @@ def _save(folder: int, name: str, content: bytes) -> str:
 
     def takes(candidate: str) -> bool:
         try:
-            files.create(folder, candidate, content)
+            _create(folder, candidate, content)
         except FileExistsError:
             return _holds(folder, candidate, content)
         return True
@@ -114,8 +112,9 @@ def _save(folder: int, name: str, content: bytes) -> str:
 
 
 def _holds(folder: int, name: str, content: bytes) -> bool:
+    flags = os.O_RDONLY | system.NO_FOLLOW | system.NO_WAIT
     try:
-        with open(os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder), "rb") as file:
+        with open(os.open(name, flags, dir_fd=folder), "rb") as file:
             return os.fstat(file.fileno()).st_size == len(content) and file.read() == content
     except OSError:
         return False

@@ -35,9 +35,10 @@ class Run:
 
     def show(self, data: T, render: Callable[[T, text.Command], Iterable[str]]) -> None:
         if self.as_json:
-            write(json.dumps(text.envelope(data, self.connection)) + "\n")
+            write(json.dumps(text.envelope(data, self.connection.attention)) + "\n")
         else:
-            write(text.join(text.success(data, render, self.connection)))
+            words = self.connection.command
+            write(text.join(text.success(render(data, words), self.connection.attention, words)))
 
 
 def read_input(limit: int) -> bytes:

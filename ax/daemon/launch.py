@@ -1,7 +1,6 @@
 """Starting and stopping the daemon's process."""
 
 import contextlib
-import fcntl
 import json
 import os
 import socket
@@ -9,11 +8,12 @@ import subprocess
 import time
 from collections.abc import Callable, Iterator
 
-from ax.calls.connection import dial
 from ax.daemon import service
+from ax.daemon.dialing import dial
 from ax.protocol import VERSION, wire
 from ax.protocol.errors import AxError, file_error
 from ax.protocol.paths import Home
+from platforms import system
 
 _START_SECONDS = 120  # a migration of a large store is part of it
 _STOP_SECONDS = 30
@@ -24,7 +24,7 @@ _REAP_SECONDS = 1
 def start(home: Home) -> socket.socket:
     try:
         home.create()
-        with _locked(home.start_lock, fcntl.LOCK_EX):  # of ten commands at once, one starts it
+        with _start_lock(home):
             return _start(home)
     except OSError as error:
         raise file_error("start the daemon in", home.root, error) from error
@@ -36,29 +36,27 @@ def stop(home: Home) -> bool:
     if sock is None:
         return False
     # The start lock keeps a successor from taking the daemon's lock before its release is seen.
-    with sock, _locked(home.start_lock, fcntl.LOCK_EX):
+    with sock, _start_lock(home):
         pid = _pid(home)
         _ask_to_stop(sock)
         if not _until(lambda: not _is_held(home), _STOP_SECONDS):
             raise _does_not_stop(pid)
     # An ended process lingers until its parent collects it, which is not ours to wait long for.
-    _until(lambda: not _exists(pid), _REAP_SECONDS)
+    _until(lambda: not (pid and system.exists(pid)), _REAP_SECONDS)
     return True
 
 
 @contextlib.contextmanager
 def kept_stopped(home: Home) -> Iterator[None]:
     """Stop the daemon and take its lock. Commands wait meanwhile, and a service tries again later."""
-    with _locked(home.start_lock, fcntl.LOCK_EX), contextlib.ExitStack() as held:
+    with _start_lock(home), contextlib.ExitStack() as held:
+        lock = held.enter_context(system.opened(home.lock, create=True))
 
         def taken() -> bool:
-            if sock := dial(home):  # each time, since a service may only now have started one
+            if sock := dial(home):  # A service may have started another daemon since the last try.
                 _ask_to_stop(held.enter_context(sock))
                 _until(lambda: not _is_held(home), 1)
-            with contextlib.suppress(BlockingIOError):
-                held.enter_context(_locked(home.lock, fcntl.LOCK_EX | fcntl.LOCK_NB))
-                return True
-            return False
+            return system.lock(lock, wait=False)
 
         if not _until(taken, _STOP_SECONDS):
             raise _does_not_stop(_pid(home))
@@ -68,16 +66,11 @@ def kept_stopped(home: Home) -> Iterator[None]:
 @contextlib.contextmanager
 def keeping_turn(home: Home, say: Callable[[str], None]) -> Iterator[None]:
     """One backup, restore or prune at a time: a prune would delete files that a backup has yet to copy."""
-    descriptor = os.open(home.root, os.O_RDONLY)
-    try:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
+    with system.opened(home.root) as folder:
+        if not system.lock(folder, wait=False):
             say("Waiting for another backup, restore or prune")
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            system.lock(folder)
         yield
-    finally:
-        os.close(descriptor)
 
 
 def _ask_to_stop(sock: socket.socket) -> None:
@@ -120,9 +113,8 @@ def _spawn(home: Home) -> None:
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
-            start_new_session=True,
             timeout=_START_SECONDS,
-            check=False,
+            **system.OWN_GROUP,
         ).stdout.decode(errors="replace")
     except subprocess.TimeoutExpired as error:
         raise AxError(
@@ -143,35 +135,23 @@ def _spawn(home: Home) -> None:
 
 
 @contextlib.contextmanager
-def _locked(path: str, operation: int) -> Iterator[None]:
-    descriptor = os.open(path, os.O_RDONLY | os.O_CREAT, 0o600)
-    try:
-        fcntl.flock(descriptor, operation)
+def _start_lock(home: Home) -> Iterator[None]:
+    """Let one command at a time start or stop the daemon."""
+    with system.opened(home.start_lock, create=True) as descriptor:
+        system.lock(descriptor)
         yield
-    finally:
-        os.close(descriptor)
 
 
 def _is_held(home: Home) -> bool:
-    try:
-        with _locked(home.lock, fcntl.LOCK_SH | fcntl.LOCK_NB):
-            return False
-    except BlockingIOError:
-        return True
+    """Say whether the daemon's lock is held, which it is for as long as a daemon's process lives."""
+    with system.opened(home.lock, create=True) as descriptor:
+        return not system.lock(descriptor, wait=False, shared=True)
 
 
 def _pid(home: Home) -> int | None:
     with contextlib.suppress(OSError, ValueError), open(home.lock) as file:
         return int(file.read())
     return None
-
-
-def _exists(pid: int | None) -> bool:
-    with contextlib.suppress(OSError):
-        if pid:
-            os.kill(pid, 0)
-            return True
-    return False
 
 
 def _until(condition: Callable[[], bool], seconds: float) -> bool:

@@ -5,8 +5,9 @@ The daemon may not be running when a session starts. It reads them in `registry/
 
 import json
 import os
-import sys
 import time
+
+from platforms.lean import start_ticks
 
 # By event or, for a notification, by its type.
 _STATUSES = {
@@ -27,7 +28,7 @@ def write(ax_home: str, harness: str, given: bytes) -> None:
         "id": event.get("session_id") or event["sessionId"],
         "cwd": event["cwd"],
         "status": status,
-        "ticks": _start_ticks(pid),
+        "ticks": start_ticks(pid),
         "written": time.time(),
     }
     folder = os.path.join(ax_home, "sessions")
@@ -37,10 +38,3 @@ def write(ax_home: str, harness: str, given: bytes) -> None:
     with open(aside, "w") as file:
         json.dump(record, file)
     os.replace(aside, os.path.join(folder, f"{harness}.{pid}.hook.json"))
-
-
-def _start_ticks(pid: int) -> str | None:
-    if sys.platform != "linux":
-        return None
-    with open(f"/proc/{pid}/stat", "rb") as file:
-        return file.read().rpartition(b")")[2].split()[19].decode()

@@ -41,7 +41,8 @@ def _carry_out(connection: Connection, work: Work) -> CallToolResult:
         except AxError as error:
             return _result(text.failure(error), {"ok": False, "error": error.as_dict()})
         connection.post(Shown())
-        return _result(text.success(data, render, connection), text.envelope(data, connection))
+        lines = text.success(render(data, connection.command), connection.attention, connection.command)
+        return _result(lines, text.envelope(data, connection.attention))
 
 
 def _result(lines: Iterable[str], envelope: dict[str, Any]) -> CallToolResult:

@@ -30,11 +30,10 @@ class Home:
         return hashlib.sha256(os.fsencode(self.root)).hexdigest()[:16]
 
     def _short_socket(self) -> str:
-        # Not TMPDIR: the daemon and every client must arrive at the same path.
-        folder = f"/tmp/ax-{os.getuid()}"
-        os.makedirs(folder, mode=0o700, exist_ok=True)
-        status = os.lstat(folder)
-        if status.st_uid != os.getuid() or status.st_mode & 0o077:
+        from platforms.lean import short_folder
+
+        folder, private = short_folder()
+        if not private:
             from ax.protocol.errors import AxError
 
             raise AxError(

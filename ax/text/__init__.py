@@ -12,7 +12,6 @@ from ax.protocol.errors import AxError
 from ax.protocol.terminal import lines, one_line
 
 if TYPE_CHECKING:
-    from ax.calls.connection import Connection
     from ax.protocol.results import Page
 
 T = TypeVar("T")
@@ -56,19 +55,18 @@ def ending(page: Page[Any]) -> list[str]:
     return missing + ([f"More follow: add --after {page['next_after']}"] if page["has_more"] else [])
 
 
-def success(data: T, render: Callable[[T, Command], Iterable[str]], connection: Connection) -> list[str]:
-    rendered = list(render(data, connection.command))
-    if connection.attention:
-        before_next = len(rendered) - rendered[-1].startswith("Next: ")
-        rendered.insert(
-            before_next, f"Waiting for you: {connection.attention}. See: {connection.command('ax todo')}"
-        )
-    return rendered
+def success(rendered: Iterable[str], attention: str | None, command: Command) -> list[str]:
+    """Add to a result's lines what waits for the caller. A closing "Next:" line stays last."""
+    said = list(rendered)
+    if attention:
+        before_next = len(said) - said[-1].startswith("Next: ")
+        said.insert(before_next, f"Waiting for you: {attention}. See: {command('ax todo')}")
+    return said
 
 
-def envelope(data: object, connection: Connection) -> dict[str, Any]:
-    """The JSON that stands beside the text of a success."""
-    return {"ok": True, "data": data} | ({"attention": connection.attention} if connection.attention else {})
+def envelope(data: object, attention: str | None) -> dict[str, Any]:
+    """Return the JSON form of a success."""
+    return {"ok": True, "data": data} | ({"attention": attention} if attention else {})
 
 
 def removed(name: str, failed: int) -> str:

@@ -14,7 +14,7 @@ from dataclasses import replace
 import msgspec
 import trio
 
-from platforms import processes
+from platforms import processes, system
 from platforms.processes import Process
 from registry.harnesses.interface import Background, Harness, Session, Status, Unreachable, config_folder
 
@@ -135,7 +135,7 @@ async def post(inbox: str, frames: list[dict[str, object]], restart: str) -> byt
     try:
         async with await trio.open_unix_socket(inbox) as stream:
             # Inboxes are in temporary folders, where a name that falls free is anyone's to take.
-            if processes.peer_credentials(stream.socket)[1] != os.getuid():
+            if processes.peer_credentials(stream.socket)[1] != system.user_id():
                 raise Unreachable(f"another user listens on {inbox}; {restart}")
             await stream.send_all(msgspec.json.Encoder().encode_lines(frames))
             await stream.send_eof()

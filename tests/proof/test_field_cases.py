@@ -9,7 +9,7 @@ import pytest
 import trio
 import trio.testing
 
-from ax.calls.connection import dial
+from ax.daemon.dialing import dial
 from ax.protocol import VERSION, wire
 from ax.protocol.ids import new_id
 from ax.protocol.paths import Home

@@ -9,7 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from ax.calls.connection import Connection, dial
+from ax.calls.connection import Connection
+from ax.daemon.dialing import dial
 from ax.protocol import VERSION, limits, wire
 from ax.protocol.errors import AxError
 from ax.protocol.ids import new_id

@@ -17,7 +17,7 @@ import time
 from pathlib import Path
 
 from ax import Client
-from ax.calls.connection import dial
+from ax.daemon.dialing import dial
 from ax.protocol.errors import AxError
 from ax.protocol.paths import Home
 from platforms import processes

@@ -3,15 +3,13 @@
 import errno
 import ipaddress
 import logging
-import socket
-import sys
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
 import ifaddr
-import psutil
 import trio
 
+from platforms import network, system
 from transport.errors import LinkClosed
 
 log = logging.getLogger(__name__)
@@ -67,7 +65,7 @@ class SystemSockets:
             raise LinkClosed("it was reset at once") from error
 
     def local_ips(self) -> list[str]:
-        down = {name for name, status in psutil.net_if_stats().items() if not status.isup}
+        down = network.interfaces_down()
         ranked = []
         for adapter in ifaddr.get_adapters():
             for entry in adapter.ips:
@@ -81,7 +79,7 @@ class SystemSockets:
 
     async def watch(self, changed: Callable[[], None]) -> None:
         try:
-            with await _open_event_socket() as events:
+            with trio.socket.from_stdlib_socket(system.network_events()) as events:
                 known = self.local_ips()
                 while True:
                     await _next_event(events)
@@ -94,16 +92,6 @@ class SystemSockets:
                         changed()
         except OSError as error:
             log.warning("cannot watch the network, so a change will be noticed late: %s", error)
-
-
-async def _open_event_socket() -> trio.socket.SocketType:
-    if sys.platform == "linux":
-        links, ipv4_addresses, ipv6_addresses = 0x1, 0x10, 0x100  # RTMGRP_* in <linux/rtnetlink.h>
-        events = trio.socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, socket.NETLINK_ROUTE)
-        await events.bind((0, links | ipv4_addresses | ipv6_addresses))
-        return events
-    else:  # noqa: RET505 (mypy skips the other platform only in an `else`)
-        return trio.socket.socket(socket.AF_ROUTE, socket.SOCK_RAW)
 
 
 async def _next_event(events: trio.socket.SocketType) -> None:

@@ -54,7 +54,7 @@ def wake(run: Run, name: str, tmux: bool, line: str | None, off: bool) -> None:
 @owning
 def launch(run: Run, words: tuple[str, ...], name: str | None, team: str | None) -> None:
     """Start an agent with a mailbox in this workspace, which needs no setup of its own."""
-    import signal
+    from platforms import system
 
     program = _program(words[0], "launch_failed")
     try:
@@ -67,13 +67,9 @@ def launch(run: Run, words: tuple[str, ...], name: str | None, team: str | None)
     if not run.as_json:  # standard output is the program's
         warnings = [f"Warning: {one}" for one in launched["warnings"]]
         click.echo(text.join([f"ax: starting as {launched['address']}.", *warnings]), err=True, nl=False)
-    # Python ignores these, and a program would inherit that.
-    ignored = {one: signal.signal(one, signal.SIG_DFL) for one in (signal.SIGPIPE, signal.SIGXFSZ)}
     try:
-        os.execve(program, words, _environment(launched["variables"]))
+        system.become(program, words, _environment(launched["variables"]))
     except OSError as error:
-        for one, handler in ignored.items():
-            signal.signal(one, handler)
         if launched["created"]:
             with contextlib.suppress(AxError):
                 run.call(Abandon(launched["name"]))

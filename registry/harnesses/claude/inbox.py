@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 import msgspec
 import trio
 
-from platforms import processes
+from platforms import processes, system
 from registry.harnesses.interface import Background, NoticeUpdate, Report, Session, Unreachable
 
 ACCEPT_FIX = "ax install claude --accept-inbound"
@@ -182,7 +182,7 @@ def _listen(path: str) -> trio.SocketListener:
         os.unlink(path)
     with socket.socket(socket.AF_UNIX) as sock:
         sock.bind(path)
-        os.chmod(path, 0o600)
+        system.make_private(path)
         sock.listen()
         return trio.SocketListener(trio.socket.from_stdlib_socket(sock.dup()))
 

@@ -6,7 +6,13 @@ import pytest
 
 from ax.daemon import service
 from ax.protocol.paths import Home
+from platforms import linux, macos
 from tests.support import needs
+
+
+def definition(system, home):
+    """Return what `ax daemon install` writes on this operating system."""
+    return system.Service(service.name_suffix(home)).definition(service.COMMAND, service.environment(home))
 
 
 @pytest.fixture
@@ -19,7 +25,7 @@ def home(tmp_path, monkeypatch):
 @pytest.mark.skipif(sys.platform != "linux", reason="systemd is Linux's")
 def test_systemd_finds_no_fault_in_the_unit(home, tmp_path):
     unit = tmp_path / "axd.service"
-    unit.write_bytes(service.Systemd(home).text())
+    unit.write_bytes(definition(linux, home))
     verify = [needs.program("systemd-analyze"), "verify", "--man=no", unit]
     done = subprocess.run(verify, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
@@ -28,21 +34,21 @@ def test_systemd_finds_no_fault_in_the_unit(home, tmp_path):
 
 
 def test_the_launchd_job_runs_isolated_at_login_and_stays_stopped(home):
-    job = plistlib.loads(service.Launchd(home).text())
+    job = plistlib.loads(definition(macos, home))
     assert job["ProgramArguments"][:2] == [sys.executable, "-I"]
     assert job["EnvironmentVariables"]["AX_HOME"] == home.root
     assert (job["RunAtLoad"], job["KeepAlive"]) == (True, {"SuccessfulExit": False})
 
 
-@pytest.mark.parametrize("manager", [service.Systemd, service.Launchd])
-def test_a_service_holds_no_secret_and_displaces_no_other_homes(home, manager):
-    assert b"private" not in manager(home).text()
-    assert manager(home).path != manager(Home()).path
+@pytest.mark.parametrize("system", [linux, macos])
+def test_a_service_holds_no_secret_and_displaces_no_other_homes(home, system):
+    assert b"private" not in definition(system, home)
+    assert system.Service(service.name_suffix(home)).path != system.Service(service.name_suffix(Home())).path
 
 
-@pytest.mark.parametrize("manager", [service.Systemd, service.Launchd])
-def test_a_hubs_password_is_not_written_into_a_service(home, manager, monkeypatch):
+@pytest.mark.parametrize("system", [linux, macos])
+def test_a_hubs_password_is_not_written_into_a_service(home, system, monkeypatch):
     monkeypatch.setenv("AX_HUB_PASSWORD", "private")
     home.create()
     service.secrets_file(home).write_text("AX_HUB_PASSWORD\n")
-    assert b"private" not in manager(home).text()
+    assert b"private" not in definition(system, home)

@@ -1,0 +1,29 @@
+"""Connects to the daemon's socket. Every command does this, so it is apart from the slower `launch`."""
+
+import contextlib
+import socket
+
+from ax.protocol.errors import AxError
+from ax.protocol.paths import Home
+
+
+def dial(home: Home) -> socket.socket | None:
+    """Return None if no daemon listens."""
+    try:
+        with contextlib.ExitStack() as cleanup:
+            sock = cleanup.enter_context(socket.socket(socket.AF_UNIX))
+            sock.connect(home.socket)
+            cleanup.pop_all()
+            return sock
+    except PermissionError as error:
+        raise AxError(
+            "sandbox_blocked",
+            f"Connecting to the daemon in {home.root} is denied, most likely by a sandbox.",
+            "Have the person run `ax install codex` or `ax install claude`, then start a new thread. "
+            "Run ax alone, with plain quotes (no pipe, redirect, `&&` or `$`), "
+            "or use --message-file or the MCP tools.",
+        ) from error
+    except (FileNotFoundError, ConnectionRefusedError, NotADirectoryError):
+        return None
+    except OSError as error:
+        raise AxError("daemon_unavailable", f"Cannot reach the daemon in {home.root}: {error}.") from error

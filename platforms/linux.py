@@ -1,0 +1,156 @@
+"""Holds what is particular to Linux: /proc, pidfds, netlink and systemd.
+
+The docstrings here are the contract for the functions of the same names on other operating systems.
+"""
+
+import contextlib
+import functools
+import os
+import socket
+import struct
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from platforms.interface import Process, ServiceError, Socket
+from platforms.lean import START_FIELD, proc_stat
+from platforms.posix import run_service_command
+
+# This makes mypy skip the module for other systems. Tests may still import it there.
+assert sys.platform == "linux" or not TYPE_CHECKING
+
+
+def peer_credentials(sock: Socket) -> tuple[int, int]:
+    """Return the pid and uid at the other end of a Unix socket. The pid is 0 if it is hidden from us."""
+    pid, uid, _ = struct.unpack("iII", sock.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+    return pid, uid
+
+
+def describe(pid: int) -> Process | None:
+    """Return None if the process is gone or is a zombie."""
+    try:
+        name, fields = proc_stat(pid)
+    except (FileNotFoundError, ProcessLookupError, PermissionError):
+        return None
+    if fields[0] in (b"Z", b"X"):
+        return None
+    # Ticks since boot ignore the wall clock, unlike psutil's create_time, but they repeat after a reboot.
+    # Sixteen bits of the boot ID tell boots apart, and leave a float exact for twenty years of uptime.
+    boot = int((boot_id() or "")[:4], 16) / 0x10000
+    return Process(pid, int(fields[1]), int(fields[START_FIELD]) + boot, name)
+
+
+@functools.cache
+def boot_id() -> str | None:
+    with open("/proc/sys/kernel/random/boot_id") as file:
+        return file.read().strip()
+
+
+def pid_namespace() -> str | None:
+    return os.readlink("/proc/self/ns/pid")
+
+
+def is_author(process: Process, *, ticks: str | None, written: float) -> bool:
+    """Say whether this process wrote a file that names its pid, or an earlier one with the same pid did.
+
+    The file gives its author's start in clock ticks since boot, and the wall time of its writing.
+    """
+    return ticks == str(int(process.started))
+
+
+def is_foreground(pid: int) -> bool:
+    """Say whether the process's group has its terminal. Raise `OSError` or `ValueError` if it is gone."""
+    return int(proc_stat(pid)[1][5]) == os.getpgid(pid)
+
+
+def locked_files(pid: int, folder: str) -> set[str]:
+    """Return the names of the files in `folder` that the process has locked.
+
+    Trying a lock would be simpler, but could make its owner fail to take it at that moment.
+    """
+    try:
+        descriptors = os.listdir(f"/proc/{pid}/fd")
+    except OSError:
+        return set()
+    names = set()
+    for descriptor in descriptors:
+        with contextlib.suppress(OSError):
+            parent, name = os.path.split(os.readlink(f"/proc/{pid}/fd/{descriptor}"))
+            if parent == folder:
+                with open(f"/proc/{pid}/fdinfo/{descriptor}", "rb") as info:
+                    if b"\nlock:" in info.read():
+                        names.add(name)
+    return names
+
+
+def possible_lockers(folder: str, program: str) -> set[int]:
+    """Return the pids that may hold a lock in `folder`. A system that lists no locks goes by `program`."""
+    # Devices are not compared, because on btrfs and overlayfs stat and /proc/locks give different ones.
+    inodes = {str(entry.inode()) for entry in os.scandir(folder)}
+    if not inodes:
+        return set()
+    with open("/proc/locks") as file:
+        locks = [line.split() for line in file]
+    return {int(lock[4]) for lock in locks if lock[1] == "FLOCK" and lock[5].split(":")[-1] in inodes}
+
+
+@contextlib.contextmanager
+def exit_descriptor(pid: int) -> Iterator[int]:
+    """Yield a descriptor that becomes readable when the process ends, or raise `OSError`."""
+    if not hasattr(os, "pidfd_open"):  # Pythons that are built to run on any Linux lack it.
+        raise OSError("this Python has no pidfd_open")
+    with open(os.pidfd_open(pid), "rb", buffering=0) as process:
+        yield process.fileno()
+
+
+def network_events() -> socket.socket:
+    """Open a socket that receives something whenever an interface or an address changes."""
+    links, ipv4_addresses, ipv6_addresses = 0x1, 0x10, 0x100  # These are RTMGRP_* in <linux/rtnetlink.h>.
+    events = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, socket.NETLINK_ROUTE)
+    events.bind((0, links | ipv4_addresses | ipv6_addresses))
+    return events
+
+
+class Service:
+    """Controls the daemon as a systemd unit of the user's. A failed command raises `ServiceError`."""
+
+    def __init__(self, suffix: str) -> None:
+        """The suffix tells apart the services of one user's several daemons."""
+        self.name = f"axd{suffix}.service"
+        config = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
+        self.path = os.path.join(config, "systemd/user", self.name)
+
+    def definition(self, command: Sequence[str], variables: Mapping[str, str]) -> bytes:
+        """Return the content for the file at `path`."""
+        settings = (f"Environment={_quoted(f'{name}={value}')}\n" for name, value in variables.items())
+        # Only a command line expands `$`, and not in its first word.
+        words = [_quoted(command[0]), *(_quoted(word).replace("$", "$$") for word in command[1:])]
+        return os.fsencode(
+            "[Unit]\nDescription=ax: messaging between coding agents\n\n"
+            f"[Service]\nExecStart={' '.join(words)}\n{''.join(settings)}"
+            "Restart=on-failure\nRestartSec=5\n\n"
+            "[Install]\nWantedBy=default.target\n"
+        )
+
+    def enable(self) -> None:
+        run_service_command("systemctl", "--user", "daemon-reload")
+        run_service_command("systemctl", "--user", "enable", self.name)
+
+    def start(self) -> None:
+        run_service_command("systemctl", "--user", "start", self.name)
+
+    def disable(self) -> None:
+        run_service_command("systemctl", "--user", "disable", "--now", self.name)
+
+    def warnings(self) -> list[str]:
+        """Return what the user should be told once the service is installed."""
+        with contextlib.suppress(ServiceError):  # If the setting is unknown, the advice stands.
+            setting = run_service_command("loginctl", "show-user", str(os.getuid()), "--property=Linger")
+            if setting.strip() == "Linger=yes":
+                return []
+        return ["The daemon runs only while you are logged in. To keep it up: loginctl enable-linger"]
+
+
+def _quoted(word: str) -> str:
+    escapes = {"\\": "\\\\", '"': '\\"', "%": "%%", "\n": "\\n", "\r": "\\r"}
+    return f'"{word.translate(str.maketrans(escapes))}"'

@@ -1,0 +1,127 @@
+"""Holds what is particular to macOS: libproc, kqueue and launchd. `linux` gives each function's contract."""
+
+import contextlib
+import functools
+import os
+import select
+import socket
+import struct
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from platforms.interface import Process, ServiceError, Socket
+from platforms.posix import run_service_command
+
+# This makes mypy skip the module for other systems. Tests may still import it there.
+assert sys.platform == "darwin" or not TYPE_CHECKING
+
+# These come from <sys/un.h>, <sys/ucred.h>, <sys/proc.h> and <sys/proc_info.h>.
+_SOL_LOCAL, _LOCAL_PEERCRED, _LOCAL_PEERPID = 0, 1, 2
+_XUCRED = struct.Struct("4xI68x")
+_PROC_PIDTBSDINFO, _ZOMBIE = 3, 5
+_PROC_BSDINFO = struct.Struct("4xI8xI28x16s56xQQ")
+
+
+def peer_credentials(sock: Socket) -> tuple[int, int]:
+    (pid,) = struct.unpack("i", sock.getsockopt(_SOL_LOCAL, _LOCAL_PEERPID, 4))
+    (uid,) = _XUCRED.unpack(sock.getsockopt(_SOL_LOCAL, _LOCAL_PEERCRED, _XUCRED.size))
+    return pid, uid
+
+
+def describe(pid: int) -> Process | None:
+    import ctypes
+
+    # The kernel's own start time never changes, whereas psutil shifts it whenever the clock is set.
+    info = ctypes.create_string_buffer(_PROC_BSDINFO.size)
+    if _libproc().proc_pidinfo(pid, _PROC_PIDTBSDINFO, ctypes.c_uint64(0), info, len(info)) != len(info):
+        return None
+    status, parent, name, seconds, microseconds = _PROC_BSDINFO.unpack(info.raw)
+    if status == _ZOMBIE:
+        return None
+    return Process(pid, parent, seconds + microseconds / 1e6, os.fsdecode(name.partition(b"\0")[0]))
+
+
+@functools.cache
+def _libproc() -> Any:
+    import ctypes
+
+    return ctypes.CDLL("/usr/lib/libproc.dylib")
+
+
+def boot_id() -> str | None:
+    return None
+
+
+def pid_namespace() -> str | None:
+    return None
+
+
+def is_author(process: Process, *, ticks: str | None, written: float) -> bool:
+    return process.started <= written
+
+
+def is_foreground(pid: int) -> bool:
+    import subprocess
+
+    group = subprocess.run(["/bin/ps", "-o", "tpgid=", "-p", str(pid)], capture_output=True).stdout
+    return int(group) == os.getpgid(pid)
+
+
+def locked_files(pid: int, folder: str) -> set[str]:
+    import psutil
+
+    # macOS does not say who holds a lock, so an open file stands for a locked one.
+    try:
+        paths = [file.path for file in psutil.Process(pid).open_files()]
+    except psutil.Error:
+        return set()
+    return {name for parent, name in map(os.path.split, paths) if parent == folder}
+
+
+def possible_lockers(folder: str, program: str) -> set[int]:
+    import psutil
+
+    return {one.pid for one in map(describe, psutil.pids()) if one and one.name.startswith(program)}
+
+
+@contextlib.contextmanager
+def exit_descriptor(pid: int) -> Iterator[int]:
+    # Each waiter has a queue of its own, because trio's queue admits only one waiter for each pid.
+    with contextlib.closing(select.kqueue()) as queue:
+        queue.control([select.kevent(pid, select.KQ_FILTER_PROC, fflags=select.KQ_NOTE_EXIT)], 0)
+        yield queue.fileno()
+
+
+def network_events() -> socket.socket:
+    return socket.socket(socket.AF_ROUTE, socket.SOCK_RAW)
+
+
+class Service:
+    """Controls the daemon as a launchd agent of the user's."""
+
+    def __init__(self, suffix: str) -> None:
+        self.name = f"ax.axd{suffix}"
+        self.path = os.path.expanduser(f"~/Library/LaunchAgents/{self.name}.plist")
+        self._domain = f"gui/{os.getuid()}"
+
+    def definition(self, command: Sequence[str], variables: Mapping[str, str]) -> bytes:
+        import plistlib
+
+        job = {"Label": self.name, "ProgramArguments": list(command), "EnvironmentVariables": dict(variables)}
+        # Only a failure restarts the daemon, so that it stays stopped after `ax daemon stop`.
+        return plistlib.dumps({**job, "RunAtLoad": True, "KeepAlive": {"SuccessfulExit": False}})
+
+    def enable(self) -> None:
+        with contextlib.suppress(ServiceError):
+            self.disable()  # Otherwise launchd would keep the old definition of a job that is loaded.
+        run_service_command("launchctl", "bootstrap", self._domain, self.path)
+
+    def start(self) -> None:
+        run_service_command("launchctl", "kickstart", f"{self._domain}/{self.name}")
+
+    def disable(self) -> None:
+        run_service_command("launchctl", "bootout", f"{self._domain}/{self.name}")
+
+    def warnings(self) -> list[str]:
+        return []

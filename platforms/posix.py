@@ -1,0 +1,120 @@
+"""Holds what Linux and macOS share: locks, private files, signals, and starting and ending processes."""
+
+import contextlib
+import fcntl
+import os
+import signal
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NoReturn
+
+from platforms.interface import ServiceError
+
+AnyPath = str | os.PathLike[str]
+
+ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+"""These signals ask a process to end."""
+OWN_GROUP: dict[str, Any] = {"start_new_session": True}
+"""These arguments of `subprocess` start a child with no terminal, in a group that `kill_group` can end."""
+NO_FOLLOW = os.O_NOFOLLOW
+"""This flag of `os.open` refuses a symbolic link."""
+NO_WAIT = os.O_NONBLOCK
+"""This flag of `os.open` keeps a named pipe from blocking the call."""
+
+user_id = os.getuid
+
+
+@contextlib.contextmanager
+def opened(path: AnyPath, *, create: bool = False, within: int | None = None) -> Iterator[int]:
+    """Yield a read-only descriptor of a file or folder. A file that this creates is private."""
+    descriptor = os.open(path, os.O_RDONLY | (os.O_CREAT if create else 0), 0o600, dir_fd=within)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+@contextlib.contextmanager
+def opened_folder(real: str, *, create: bool = False) -> Iterator[int]:
+    """Yield a descriptor to use as `dir_fd`. The path is opened one folder at a time, following no link."""
+    flags = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
+    descriptor = os.open("/", flags)
+    try:
+        for part in filter(None, real.split("/")):
+            if create:
+                with contextlib.suppress(FileExistsError):
+                    os.mkdir(part, dir_fd=descriptor)
+            descriptor, parent = os.open(part, flags, dir_fd=descriptor), descriptor
+            os.close(parent)
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+def lock(descriptor: int, *, wait: bool = True, shared: bool = False) -> bool:
+    """Lock a file or folder until its descriptor closes. Without `wait`, return False if it is taken."""
+    try:
+        fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB))
+    except BlockingIOError:
+        return False
+    return True
+
+
+def sync(path: AnyPath) -> None:
+    """Get a file's content, or a folder's list of names, onto the disk."""
+    with opened(path) as descriptor:
+        os.fsync(descriptor)
+
+
+def make_private(path: AnyPath) -> None:
+    """Take away all other users' rights to a file, folder or socket."""
+    os.chmod(path, 0o700 if os.path.isdir(path) else 0o600)
+
+
+def is_private(path: AnyPath) -> bool:
+    return not os.stat(path).st_mode & 0o077
+
+
+def exists(pid: int) -> bool:
+    """Say whether this user has a process with the pid. One that has ended counts until it is collected."""
+    try:
+        os.kill(pid, 0)
+    except OSError:
+        return False
+    return True
+
+
+def detach() -> None:
+    """Go on in a new process and end this one, so that whoever started it has no child to collect."""
+    if os.fork():
+        os._exit(0)
+
+
+def kill_group(pid: int) -> None:
+    """End a child that was started with `OWN_GROUP`, and all that it has started. It may be gone already."""
+    with contextlib.suppress(OSError):
+        os.killpg(pid, signal.SIGKILL)
+
+
+def become(program: str, arguments: Sequence[str], variables: Mapping[str, str]) -> NoReturn:
+    """Replace this process with the program, or raise `OSError` and leave it as it was."""
+    # Python ignores these signals, and the program would inherit that.
+    ignored = {one: signal.signal(one, signal.SIG_DFL) for one in (signal.SIGPIPE, signal.SIGXFSZ)}
+    try:
+        os.execve(program, list(arguments), variables)
+    finally:
+        for one, handler in ignored.items():
+            signal.signal(one, handler)
+
+
+def run_service_command(*command: str) -> str:
+    """Return the command's output, or raise `ServiceError`."""
+    import subprocess
+
+    try:
+        done = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=30)
+        if not done.returncode:
+            return done.stdout
+        cause = done.stderr.strip()
+    except (OSError, subprocess.TimeoutExpired) as error:
+        cause = str(error)
+    raise ServiceError(f"`{' '.join(command)}` failed: {cause.rstrip('.')}.")
