@@ -128,12 +128,12 @@ def _identify(
     tx: Transaction, home: Home, identity: Identity | None, world: World
 ) -> tuple[Identity, str, int]:
     """This host's identity, its store's epoch, and the port that it last listened on."""
-    owner = facts.get(tx, "host")
+    owner = facts.HOST.get(tx)
     if owner is None:
         identity = identity or world.create_identity(Path(home.root))
-        facts.put(tx, "host", identity.key.id)
-        facts.put(tx, "epoch", new_id("e"))
+        facts.HOST.put(tx, identity.key.id)
+        facts.EPOCH.put(tx, new_id("e"))
     elif identity is None or identity.key.id != owner:
         fault = "is missing" if identity is None else "is not the one that its store was made with"
         raise AxError("damaged_key", f"The host key in {home.root} {fault}.", RECOVERY)
-    return identity, facts.get(tx, "epoch") or "", int(facts.get(tx, "port") or DEFAULT_PORT)
+    return identity, facts.EPOCH.get(tx) or "", facts.PORT.get(tx) or DEFAULT_PORT

@@ -183,7 +183,9 @@ class Call:
         if session.harness not in ("claude", "codex"):
             with contextlib.suppress(AxError):
                 mailbox = await self._only_one_here()
-                return bool(await self.node.store.run(lambda tx: facts.get(tx, f"by folder {mailbox.id}")))
+                return bool(
+                    await self.node.store.run(lambda tx: facts.FOUND_BY_FOLDER.of(mailbox.id).get(tx))
+                )
         return False
 
     async def _named(self, agent: str) -> Mailbox:

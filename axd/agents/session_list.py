@@ -5,10 +5,10 @@ from collections.abc import Callable
 
 from ax.protocol import results
 from ax.protocol.requests.agents import ListSessions
-from axd.agents import directory, lookup
+from axd.agents import across_hosts, directory, lookup
+from axd.agents.across_hosts import Host
 from axd.agents.acting import Call
 from axd.agents.directory import RunningSessions
-from axd.agents.lookup import Host
 from axd.base import paging
 from axd.peers.exchange.queries import Unanswered
 from crypto.records import Entry
@@ -25,21 +25,12 @@ async def list_sessions(call: Call, request: ListSessions) -> results.Page[resul
                 node.ask(host.peer.id, "sessions", RunningSessions) if host.peer else directory.sessions(node)
             )
         except Unanswered as error:
-            problems.append(
-                {"host": host.alias, "harness": None, "message": f"Cannot ask {host.alias}: {error}."}
-            )
+            problems.append(across_hosts.problem(host, error))
             return RunningSessions((), {})
-        problems.extend(
-            {
-                "host": host.alias,
-                "harness": harness,
-                "message": f"Cannot ask {harness} on {host.alias}: {cause}",
-            }
-            for harness, cause in found.errors.items()
-        )
+        problems.extend(across_hosts.harness_problems(host, found.errors))
         return found
 
-    answers = await lookup.ask_each(await lookup.hosts(node, request.host, everywhere=True), ask)
+    answers = await across_hosts.ask_each(await across_hosts.hosts(node, request.host, everywhere=True), ask)
     items = [item for host, found in answers for item in _shown(host.alias, found, visible)]
     page = paging.of_all(
         request.paging, items, lambda item: f"{item['host']}/{item['harness']}/{item['session']}"

@@ -11,7 +11,7 @@ from ax.protocol.paths import Home
 from ax.protocol.requests.archive import BackedUp, Backup, Progress
 from axd.archive import backup_file
 from axd.base.syncing import sync
-from axd.mail.views import timestamp
+from axd.base.timestamps import timestamp
 from axd.store import copying
 from axd.store.writer import RECOVERY
 from crypto.identity import KEY_FILE, load_identity

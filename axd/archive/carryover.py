@@ -11,15 +11,14 @@ from axd.store.hosts.mailboxes import Mailbox
 from axd.store.writer import Transaction
 from registry import names
 
-_PAUSES = "paused"  # the host's, and with an ID after it a mailbox's
-
 
 def carry(tx: Transaction, previous: PreviousHost) -> Carried:
     if previous.facts is not None:
-        facts.drop(tx, _PAUSES)
+        facts.PAUSED.drop(tx)
+        facts.PAUSED.drop_of_all(tx)
         for name, value in previous.facts.items():
-            if name.startswith((_PAUSES, "steered ")):
-                facts.put(tx, name, value)
+            if name.startswith((facts.PAUSED.name, facts.LAST_PAUSE_QUERY.name)):
+                facts.Fact(name, str).put(tx, value)
     newer = [one for one in previous.mailboxes or () if not one.removed and not mailboxes.get(tx, one.id)]
     renamed = _make_way(tx, {one.name for one in newer})
     _keep_guests_out(tx, previous, {one.name for one in newer}, renamed)

@@ -12,8 +12,8 @@ from ax.protocol.errors import AxError
 from ax.protocol.paths import Home
 from ax.protocol.requests.archive import Export, Progress
 from axd.archive import export_format
-from axd.delivery.naming import LOCAL, did_you_mean, place
-from axd.mail.views import timestamp
+from axd.base.timestamps import timestamp
+from axd.delivery.naming import LOCAL, ambiguous, did_you_mean, place
 from axd.store.hosts import peers
 from axd.store.mail import deliveries, exporting, messages
 from axd.store.mail.deliveries import Delivery
@@ -95,8 +95,7 @@ def _thread(tx: Transaction, text: str) -> str:
             "unknown_message", f"No message has the ID {text[:80]!r}.", next="ax admin status --all"
         )
     if len(found) > 1:
-        hint = f"Choose one: {', '.join(found)}."
-        raise AxError("ambiguous_id", f"Several threads match {text!r}.", hint, choices=found)
+        raise ambiguous("ambiguous_id", f"Several threads match {text!r}.", found)
     return found[0]
 
 

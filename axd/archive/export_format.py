@@ -9,8 +9,8 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta, Struct
 
+from axd.base.timestamps import timestamp
 from axd.delivery.naming import place
-from axd.mail.views import timestamp
 from crypto.keys import HostId, Name, PublicKey
 from crypto.records import Message, MessageId, Outcome, Sender
 

@@ -10,6 +10,7 @@ from sqlalchemy import Table, select
 from ax.protocol.errors import AxError
 from ax.protocol.paths import Home
 from axd.store import schema, wal
+from axd.store.facts import HOST, Fact
 from axd.store.hosts.hubs import Hub
 from axd.store.hosts.mailboxes import Attachment, Mailbox
 from axd.store.hosts.peers import Peer
@@ -61,18 +62,18 @@ class PreviousHost(NamedTuple):
     hubs: list[Hub] | None = None
     has_mail: bool = False
 
-    def fact(self, name: str) -> str | None:
-        return (self.facts or {}).get(name)
+    def fact(self, fact: Fact[str]) -> str | None:
+        return (self.facts or {}).get(fact.name)
 
     @property
     def host(self) -> str | None:
-        return self.key or self.fact("host")
+        return self.key or self.fact(HOST)
 
     @property
     def is_in_use(self) -> bool:
         """Whether it is a whole host, and has something to lose."""
         kept = [one for some in (self.peers, self.mailboxes) for one in some or () if not one.removed]
-        return self.key is not None and self.key == self.fact("host") and (bool(kept) or self.has_mail)
+        return self.key is not None and self.key == self.fact(HOST) and (bool(kept) or self.has_mail)
 
 
 def read(home: Home) -> PreviousHost:

@@ -1,6 +1,5 @@
 """Pruning. Each step leaves a fact for the next, so that another run finishes one that was cut short."""
 
-import contextlib
 import functools
 import shutil
 import sqlite3
@@ -22,18 +21,12 @@ from axd.store.blobs import name_of
 from axd.store.mail import messages, pruning
 from axd.store.mail.pruning import Candidate
 from axd.store.writer import StoreError, Transaction
-from crypto import records
-from crypto.codec import ProtocolError
-from crypto.records import Message, TooNew
+from crypto.records import Message
 
 _BATCH = 250
 _BATCH_BYTES = 2 * limits.MIB
 # Every request waits while the store is rewritten, so a larger one is rewritten only when asked.
 COMPACT_BYTES = 256 * limits.MIB
-
-_LOOSE = "loose "  # and a file's name: pruned mail had it, and kept mail may
-_UNINDEX = "pruned words"  # are still in the search index
-_UNCOMPACT = "pruned space"  # has not been given back
 
 
 def step(node: Node, tx: Transaction, before: int, after: int, *, dry_run: bool) -> PruneStep:
@@ -43,11 +36,11 @@ def step(node: Node, tx: Transaction, before: int, after: int, *, dry_run: bool)
     finished = _finished(node, tx, some)
     if finished and not dry_run:
         pruning.empty(tx, [one.seq for one in finished])
-        for name in (_UNINDEX, _UNCOMPACT):
-            facts.put(tx, name, True)
+        facts.PRUNED_WORDS_INDEXED.put(tx, True)
+        facts.PRUNED_SPACE_KEPT.put(tx, True)
         for message in filter(None, finished.values()):
             for name in _files(message):
-                facts.put(tx, _LOOSE + name, True)
+                facts.LOOSE_FILE.of(name).put(tx, True)
     return {
         "done": some[-1].seq if len(some) < len(found) else max(seqs, default=after),
         "total": messages.last_seq(tx),
@@ -61,19 +54,13 @@ def _finished(node: Node, tx: Transaction, some: Sequence[Candidate]) -> dict[Ca
     """With each one's record, if it can be read."""
     settled = [one for one in some if not one.unfinished]
     signed = messages.records(tx, (one.seq for one in settled))
-    read = {one: _read(signed[one.seq]) for one in settled}
+    read = {one: messages.readable(signed[one.seq]) for one in settled}
     # A recipient for whom the message was deferred has no delivery yet, and will need the record.
     return {
         one: message
         for one, message in read.items()
         if message is None or sum(to.host == node.id for to in message.to) <= one.recipients
     }
-
-
-def _read(signed: bytes | None) -> Message | None:
-    with contextlib.suppress(ProtocolError, TooNew):
-        return records.read_message(signed or b"")
-    return None
 
 
 def _files(message: Message) -> list[str]:
@@ -98,9 +85,11 @@ async def drop_files(node: Node, before: int, *, dry_run: bool) -> Files:
                         node.blobs.drop(name)
         except OSError as error:
             raise file_error("delete", error.filename, error) from error
-    settled = [] if dry_run else [_LOOSE + name for name in loose - pinned]
+    settled = [] if dry_run else list(loose - pinned)
     for start in range(0, len(settled), _BATCH):
-        await node.store.run(functools.partial(pruning.drop_facts, names=settled[start : start + _BATCH]))
+        await node.store.run(
+            functools.partial(facts.LOOSE_FILE.drop_of, subjects=settled[start : start + _BATCH])
+        )
     return freed
 
 
@@ -108,7 +97,7 @@ async def _loose(node: Node) -> set[str]:
     names: list[str] = []
 
     def job(tx: Transaction) -> list[str]:
-        return pruning.facts_under(tx, _LOOSE, names[-1] if names else "", _BATCH)
+        return facts.LOOSE_FILE.subjects(tx, names[-1] if names else "", _BATCH)
 
     while more := await node.store.run(job):
         names.extend(more)
@@ -127,7 +116,7 @@ async def _survey(node: Node, before: int | None) -> tuple[set[str], set[str]]:
         finished = {} if before is None else _finished(node, tx, pruning.candidates(tx, some, before))
         taken = {one.seq for one in finished}
         for seq, signed in messages.records(tx, some).items():
-            if message := _read(signed):
+            if message := messages.readable(signed):
                 (going if seq in taken else kept).update(_files(message))
         return max(some or seqs, default=None)
 
@@ -139,10 +128,10 @@ async def _survey(node: Node, before: int | None) -> tuple[set[str], set[str]]:
 
 async def compact(node: Node, *, at_any_size: bool) -> Compacted:
     def unindex(tx: Transaction) -> bool:
-        if facts.get(tx, _UNINDEX):
+        if facts.PRUNED_WORDS_INDEXED.get(tx):
             search.start_over(tx)
-            facts.drop(tx, _UNINDEX)
-        return facts.get(tx, _UNCOMPACT) is not None
+            facts.PRUNED_WORDS_INDEXED.drop(tx)
+        return facts.PRUNED_SPACE_KEPT.get(tx) is not None
 
     obstacle = None
     if await node.store.run(unindex):
@@ -153,7 +142,7 @@ async def compact(node: Node, *, at_any_size: bool) -> Compacted:
                 raise
             obstacle = "no_room"
         if obstacle is None:
-            await node.store.run(lambda tx: facts.drop(tx, _UNCOMPACT))
+            await node.store.run(lambda tx: facts.PRUNED_SPACE_KEPT.drop(tx))
     return {"not_compacted": obstacle, "copies": await node.offload(lambda: _copies(Path(node.home.root)))}
 
 

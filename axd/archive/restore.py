@@ -18,7 +18,7 @@ from ax.protocol.requests.archive import Progress, Restore, Restored
 from axd.archive import backup_file, carryover, previous_host, reverted_settings, swap
 from axd.archive.previous_host import PreviousHost
 from axd.base.syncing import sync
-from axd.peers.after_restore import UNLISTED
+from axd.delivery.states import Event, Stage, after
 from axd.store import copying, facts, opening
 from axd.store.hosts import peers
 from axd.store.schema import REVISION
@@ -26,6 +26,10 @@ from axd.store.writer import Transaction
 from crypto.identity import DamagedIdentity, load_identity
 
 _STAMPED = re.compile(rf"(?:r_|{swap.ASIDE})(\d{{13}})")
+
+
+# These are applied directly, since `transitions` would report all mail that ever expired once more.
+_ON_RESTORE = {one.value: new.value for one in Stage if (new := after(one, Event.RESTORED)) is not one}
 
 
 def restore(
@@ -98,18 +102,19 @@ def _renew(
 ) -> tuple[Restored, int]:
     """Make the draft's store a restored one. Also gives its epoch's milliseconds."""
     store = draft / backup_file.STORE
-    own = present if present.fact("host") == manifest.host else PreviousHost()
+    own = present if present.fact(facts.HOST) == manifest.host else PreviousHost()
     with opening.store_errors(), opening.connect(str(store)) as db:
         db.exec_driver_sql("BEGIN IMMEDIATE")
         tx = Transaction(
             db, cast(sqlite3.Connection, db.connection.driver_connection), time.time_ns() // 10**6
         )
         # Each restore that replaced something left a folder, which stands in for a store that is unreadable.
-        earlier = [facts.get(tx, "epoch") or "", present.fact("epoch") or "", *os.listdir(home.root)]
+        earlier = [facts.EPOCH.get(tx) or "", present.fact(facts.EPOCH) or "", *os.listdir(home.root)]
         moment = max([tx.now, *(int(found[1]) + 1 for found in map(_STAMPED.match, earlier) if found)])
         epoch = new_id(f"r_{moment:013}", 12)
-        for name, value in (("epoch", epoch), ("restored", moment), (UNLISTED, True)):
-            facts.put(tx, name, value)
+        facts.EPOCH.put(tx, epoch)
+        facts.RESTORED_AT.put(tx, moment)
+        facts.LISTING_OUTDATED.put(tx, True)
         paired, carried = peers.paired(tx), carryover.carry(tx, own)
         result: Restored = {
             **manifest.contents,
@@ -129,7 +134,7 @@ def _renew(
             "needs_replace": False,
             "reverted": reverted_settings.reverted(tx, own),
             "kept_in": None,
-            "uncertain": copying.make_uncertain(tx),
+            "uncertain": copying.move_deliveries(tx, Event.RESTORED.value, _ON_RESTORE),
             "unread": copying.count_unread(tx),
             "problem": None,
         }

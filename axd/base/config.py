@@ -14,16 +14,7 @@ from registry import names
 from transport.endpoints import parse_endpoint
 
 DEFAULT_PORT = 7734
-_SWITCH = {
-    "1": True,
-    "true": True,
-    "yes": True,
-    "on": True,
-    "0": False,
-    "false": False,
-    "no": False,
-    "off": False,
-}
+_SWITCH = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(("0", "false", "no", "off"), False)
 
 
 class Config(msgspec.Struct, frozen=True):

@@ -1,15 +1,18 @@
 """Pages of a list. A cursor is the key of the last item, as text."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from operator import attrgetter, itemgetter
 from typing import TypeVar
 
 from ax.protocol import limits
 from ax.protocol.errors import AxError
 from ax.protocol.requests import Paging
 from ax.protocol.results import Page
+from axd.base.batches import fitting
 
 R = TypeVar("R")
 T = TypeVar("T")
+_PAGE_BYTES = 16 * limits.MIB
 
 
 def size(paging: Paging) -> int:
@@ -38,13 +41,32 @@ def seq(paging: Paging) -> int | None:
 
 
 def page(
-    paging: Paging, rows: Sequence[R], key: Callable[[R], object], show: Callable[[Sequence[R]], list[T]]
+    paging: Paging,
+    rows: Sequence[R],
+    show: Callable[[Sequence[R]], list[T]],
+    key: Callable[[R], object] = attrgetter("seq"),
 ) -> Page[T]:
+    """Show the first page of `rows`. The `key` of its last row is the cursor of the next page."""
     shown, more = rows[: size(paging)], len(rows) > size(paging)
     return {"items": show(shown), "has_more": more, "next_after": str(key(shown[-1])) if more else None}
 
 
+def of_pairs(paging: Paging, pairs: Sequence[tuple[int, T]]) -> Page[T]:
+    """Show the first page of items that are each paired with their cursor."""
+    return page(paging, pairs, lambda some: [item for _, item in some], itemgetter(0))
+
+
+def by_position(paging: Paging, items: Sequence[T]) -> Page[T]:
+    """Show a page of a whole list that is in order already."""
+    return of_pairs(paging, list(enumerate(items, 1))[seq(paging) or 0 :])
+
+
 def of_all(paging: Paging, items: Sequence[T], key: Callable[[T], str]) -> Page[T]:
-    """A page of a short list that is already in memory."""
+    """Show a page of a whole list, in the order of `key`."""
     rest = sorted((item for item in items if key(item) > (paging.after or "")), key=key)
-    return page(paging, rest, key, list)
+    return page(paging, rest, list, key)
+
+
+def within_bytes(paging: Paging, sizes: Iterable[int]) -> Paging:
+    """Shorten a page of messages with these sizes, so that their bodies fit in one answer."""
+    return paging._replace(limit=min(size(paging), fitting(sizes, _PAGE_BYTES)))

@@ -11,8 +11,7 @@ from ax.protocol.errors import AxError
 from ax.protocol.requests.control import Resume, Resumption
 from axd.agents.acting import Call
 from axd.delivery.core import Node
-from axd.delivery.naming import Names, named_mailbox
-from axd.mail import recipients
+from axd.delivery.naming import Names, ambiguous, named_mailbox, parse_address
 from axd.sessions import attaching, notices, setup_notices
 from axd.store.hosts import mailboxes, pauses
 from axd.store.hosts.mailboxes import Attachment, Mailbox
@@ -28,7 +27,7 @@ _WITHOUT = "Leave out --resume, and the mail waits for a session."
 
 
 async def prepare(call: Call, request: Resume) -> Resumption:
-    node, address = call.node, recipients.parse(request.address)
+    node, address = call.node, parse_address(request.address)
     if isinstance(address, Group):
         raise _refusal("it takes one mailbox or one session, and not a group")
     if await node.store.run(lambda tx: Names(node, tx).resolve(address.host or "localhost")):
@@ -175,5 +174,4 @@ def _refusal(cause: str, hint: str = _WITHOUT) -> AxError:
 
 
 def _ambiguous(choices: list[str]) -> AxError:
-    hint = f"Choose one: {', '.join(choices)}."
-    return AxError("ambiguous_destination", "Cannot resume: several could be meant.", hint, choices=choices)
+    return ambiguous("ambiguous_destination", "Cannot resume: several could be meant.", choices)

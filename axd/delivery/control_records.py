@@ -83,8 +83,8 @@ def entry_for(peer: Peer | None, mailbox: Mailbox) -> Entry | None:
 def issue_listings(node: Node, tx: Transaction, only: Peer | None = None) -> None:
     """Tell peers which mailboxes they can address, so that a broadcast includes a host that is away."""
     # The clock keeps the counter rising across a restore from backup.
-    counter = max(tx.now, int(facts.get(tx, "listing") or 0) + 1)
-    facts.put(tx, "listing", counter)
+    counter = max(tx.now, (facts.LISTING_COUNTER.get(tx) or 0) + 1)
+    facts.LISTING_COUNTER.put(tx, counter)
     active = mailboxes.active(tx)
     for peer in [only] if only else peers.paired(tx):
         entries = [entry for mailbox in active if (entry := entry_for(peer, mailbox))]

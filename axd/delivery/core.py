@@ -52,8 +52,8 @@ class Node:
     rng: random.Random
     network: Network = field(init=False)
     notifier: Notifier = field(init=False)
-    lookout: OverviewWatcher = field(init=False)
-    relays: Routes = field(init=False)
+    watcher: OverviewWatcher = field(init=False)
+    routes: Routes = field(init=False)
     hubs: Hubs = field(init=False)
     asking: PendingQueries = field(init=False)
     nursery: trio.Nursery = field(init=False)

@@ -9,7 +9,7 @@ from axd.store.hosts import pauses
 from axd.store.hosts.mailboxes import Mailbox
 from axd.store.hosts.peers import Peer
 from axd.store.mail import deliveries, messages, parking
-from axd.store.mail.deliveries import Delivery
+from axd.store.mail.deliveries import Delivery, NoticeState
 from axd.store.mail.messages import Head
 from axd.store.mail.parking import Spot
 from axd.store.writer import Transaction
@@ -22,7 +22,7 @@ class Parked(NamedTuple):
     reason: Reason
 
 
-def notice_for(attention: str, role: str) -> str | None:
+def notice_for(attention: str, role: str) -> NoticeState | None:
     return "owed" if role == "to" and attention in ("next-checkpoint", "interrupt") else None
 
 
@@ -111,7 +111,7 @@ class Filing:
         row = self._row(head, position, to)
         if head.seq != self._number:  # stored before, for another recipient
             row = row._replace(arrival=self._next_number())
-            facts.put(self._tx, "spent", row.arrival)
+            facts.LAST_ARRIVAL.put(self._tx, row.arrival)
         row = row._replace(
             mailbox=where.id if isinstance(where, Mailbox) else None,
             reason=where.reason if isinstance(where, Parked) else None,

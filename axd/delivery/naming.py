@@ -1,5 +1,7 @@
 """Between keys and the names that people use for them on this host."""
 
+from collections.abc import Iterable
+
 from ax.protocol.errors import AxError
 from axd.delivery.core import Node
 from axd.peers.routes.interface import carrier_of
@@ -10,6 +12,7 @@ from axd.store.mail.messages import Head
 from axd.store.writer import Transaction
 from crypto.records import Target
 from registry import addresses, names
+from registry.addresses import Address
 
 LOCAL = "localhost"
 _SHORTEST_PREFIX = 4  # a mistyped alias should not happen to begin an ID
@@ -111,3 +114,20 @@ def parse_name(text: str) -> str:
         return names.parse(text)
     except names.InvalidName as error:
         raise AxError("invalid_name", str(error), names.GRAMMAR) from error
+
+
+def parse_address(text: str) -> Address:
+    try:
+        return addresses.parse(text)
+    except addresses.InvalidAddress as error:
+        raise AxError("invalid_address", str(error), addresses.FORMS) from error
+
+
+def not_on_host(host: str, name: str | None, near: Iterable[str]) -> AxError:
+    choices = [f"{host}/{one}" for one in near]
+    message, listing = f"No mailbox on {host} is called {name!r}.", f"ax agent list {host}"
+    return AxError("unknown_recipient", message, did_you_mean(choices), next=listing, choices=choices)
+
+
+def ambiguous(code: str, message: str, choices: list[str]) -> AxError:
+    return AxError(code, message, f"Choose one: {', '.join(choices)}.", choices=choices)

@@ -25,7 +25,7 @@ def mark(
         id=row.id,
         position=row.position,
         # A restored store has forgotten the counters that it used since its backup.
-        counter=max(last.counter + 1 if last else 1, int(facts.get(tx, "restored") or 0)),
+        counter=max(last.counter + 1 if last else 1, facts.RESTORED_AT.get(tx) or 0),
         state=state,
         at=tx.now,
         note=note,

@@ -69,15 +69,8 @@ TABLE: dict[Stage, dict[Event, Stage]] = {
         Event.PEER_REMOVED: Stage.FAILED_UNSURE,
         **_RECEIPTS,
     },
-    Stage.DELIVERED: {
-        Event.CANCEL: Stage.CANCELLING,
-        Event.PEER_RESTORED: Stage.IN_FLIGHT,
-        **_SETTLED,
-    },
-    Stage.CANCELLING: {
-        Event.PEER_REMOVED: Stage.FAILED_UNSURE,
-        **_SETTLED,
-    },
+    Stage.DELIVERED: {Event.CANCEL: Stage.CANCELLING, Event.PEER_RESTORED: Stage.IN_FLIGHT, **_SETTLED},
+    Stage.CANCELLING: {Event.PEER_REMOVED: Stage.FAILED_UNSURE, **_SETTLED},
     Stage.CANCELLING_UNSURE: {
         Event.DELIVERED: Stage.CANCELLING,
         Event.PEER_REMOVED: Stage.FAILED_UNSURE,
@@ -89,11 +82,7 @@ TABLE: dict[Stage, dict[Event, Stage]] = {
         Event.CANCEL: Stage.CANCELLED,
         **_RECEIPTS,
     },
-    Stage.EXPIRED_UNSURE: {
-        Event.RETRY: Stage.IN_FLIGHT,
-        Event.CANCEL: Stage.CANCELLING_UNSURE,
-        **_RECEIPTS,
-    },
+    Stage.EXPIRED_UNSURE: {Event.RETRY: Stage.IN_FLIGHT, Event.CANCEL: Stage.CANCELLING_UNSURE, **_RECEIPTS},
     Stage.FAILED_UNSURE: _RECEIPTS,  # the peer was paired again
     Stage.FETCHED: {},
     Stage.CANCELLED: {},

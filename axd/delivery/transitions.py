@@ -12,7 +12,7 @@ from axd.delivery.core import Node
 from axd.delivery.states import STAGES, Event, Stage, after
 from axd.store.hosts import peers
 from axd.store.mail import deliveries, handovers, history, parking
-from axd.store.mail.deliveries import Delivery
+from axd.store.mail.deliveries import Delivery, NoticeState
 from axd.store.writer import Transaction
 from crypto.records import Reason
 
@@ -60,7 +60,11 @@ def apply(node: Node, tx: Transaction, moves: list[Move]) -> list[Delivery]:
 
 
 def explain(
-    node: Node, tx: Transaction, rows: Iterable[Delivery], reason: Reason | None, notice: str | None = None
+    node: Node,
+    tx: Transaction,
+    rows: Iterable[Delivery],
+    reason: Reason | None,
+    notice: NoticeState | None = None,
 ) -> list[Delivery]:
     """At the destination: save these rows with why their mail waits, and perhaps how its notice stands.
 
@@ -70,14 +74,8 @@ def explain(
     for row in rows:
         if row.reason != reason or notice not in (None, row.notice):
             if notice is not None:
-                since = (
-                    None
-                    if notice == "owed"
-                    else tx.now
-                    if row.notice in ("owed", "dropped")
-                    else row.noticed_at
-                )
-                row = row._replace(notice=notice, noticed_at=since)
+                given_at = tx.now if row.notice in ("owed", "dropped") else row.noticed_at
+                row = row._replace(notice=notice, noticed_at=None if notice == "owed" else given_at)
             row = row._replace(reason=reason, revision=row.revision + 1)
             news.append(row)
         saved.append(row)

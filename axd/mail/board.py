@@ -8,7 +8,7 @@ from ax.protocol.requests.conversations import Board, Post
 from axd.agents import workspaces
 from axd.agents.acting import Call
 from axd.base import paging
-from axd.mail.views import timestamp
+from axd.base.timestamps import timestamp
 from axd.store.mail import posts
 from axd.store.writer import Transaction
 from registry import repositories
@@ -38,7 +38,7 @@ async def board(call: Call, request: Board) -> results.Page[results.Post]:
     team, (_, repository) = (await call.mailbox()).team, await _board(call)
     before, probe = paging.seq(request.paging), paging.probe(request.paging)
     found = await call.node.store.run(lambda tx: posts.newest(tx, repository, team, before, probe))
-    return paging.page(request.paging, found, lambda one: one.seq, lambda some: [_shown(one) for one in some])
+    return paging.page(request.paging, found, lambda some: [_shown(one) for one in some])
 
 
 async def _board(call: Call) -> tuple[Path, str]:

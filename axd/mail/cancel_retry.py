@@ -38,12 +38,7 @@ async def queue(call: Call, request: Queue) -> results.Queue:
             heads = messages.newest(tx, place, probe)
         else:
             heads = sorted(messages.by_seqs(tx, deliveries.unfinished(tx, place or 0, probe)).values())
-        page = paging.page(
-            request.paging,
-            heads,
-            lambda head: head.seq,
-            lambda some: Views(node, tx).statuses(some, None),
-        )
+        page = paging.page(request.paging, heads, lambda some: Views(node, tx).statuses(some, None))
         return {
             **page,
             "recent": {"expired": 0, "failed": 0} | deliveries.count_given_up(tx, tx.now - _RECENT_MS),
@@ -105,7 +100,7 @@ async def retry(call: Call, request: Retry) -> results.Status:
                 next=f"ax messages status {head.id}",
                 id=head.id,
             )
-        open_record(head, messages.records(tx, [head.seq])[head.seq])  # it may have been pruned
+        open_record(tx, head)  # it may have been pruned
         paired = [row for row in expired if not _is_removed(tx, row.host)]
         if not paired:
             raise _no_longer_paired(head)

@@ -4,7 +4,7 @@ import hashlib
 import math
 import re
 from collections.abc import Mapping
-from typing import cast, get_args
+from typing import NamedTuple, cast, get_args
 
 from msgspec.structs import replace
 
@@ -17,7 +17,6 @@ from axd.delivery.filing import Filing, Parked
 from axd.delivery.naming import did_you_mean
 from axd.mail.recipients import RecipientFinder
 from axd.mail.views import Views, open_record
-from axd.owner.answers import Answered
 from axd.sessions.placement import Placer, Survey, Undecided
 from axd.store.hosts import mailboxes, peers
 from axd.store.hosts.mailboxes import Mailbox
@@ -56,6 +55,12 @@ def refusal(reason: Reason, address: str, choices: list[str], message_id: str | 
         choices=choices,
         **({"state": "failed"} if message_id else {}),
     )
+
+
+class Answered(NamedTuple):
+    id: str
+    root: str
+    subject: str | None
 
 
 class Composer:
@@ -114,7 +119,7 @@ class Composer:
 
     def _store(self, draft: Draft, files: tuple[File, ...], retried: Head | None) -> results.Sent:
         if retried is not None:  # its client lost the daemon before it heard of the commit
-            first = open_record(retried, messages.records(self._tx, [retried.seq])[retried.seq])
+            first = open_record(self._tx, retried)
             if (retried.sender, first.body, first.files) != (self._sender_id, draft.text, files):
                 raise AxError("key_conflict", f"Another message has the ID {draft.id}.", "Use a new ID.")
             return self._views.sent(retried, deliveries.of(self._tx, retried.seq), duplicate=False)

@@ -11,12 +11,13 @@ from ax.protocol.errors import AxError, too_large
 from ax.protocol.requests.conversations import Mark, Pending, Resolve, Todo
 from axd.agents.acting import Call
 from axd.base import paging
+from axd.base.timestamps import timestamp
 from axd.delivery import control_records, outcomes, owner_questions, states
 from axd.delivery.core import Node
 from axd.mail import recipients
 from axd.mail.reading import received
 from axd.mail.recipients import Absence
-from axd.mail.views import Views, timestamp
+from axd.mail.views import Views
 from axd.store.hosts.mailboxes import Mailbox
 from axd.store.mail import deliveries, messages, tallies
 from axd.store.mail.deliveries import Delivery
@@ -101,7 +102,7 @@ async def pending(call: Call, request: Pending) -> results.Page[results.Owed]:
         )
         merged = heapq.merge(incoming, outgoing, key=lambda item: item[0])
         found = list(itertools.islice(merged, paging.probe(request.paging)))
-        return paging.page(request.paging, found, lambda item: item[0], lambda some: [one for _, one in some])
+        return paging.of_pairs(request.paging, found)
 
     return await call.node.store.run(job)
 

@@ -10,7 +10,6 @@ from ax.protocol.requests.conversations import ReadAttachment
 from ax.protocol.requests.mail import Fetch, Inbox, Sent, Shown
 from axd.agents.acting import Call
 from axd.base import paging
-from axd.base.batches import fitting
 from axd.delivery import pickup
 from axd.delivery.core import Node
 from axd.mail.views import Views, open_record
@@ -19,8 +18,6 @@ from axd.store.mail.deliveries import Delivery, Key
 from axd.store.mail.messages import Head
 from axd.store.writer import Transaction
 from crypto.records import File
-
-_PAGE_BYTES = 16 * limits.MIB
 
 
 async def inbox(call: Call, request: Inbox) -> results.Page[results.Header]:
@@ -32,7 +29,7 @@ async def inbox(call: Call, request: Inbox) -> results.Page[results.Header]:
             rows = deliveries.received(tx, mailbox.id, place, probe)
         else:
             rows = deliveries.unread(tx, mailbox.id, place or 0, probe)
-        return paging.page(request.paging, rows, lambda row: row.arrival, Views(call.node, tx).headers)
+        return paging.page(request.paging, rows, Views(call.node, tx).headers, lambda row: row.arrival)
 
     return await call.node.store.run(job)
 
@@ -44,12 +41,7 @@ async def sent(call: Call, request: Sent) -> results.Page[results.Status]:
         heads = messages.sent(
             tx, node.id, mailbox.id, paging.seq(request.paging), paging.probe(request.paging)
         )
-        return paging.page(
-            request.paging,
-            heads,
-            lambda head: head.seq,
-            lambda some: Views(node, tx).statuses(some, scope),
-        )
+        return paging.page(request.paging, heads, lambda some: Views(node, tx).statuses(some, scope))
 
     return await node.store.run(job)
 
@@ -103,7 +95,7 @@ async def read_attachment(call: Call, request: ReadAttachment) -> bytes:
             raise AxError(
                 "not_fetched", f"{head.id} has not been fetched.", next=f"ax messages fetch {head.id}"
             )
-        files = open_record(head, messages.records(tx, [head.seq])[head.seq]).files
+        files = open_record(tx, head).files
         if not 0 <= request.number < len(files):
             raise AxError("usage", f"{head.id} has {len(files)} attachments.")
         return head, files[request.number]
@@ -138,7 +130,7 @@ class Taking:
 
     def take(self, head: Head) -> None:
         rows = received(self._tx, head, self._mailbox)
-        message = open_record(head, messages.records(self._tx, [head.seq])[head.seq])
+        message = open_record(self._tx, head)
         self.keys += pickup.fetch(self._node, self._tx, rows)
         row = rows[0]
         if row.state != "fetched":
@@ -172,7 +164,8 @@ def _next_unread(tx: Transaction, mailbox: str, request: Fetch) -> tuple[list[He
     """A page of them, and its cursor if more follow."""
     rows = deliveries.unread(tx, mailbox, paging.seq(request.paging) or 0, paging.probe(request.paging))
     heads = messages.by_seqs(tx, (row.message for row in rows))
-    sizes = (heads[row.message].size for row in rows[: paging.size(request.paging)])
-    chosen = rows[: fitting(sizes, _PAGE_BYTES)]
+    chosen = rows[
+        : paging.size(paging.within_bytes(request.paging, (heads[row.message].size for row in rows)))
+    ]
     following = str(chosen[-1].arrival) if len(chosen) < len(rows) else None
     return list(dict.fromkeys(heads[row.message] for row in chosen)), following

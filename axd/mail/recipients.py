@@ -6,21 +6,14 @@ from collections.abc import Iterable, Iterator
 from ax.protocol.errors import AxError
 from axd.delivery import control_records
 from axd.delivery.core import Node
-from axd.delivery.naming import Names
+from axd.delivery.naming import Names, parse_address
 from axd.store.hosts import mailboxes, peers
 from axd.store.hosts.mailboxes import Mailbox
 from axd.store.mail.messages import Head
 from axd.store.writer import Transaction
 from crypto.records import Entry, Recipient, Role, Target
-from registry import addresses, harnesses
-from registry.addresses import Address, Group, InSession, InWorkspace, Named
-
-
-def parse(text: str) -> Address:
-    try:
-        return addresses.parse(text)
-    except addresses.InvalidAddress as error:
-        raise AxError("invalid_address", str(error), addresses.FORMS) from error
+from registry import harnesses
+from registry.addresses import Group, InSession, InWorkspace, Named
 
 
 def target_of(address: Named | InWorkspace | InSession) -> Target:
@@ -34,7 +27,9 @@ def target_of(address: Named | InWorkspace | InSession) -> Target:
 
 def local_targets(node: Node, texts: Iterable[str]) -> list[Target]:
     """Those that may be on this host. An alias can only be resolved later, in the store."""
-    parsed = [address for address in map(parse, texts) if isinstance(address, InWorkspace | InSession)]
+    parsed = [
+        address for address in map(parse_address, texts) if isinstance(address, InWorkspace | InSession)
+    ]
     here = ("localhost", node.config.name)
     return [
         target_of(address) for address in parsed if address.host in here or node.id.startswith(address.host)
@@ -85,7 +80,7 @@ class RecipientFinder:
 
     def _expand(self, text: str, role: Role) -> list[Recipient]:
         if (text, role) not in self._expanded:
-            address = parse(text)
+            address = parse_address(text)
             found = (
                 self._group(address)
                 if isinstance(address, Group)

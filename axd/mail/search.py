@@ -1,7 +1,5 @@
 """Keeps the search index up, off the delivery path: when mail pauses, or when a search needs it."""
 
-import contextlib
-
 import trio
 
 from axd.base.batches import fitting
@@ -9,9 +7,6 @@ from axd.delivery.core import Node
 from axd.store import facts
 from axd.store.mail import messages, search_index
 from axd.store.writer import Transaction
-from crypto import records
-from crypto.codec import ProtocolError
-from crypto.records import TooNew
 
 _QUIET_SECONDS = 3
 # Each batch keeps the writer from everyone else, so it is small.
@@ -49,12 +44,12 @@ async def catch_up_for(node: Node, seconds: float) -> tuple[int, int]:
 def start_over(tx: Transaction) -> None:
     """The only sure way to take words out: deleting an entry writes each of them again, as a marker."""
     search_index.clear(tx)
-    facts.put(tx, "indexed", 0)
+    facts.INDEXED_UP_TO.put(tx, 0)
     tx.announce(("stored", ""))
 
 
 def watermark(tx: Transaction) -> int:
-    return int(facts.get(tx, "indexed") or 0)
+    return facts.INDEXED_UP_TO.get(tx) or 0
 
 
 def _advance(tx: Transaction) -> bool:
@@ -68,12 +63,11 @@ def _advance(tx: Transaction) -> bool:
         if signed[seq] == b"":  # pruned
             continue
         body = ""
-        with contextlib.suppress(ProtocolError, TooNew):  # refused or damaged: its header is still found
-            message = records.read_message(signed[seq] or b"")
+        if message := messages.readable(signed[seq]):  # Without a record, its header is still indexed.
             body = "\n".join(
                 [message.body, message.data or "", *message.refs, *(file.name for file in message.files)]
             )
         texts.append((seq, "\n".join(filter(None, (head.subject, head.sender_name, head.kind))), body))
     search_index.add(tx, texts)
-    facts.put(tx, "indexed", seqs[-1])
+    facts.INDEXED_UP_TO.put(tx, seqs[-1])
     return True

@@ -4,12 +4,11 @@ import contextlib
 import functools
 from collections.abc import Sequence
 
-from ax.protocol import limits, results
+from ax.protocol import results
 from ax.protocol.errors import AxError
 from ax.protocol.requests.conversations import Search, Thread
 from axd.agents.acting import Call
 from axd.base import paging
-from axd.base.batches import fitting
 from axd.delivery.core import Node
 from axd.mail import search as indexer
 from axd.mail.views import Views, open_record
@@ -19,7 +18,6 @@ from axd.store.opening import snapshot
 from axd.store.writer import Transaction
 
 _PREVIEW = 100
-_PAGE_BYTES = 16 * limits.MIB
 
 
 async def thread(call: Call, request: Thread) -> results.Page[results.Entry]:
@@ -30,14 +28,8 @@ async def thread(call: Call, request: Thread) -> results.Page[results.Entry]:
         heads = messages.in_thread(
             tx, root, scope, paging.seq(request.paging) or 0, paging.probe(request.paging)
         )
-        room = fitting((head.size for head in heads), _PAGE_BYTES)
-        asked = request.paging._replace(limit=min(paging.size(request.paging), room))
-        return paging.page(
-            asked,
-            heads,
-            lambda head: head.seq,
-            lambda some: entries(node, tx, scope, some, full=request.full),
-        )
+        asked = paging.within_bytes(request.paging, (head.size for head in heads))
+        return paging.page(asked, heads, lambda some: entries(node, tx, scope, some, full=request.full))
 
     return await node.store.run(job)
 
@@ -58,10 +50,7 @@ async def search_mail(call: Call, request: Search) -> results.Page[results.Entry
     around = next(iter(request.text.lower().split()), "")
     return await node.store.run(
         lambda tx: paging.page(
-            request.paging,
-            heads,
-            lambda head: head.seq,
-            lambda some: entries(node, tx, scope, some, around=around),
+            request.paging, heads, lambda some: entries(node, tx, scope, some, around=around)
         )
     )
 
@@ -92,7 +81,7 @@ def entries(
             entry["pruned"] = True
         elif scope.sent(head) or status["state"] == "fetched":
             with contextlib.suppress(AxError):  # one damaged message does not hide its thread
-                message = open_record(head, messages.records(tx, [head.seq])[head.seq])
+                message = open_record(tx, head)
                 entry["preview"] = _preview(message.body, around)
                 entry = {**entry, **views.content(message)} if full else entry
         found.append(entry)

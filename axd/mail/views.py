@@ -1,14 +1,14 @@
 """Stored mail as the results that clients get."""
 
-import datetime
 from collections.abc import Sequence
 from typing import Literal
 
 from ax.protocol import VERSION, results
 from ax.protocol.errors import AxError
+from axd.base.timestamps import timestamp
 from axd.delivery import outcomes, states
 from axd.delivery.core import Node
-from axd.delivery.naming import Names
+from axd.delivery.naming import Names, ambiguous
 from axd.store.mail import deliveries, handovers, history, messages
 from axd.store.mail.deliveries import Delivery
 from axd.store.mail.history import Marking
@@ -17,12 +17,6 @@ from axd.store.writer import RECOVERY, Transaction
 from crypto import records
 from crypto.codec import ProtocolError
 from crypto.records import Message, TooNew
-
-_EPOCH = datetime.datetime(1970, 1, 1)
-
-
-def timestamp(milliseconds: float) -> str:
-    return (_EPOCH + datetime.timedelta(milliseconds=milliseconds)).isoformat(timespec="milliseconds") + "Z"
 
 
 def _find(names: Names, tx: Transaction, text: str, scope: Scope | None) -> Head:
@@ -44,16 +38,12 @@ def _find(names: Names, tx: Transaction, text: str, scope: Scope | None) -> Head
         choices = [
             f"{names.host(head.origin)}/{head.id}" if ids.count(head.id) > 1 else head.id for head in found
         ]
-        raise AxError(
-            "ambiguous_id",
-            f"Several messages match {text!r}.",
-            f"Choose one: {', '.join(choices)}.",
-            choices=choices,
-        )
+        raise ambiguous("ambiguous_id", f"Several messages match {text!r}.", choices)
     return found[0]
 
 
-def open_record(head: Head, signed: bytes | None) -> Message:
+def open_record(tx: Transaction, head: Head) -> Message:
+    signed = messages.records(tx, [head.seq])[head.seq]
     if signed == b"":
         raise AxError("pruned", f"{head.id} was pruned.", "Only its ID and its state are left.", id=head.id)
     try:

@@ -10,21 +10,20 @@ from ax.protocol.errors import AxError
 from ax.protocol.requests import Paging
 from ax.protocol.requests.owner import Feed, Oversee, Pause
 from ax.protocol.results import Page, Problem
-from axd.agents import lookup
+from axd.agents import across_hosts
+from axd.agents.across_hosts import Host
 from axd.agents.acting import Call
-from axd.agents.lookup import Host
 from axd.base import paging
 from axd.base.signals import Topic
+from axd.base.timestamps import timestamp
 from axd.delivery.core import Node
-from axd.delivery.naming import did_you_mean
-from axd.mail import recipients
-from axd.mail.views import timestamp
-from axd.owner import feed, host_overview, mail_log
+from axd.delivery.naming import not_on_host, parse_address
+from axd.owner import feed, host_overview, mail_log, pausing
 from axd.owner.host_overview import HostOverview
 from axd.owner.pausing import Steered
 from axd.peers import peer_commands
 from axd.peers.exchange.queries import Unanswered
-from axd.store.hosts import pauses, peers
+from axd.store.hosts import peers
 from axd.store.hosts.peers import FIRST_VERSION
 from axd.store.mail import deliveries, messages
 from axd.store.writer import Transaction
@@ -48,29 +47,27 @@ async def waiting_for_a_person(call: Call, request: Feed) -> Page[overview.Waiti
         except Unanswered as error:
             return error
 
-    found = await lookup.ask_each(await _own_hosts(node), ask)
+    found = await across_hosts.ask_each(await _own_hosts(node), ask)
     items = _feed(found)
     if not await call.is_owner():  # another agent's words are not for this one
         for item in items:
             item["subject"], item["text"] = None, None if item["cause"] in feed.ANSWERABLE else item["text"]
-    rest = list(enumerate(items, 1))[paging.seq(request.paging) or 0 :]
-    page = paging.page(request.paging, rest, lambda one: one[0], lambda some: [item for _, item in some])
-    return {**page, "errors": [*_problems(found), *_overflows(found)]}
+    return {**paging.by_position(request.paging, items), "errors": [*_problems(found), *_overflows(found)]}
 
 
 async def pause(call: Call, request: Pause) -> overview.Paused:
     node, name, named_host = call.node, None, request.host
     await call.require_owner()
     if request.address is not None:
-        address = recipients.parse(request.address)
+        address = parse_address(request.address)
         if not isinstance(address, Named) or (address.host and named_host):
             hint = "Write NAME or HOST/NAME, or leave it out for every mailbox."
             raise AxError("invalid_address", f"{request.address[:200]!r} is not one mailbox.", hint)
         name, named_host = address.name, address.host or named_host
-    [host] = await lookup.hosts(node, named_host, everywhere=False)
+    [host] = await across_hosts.hosts(node, named_host, everywhere=False)
     verb = "pause" if request.paused else "resume"
     if host.peer is None:
-        await node.store.run(lambda tx: pauses.set_by_name(tx, name, request.paused))
+        await node.store.run(lambda tx: pausing.set_by_name(tx, name, request.paused))
     else:
         try:
             steered = await node.ask(host.peer.id, verb, Steered, name)
@@ -80,10 +77,7 @@ async def pause(call: Call, request: Pause) -> overview.Paused:
             first = "Upgrade ax and run" if host.peer.version == FIRST_VERSION else "Run"
             raise AxError("host_unreachable", message, f"{first} `{there}` there.") from error
         if not steered.done:
-            choices = [f"{host.alias}/{one}" for one in steered.choices]
-            message = f"No mailbox on {host.alias} is called {name!r}."
-            listing = f"ax agent list {host.alias}"
-            raise AxError("unknown_recipient", message, did_you_mean(choices), next=listing, choices=choices)
+            raise not_on_host(host.alias, name, steered.choices)
     return {"host": host.alias, "mailbox": name, "paused": request.paused}
 
 
@@ -132,7 +126,7 @@ async def _own_hosts(node: Node) -> list[Host]:
     """A guest's agents are not the owner's, and what it claims of them must not be put before the owner."""
     return [
         host
-        for host in await lookup.hosts(node, None, everywhere=True)
+        for host in await across_hosts.hosts(node, None, everywhere=True)
         if not (host.peer and host.peer.guest)
     ]
 
@@ -144,11 +138,9 @@ def _overviews(found: _Found) -> Iterator[tuple[Host, HostOverview]]:
 def _problems(found: _Found) -> Iterator[Problem]:
     for host, one in found:
         if isinstance(one, Unanswered):
-            yield {"host": host.alias, "harness": None, "message": f"Cannot ask {host.alias}: {one}."}
-            continue
-        for harness, cause in one.errors.items():
-            message = f"Cannot ask {harness} on {host.alias}: {cause}"
-            yield {"host": host.alias, "harness": harness, "message": message}
+            yield across_hosts.problem(host, one)
+        else:
+            yield from across_hosts.harness_problems(host, one.errors)
 
 
 def _overflows(found: _Found) -> Iterator[Problem]:

@@ -1,13 +1,13 @@
 """Which message the owner's `--answers` means. A question that another host holds is looked up there."""
 
 import re
-from typing import NamedTuple
 
 from ax.protocol.errors import AxError
-from axd.agents import lookup
+from axd.agents import across_hosts
 from axd.delivery import owner_questions
 from axd.delivery.core import Node
-from axd.mail import recipients
+from axd.delivery.naming import ambiguous, parse_address
+from axd.mail.composing import Answered
 from axd.mail.views import Views
 from axd.owner import feed
 from axd.owner.host_overview import HostOverview
@@ -18,14 +18,8 @@ from axd.store.writer import Transaction
 from registry.addresses import Named
 
 
-class Answered(NamedTuple):
-    id: str
-    root: str
-    subject: str | None
-
-
 async def find(node: Node, to: str, text: str) -> Answered:
-    address = recipients.parse(to)
+    address = parse_address(to)
     if not isinstance(address, Named):
         raise AxError(
             "usage", "An answer goes to one mailbox.", "Write NAME or HOST/NAME.", next="ax admin feed"
@@ -33,7 +27,7 @@ async def find(node: Node, to: str, text: str) -> Answered:
     prefix = "m_" + text.strip().lower().removeprefix("m_")
     if prefix == "m_":  # which every ID begins with
         raise AxError("usage", "--answers has no ID.", "Give the one in the feed.", next="ax admin feed")
-    [host] = await lookup.hosts(node, address.host, everywhere=False)
+    [host] = await across_hosts.hosts(node, address.host, everywhere=False)
     try:
         return await node.store.run(lambda tx: _stored(node, tx, text, host.peer, address.name))
     except AxError as error:
@@ -74,9 +68,7 @@ def _among(waiting: tuple[feed.Item, ...], prefix: str, to: str, name: str) -> A
         if item.mailbox == name and item.id and item.id.startswith(prefix) and item.cause in feed.ANSWERABLE
     ]
     if len(found) > 1:
-        choices = [one.id for one in found]
-        message = f"Several messages match {prefix[:80]!r}."
-        raise AxError("ambiguous_id", message, f"Choose one: {', '.join(choices)}.", choices=choices)
+        raise ambiguous("ambiguous_id", f"Several messages match {prefix[:80]!r}.", [one.id for one in found])
     if not found:
         message = f"{to} has no open question or escalation with the ID {prefix[:80]!r}."
         raise AxError("unknown_message", message, "It may have been answered.", next="ax admin feed")

@@ -157,9 +157,7 @@ def _peers(node: Node, tx: Transaction) -> Iterator[Check]:
 
 def _notices(tx: Transaction) -> Iterator[Check]:
     for mailbox in mailboxes.active(tx):
-        stuck = [
-            row for state in ("held", "dropped") for row in deliveries.with_notice(tx, mailbox.id, state, 1)
-        ]
+        stuck = deliveries.with_notice(tx, mailbox.id, ("held", "dropped"), 1)
         if stuck and stuck[0].reason:
             yield _check(
                 "notices",

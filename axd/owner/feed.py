@@ -1,6 +1,5 @@
 """What waits for a person on this host. Reading it changes nothing."""
 
-import contextlib
 from collections.abc import Iterator
 
 from msgspec import Struct
@@ -14,10 +13,8 @@ from axd.store.hosts.mailboxes import Mailbox
 from axd.store.mail import deliveries, history, messages
 from axd.store.mail.messages import Head
 from axd.store.writer import Transaction
-from crypto import records
-from crypto.codec import ProtocolError
 from crypto.keys import Name
-from crypto.records import Line, MessageId, Text, Time, TooNew
+from crypto.records import Line, MessageId, Text, Time
 
 CAUSES = ("prompt", "held", "escalation", "question", "braked")
 ANSWERABLE = ("escalation", "question")
@@ -94,20 +91,6 @@ def _prompt(running: Running) -> Item:
     )
 
 
-def _stuck_notices(tx: Transaction, mailbox: str, place: Item) -> Iterator[Item]:
-    for state in ("held", "dropped", "owed"):
-        for row in deliveries.with_notice(tx, mailbox, state, 1):
-            if row.reason and (state != "owed" or row.reason.code == "braked"):
-                yield replace(
-                    place,
-                    cause="braked" if state == "owed" else "held",
-                    id=row.id,
-                    since=row.noticed_at or row.changed_at,
-                    text=row.reason.text,
-                    dropped=state == "dropped",
-                )
-
-
 def _about(place: Item, cause: str, head: Head, since: int, text: str) -> Item:
     return replace(
         place,
@@ -122,6 +105,18 @@ def _about(place: Item, cause: str, head: Head, since: int, text: str) -> Item:
 
 
 def _body(tx: Transaction, seq: int) -> str:
-    with contextlib.suppress(ProtocolError, TooNew):  # a damaged question is still listed
-        return records.read_message(messages.records(tx, [seq])[seq] or b"").body
-    return ""
+    message = messages.readable(messages.records(tx, [seq])[seq])
+    return message.body if message else ""  # A damaged question is still listed.
+
+
+def _stuck_notices(tx: Transaction, mailbox: str, place: Item) -> Iterator[Item]:
+    for row in deliveries.with_notice(tx, mailbox, ("held", "dropped", "owed"), 1):
+        if row.reason and (row.notice != "owed" or row.reason.code == "braked"):
+            yield replace(
+                place,
+                cause="braked" if row.notice == "owed" else "held",
+                id=row.id,
+                since=row.noticed_at or row.changed_at,
+                text=row.reason.text,
+                dropped=row.notice == "dropped",
+            )

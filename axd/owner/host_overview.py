@@ -32,7 +32,6 @@ _LINGER_SECONDS = LONG_POLL_SECONDS + 10
 _SESSIONS_SECONDS = 1
 _REST_SECONDS = 0.25  # under a flood of mail, this bounds the cost of being watched
 _AGENTS = 1000
-_NOTICES = ("owed", "sent", "held", "dropped")
 _CHANGES: tuple[Topic, ...] = (("message", ""), ("mailbox", ""), ("attachment", ""), ("notice", ""))
 
 
@@ -95,7 +94,7 @@ def _agents(
     for mailbox in mailboxes.active(tx):
         one, tally = sessions.get(mailbox.id), tallies.of(tx, mailbox.id)
         oldest = deliveries.unread(tx, mailbox.id, limit=1)
-        due = [row for state in _NOTICES for row in deliveries.with_notice(tx, mailbox.id, state, 1)]
+        due = deliveries.with_notice(tx, mailbox.id, deliveries.NOTICE_STATES, 1)
         failures = (row.reason.text for row in due if row.reason and row.reason.code == "route_failed")
         agents.append(
             Agent(

@@ -2,13 +2,11 @@
 
 import contextlib
 import functools
-import sqlite3
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import TypeVar, cast
+from typing import TypeVar
 
 from sqlalchemy import Connection
-from sqlalchemy.exc import DBAPIError
 
 from ax.protocol import limits
 from ax.protocol.errors import AxError
@@ -17,16 +15,16 @@ from ax.protocol.requests.owner import Graph, Log, ReadThread, Selection, Tail
 from ax.protocol.results import Page
 from axd.agents.acting import Call
 from axd.base import paging
-from axd.base.batches import fitting
+from axd.base.timestamps import timestamp
 from axd.delivery.core import Node
 from axd.delivery.naming import Names, did_you_mean, parse_name
-from axd.mail.views import Views, discreet, open_record, timestamp
+from axd.mail.views import Views, discreet, open_record
 from axd.store.hosts import mailboxes, peers
 from axd.store.mail import messages, traffic
 from axd.store.mail.messages import Head
 from axd.store.mail.traffic import Filter, Party
-from axd.store.opening import connect
-from axd.store.writer import Transaction, store_error
+from axd.store.opening import connect, store_errors
+from axd.store.writer import Transaction
 from crypto.records import Message, Target
 from registry import names
 
@@ -34,7 +32,6 @@ T = TypeVar("T")
 
 _PREVIEW = 100
 _PREVIEWED_BYTES = 64 * limits.KIB  # a page of larger records would take long to read
-_PAGE_BYTES = 16 * limits.MIB
 
 
 async def log(call: Call, request: Log) -> Page[Logged]:
@@ -44,9 +41,7 @@ async def log(call: Call, request: Log) -> Page[Logged]:
     if not heads:
         await _check_names(node, chosen)
     return await node.store.run(
-        lambda tx: paging.page(
-            request.paging, heads, lambda head: head.seq, lambda some: logged(node, tx, some, open_=open_)
-        )
+        lambda tx: paging.page(request.paging, heads, lambda some: logged(node, tx, some, open_=open_))
     )
 
 
@@ -96,8 +91,7 @@ async def graph(call: Call, request: Graph) -> Page[Pair]:
         ]
 
     ranked = sorted(await node.store.run(job), key=lambda pair: (-pair["count"], pair["a"], pair["b"]))
-    rest = list(enumerate(ranked, 1))[paging.seq(request.paging) or 0 :]
-    return paging.page(request.paging, rest, lambda item: item[0], lambda some: [pair for _, pair in some])
+    return paging.by_position(request.paging, ranked)
 
 
 async def read_thread(call: Call, request: ReadThread) -> Page[Opened]:
@@ -116,9 +110,8 @@ async def read_thread(call: Call, request: ReadThread) -> Page[Opened]:
 
         after, probe = paging.seq(request.paging) or 0, paging.probe(request.paging)
         heads = messages.in_thread(tx, views.find(request.id, None).root, None, after, probe)
-        room = fitting((head.size for head in heads), _PAGE_BYTES)
-        asked = request.paging._replace(limit=min(paging.size(request.paging), room))
-        return paging.page(asked, heads, lambda head: head.seq, opened)
+        asked = paging.within_bytes(request.paging, (head.size for head in heads))
+        return paging.page(asked, heads, opened)
 
     return await node.store.run(job)
 
@@ -135,17 +128,14 @@ def logged(node: Node, tx: Transaction, heads: Sequence[Head], *, open_: bool = 
 
 def _message(tx: Transaction, head: Head) -> Message | None:
     with contextlib.suppress(AxError):
-        return open_record(head, messages.records(tx, [head.seq])[head.seq])
+        return open_record(tx, head)
     return None
 
 
 async def _scan(node: Node, query: Callable[[Connection], T]) -> T:
     def work() -> T:
-        try:
-            with connect(node.home.store, read_only=True) as db:
-                return query(db)
-        except DBAPIError as error:
-            raise store_error(cast(sqlite3.Error, error.orig)) from error
+        with store_errors(), connect(node.home.store, read_only=True) as db:
+            return query(db)
 
     return await node.offload(work)
 

@@ -5,6 +5,7 @@ from msgspec import Struct
 from ax.protocol.errors import AxError
 from axd.agents import directory
 from axd.delivery.core import Node
+from axd.delivery.naming import named_mailbox
 from axd.owner import host_overview
 from axd.peers.exchange.frames import Query
 from axd.peers.exchange.queries import Unanswered
@@ -30,7 +31,7 @@ async def answer(node: Node, host: str, query: Query) -> object:
         pauses.note_if_latest(
             tx, host, query.id
         )  # a direct link is in order, but a route has to know of this
-        pauses.set_by_name(tx, subject, topic == "pause")
+        set_by_name(tx, subject, topic == "pause")
 
     if topic in STEERING:
         try:
@@ -51,3 +52,7 @@ async def _require_own(node: Node, host: str) -> None:
     peer = await node.store.insist(lambda tx: peers.get(tx, host))
     if peer is None or peer.removed or peer.guest:
         raise Unanswered("this host is a guest there, and a guest neither sees nor steers its agents")
+
+
+def set_by_name(tx: Transaction, name: str | None, paused: bool) -> None:
+    pauses.set_paused(tx, None if name is None else named_mailbox(tx, name).id, paused)

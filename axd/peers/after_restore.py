@@ -13,15 +13,12 @@ from axd.store.mail.pruning import following
 from axd.store.writer import Transaction
 from crypto.records import Control, Mark, Outcome, Withdrawal
 
-UNLISTED = "unlisted"
-"""A fact that a restore leaves: peers still know the mailboxes of the store that it replaced."""
-
 _BATCH = 200
 
 
 def remind(tx: Transaction, host: str) -> None:
     """This peer was restored, and has to hear again how requests ended."""
-    facts.put(tx, _cursor(host), 0)
+    facts.RETOLD_UP_TO.of(host).put(tx, 0)
 
 
 async def run(node: Node) -> None:
@@ -31,23 +28,19 @@ async def run(node: Node) -> None:
                 await watch.wait()
 
 
-def _cursor(host: str) -> str:
-    return f"reminding {host}"
-
-
 def _step(node: Node, tx: Transaction) -> bool:
     """True if there may be more to do."""
-    if facts.get(tx, UNLISTED):
+    if facts.LISTING_OUTDATED.get(tx):
         control_records.issue_listings(node, tx)
-        facts.drop(tx, UNLISTED)
-    cursors = {host: int(text) for host in node.links if (text := facts.get(tx, _cursor(host)))}
+        facts.LISTING_OUTDATED.drop(tx)
+    cursors = {host: seq for host in node.links if (seq := facts.RETOLD_UP_TO.of(host).get(tx)) is not None}
     for host, after in cursors.items():
         seqs = following(tx, after, _BATCH)
         if seqs:
             _remind_of(node, tx, host, deliveries.of(tx, *seqs))
-            facts.put(tx, _cursor(host), seqs[-1])
+            facts.RETOLD_UP_TO.of(host).put(tx, seqs[-1])
         else:
-            facts.drop(tx, _cursor(host))
+            facts.RETOLD_UP_TO.of(host).drop(tx)
     return bool(cursors)
 
 

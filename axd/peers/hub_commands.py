@@ -12,9 +12,9 @@ from ax.protocol.errors import AxError
 from ax.protocol.requests.hosts import AddHub, ListHubs, RemoveHub, ShowHub
 from axd.agents.acting import Call
 from axd.base import paging
+from axd.base.timestamps import timestamp
 from axd.delivery.core import Node
 from axd.delivery.naming import Names, did_you_mean, parse_name
-from axd.mail.views import timestamp
 from axd.peers.routes import hub_login
 from axd.peers.routes.hub_reconnect import Reconnector
 from axd.peers.routes.interface import Unavailable

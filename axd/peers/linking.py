@@ -116,7 +116,7 @@ class Peering:
     async def listening(self, port: int) -> None:
         if self._node.config.endpoint is None:
             try:
-                await self._node.store.run(lambda tx: facts.put(tx, "port", port))
+                await self._node.store.run(lambda tx: facts.PORT.put(tx, port))
             except StoreError as error:
                 log.error("%s", error.message)
 

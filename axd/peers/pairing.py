@@ -4,19 +4,12 @@ import trio
 
 from ax.protocol import results
 from ax.protocol.errors import AxError
-from ax.protocol.requests.hosts import (
-    AddPeer,
-    AwaitJoin,
-    Invite,
-    Join,
-    OwnCard,
-    Terms,
-)
+from ax.protocol.requests.hosts import AddPeer, AwaitJoin, Invite, Join, OwnCard, Terms
 from axd.agents.acting import Call
+from axd.base.timestamps import timestamp
 from axd.delivery import control_records
 from axd.delivery.core import Node
 from axd.delivery.naming import LOCAL, parse_name
-from axd.mail.views import timestamp
 from axd.peers import linking
 from axd.peers.peer_commands import shown
 from axd.peers.terms import named_peer, on_terms

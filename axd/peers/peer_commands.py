@@ -4,18 +4,14 @@ import trio
 
 from ax.protocol import results
 from ax.protocol.errors import AxError
-from ax.protocol.requests.hosts import (
-    ListPeers,
-    RemovePeer,
-    SetPeer,
-)
+from ax.protocol.requests.hosts import ListPeers, RemovePeer, SetPeer
 from axd.agents.acting import Call
 from axd.base import paging
+from axd.base.timestamps import timestamp
 from axd.delivery import control_records, transitions
 from axd.delivery.core import Node
 from axd.delivery.naming import Names
 from axd.delivery.states import Event
-from axd.mail.views import timestamp
 from axd.peers import linking
 from axd.peers.routes.interface import carrier_key
 from axd.peers.terms import named_peer, on_terms, through

@@ -1,9 +1,7 @@
 """The terms on which a peer is kept: its alias, addresses, rights and carrier."""
 
 from ax.protocol.errors import AxError
-from ax.protocol.requests.hosts import (
-    Terms,
-)
+from ax.protocol.requests.hosts import Terms
 from axd.delivery.core import Node
 from axd.delivery.naming import LOCAL, Names, parse_name
 from axd.peers.routes.interface import carrier_key

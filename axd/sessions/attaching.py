@@ -159,8 +159,7 @@ def _launch_of(session: Session, running: dict[int, Launch]) -> Launch | None:
 
 def _owe_notices_again(node: Node, tx: Transaction, mailbox: str) -> None:
     # The oldest are enough, since a notice sends its reader to the inbox for what it does not name.
-    states = ("owed", "sent", "held", "dropped")
-    told = [row for state in states for row in deliveries.with_notice(tx, mailbox, state, _OWED_AGAIN)]
+    told = deliveries.with_notice(tx, mailbox, deliveries.NOTICE_STATES, _OWED_AGAIN)
     prompted = {key for keys in node.notifier.prompted.values() for key in keys}
     transitions.explain(node, tx, (row for row in told if row.key not in prompted), None, notice="owed")
     tx.announce(("attachment", mailbox))

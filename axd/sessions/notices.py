@@ -9,7 +9,7 @@ from axd.delivery.core import Node
 from axd.delivery.naming import Names
 from axd.store.hosts.mailboxes import Mailbox
 from axd.store.mail import deliveries
-from axd.store.mail.deliveries import Delivery, Key
+from axd.store.mail.deliveries import Delivery, Key, NoticeState
 from axd.store.writer import Transaction
 from crypto.records import Reason
 
@@ -65,11 +65,11 @@ def due(tx: Transaction, mailbox: str, *, urgent_only: bool = False) -> list[Del
 
 
 def dropped(tx: Transaction, mailbox: str) -> list[Delivery]:
-    return deliveries.with_notice(tx, mailbox, "dropped", MERGED)
+    return deliveries.with_notice(tx, mailbox, ("dropped",), MERGED)
 
 
 def record(
-    node: Node, tx: Transaction, keys: Sequence[Key], state: str, reason: Reason | None = None
+    node: Node, tx: Transaction, keys: Sequence[Key], state: NoticeState, reason: Reason | None = None
 ) -> None:
     """Note how the notice of these deliveries stands, unless they have been fetched meanwhile."""
     rows = [row for row in deliveries.with_keys(tx, keys) if row.notice is not None]

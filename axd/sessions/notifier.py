@@ -24,7 +24,7 @@ from axd.store.hosts import mailboxes, pauses, waking
 from axd.store.hosts.mailboxes import Attachment
 from axd.store.hosts.waking import Fallback, Launch
 from axd.store.mail import deliveries
-from axd.store.mail.deliveries import Delivery, Key
+from axd.store.mail.deliveries import Delivery, Key, NoticeState
 from axd.store.writer import Transaction
 from crypto.records import Reason
 from registry.harnesses import NoticeUpdate, Session, Unreachable
@@ -265,7 +265,7 @@ class Courier:
         await self._node.store.insist(sent)  # a full disk is no reason to give it again either
 
     async def _heed(self, attachment: Attachment | None, keys: list[Key], update: NoticeUpdate) -> None:
-        state = "sent" if update.kind == "released" else update.kind
+        state: NoticeState = "sent" if update.kind == "released" else update.kind
         reason = None if state == "sent" else Reason(code=f"notice_{state}", text=update.reason[:1000])
         async with self.speaking:
             await self._node.store.insist(functools.partial(self._record, attachment, keys, state, reason))
@@ -274,7 +274,7 @@ class Courier:
         self,
         attachment: Attachment | None,
         keys: list[Key],
-        state: str,
+        state: NoticeState,
         reason: Reason | None,
         tx: Transaction,
     ) -> None:

@@ -8,7 +8,6 @@ from pathlib import Path
 from sqlalchemy import Table, func, literal, select
 
 from ax.protocol.errors import AxError
-from axd.delivery.states import TABLE, Event
 from axd.store.opening import store_errors
 from axd.store.schema import deliveries, events
 from axd.store.writer import Transaction
@@ -59,21 +58,15 @@ def refill(tx: Transaction, table: Table, rows: Sequence[Mapping[str, object]]) 
         tx.db.execute(table.insert(), row)
 
 
-def make_uncertain(tx: Transaction) -> int:
-    """Apply `RESTORED`, and count the deliveries that it changes.
-
-    Not through the ledger, which would report all mail that ever expired to its senders once more.
-    """
+def move_deliveries(tx: Transaction, event: str, moves: Mapping[tuple[str, bool], tuple[str, bool]]) -> int:
+    """Move all deliveries from each `(state, uncertain)` to its new one, log `event`, and count them."""
     d, count = deliveries.c, 0
-    for stage, moves in TABLE.items():
-        if new := moves.get(Event.RESTORED):
-            there = (d.state == stage.state) & (d.uncertain == stage.uncertain)
-            happened = select(d.message, d.position, literal(tx.now), literal(Event.RESTORED.value))
-            tx.db.execute(
-                events.insert().from_select(["message", "position", "at", "event"], happened.where(there))
-            )
-            change = deliveries.update().where(there).values(state=new.state, uncertain=new.uncertain)
-            count += tx.db.execute(change).rowcount
+    for (state, uncertain), (new_state, new_uncertain) in moves.items():
+        there = (d.state == state) & (d.uncertain == uncertain)
+        happened = select(d.message, d.position, literal(tx.now), literal(event)).where(there)
+        tx.db.execute(events.insert().from_select(["message", "position", "at", "event"], happened))
+        change = deliveries.update().where(there).values(state=new_state, uncertain=new_uncertain)
+        count += tx.db.execute(change).rowcount
     return count
 
 

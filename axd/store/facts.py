@@ -1,4 +1,8 @@
-"""Single values: the host's ID, the store's epoch, the remembered port, counters."""
+"""Single values that the store keeps by name. Each is declared here, with its type."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Generic, TypeVar
 
 from sqlalchemy import bindparam, select
 
@@ -6,16 +10,78 @@ from axd.store.prepared import Prepared
 from axd.store.schema import facts
 from axd.store.writer import Transaction
 
+T = TypeVar("T")
 _GET = Prepared(select(facts.c.value).where(facts.c.name == bindparam("name")))
 
 
-def get(tx: Transaction, name: str) -> str | None:
-    return next((value for (value,) in _GET.rows(tx, name=name)), None)
+@dataclass(frozen=True)
+class Fact(Generic[T]):
+    """A value is stored as its `str`, which `parse` reads back. The names are part of the format."""
+
+    name: str
+    parse: Callable[[str], T]
+
+    def of(self, subject: str) -> "Fact[T]":
+        """Return the fact of this kind about one peer, mailbox or file."""
+        return Fact(f"{self.name} {subject}", self.parse)
+
+    def get(self, tx: Transaction) -> T | None:
+        return next((self.parse(value) for (value,) in _GET.rows(tx, name=self.name)), None)
+
+    def put(self, tx: Transaction, value: T) -> None:
+        tx.db.execute(facts.insert().prefix_with("OR REPLACE"), {"name": self.name, "value": str(value)})
+
+    def drop(self, tx: Transaction) -> None:
+        tx.db.execute(facts.delete().where(facts.c.name == self.name))
+
+    def subjects(self, tx: Transaction, after: str, limit: int) -> list[str]:
+        """Return a page of the subjects that have a fact of this kind, in order."""
+        name, prefix = facts.c.name, f"{self.name} "
+        query = select(name).where(name > prefix + after, name < prefix + "~").order_by(name).limit(limit)
+        return [one.removeprefix(prefix) for one in tx.db.scalars(query)]
+
+    def drop_of(self, tx: Transaction, subjects: Sequence[str]) -> None:
+        tx.db.execute(facts.delete().where(facts.c.name.in_([self.of(one).name for one in subjects])))
+
+    def drop_of_all(self, tx: Transaction) -> None:
+        tx.db.execute(facts.delete().where(facts.c.name.startswith(f"{self.name} ", autoescape=True)))
 
 
-def drop(tx: Transaction, prefix: str) -> None:
-    tx.db.execute(facts.delete().where(facts.c.name.startswith(prefix, autoescape=True)))
+def _flag(text: str) -> bool:
+    return text == "True"
 
 
-def put(tx: Transaction, name: str, value: object) -> None:
-    tx.db.execute(facts.insert().prefix_with("OR REPLACE"), {"name": name, "value": str(value)})
+HOST = Fact("host", str)
+"""This is the ID of the key that the store was made with."""
+EPOCH = Fact("epoch", str)
+"""A restore changes this, which is how peers learn that the store has gone back in time."""
+RESTORED_AT = Fact("restored", int)
+"""This is the time of the latest restore, in milliseconds."""
+PORT = Fact("port", int)
+"""The daemon last listened on this port, and tries it first so that peers' addresses stay right."""
+LISTING_COUNTER = Fact("listing", int)
+"""The latest listing of this host's mailboxes had this counter."""
+LISTING_OUTDATED = Fact("unlisted", _flag)
+"""After a restore, peers still know the mailboxes of the store that it replaced."""
+LAST_ARRIVAL = Fact("spent", int)
+"""This is the highest message number that was used for a late delivery, and so has no message."""
+INDEXED_UP_TO = Fact("indexed", int)
+"""The search index covers the messages up to this number."""
+PRUNED_WORDS_INDEXED = Fact("pruned words", _flag)
+"""The search index still has words of pruned mail."""
+PRUNED_SPACE_KEPT = Fact("pruned space", _flag)
+"""The space of pruned mail has not been given back yet."""
+PAUSED = Fact("paused", _flag)
+"""The owner has paused the host's wake-ups or, with `of` a mailbox, that mailbox's."""
+
+# The following are used only with `of`.
+FOUND_BY_FOLDER = Fact("by folder", _flag)
+"""This mailbox was made by ax 0.1, and sessions in its folder act as it without being attached."""
+LAST_PAUSE_QUERY = Fact("steered", int)
+"""This is the number of the latest query by which this peer paused or resumed."""
+RETOLD_UP_TO = Fact("reminding", int)
+"""This restored peer has been told again how requests ended, up to this message number."""
+WASTE = Fact("waste", str)
+"""This holds a day's number and, after a space, the bytes that this peer wasted on that day."""
+LOOSE_FILE = Fact("loose", _flag)
+"""Pruned mail had this file, which can be deleted unless kept mail has it too."""

@@ -74,9 +74,7 @@ class Exchange:
         await self._link.send(encode(frame))
 
     async def _read(
-        self,
-        offers: trio.MemorySendChannel[_Offer],
-        queries_in: trio.MemorySendChannel[Query],
+        self, offers: trio.MemorySendChannel[_Offer], queries_in: trio.MemorySendChannel[Query]
     ) -> None:
         while True:
             match frame := frames.parse(await self._link.receive()):

@@ -5,6 +5,7 @@ lookup here is by the record's issuer, so a third host's word changes nothing.
 """
 
 from collections.abc import Sequence
+from typing import Any, cast
 
 from msgspec.structs import replace
 
@@ -88,8 +89,9 @@ def _receive(node: Node, tx: Transaction, host: str, standings: list[Standing]) 
                 news[row.key] = (row, standing)
     moved = {row.key: row for row in transitions.apply(node, tx, moves)}
     revised = [
+        # A later version may report a state of a notice that is not known here. It is only ever shown.
         moved.get(key, row)._replace(
-            revision=one.revision, reason=one.reason, notice=one.notice, noticed_at=one.noticed_at
+            revision=one.revision, reason=one.reason, notice=cast(Any, one.notice), noticed_at=one.noticed_at
         )
         for key, (row, one) in news.items()
     ]

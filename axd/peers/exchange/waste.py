@@ -28,9 +28,9 @@ def check(node: Node, tx: Transaction, host: str) -> None:
 def charge(tx: Transaction, host: str, size: int) -> None:
     """A negative size is a refund."""
     if size:
-        facts.put(tx, f"waste {host}", f"{tx.now // _DAY_MS} {max(0, _spent(tx, host) + size)}")
+        facts.WASTE.of(host).put(tx, f"{tx.now // _DAY_MS} {max(0, _spent(tx, host) + size)}")
 
 
 def _spent(tx: Transaction, host: str) -> int:
-    day, size = map(int, (facts.get(tx, f"waste {host}") or "0 0").split())
+    day, size = map(int, (facts.WASTE.of(host).get(tx) or "0 0").split())
     return size if day == tx.now // _DAY_MS else 0

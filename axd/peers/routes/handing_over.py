@@ -19,12 +19,9 @@ from axd.peers.exchange import owed, uploads
 from axd.peers.exchange.owed import Batch, Mail
 from axd.peers.routes.interface import LONGEST_LIFETIME, Route, Unavailable
 from axd.peers.routes.parcel_contents import Contents, Piece
-from axd.store.mail import handovers
+from axd.store.mail import handovers, messages
 from axd.store.mail.handovers import Handover, Lane
 from axd.store.writer import Transaction
-from crypto import records
-from crypto.codec import ProtocolError
-from crypto.records import TooNew
 from transport.backoff import Backoff
 
 log = logging.getLogger(__name__)
@@ -133,7 +130,8 @@ class RouteOutbox:
 
     async def _upload(self, batch: Batch) -> None:
         for (seq, signed), rows in zip(batch.records.items(), batch.mail, strict=True):
-            for file in _files(signed):
+            message = messages.readable(signed)  # If it cannot be read, the peer's deferral sets it aside.
+            for file in message.files if message else ():
                 while (offset := self._uploaded.get(file.sha256, 0)) < file.size:
                     data = await uploads.read_chunk(
                         self._node, self._host, seq, file, offset, check=not offset
@@ -180,9 +178,3 @@ class RouteOutbox:
             self._node.signals.fire([("peers", "")])
             if trouble:
                 log.info("%s takes nothing for %s", self._route.key, self._host)
-
-
-def _files(signed: bytes) -> tuple[records.File, ...]:
-    with contextlib.suppress(ProtocolError, TooNew):  # the peer's deferral sets it aside
-        return records.read_message(signed).files
-    return ()

@@ -3,7 +3,6 @@
 What was last said of one mailbox stands over what was said of the whole host.
 """
 
-from axd.delivery.naming import named_mailbox
 from axd.store import facts
 from axd.store.hosts import mailboxes, waking
 from axd.store.writer import Transaction
@@ -14,8 +13,8 @@ PAUSED = Reason(code="paused", text="the owner has paused wake-ups, until `ax ad
 
 def is_paused(tx: Transaction, mailbox: str | None = None) -> bool:
     """With no mailbox, whether the host is: that covers sessions which have none yet."""
-    own = facts.get(tx, f"paused {mailbox}") if mailbox else None
-    return (own or facts.get(tx, "paused")) == "True"
+    own = facts.PAUSED.of(mailbox).get(tx) if mailbox else None
+    return bool(facts.PAUSED.get(tx)) if own is None else own
 
 
 def delays_notice(tx: Transaction, mailbox: str) -> bool:
@@ -28,21 +27,17 @@ def delays_notice(tx: Transaction, mailbox: str) -> bool:
 
 def set_paused(tx: Transaction, mailbox: str | None, paused: bool) -> None:
     if mailbox is None:
-        facts.drop(tx, "paused ")
-    facts.put(tx, f"paused {mailbox}" if mailbox else "paused", paused)
+        facts.PAUSED.drop_of_all(tx)
+    (facts.PAUSED.of(mailbox) if mailbox else facts.PAUSED).put(tx, paused)
     for one in [mailbox] if mailbox else [one.id for one in mailboxes.active(tx)]:
         tx.announce(("notice", one))
     tx.announce(("parked", ""))
     tx.log("paused" if paused else "resumed", [mailbox or "every mailbox"])
 
 
-def set_by_name(tx: Transaction, name: str | None, paused: bool) -> None:
-    set_paused(tx, None if name is None else named_mailbox(tx, name).id, paused)
-
-
 def note_if_latest(tx: Transaction, host: str, number: int) -> bool:
     """Note a peer's pause or resume. A route could otherwise undo a pause, with the resume before it."""
-    if number <= int(facts.get(tx, f"steered {host}") or 0):
+    if number <= (facts.LAST_PAUSE_QUERY.of(host).get(tx) or 0):
         return False
-    facts.put(tx, f"steered {host}", number)
+    facts.LAST_PAUSE_QUERY.of(host).put(tx, number)
     return True

@@ -1,7 +1,7 @@
 """Deliveries: where each message stands with each recipient."""
 
 from collections.abc import Collection, Iterable, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 from sqlalchemy import bindparam, func, select
 
@@ -13,6 +13,10 @@ from axd.store.writer import Transaction
 from crypto.records import Reason, Target
 
 Key = tuple[int, int]
+
+NoticeState = Literal["owed", "sent", "held", "dropped"]
+"""A notice is owed until it is sent. A harness may then hold it for a person's approval, or drop it."""
+NOTICE_STATES: tuple[NoticeState, ...] = get_args(NoticeState)
 
 
 class Delivery(NamedTuple):
@@ -45,7 +49,7 @@ class Delivery(NamedTuple):
     mailbox: str | None = None
     unread: bool = False
     unconfirmed: bool = False
-    notice: str | None = None
+    notice: NoticeState | None = None
     noticed_at: int | None = None
 
     @property
@@ -217,5 +221,7 @@ def notice_owed(
     )
 
 
-def with_notice(tx: Transaction, mailbox: str, notice: str, limit: int) -> list[Delivery]:
-    return rows(tx, _NOTICED, mailbox=mailbox, notice=notice, after=0, limit=limit)
+def with_notice(tx: Transaction, mailbox: str, states: Sequence[NoticeState], limit: int) -> list[Delivery]:
+    return [
+        row for one in states for row in rows(tx, _NOTICED, mailbox=mailbox, notice=one, after=0, limit=limit)
+    ]

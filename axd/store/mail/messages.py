@@ -1,13 +1,17 @@
 """Messages: their headers, and the signed records that hold the rest."""
 
+import contextlib
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from sqlalchemy import ColumnElement, Integer, bindparam, cast, exists, func, select
 
+from axd.store.facts import LAST_ARRIVAL
 from axd.store.prepared import Bulk, Prepared, Query, among, select_rows
 from axd.store.schema import deliveries, facts, messages
 from axd.store.writer import Transaction
+from crypto.codec import ProtocolError
+from crypto.records import Message, TooNew, read_message
 
 
 class Head(NamedTuple):
@@ -52,7 +56,7 @@ class Scope(NamedTuple):
 _m = messages.c
 HEADS: Query = select(*(_m[name] for name in Head._fields))
 _LAST = select(func.coalesce(func.max(_m.seq), 0))
-_SPENT = select(cast(facts.c.value, Integer)).where(facts.c.name == "spent").scalar_subquery()
+_SPENT = select(cast(facts.c.value, Integer)).where(facts.c.name == LAST_ARRIVAL.name).scalar_subquery()
 _LAST_NUMBER = Prepared(select(func.max(_LAST.scalar_subquery(), func.coalesce(_SPENT, 0))))
 _BY_SEQS = Prepared(HEADS.where(among(_m.seq, "seqs")))
 _BY_IDS = Prepared(HEADS.where(among(_m.id, "ids"), _m.origin == bindparam("origin")))
@@ -148,3 +152,10 @@ def in_thread(tx: Transaction, root: str, scope: Scope | None, after: int, limit
     query = HEADS.where((_m.thread == root) | (_m.id == root), _m.seq + 0 > after)
     query = query.where(within(scope)) if scope else query
     return heads(tx, query.order_by(_m.seq + 0).limit(limit))
+
+
+def readable(signed: bytes | None) -> Message | None:
+    """Return the message in a stored record, or None if that was refused, pruned or damaged."""
+    with contextlib.suppress(ProtocolError, TooNew):
+        return read_message(signed or b"")
+    return None

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from sqlalchemy import Integer, bindparam, exists, func, literal, select
 
 from axd.store.prepared import Prepared, among
-from axd.store.schema import UNFINISHED, as_json, deliveries, events, facts, messages, outcomes
+from axd.store.schema import UNFINISHED, as_json, deliveries, events, messages, outcomes
 from axd.store.writer import Transaction
 
 _CHECKPOINT_PATIENCE_MS = 250  # every job waits meanwhile, so long enough for a search and no longer
@@ -94,17 +94,6 @@ def empty(tx: Transaction, seqs: Sequence[int]) -> None:
         ),
         values,
     )
-
-
-def facts_under(tx: Transaction, prefix: str, after: str, limit: int) -> list[str]:
-    """Their names, less the prefix."""
-    name = facts.c.name
-    query = select(name).where(name > prefix + after, name < prefix + "~").order_by(name).limit(limit)
-    return [one.removeprefix(prefix) for one in tx.db.scalars(query)]
-
-
-def drop_facts(tx: Transaction, names: Sequence[str]) -> None:
-    tx.db.execute(facts.delete().where(facts.c.name.in_(names)))
 
 
 # These run outside a transaction.

@@ -193,7 +193,7 @@ async def test_a_prune_that_was_cut_short_is_finished_by_the_next(two, autojump_
     await a.restart()
     assert await found(ann, SECRET) == []
     with snapshot(a.home.store) as reading:
-        facts.get(reading, "host")
+        facts.HOST.get(reading)
         assert (await a.call(archive.Compact()))["not_compacted"] == "in_use"
     assert await pruned(a) == (0, 0, 1)
     assert SECRET[3:].encode() not in on_disk(a)

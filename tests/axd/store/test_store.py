@@ -42,7 +42,7 @@ def committed(path):
 
 def put(name, value="", then=None):
     def job(tx):
-        facts.put(tx, name, value)
+        facts.Fact(name, str).put(tx, value)
         tx.announce(("message", name))
         return then(tx) if then else name
 

@@ -1,0 +1,56 @@
+"""Chooses the hosts that a listing covers, asks them all at once, and words their failures."""
+
+from collections.abc import Awaitable, Callable
+from typing import NamedTuple, TypeVar
+
+import trio
+
+from ax.protocol.results import Problem
+from axd.delivery.core import Node
+from axd.delivery.naming import Names
+from axd.peers.exchange.queries import Unanswered
+from axd.store.hosts import peers
+from axd.store.hosts.peers import Peer
+from axd.store.writer import Transaction
+
+T = TypeVar("T")
+
+
+class Host(NamedTuple):
+    alias: str
+    peer: Peer | None  # None for this host
+
+
+async def hosts(node: Node, named: str | None, *, everywhere: bool) -> list[Host]:
+    def job(tx: Transaction) -> list[Host]:
+        known = Names(node, tx)
+        found = (
+            [known.resolve(named)] if named is not None else [None, *(peers.paired(tx) if everywhere else [])]
+        )
+        return [Host(peer.alias if peer else known.host(node.id), peer) for peer in found]
+
+    return await node.store.run(job)
+
+
+async def ask_each(asked: list[Host], ask: Callable[[Host], Awaitable[T]]) -> list[tuple[Host, T]]:
+    """All at once, so that slow hosts cost one wait between them."""
+    answers: dict[str, T] = {}
+
+    async def one(host: Host) -> None:
+        answers[host.alias] = await ask(host)
+
+    async with trio.open_nursery() as nursery:
+        for host in asked:
+            nursery.start_soon(one, host)
+    return [(host, answers[host.alias]) for host in asked]
+
+
+def problem(host: Host, error: Unanswered, remark: str = "") -> Problem:
+    return {"host": host.alias, "harness": None, "message": f"Cannot ask {host.alias}: {error}.{remark}"}
+
+
+def harness_problems(host: Host, errors: dict[str, str]) -> list[Problem]:
+    return [
+        {"host": host.alias, "harness": harness, "message": f"Cannot ask {harness} on {host.alias}: {cause}"}
+        for harness, cause in errors.items()
+    ]
