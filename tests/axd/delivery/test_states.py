@@ -7,7 +7,7 @@ from crypto.records import Reason, Receipt, Standing
 
 
 def expected(state, uncertain, event):
-    """The rules of docs/delivery.md, one by one and not as a table."""
+    """The rules of docs/reference/delivery.md, one by one and not as a table."""
     unchanged = (state, uncertain)
     if state in ("fetched", "cancelled") or unchanged == ("failed", False):
         return unchanged

@@ -1,4 +1,4 @@
-"""Pairing as docs/networks.md tells a person to do it."""
+"""Pairing as docs/guides/pair-two-machines.md tells a person to do it."""
 
 import os
 import re
