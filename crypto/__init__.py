@@ -1,1 +1,4 @@
-"""Keys, key files, signed records, certificates and the pairing exchange. No network. Private to ax."""
+"""Provides keys, signed records, certificates and the pairing exchange. It does no networking.
+
+This package is private to ax.
+"""

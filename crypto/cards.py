@@ -1,4 +1,4 @@
-"""A card: all that another host needs to trust and find this one, on one signed line fit to paste."""
+"""A card is one signed line, fit to paste, with all that another host needs to trust and find this one."""
 
 import base64
 import re
@@ -23,7 +23,7 @@ Addresses = Annotated[tuple[Address, ...], Meta(max_length=MAX_ADDRESSES)]
 
 _SIGNED_AS = b"ax card 1\0"
 _LENGTH_BYTES = 2
-# Blanks, quotes of every kind, invisible marks, and the backslash that continues a shell line.
+# Pasting can add blanks, quotes of every kind, invisible marks, and a shell's line continuations.
 _PASTE_DEBRIS = re.compile(r"[\s'\"`\\\u2018\u2019\u201c\u201d\u200b\ufeff]")
 
 
@@ -62,6 +62,7 @@ def make_card(identity: Identity, name: str, addresses: Iterable[str]) -> Card:
 
 
 def parse_card(text: str) -> Card:
+    """Check a card as a person pasted it, or raise `ProtocolError` with what is wrong with it."""
     match = re.fullmatch(r"axcard([0-9]{1,6})-(.*)", _PASTE_DEBRIS.sub("", text).lower())
     if match is None:
         raise ProtocolError(f"this is not a card: a card starts with axcard{VERSION}-")
@@ -84,7 +85,7 @@ def parse_card(text: str) -> Card:
 
 
 def open_card(signed: bytes) -> Card:
-    """Check a card in its binary form: a signature, then the body."""
+    """Check a card in its binary form, which is a signature followed by the body."""
     signature, encoded = signed[:SIGNATURE_BYTES], signed[SIGNATURE_BYTES:]
     body = decode(encoded, _Body)
     if not bindings.crypto_core_ed25519_is_valid_point(body.key):

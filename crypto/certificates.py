@@ -1,4 +1,4 @@
-"""The X.509 certificate that carries a host's key into TLS: how it is made, and how another's is checked."""
+"""Makes the X.509 certificate that carries a host's key into TLS, and checks those of other hosts."""
 
 import ssl
 from datetime import UTC, datetime
@@ -6,7 +6,8 @@ from datetime import UTC, datetime
 from crypto.codec import ProtocolError
 from crypto.keys import HostKey, host_id, verify
 
-# The DER of the fields that ax fixes. Comparing bytes spares every daemon from loading `cryptography`.
+# These are the DER bytes of the fields that are the same in every host's certificate. Comparing bytes spares
+# the daemon from loading `cryptography`.
 _ED25519 = bytes.fromhex("300506032b6570")
 _COMMON_NAME = bytes.fromhex("302b312930270603550403 0c20")
 _PUBLIC_KEY = bytes.fromhex("302a300506032b6570 032100")
@@ -15,7 +16,7 @@ _SIGNATURE = bytes.fromhex("034100")
 
 
 def make_certificate(key: HostKey) -> bytes:
-    """The same key always gives the same bytes, and no clock can make them invalid."""
+    """Make the key's certificate. The same key always gives the same bytes, valid whatever the clock says."""
     from cryptography import x509
     from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
     from cryptography.hazmat.primitives.serialization import Encoding
@@ -67,6 +68,7 @@ def _fields(sequence: bytes, count: int) -> list[bytes]:
 
 
 def _content(data: bytes, element: int) -> tuple[int, int]:
+    """Return where the content of the DER element at offset `element` starts and ends."""
     start = element + 2
     length = int.from_bytes(data[element + 1 : start])
     if length & 0x80:

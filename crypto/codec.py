@@ -1,4 +1,4 @@
-"""Typed values to msgpack and back. Any input decodes, or raises `ProtocolError`."""
+"""Encodes typed values as msgpack, and decodes them. Any input either decodes or raises `ProtocolError`."""
 
 from collections.abc import Sized
 from typing import TypeVar

@@ -1,7 +1,7 @@
-"""Pairing codes, made to be read aloud: a public number, then five secret words.
+"""Makes and reads pairing codes. A code is a public number and five secret words, easy to read aloud.
 
-The number is announced over mDNS, so that a joiner finds its own inviter among several. The words hold
-the 40 secret bits.
+The number is announced over mDNS, so that a joiner finds its own inviter among several. The words hold the 40
+secret bits.
 """
 
 import difflib
@@ -12,7 +12,8 @@ from crypto.codec import ProtocolError
 
 SECRET_WORDS = 5
 
-# 256 common words, no two of which are one typing slip apart: a slip gives no word, and so costs no miss.
+# No two of these 256 common words are one typing slip apart. So a slip is caught before it is sent, and does
+# not use up one of the invitation's guesses.
 _WORDS = """
 acorn actor album almond anchor apple apron arrow artist atlas autumn bacon badger bagel bamboo banjo barrel
 basket beaver bicycle biscuit blanket blossom bottle bridge bronze bubble bucket buffalo cabin cactus camel
@@ -41,12 +42,12 @@ def new_code() -> str:
 
 
 def code_number(code: str) -> str:
-    """The public part of a normalized code."""
+    """Return the public part of a normalized code."""
     return code.partition("-")[0]
 
 
 def normalize_code(text: str) -> str:
-    """The code as `new_code` wrote it, whatever its letter case and separators."""
+    """Return the code as `new_code` wrote it, whatever its letter case and separators."""
     parts = re.findall(r"[0-9]+|[^\W\d_]+", text.lower())
     if len(parts) != 1 + SECRET_WORDS or not re.fullmatch("[1-9][0-9]{2}", parts[0]):
         raise ProtocolError(f"a code is a three-digit number and {SECRET_WORDS} words")

@@ -1,4 +1,4 @@
-"""A host's key file: its seed and its certificate, in one PEM file that is written once."""
+"""Creates and loads a host's key file, a PEM file with its seed and certificate that is written once."""
 
 import base64
 import binascii
@@ -15,7 +15,7 @@ from crypto.keys import SEED_BYTES, HostKey
 
 KEY_FILE = "host.key"
 
-# What precedes the seed in an Ed25519 PKCS #8 key (RFC 8410).
+# These bytes precede the seed in an Ed25519 PKCS #8 key (RFC 8410).
 _PKCS8 = bytes.fromhex("302e020100300506032b657004220420")
 
 
@@ -47,7 +47,7 @@ def create_identity(directory: Path) -> Identity:
         draft.write(identity.key_pem + identity.certificate_pem)
         draft.flush()
         os.fsync(draft.fileno())
-        # A rename is as atomic, but would overwrite.
+        # A rename would be atomic too, but it would overwrite an existing key.
         os.link(draft.name, identity.path)
     descriptor = os.open(directory, os.O_RDONLY)
     try:
@@ -58,7 +58,7 @@ def create_identity(directory: Path) -> Identity:
 
 
 def load_identity(directory: Path) -> Identity:
-    """Raises `FileNotFoundError` if `directory` has no host, and `DamagedIdentity` if it is unusable."""
+    """Load a host's key. Raises `FileNotFoundError` if there is none, or `DamagedIdentity`."""
     path = directory.absolute() / KEY_FILE
     content = path.read_bytes()
     try:

@@ -1,4 +1,4 @@
-"""Ed25519 keys: a host's own, and those derived from it."""
+"""Signs and verifies with Ed25519, and derives a host's other keys from its seed."""
 
 import base64
 import hashlib

@@ -1,8 +1,8 @@
-"""The pairing exchange, without I/O: SPAKE2 turns a spoken code into keys, which seal all that follows.
+"""Turns a spoken code into keys with SPAKE2, and seals the rest of a pairing with them. It does no I/O.
 
-Each side sends `opening`, passes the other's to `agree`, and from then on uses `seal` and `unseal`.
-The joiner seals first. So the inviter says nothing that depends on the code until it has judged the
-guess, and each guess is counted.
+Each side sends `opening`, passes the other's to `agree`, and from then on uses `seal` and `unseal`. The
+joiner seals first. So the inviter says nothing that depends on the code until it has judged the guess, and
+each guess is counted.
 """
 
 import hashlib
@@ -23,7 +23,10 @@ class WrongCode(ProtocolError):
 
 class Exchange:
     def __init__(self, role: Role, code: str, certificate: bytes) -> None:
-        """`certificate` is the inviter's, as TLS showed it: a relay that ends TLS itself then fails."""
+        """Begin the exchange. `certificate` is the inviter's, as TLS showed it.
+
+        It goes into the keys, so pairing fails if someone in between ends TLS with another certificate.
+        """
         # spake2 loads `cryptography`, which a daemon that is not pairing has no use for.
         from spake2 import SPAKE2_A, SPAKE2_B
 
@@ -37,7 +40,7 @@ class Exchange:
 
     def agree(self, opening: bytes) -> None:
         side, point = opening[:1], opening[1:]
-        # spake2 meets each of these with an exception of another type.
+        # These are checked here because spake2 raises a different type of exception for each.
         if (
             side != (b"B" if self._role == "joiner" else b"A")
             or len(point) != 32

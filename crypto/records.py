@@ -1,7 +1,7 @@
-"""Signed records: everything between hosts that changes state.
+"""Defines the signed records. Everything between hosts that changes state is one of them.
 
-A record is `signature | "ax-record:" kind "\\n" | msgpack map`. The signature covers all that
-follows it, and those exact bytes are stored and sent, so a record is valid whatever carried it.
+A record is `signature | "ax-record:" kind "\\n" | msgpack map`. The signature covers all that follows it, and
+those exact bytes are stored and sent, so a record is valid whatever carried it.
 """
 
 import functools
@@ -15,7 +15,7 @@ from crypto.codec import ProtocolError, decode, encode, shape, unpack
 from crypto.keys import SIGNATURE_BYTES, HostId, HostKey, Name, PublicKey, SigningKey, verify
 
 VERSION = 1
-FEATURES: frozenset[str] = frozenset()  # what a record's `requires` may name
+FEATURES: frozenset[str] = frozenset()  # A record whose `requires` names any other feature is too new.
 
 _PREFIX = b"ax-record:"
 _CERTIFICATE_PREFIX = b"ax-mailbox\n"
@@ -25,7 +25,8 @@ MailboxId = Annotated[str, Meta(pattern=r"\Ab_[a-z2-7]{20}\Z")]
 Digest = Annotated[bytes, Meta(min_length=32, max_length=32)]
 Position = Annotated[int, Meta(ge=0, lt=256)]
 Counter = Annotated[int, Meta(ge=0, lt=2**53)]
-Time = Annotated[int, Meta(ge=0, lt=253402300800000)]  # milliseconds, up to the year 9999
+# A time is in milliseconds since 1970, up to the end of the year 9999.
+Time = Annotated[int, Meta(ge=0, lt=253402300800000)]
 Line = Annotated[str, Meta(max_length=200)]
 Text = Annotated[str, Meta(max_length=4096)]
 
@@ -35,7 +36,7 @@ Mark = Literal["acknowledged", "deferred", "escalated", "handled", "rejected", "
 
 
 class TooNew(Exception):
-    """A record that a later version may well accept: the sender should keep it."""
+    """This version cannot read the record, but a later one may, so its sender should keep it."""
 
 
 class Part(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -43,7 +44,7 @@ class Part(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class Sender(Part, frozen=True):
-    """What a mailbox's certificate says."""
+    """A mailbox's certificate holds these fields, signed by its host."""
 
     id: MailboxId
     name: Name
@@ -51,14 +52,17 @@ class Sender(Part, frozen=True):
 
 
 class Target(Part, frozen=True):
-    """The first of `mailbox`, `session`, `workspace` and `name` that is set decides."""
+    """Says whom a message is for.
+
+    The first of `mailbox`, `session`, `workspace` and `name` that is set decides.
+    """
 
     mailbox: MailboxId | None = None
     session: Line | None = None
     workspace: Text | None = None
     name: Name | None = None
     harness: Name | None = None
-    owner: bool = False  # a question for the person, which never leaves its host
+    owner: bool = False  # This marks a question for the owner, which never leaves its host.
 
 
 class Recipient(Part, frozen=True):
@@ -74,7 +78,7 @@ class File(Part, frozen=True):
 
 
 class Reason(Part, frozen=True):
-    """Why a delivery is where it is. `choices` are addresses on its destination, less the host."""
+    """Says why a delivery is in its state. `choices` are addresses on its destination, without the host."""
 
     code: Name
     text: Text
@@ -82,22 +86,24 @@ class Reason(Part, frozen=True):
 
 
 class Standing(Part, frozen=True):
-    """One delivery as its destination knows it. `revision` orders the news within one state."""
+    """Describes a delivery as its destination knows it. `revision` orders the updates within one state."""
 
     id: MessageId
     position: Position
     state: Literal["delivered", "fetched", "cancelled", "failed"]
     revision: Counter = 0
     reason: Reason | None = None
-    notice: Name | None = None  # "sent", "held" or "dropped"
+    notice: Name | None = None  # This is "sent", "held" or "dropped".
     noticed_at: Time | None = None
 
 
 class Entry(Part, frozen=True):
+    """Describes one mailbox in a `Listing`."""
+
     id: MailboxId
     name: Name
     harness: Name
-    team: Name | None = None  # None: open to any team, as for a guest
+    team: Name | None = None  # None means that any team may write to it. A guest is always shown None.
     workspace: Text | None = None
     description: Line | None = None
     tags: tuple[Name, ...] = ()
@@ -118,10 +124,11 @@ class Message(Record, frozen=True, kw_only=True):
     to: Annotated[tuple[Recipient, ...], Meta(min_length=1, max_length=256)]
     sent_at: Time
     body: str
-    certificate: bytes | None = None  # of the sending mailbox; without one, the host's owner speaks
+    # This certifies the sending mailbox. Without it, the message is from the host's owner.
+    certificate: bytes | None = None
     label: Line | None = None
     team: Name | None = None
-    thread: MessageId | None = None  # None: this message starts one
+    thread: MessageId | None = None  # None means that this message starts a thread.
     parent: MessageId | None = None
     subject: Line | None = None
     attention: Attention = "next-checkpoint"
@@ -133,7 +140,7 @@ class Message(Record, frozen=True, kw_only=True):
 
 
 class Control(Record, frozen=True, kw_only=True):
-    """A record meant for one host."""
+    """A control record is meant for one host, its audience."""
 
     audience: HostId
 
@@ -152,7 +159,7 @@ class Cancellation(Control, frozen=True, kw_only=True):
 
 
 class Withdrawal(Control, frozen=True, kw_only=True):
-    """A request needs no answer any more. Its message can still be fetched."""
+    """Says that a request no longer needs an answer. Its message can still be fetched."""
 
     KIND = b"withdrawal"
 
@@ -172,7 +179,7 @@ class Outcome(Control, frozen=True, kw_only=True):
 
 
 class Listing(Control, frozen=True, kw_only=True):
-    """The mailboxes that the audience may address. The highest `counter` is the current one."""
+    """Lists the mailboxes that the audience may address. The highest `counter` marks the current listing."""
 
     KIND = b"listing"
 
@@ -181,7 +188,7 @@ class Listing(Control, frozen=True, kw_only=True):
 
 
 class Confirmation(Control, frozen=True, kw_only=True):
-    """These control records are committed. A confirmation is itself never confirmed."""
+    """Says that these control records are committed. A confirmation is itself never confirmed."""
 
     KIND = b"confirmation"
 
@@ -207,13 +214,14 @@ def digest(signed: bytes) -> bytes:
 
 
 def certify(host: HostKey, mailbox_id: str, name: str) -> tuple[SigningKey, bytes]:
-    """A mailbox's key, and the certificate that travels in its messages."""
+    """Return a mailbox's key, and the certificate that travels in its messages."""
     key = host.mailbox_key(mailbox_id)
     return key, host.sign(_CERTIFICATE_PREFIX + encode(Sender(id=mailbox_id, name=name, key=key.public)))
 
 
 @functools.lru_cache(maxsize=1024)
 def certified(host_key: bytes, certificate: bytes) -> Sender:
+    """Return the mailbox that a certificate names, or raise `ProtocolError` if the host did not sign it."""
     if len(certificate) > 1024 or not certificate.startswith(_CERTIFICATE_PREFIX, SIGNATURE_BYTES):
         raise ProtocolError("not a mailbox certificate")
     verify(host_key, certificate)
@@ -221,7 +229,7 @@ def certified(host_key: bytes, certificate: bytes) -> Sender:
 
 
 def read(signed: bytes) -> Record:
-    """Parse without checking the signature: for records from this host's own store."""
+    """Parse a record without checking its signature. Use it alone only on records from this host's store."""
     head, _, payload = signed[SIGNATURE_BYTES:].partition(b"\n")
     if not head.startswith(_PREFIX):
         raise ProtocolError("not a record")
@@ -245,7 +253,10 @@ def read_message(signed: bytes) -> Message:
 
 
 def authenticate(signed: bytes, key_of: Callable[[str], bytes | None]) -> tuple[Record, Sender | None]:
-    """Parse, and prove that the host named in `by` issued the record. Gives a message's sender too."""
+    """Parse a record, and prove that the host named in `by` issued it.
+
+    Return the record, and the mailbox that signed it if it is a mailbox's message.
+    """
     record = read(signed)
     host_key = key_of(record.by)
     if host_key is None:

@@ -1,7 +1,7 @@
-"""Sealing bytes between two hosts, so that whoever holds them on the way can neither read nor change them.
+"""Seals bytes between two hosts, so that a route which stores them can neither read nor change them.
 
-A box rather than a sealed box: it also proves its sender, which covers what travels beside the signed
-records, and it costs one key agreement for each peer and not for each parcel.
+It uses NaCl's box and not its sealed box. A box also proves its sender, which protects what travels beside
+the signed records, and it costs one key agreement for each peer instead of one for each parcel.
 """
 
 from nacl.exceptions import CryptoError
@@ -15,7 +15,8 @@ from crypto.keys import HostKey
 class Seal:
     def __init__(self, own: HostKey, other: Card) -> None:
         self._box = Box(PrivateKey(own.sealing_secret), PublicKey(other.sealing_key))
-        # Both directions share one key. Without these, a host's own parcel could be passed off as an answer.
+        # Both directions share one key. Without these prefixes, a host's own parcel could be sent back to it
+        # as if it came from the peer.
         self._outward = f"ax-parcel:{own.id}:{other.id}\n".encode()
         self._inward = f"ax-parcel:{other.id}:{own.id}\n".encode()
 

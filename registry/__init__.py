@@ -1,1 +1,4 @@
-"""Who can be addressed: names, addresses, `agent.ax.toml`, sessions and callers. Private to ax."""
+"""Knows who can be addressed: it parses names and addresses, and finds and wakes agents' sessions.
+
+This package is private to ax.
+"""

@@ -1,4 +1,4 @@
-"""Addresses as people write them. Any text parses, or raises `InvalidAddress`."""
+"""Parses addresses as people write them. Any text either parses or raises `InvalidAddress`."""
 
 from dataclasses import dataclass
 
@@ -33,7 +33,7 @@ class InSession:
 
 @dataclass(frozen=True)
 class Group:
-    tag: str | None  # None: everyone
+    tag: str | None  # None stands for `@all`.
 
 
 Address = Named | InWorkspace | InSession | Group
@@ -65,7 +65,7 @@ def _parse(text: str) -> Address:
 
 
 def is_place(text: str) -> bool:
-    """Whether this is an address less its host, and short and plain enough to print."""
+    """Say whether this is a place, meaning an address without its host, that is safe to print."""
     try:
         parse(f"host/{text}")
     except InvalidAddress:
@@ -74,7 +74,7 @@ def is_place(text: str) -> bool:
 
 
 def workspace_place(harness: str, workspace: str) -> str:
-    """A logical destination, less its host."""
+    """Return the address, without its host, of whichever session of this harness runs in the workspace."""
     return f"{harness}{workspace}"
 
 

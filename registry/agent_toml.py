@@ -1,4 +1,8 @@
-"""`agent.ax.toml`: the list of a workspace's mailboxes. A pointer, never an authority."""
+"""Reads and edits `agent.ax.toml`, which lists the mailboxes of a workspace.
+
+Each entry is only a pointer to a mailbox in the daemon's store. It grants nothing, since anyone who can write
+to the workspace can change it.
+"""
 
 import os
 import tempfile
@@ -28,11 +32,12 @@ class _Document(msgspec.Struct):
 
 
 def nearest(folder: Path) -> Path | None:
+    """Return the nearest folder, at or above this one, that has the file."""
     return next((top for top in (folder, *folder.parents) if os.path.lexists(top / NAME)), None)
 
 
 def read(workspace: Path) -> list[Pointer] | None:
-    """None when there is no file."""
+    """Return the workspace's entries, or None if it has no file. Raises `DamagedPointer`."""
     text = _text(workspace / NAME)
     return None if text is None else _parse(workspace / NAME, text)
 
@@ -67,7 +72,7 @@ def _parse(path: Path, text: str) -> list[Pointer]:
 
 def _rewrite(path: Path, host: str, name: str, pointer: Pointer | None) -> None:
     """Replace one entry, and keep the others with their comments."""
-    import tomlkit  # an idle daemon does without it
+    import tomlkit  # It is imported late, to keep an idle daemon small.
 
     document = tomlkit.parse(_text(path) or _HEADING)
     entries = document.setdefault("mailbox", tomlkit.aot())

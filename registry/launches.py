@@ -1,4 +1,4 @@
-"""Which process a session belongs to, for telling which one a launcher has started.
+"""Finds the processes behind a session, so that the daemon can tell which launch started it.
 
 Most harnesses run a session in the process that was started, or in a child. Codex runs it in a daemon that
 all its terminals share, and records nowhere which terminal a thread is for.
@@ -16,22 +16,27 @@ SHARED_HARNESS = "codex"
 
 
 class Terminal(NamedTuple):
+    """Describes a Codex program that a person has open, as opposed to Codex's daemon."""
+
     pid: int
     time: float
-    """Of its start, by the wall clock."""
+    """`time` is when it started by the wall clock, and `started` tells it from a later process with its pid.
+    """
     started: float
 
 
 def lineage(pid: int) -> list[int]:
+    """Return the pid and those of its ancestors, nearest first."""
     return [pid, *(one.pid for one in processes.ancestors(pid))]
 
 
 def is_shared(session: Session) -> bool:
+    """Say whether the session runs in Codex's shared daemon."""
     return session.harness == SHARED_HARNESS and rpc.daemon_pid(session.config) == session.pid
 
 
 def terminals(folder: str) -> list[Terminal]:
-    """The Codex programs that a person has open on this folder, oldest first."""
+    """Return the Codex programs that a person has open on this folder, oldest first."""
     found = []
     for process in processes.running():
         launch = processes.launch(process.pid) if process.name == SHARED_HARNESS else None
@@ -41,7 +46,7 @@ def terminals(folder: str) -> list[Terminal]:
 
 
 def resumes(terminal: Terminal, session: Session) -> bool:
-    """Whether it was started to resume this session."""
+    """Say whether the terminal was started to resume this session."""
     launch = processes.launch(terminal.pid)
     return launch is not None and session.id in launch.arguments
 

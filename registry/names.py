@@ -1,4 +1,4 @@
-"""Names of mailboxes, hosts, teams and tags, which share one grammar."""
+"""Checks, derives and suggests the names of mailboxes, hosts, teams and tags, which share one grammar."""
 
 import difflib
 import itertools
@@ -25,7 +25,7 @@ def parse(text: str) -> str:
 
 
 def derive(text: str, fallback: str, longest: int = LONGEST) -> str:
-    """The nearest valid name to a folder's or a machine's."""
+    """Turn the name of a folder or a machine into the nearest valid name."""
     plain = unicodedata.normalize("NFKD", text).encode("ascii", "ignore").decode().lower()
     return re.sub(r"[^a-z0-9._-]+", "-", plain).strip("._-")[:longest] or fallback
 
@@ -35,11 +35,13 @@ def for_workspace(folder: str, harness: str) -> str:
 
 
 def unused(name: str, taken: Container[str]) -> str:
+    """Return `name`, with a number added if it is taken."""
     numbered = (f"{name[: LONGEST - 6]}-{number}" for number in itertools.count(2))
     return next(candidate for candidate in itertools.chain([name], numbered) if candidate not in taken)
 
 
 def near(name: str, known: Iterable[str]) -> list[str]:
+    """Return up to five known names that a person who typed `name` may have meant."""
     names = sorted(known)
     longer = [candidate for candidate in names if name in candidate]
     return list(dict.fromkeys(difflib.get_close_matches(name, names, n=5) + longer))[:5]

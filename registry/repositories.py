@@ -1,6 +1,6 @@
-"""What ax needs to know of the Git repository around a folder.
+"""Looks at the Git repository around a folder.
 
-Its folders are found from Git's files, so that setup works without Git.
+The repository's folders are found by reading Git's files, so that setup works where Git is not installed.
 """
 
 import os
@@ -11,12 +11,12 @@ from platforms import system
 
 
 def root(folder: Path) -> Path | None:
-    """The top of the worktree that holds `folder`."""
+    """Return the top of the worktree that contains `folder`."""
     return next((top for top in (folder, *folder.parents) if _git_folder(top) is not None), None)
 
 
 def common_folder(folder: Path) -> Path | None:
-    """The Git folder that all worktrees of the repository share."""
+    """Return the Git folder that all worktrees of the repository share."""
     top = root(folder)
     own = _git_folder(top) if top else None
     if own is None:
@@ -26,7 +26,7 @@ def common_folder(folder: Path) -> Path | None:
 
 
 def head(folder: Path) -> tuple[str | None, str | None]:
-    """The branch and the commit, where Git is installed and they exist."""
+    """Return the branch and the commit. Each is None if it does not exist or Git is not installed."""
     branch = _ask_git(folder, "symbolic-ref", "--short", "HEAD")
     return branch, _ask_git(folder, "rev-parse", "--verify", "HEAD")
 
@@ -45,7 +45,7 @@ def exclude(folder: Path, name: str) -> None:
 
 
 def _ask_git(folder: Path, *arguments: str) -> str | None:
-    """Only for commands that run no hook, filter or monitor."""
+    """Return Git's output, or None if it fails. Use only commands that run no hook, filter or monitor."""
     try:
         done = subprocess.run(["git", *arguments], cwd=folder, capture_output=True, timeout=10, check=True)
     except (OSError, subprocess.SubprocessError):
@@ -61,7 +61,7 @@ def _git_folder(top: Path) -> Path | None:
 
 
 def _if_git(folder: Path) -> Path | None:
-    """Files in the workspace point here, so it is taken only if it is a repository already."""
+    """Return the folder only if it is a repository already, since a workspace's files can point anywhere."""
     return folder.resolve() if os.path.isfile(folder / "HEAD") else None
 
 

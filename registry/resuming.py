@@ -1,4 +1,4 @@
-"""Sessions that have stopped: where each is saved, and the command that takes it through one more turn.
+"""Finds where a stopped session is saved, and gives the command that takes it through one more turn.
 
 The commands set no mode, rule or sandbox, so a session may do what its settings allow and nothing else.
 """
@@ -40,11 +40,13 @@ def _codex_workspace(path: str) -> str | None:
 
 
 class _Resumable(NamedTuple):
+    """Says where a harness saves its sessions, and how one of them is resumed."""
+
     variable: str
     default: str
-    files: str  # each name ends with a session's ID and `.jsonl`
+    files: str  # Each file that this pattern matches has a name that ends with a session's ID and `.jsonl`.
     workspace: Callable[[str], str | None]
-    command: tuple[str, ...]  # reads its prompt from standard input
+    command: tuple[str, ...]  # The command reads its prompt from standard input.
 
 
 _RESUMABLE = {
@@ -72,7 +74,7 @@ def config(harness: str, env: Mapping[str, str]) -> str | None:
 
 
 def find(harness: str, folder: str, prefix: str) -> list[Saved]:
-    """The sessions in this config folder whose IDs begin so. One that never had a turn is not saved."""
+    """Return the saved sessions whose IDs start with `prefix`. One that never had a turn is not saved."""
     resumable, found = _RESUMABLE[harness], {}
     for path in glob.iglob(os.path.join(glob.escape(folder), resumable.files)):
         session = os.path.basename(path).removesuffix(".jsonl")[-_ID_CHARACTERS:]
@@ -87,7 +89,11 @@ def command(saved: Saved) -> list[str]:
 
 
 def variables(saved: Saved, env: Mapping[str, str]) -> dict[str, str | None]:
-    """What to change in `env`, with None to unset. Naming the default moves Claude Code's state."""
+    """Return the changes to `env` that make the harness use the session's config folder. None means unset.
+
+    The default folder is chosen by unsetting the variable, because Claude Code looks for its state in another
+    place when the variable is set, even to the default.
+    """
     if config(saved.harness, env) == saved.config:
         return {}
     usual = config(saved.harness, {"HOME": env.get("HOME", "")}) == saved.config

@@ -1,4 +1,4 @@
-"""Typing a line into the tmux pane that an agent runs in, and into nothing else."""
+"""Types a line into the tmux pane that an agent runs in, and makes sure that nothing else receives it."""
 
 import os
 import subprocess
@@ -18,30 +18,31 @@ _SHELL_OPTIONS_WITH_VALUES = {"-o", "+o", "-O", "+O", "--rcfile", "--init-file",
 
 class Pane(NamedTuple):
     program: str
-    """The server's own, since tmux takes no client of another version."""
+    """This is the server's own executable, since tmux accepts no client of another version."""
     socket: str
     pane: str
     pid: int
-    """With `started`, the process that the pane must be showing."""
+    """With `started`, this names the process that the pane must be showing."""
     started: float
 
 
 def pane_of(pid: int) -> Pane | None:
-    """The pane whose terminal this very process is on. A daemon has left it, whatever its variables say."""
+    """Return the pane whose terminal this process is on. A daemon has none, whatever its variables say."""
     return _find(_lineage(pid), exact=True)
 
 
 def pane_above(pid: int) -> Pane | None:
-    """The pane of the agent that has started this command."""
+    """Return the pane of the agent that started this command."""
     return _find(_lineage(pid), exact=False)
 
 
 def has_program(pane: Pane) -> bool:
+    """Say whether the process that was recorded for the pane is still running."""
     return processes.started(pane.pid) == pane.started
 
 
 def at_prompt(pid: int) -> bool:
-    """Whether this is a shell that takes its commands from the terminal, and not from a script."""
+    """Say whether this is a shell that takes its commands from the terminal, and not from a script."""
     process, launch = processes.describe(pid), processes.launch(pid)
     if process is None or launch is None or process.name not in _SHELLS:
         return False
@@ -73,7 +74,8 @@ async def enter(pane: Pane) -> None:
 
 
 async def _put(pane: Pane, text: str, *flags: str) -> None:
-    # Not `send-keys`: in copy mode its keys are commands, and `synchronize-panes` gives them to every pane.
+    # `send-keys` would not do: in copy mode its keys are commands, and `synchronize-panes` gives them to
+    # every pane.
     buffer = f"ax-{uuid.uuid4().hex}"
     load = ("load-buffer", "-b", buffer, "-")
     await _tmux(pane, *load, ";", "paste-buffer", "-d", *flags, "-b", buffer, "-t", pane.pane, text=text)
@@ -101,7 +103,7 @@ async def _tmux(pane: Pane, *arguments: str, text: str = "") -> str:
 
 
 def _lineage(pid: int) -> list[Process]:
-    """The process and its ancestors up to the nearest tmux server, or nothing if there is none."""
+    """Return the process and its ancestors up to the nearest tmux server, or nothing if there is none."""
     found = []
     for process in filter(None, [processes.describe(pid), *processes.ancestors(pid)]):
         found.append(process)
@@ -119,7 +121,8 @@ def _find(lineage: list[Process], *, exact: bool) -> Pane | None:
     launch = processes.launch(server.pid)
     if holder is None or holder not in on_terminal or launch is None:
         return None
-    for process in reversed(on_terminal):  # outermost first, since an agent may hide them from its commands
+    # The outermost process is tried first, since an agent may hide these variables from its commands.
+    for process in reversed(on_terminal):
         given = processes.variables(process.pid, "TMUX", "TMUX_PANE")
         if len(given) == 2:
             socket = given["TMUX"].rsplit(",", 2)[0]
@@ -128,13 +131,16 @@ def _find(lineage: list[Process], *, exact: bool) -> Pane | None:
 
 
 def _agent(ancestors: list[Process]) -> Process | None:
-    """The outermost program in the foreground. A script around it may go on to something else."""
+    """Pick the outermost foreground program, preferring one that is not a shell.
+
+    A shell script around the agent may go on to run something else after the agent has ended.
+    """
     shown = [one for one in reversed(ancestors) if processes.in_foreground(one.pid)]
     return next(iter([one for one in shown if one.name not in _SHELLS] or shown or ancestors), None)
 
 
 def _terminal(pid: int) -> int | None:
-    """A pane's first process leads the session of all that are on its terminal."""
+    """Return the pid of the pane's first process, which leads the Unix session of all on its terminal."""
     try:
         return os.getsid(pid)
     except OSError:

@@ -1,1 +1,4 @@
-"""Bytes between hosts: frames, TLS links, dialling, backoff and mDNS. No mailboxes, no SQL. Private to ax."""
+"""Finds, pairs and links hosts, and moves bytes between them. It knows nothing of mailboxes or SQL.
+
+The daemon starts from `network.Network`. This package is private to ax.
+"""

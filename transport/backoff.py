@@ -1,4 +1,4 @@
-"""How long to wait before trying a host again."""
+"""Says how long to wait before trying again. The wait doubles with each failure, up to a limit."""
 
 import random
 

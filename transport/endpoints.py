@@ -1,4 +1,4 @@
-"""Endpoints as people write them: HOST, HOST:PORT or [IPV6]:PORT."""
+"""Parses and formats endpoints as people write them: HOST, HOST:PORT or [IPV6]:PORT."""
 
 import ipaddress
 import re
@@ -9,7 +9,8 @@ from crypto.cards import MAX_ADDRESSES
 DEFAULT_PORT = 7734
 
 _HOST_NAME = re.compile(r"(?=.{1,253}\Z)(?:[A-Za-z0-9_-]{1,63}(?:\.|\Z))+")
-# The resolver encodes even an address as IDNA, which raises on an empty label.
+# Two dots in a row are refused, because the resolver encodes even an IPv6 address as IDNA, which raises on an
+# empty label.
 _IPV6 = re.compile(r"(?!.*\.\.)[0-9A-Fa-f:.]+(?:%[A-Za-z0-9_-][A-Za-z0-9._-]{0,14})?")
 
 
@@ -43,7 +44,10 @@ def format_endpoint(host: str, port: int) -> str:
 
 
 def dialable(addresses: Iterable[str]) -> tuple[str, ...]:
-    """The well-formed addresses, in order, each once. Other hosts supply them, so a bad one is no error."""
+    """Return the well-formed addresses, in order, once each.
+
+    Other hosts supply them, so a bad one is skipped.
+    """
     endpoints = []
     for address in addresses:
         try:
@@ -54,7 +58,7 @@ def dialable(addresses: Iterable[str]) -> tuple[str, ...]:
 
 
 def hints(seen_at: str, claimed: Iterable[str]) -> tuple[str, ...]:
-    """What is worth remembering of a host: where it was seen, then where it says it is."""
+    """Return the addresses to remember for a host: first where it was seen, then where it says it is."""
     return dialable([seen_at, *claimed])[:MAX_ADDRESSES]
 
 

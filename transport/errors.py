@@ -1,4 +1,7 @@
-"""How the transport fails. Each message is a cause that the owner can read."""
+"""Defines the transport's errors, and keeps one connection's failure from ending the others.
+
+Each error's message is a cause that the owner can read.
+"""
 
 import logging
 import os
@@ -33,7 +36,7 @@ class DialFailed(Exception):
 
 
 def describe(error: OSError) -> str:
-    """The system's words for an error, such as "connection refused"."""
+    """Return the system's words for an error, such as "connection refused"."""
     # trio wraps the failures of a name's addresses in one error that has no number.
     if isinstance(error.__cause__, ExceptionGroup) and isinstance(error.__cause__.exceptions[0], OSError):
         error = error.__cause__.exceptions[0]
@@ -44,7 +47,7 @@ def describe(error: OSError) -> str:
 
 @contextmanager
 def error_boundary(what: str, level: int = logging.DEBUG) -> Iterator[None]:
-    """Log an ordinary ending at `level`, and any other error as the bug that it is."""
+    """Catch the block's errors. Log the ordinary end of a connection at `level`, and the rest as bugs."""
     try:
         yield
     except* (LinkClosed, ProtocolError, trio.TooSlowError) as errors:

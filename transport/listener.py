@@ -1,4 +1,4 @@
-"""The listening port, and the limits on connections that have not yet shown who they are."""
+"""Listens on the host's port, and limits the connections that have not yet shown who they are."""
 
 import logging
 from collections import Counter
@@ -21,10 +21,10 @@ Handler = Callable[[trio.abc.Stream], Awaitable[None]]
 
 
 class Lobby:
-    """Where a connection waits to be authenticated.
+    """Connections wait here, for a limited time, until they are authenticated.
 
-    When it is full, the address with the most connections loses its oldest. Turning the newcomer away
-    instead would let 64 silent connections keep every peer out.
+    When it is full, the address with the most connections loses its oldest. Turning the newcomer away instead
+    would let 64 silent connections keep every peer out.
     """
 
     def __init__(self) -> None:

@@ -1,4 +1,4 @@
-"""This host, as the parts of the transport share it: who it is, where it is, and whom it tells."""
+"""Gives the other parts of the transport this host's key, settings and addresses, and its event handler."""
 
 import itertools
 import secrets
@@ -18,25 +18,27 @@ class Settings:
     name: str
     software: str
     epoch: str
-    host: str  # "" is all interfaces, IPv4 and IPv6.
+    host: str  # An empty host means all interfaces, IPv4 and IPv6.
     port: int
-    fixed: bool  # Whether a port that is taken is a failure, or a reason to use a free one.
+    fixed: bool  # If this is true, a port that is taken is a failure. Otherwise a free one is used.
     mdns: bool
     features: tuple[str, ...] = ()
 
 
 class Events(Protocol):
+    """The daemon implements this to hear from the transport."""
+
     async def linked(self, link: Link) -> None:
-        """Serve a link until it raises. Cancelled when the link is replaced or its peer removed.
+        """Serve a link until it raises. The call is cancelled when the link is replaced or its peer removed.
 
         Calls for one peer never overlap.
         """
 
     async def missed(self, host: str, error: str) -> None:
-        """An attempt to link failed, and will be made again."""
+        """Note that an attempt to link failed. It will be made again."""
 
     async def listening(self, port: int) -> None:
-        """The port was opened."""
+        """Note that the port was opened."""
 
 
 class LocalHost:
@@ -47,7 +49,7 @@ class LocalHost:
         self.sockets = sockets
         self.id = identity.key.id
         self.instance = secrets.token_hex(8)
-        self.port = settings.port  # Where it listens, or will try first.
+        self.port = settings.port  # This is the port that it listens on, or will try first.
         self.listening = False
         self._serials = itertools.count()
 
@@ -56,7 +58,7 @@ class LocalHost:
         return self.port if self.listening else 0
 
     def ips(self) -> list[str]:
-        """Where the listener can be reached, best first."""
+        """Return the IP addresses at which the listener can be reached, best first."""
         match self.settings.host:
             case "":
                 return self.sockets.local_ips() or ["127.0.0.1"]

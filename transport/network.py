@@ -1,4 +1,4 @@
-"""The transport as the daemon uses it: give it contacts, and it hands back links."""
+"""Gives the daemon the whole transport as one object, which takes contacts and hands back links."""
 
 import logging
 import random
@@ -45,7 +45,7 @@ class Network:
         self._peers = PeerTable(self._local, rng)
         self._visibility = Visibility(self._local, self._peers, self._answer, self._invitation_number, rng)
         self.on_retry: Callable[[], None] = lambda: None
-        """For other connections, which have the same cause to be tried again."""
+        """`retry_now` calls this, so that the daemon can try its other connections again too."""
         self._lobby = Lobby()
         self._invitation: Invitation | None = None
         self._nursery: trio.Nursery | None = None
@@ -68,14 +68,17 @@ class Network:
         self._visibility.review()
 
     def retry_now(self) -> None:
-        """After sleep, or on another network: dial every absent peer, test every link, announce again."""
+        """Dial every absent peer, test every link and announce again.
+
+        Call it after sleep or a network change.
+        """
         for peer in self._peers:
             peer.retry()
         self._visibility.announce_again()
         self.on_retry()
 
     def next_attempt_in(self, host: str) -> float | None:
-        """Seconds until `host` is dialled: 0 during a dial, and None if it is linked or not a peer."""
+        """Return the seconds until `host` is dialled: 0 during a dial, None if linked or not a peer."""
         peer = self._peers.get(host)
         return peer.next_attempt_in if peer else None
 
@@ -85,14 +88,14 @@ class Network:
 
     @property
     def problem(self) -> str | None:
-        """Why this host cannot listen or announce, or that a key is in use on two machines."""
+        """Say why this host cannot listen or announce, or that a key is in use on two machines."""
         for peer in self._peers:
             if peer.cloned:
                 return f"shared key: two machines link as {peer.contact.card.name} ({peer.id})"
         return self._visibility.problem
 
     async def card(self) -> Card:
-        """This host's card, with its present addresses. No port is opened."""
+        """Return this host's card, with its present addresses. No port is opened."""
         await trio.lowlevel.checkpoint()
         return self._local.card()
 
@@ -107,7 +110,7 @@ class Network:
         return invitation
 
     async def join(self, code: str, address: str | None, accept: Accept) -> Card:
-        """Pair with the host that gave out `code`: at `address`, or wherever mDNS finds it."""
+        """Pair with the host that gave out `code`, at `address` or else wherever mDNS finds it."""
         try:
             code = normalize_code(code)
         except ProtocolError as error:
@@ -117,7 +120,8 @@ class Network:
         except ValueError as error:
             raise NetworkError("inviter_not_found", str(error)) from error
         with self._visibility.required():
-            # First, so that our card has the right port. Without one we can still dial.
+            # The port is opened first, so that this host's card names the right one. If that fails, it can
+            # still dial.
             with suppress(NetworkError):
                 await self._visibility.listener.open(self._running)
             if endpoint is None:
@@ -125,7 +129,10 @@ class Network:
             return await join_at(self._local, [endpoint], code, accept)
 
     async def nearby(self, seconds: float = 2) -> list[Sighting]:
-        """The other hosts that announce themselves, by name. Empty when mDNS is off or unusable."""
+        """Return the other hosts that announce themselves, by name.
+
+        There are none if mDNS is off or unusable.
+        """
         sightings = []
         if self._local.settings.mdns:
             try:

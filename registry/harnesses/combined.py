@@ -1,4 +1,4 @@
-"""Every harness behind one object, with the rules that hold for all of them."""
+"""Puts every harness behind one object, and applies the rules and time limits that they all share."""
 
 from collections.abc import Iterable, Mapping
 
@@ -32,7 +32,7 @@ WAKE_SECONDS = 20
 
 
 def canonical(name: str) -> str | None:
-    """The one name of a harness, however it was spelled: `Claude-Code` is `claude`."""
+    """Return the one name of a harness, however it was spelled: `Claude-Code` gives `claude`."""
     letters = "".join(filter(str.isalnum, name.lower()))
     return next((h.name for h in _SUPPORTED if letters == h.name or letters in h.aliases), None)
 
@@ -45,7 +45,7 @@ class Harnesses:
         self._harnesses = {harness.name: harness(env, self._background) for harness in _SUPPORTED}
 
     async def run(self, *, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
-        """Hear what becomes of notices, until cancelled. Nothing is opened before the first wake."""
+        """Listen for updates about notices, until cancelled. Nothing is opened before the first wake."""
         async with trio.open_nursery() as nursery:
             self._background.nursery = nursery
             try:
@@ -55,7 +55,7 @@ class Harnesses:
                 self._background.nursery = None
 
     async def identify(self, pid: int, env: Mapping[str, str], session: str | None = None) -> Session | None:
-        """The session that a process acts for, or None outside any harness.
+        """Return the session that a process acts for, or None if it is outside any harness.
 
         `session` is an ID from a hook's input or an MCP call. Variables alone prove nothing: one harness
         started from another inherits them, as does a terminal multiplexer. So the nearest ancestor decides.
@@ -70,7 +70,10 @@ class Harnesses:
         return None
 
     async def discover(self, configs: Iterable[tuple[str, str]] = ()) -> tuple[list[Session], dict[str, str]]:
-        """The sessions in the default folders and in these (harness, config), and errors by harness."""
+        """Return the running sessions, and an error for each harness that could not be asked.
+
+        It looks in the default config folders, and in `configs`, which are pairs of a harness and a folder.
+        """
         sessions: list[Session] = []
         errors: dict[str, str] = {}
 
@@ -91,7 +94,7 @@ class Harnesses:
         return [unique[key] for key in sorted(unique)], errors
 
     async def follow(self, session: Session) -> Session | None:
-        """A stored session as it is now, or None if it has ended. Its ID or its process may have changed."""
+        """Return a session as it is now, or None if it has ended. Its ID or process may have changed."""
         harness = self._harnesses.get(session.harness)
         if harness is None:
             raise HarnessError(f"this version of ax does not know the harness {session.harness!r}")
@@ -100,7 +103,7 @@ class Harnesses:
             return await harness.follow(session)
 
     async def changed(self, session: Session) -> None:
-        """Return once `follow` would give something else. While it cannot tell, nothing has changed."""
+        """Return once `follow` would give something else. An error does not count as a change."""
         await wait_for_change(session, self.follow)
 
     async def wake(self, session: Session, text: str, *, interrupt: bool, report: Report) -> None:
@@ -125,5 +128,5 @@ class Harnesses:
         self._harnesses[session.harness].note_mode(session, mode)
 
     def faults(self) -> list[tuple[str, str, str]]:
-        """(harness, fault, fix), for doctor."""
+        """Return each known fault as (harness, fault, fix), for doctor to show."""
         return [(name, *fault) for name, harness in self._harnesses.items() for fault in harness.faults()]

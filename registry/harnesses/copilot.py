@@ -1,4 +1,4 @@
-"""Copilot CLI. A process marks each of its sessions with `<config>/session-state/<id>/inuse.<pid>.lock`.
+"""Adapts Copilot CLI, which marks a running session with `<config>/session-state/<id>/inuse.<pid>.lock`.
 
 Only an extension can start a turn, and Copilot loads extensions only in its experimental mode.
 """
@@ -44,7 +44,7 @@ class Copilot(FileBackedHarness):
         return config_folder(env, "COPILOT_HOME", ".copilot")
 
     async def discover(self, config: str, found: Callable[[Session], None]) -> None:
-        # There is a folder for every session that ever ran.
+        # The search runs in a thread, because there is a folder for every session that ever ran.
         marked = await trio.to_thread.run_sync(_marks, config, abandon_on_cancel=True)
         recorded = ((key, one.pid) for one in self._files.processes() for key in self._files.of(one))
         for session_id, pid in {*marked, *recorded}:
@@ -68,7 +68,7 @@ class Copilot(FileBackedHarness):
 
     async def wake(self, session: Session, text: str, *, interrupt: bool, report: Report) -> None:
         if session.in_turn:
-            # Sent at once, it would push the running command into the background, in the user's name.
+            # A notice sent now would push the running command into the background, in the user's name.
             raise Unreachable(_MID_TURN)
         await self._tell_plugin(session, text, _RESTART)
 
@@ -95,13 +95,18 @@ class Copilot(FileBackedHarness):
 
 
 def _marks(config: str) -> list[tuple[str, int]]:
+    """Return the session ID and the pid of every mark."""
     names = glob.glob("*/inuse.*.lock", root_dir=os.path.join(config, "session-state"))
     found = (re.fullmatch(r"(.+)/inuse\.([0-9]+)\.lock", name) for name in names)
     return [(mark[1], int(mark[2])) for mark in found if mark]
 
 
 def _in_use(folder: str, process: Process) -> bool:
-    """A killed process leaves its mark, but not its lock on the file beside it. Older releases take none."""
+    """Say whether the process has this session open.
+
+    A killed process leaves its mark behind, but loses its lock on the file beside the mark. Older releases
+    take no such lock, so for them the mark must be newer than the process.
+    """
     mark = f"inuse.{process.pid}"
     try:
         marked = os.path.getmtime(os.path.join(folder, f"{mark}.lock"))
@@ -114,7 +119,7 @@ def _in_use(folder: str, process: Process) -> bool:
 
 
 def _workspace(folder: str) -> str | None:
-    """One scalar, in any of the three ways that YAML writes it."""
+    """Read `cwd` from the session's `workspace.yaml`, where it may be plain or in either kind of quotes."""
     try:
         with open(os.path.join(folder, "workspace.yaml"), encoding="utf-8") as file:
             found = _CWD.search(file.read())

@@ -1,4 +1,4 @@
-"""Gemini CLI. It has hooks and no inbox, so all that ax knows is what its own hook wrote down."""
+"""Adapts Gemini CLI. It has hooks and no inbox, so ax knows only what its own hook wrote down."""
 
 from collections.abc import Callable, Mapping
 from typing import ClassVar

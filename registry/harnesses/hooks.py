@@ -1,4 +1,4 @@
-"""The input and output of hooks, which the harnesses shape alike."""
+"""Parses the input of hooks and writes their output, which have the same shape in these harnesses."""
 
 import json
 from typing import Literal, NamedTuple
@@ -12,7 +12,7 @@ _MOMENTS: dict[str, Moment] = {
     "UserPromptSubmit": "prompt",
     "PostToolUse": "tool",
     "Stop": "stop",
-    # Gemini CLI's names for them.
+    # Gemini CLI has its own names for the last three.
     "BeforeAgent": "prompt",
     "AfterTool": "tool",
     "AfterAgent": "stop",
@@ -35,7 +35,7 @@ class _Input(msgspec.Struct):
 
 
 def parse(data: bytes) -> Event | None:
-    """None for an event or a shape that ax does not know."""
+    """Parse a hook's input. Return None for an event or a shape that ax does not know."""
     try:
         given = msgspec.json.decode(data, type=_Input)
     except (ValueError, RecursionError):
@@ -46,7 +46,7 @@ def parse(data: bytes) -> Event | None:
 
 
 def output(event: Event, text: str) -> str:
-    """What to print so that the model reads `text`. At a stop, that makes the turn go on."""
+    """Return what a hook must print for the model to read `text`. At a stop, that makes the turn go on."""
     if event.moment == "stop":
         return json.dumps({"decision": "block", "reason": text})
     return json.dumps({"hookSpecificOutput": {"hookEventName": event.name, "additionalContext": text}})

@@ -1,4 +1,4 @@
-"""What ax needs from a harness, and the words that every adapter answers in."""
+"""Defines what ax needs from a harness's adapter, and the types in which every adapter answers."""
 
 import os
 from collections.abc import Awaitable, Callable, Mapping
@@ -15,24 +15,24 @@ Status = Literal["idle", "busy", "waiting", "unknown"]
 
 @dataclass(frozen=True)
 class Session:
-    """One running conversation. The fields up to `config` are enough to find it again."""
+    """Describes one running conversation. The fields up to `config` are enough to find it again."""
 
     harness: str
     id: str
     workspace: str
-    """The launch folder, with links resolved."""
+    """This is the folder that it was launched in, with links resolved."""
     pid: int
     started: float
     config: str
-    """The harness's config folder."""
+    """This is the harness's config folder."""
     status: Status = "unknown"
     reachable: bool = False
     reason: str | None = None
-    """Why it is not reachable, or a caveat if it is, with the fix."""
+    """This says why it is not reachable, or gives a caveat if it is. It includes the fix."""
     waiting_for: str | None = None
     pane: str | None = None
     holding: bool = False
-    """Not reachable only because it is expected to hold a notice for a person's approval."""
+    """True means that it is unreachable only because it is expected to hold a notice for approval."""
 
     def process(self) -> Process | None:
         """Return the session's process, or None if it has ended, even if its pid is in use again."""
@@ -45,7 +45,11 @@ class Session:
 
     @property
     def takes_notices(self) -> bool:
-        """A held notice may be approved. But during a turn a hook can give it, and needs no approval."""
+        """Say whether to send it a notice.
+
+        One that will be held is still sent, since a person may approve it. During a turn it is not, because a
+        hook can then give the notice without approval.
+        """
         return self.reachable or (self.holding and not self.in_turn)
 
 
@@ -58,7 +62,7 @@ class Unreachable(Exception):
 
 
 class NoticeUpdate(NamedTuple):
-    """What a harness later did with a notice that it had accepted."""
+    """Says what a harness later did with a notice that it had accepted."""
 
     kind: Literal["held", "released", "dropped"]
     reason: str
@@ -68,14 +72,14 @@ Report = Callable[[NoticeUpdate], None]
 
 
 class Caller(NamedTuple):
-    """What a client says of itself. None of it is believed unless an ancestor bears it out."""
+    """A client says this of itself. None of it is believed unless an ancestor process confirms it."""
 
     env: Mapping[str, str]
     session: str | None
 
 
 class Background:
-    """Where adapters run what outlasts a call. With no nursery, notices go out but no fate comes back."""
+    """Runs adapters' tasks that outlast a call. With no nursery, notices go out but no update comes back."""
 
     def __init__(self) -> None:
         self.nursery: trio.Nursery | None = None
@@ -86,7 +90,10 @@ class Background:
 
 
 class Harness(Protocol):
-    """These are other people's unstable interfaces: an unknown shape is unreachable, and is never guessed at.
+    """An adapter implements this for one harness.
+
+    A harness's own interfaces are unstable. When an adapter meets a shape that it does not know, it calls the
+    session unreachable and never guesses.
 
     `Harnesses` puts a time limit on every call, and turns an `OSError` into the call's own error.
     """
@@ -95,14 +102,14 @@ class Harness(Protocol):
     title: ClassVar[str]
     aliases: ClassVar[tuple[str, ...]] = ()
     signs: ClassVar[tuple[str, ...]] = ()
-    """Variables of which whatever it runs has at least one. For other callers, `identify` is skipped."""
+    """Whatever the harness runs has one of these variables, so `identify` is skipped for other callers."""
     settings: ClassVar[tuple[str, ...]]
-    """The files and folders, in a workspace or a home, through which it can be made to run code."""
+    """Through these files and folders, in a workspace or a home, the harness can be made to run code."""
 
     def __init__(self, env: Mapping[str, str], background: Background) -> None: ...
 
     def config(self, env: Mapping[str, str]) -> str | None:
-        """The config folder that the harness would use in this environment."""
+        """Return the config folder that the harness would use in this environment."""
 
     def config_of(self, caller: Caller) -> str:
         if config := self.config(caller.env):
@@ -112,26 +119,29 @@ class Harness(Protocol):
         )
 
     async def discover(self, config: str, found: Callable[[Session], None]) -> None:
-        """Pass on each running session, so that an error about one does not hide the others."""
+        """Call `found` with each running session, so that an error about one does not hide the others."""
 
     async def identify(self, ancestor: Process, caller: Caller) -> Session | None:
-        """The caller's session if this ancestor is the harness, else None."""
+        """Return the caller's session if this ancestor is the harness, and None otherwise."""
 
     async def follow(self, session: Session) -> Session | None:
-        """The session as it is now, or None if it has ended."""
+        """Return the session as it is now, or None if it has ended."""
 
     async def wake(self, session: Session, text: str, *, interrupt: bool, report: Report) -> None:
         """Hand a notice to a session that `follow` has just found to take one."""
 
     def note_mode(self, session: Session, mode: str) -> None:
-        """Learn the permission mode that a hook of this session was told."""
+        """Remember the permission mode that the harness gave to a hook of this session."""
 
     def faults(self) -> list[tuple[str, str]]:
-        """What is known to be wrong, each with its fix."""
+        """Return each known fault with its fix."""
         return []
 
 
 def config_folder(env: Mapping[str, str], variable: str, default: str) -> str | None:
-    """The folder that `variable` names, else `default` in HOME. Never the daemon's own home by accident."""
+    """Return the folder that `variable` names, or else `default` in HOME.
+
+    If `env` gives no absolute path, return None. Falling back on the daemon's own home would be a guess.
+    """
     folder = env.get(variable) or os.path.join(env.get("HOME", ""), default)
     return os.path.realpath(folder) if os.path.isabs(folder) else None

@@ -1,4 +1,4 @@
-"""OpenCode. It opens no port and keeps no list of running sessions, so ax's plugin does both.
+"""Adapts OpenCode. It opens no port and keeps no list of running sessions, so ax's plugin does both.
 
 One process runs many sessions. The plugin records each from its first prompt, and folds subagents into it.
 """
@@ -13,7 +13,7 @@ from registry.harnesses.interface import Caller, HarnessError, Report, Session, 
 from registry.harnesses.session_files import FileBackedHarness, SessionFile
 
 _SESSION = "OPENCODE_AX_SESSION"
-# What the plugin gives the MCP server, which all sessions share, in place of an ID.
+# All sessions share one MCP server, so the plugin gives it this in place of a session's ID.
 _WHICHEVER_IS_BUSY = "*"
 
 _RESTART = "restart it with `opencode --continue`"

@@ -1,7 +1,7 @@
-"""Qwen Code, by its published cross-session protocol: a record in `<config>/sessions/`, and an inbox socket.
+"""Adapts Qwen Code, whose cross-session protocol gives a record in `<config>/sessions/` and an inbox.
 
-It holds a stranger's message for review, but takes one that comes with a controller's token, which
-`ax install qwen` leaves in the config folder. The record has no status, so that comes from ax's hook.
+It holds a stranger's message for review, but takes one that comes with a controller's token, which `ax
+install qwen` leaves in the config folder. The record has no status, so that comes from ax's hook.
 """
 
 import contextlib
@@ -38,7 +38,7 @@ _MID_TURN = "Qwen Code takes no message during a turn; ax's hook tells it after 
 
 
 class _Registration(msgspec.Struct, rename="camel"):
-    """Its `ipcToken` is a secret that ax does not need, and is left unread."""
+    """This is Qwen Code's record of a session. Its `ipcToken` is a secret that ax leaves unread."""
 
     schema_version: int
     session_id: str
@@ -69,7 +69,7 @@ class _Settings(msgspec.Struct):
 class _Registered(NamedTuple):
     registration: _Registration
     alone: bool
-    """Its process runs one session at a time, so a new ID there is this one's, after /clear or /resume."""
+    """True means that its process runs one session at a time, so a new ID comes from /clear or /resume."""
 
 
 class Qwen(FileBackedHarness):
@@ -87,12 +87,13 @@ class Qwen(FileBackedHarness):
         for process in registered:
             for registration, _ in _registered(config, process):
                 found(self._session(process, config, registration))
-        self._files.processes()
+        self._files.processes()  # This removes the session files of dead processes.
 
     async def identify(self, ancestor: Process, caller: Caller) -> Session | None:
         if (config := self.config(caller.env)) is None:
             return None
-        # The variable counts only among several sessions: in an MCP server it outlives /clear.
+        # The variable is used only to choose among several sessions, because in an MCP server it keeps its
+        # old value after /clear.
         claim = caller.session or caller.env.get("QWEN_CODE_SESSION_ID")
         for pause in _SETTLE_PAUSES:
             if not (registered := _registered(config, ancestor)):
@@ -155,7 +156,7 @@ def _record_names(config: str) -> list[tuple[int, re.Match[str]]]:
 def _registered(config: str, process: Process) -> list[_Registered]:
     found = []
     for name in (name for pid, name in _record_names(config) if pid == process.pid):
-        # SessionFiles are replaced whole, so one that does not parse is not a session's.
+        # Qwen Code replaces a record whole, so one that does not parse is not a session's.
         with contextlib.suppress(FileNotFoundError, ValueError, RecursionError):
             registration = msgspec.json.decode(_bytes(config, "sessions", name[0]), type=_Registration)
             if registration.kind != "external" and _is_live(registration, process):
@@ -197,7 +198,7 @@ def _inbound(folder: str) -> str:
 
 
 def _token(config: str) -> str | None:
-    """ax's token, while Qwen Code honours it. A revoked one would be dropped without a word."""
+    """Return ax's token if Qwen Code still honours it. A notice with a revoked one is silently dropped."""
     try:
         token = _bytes(config, "ax-controller.token").strip()
         grants = msgspec.json.decode(_bytes(config, "peer-controllers.json"), type=_Controllers).controllers

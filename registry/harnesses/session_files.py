@@ -1,8 +1,8 @@
-"""What ax's own hooks and plugins write down, for harnesses that do not say enough themselves.
+"""Reads the files in which ax's hooks and plugins describe sessions whose harness says too little.
 
-A record is `AX_HOME/sessions/<harness>.<pid>.<key>.json`, replaced whole at each change. Its key is `hook`,
-or the session's ID if a plugin keeps it. Being files, records need no daemon to hear them, and can be read
-while the harness is suspended.
+A session file is `AX_HOME/sessions/<harness>.<pid>.<key>.json`, and is replaced whole at each change. Its key
+is `hook`, or the session's ID if a plugin keeps it. Files are used because they can be written while no
+daemon runs, and read while the harness is suspended.
 """
 
 import contextlib
@@ -31,9 +31,9 @@ class SessionFile(msgspec.Struct, frozen=True):
     ticks: str | None = None
     written: float = 0
     inbox: str | None = None
-    """The plugin's socket."""
+    """The plugin listens for notices on this socket."""
     keeper: int | None = None
-    """The plugin's process, which is the harness or a child of it."""
+    """This is the pid of the plugin, which runs in the harness or in a child of it."""
 
 
 class SessionFiles:
@@ -42,12 +42,12 @@ class SessionFiles:
         self._home = config_folder(env, "AX_HOME", ".ax")
 
     def of(self, process: Process) -> dict[str, SessionFile]:
-        """By key."""
+        """Return the process's session files, by their keys."""
         found = ((key, _read(path)) for pid, key, path in self._list() if pid == process.pid)
         return {key: record for key, record in found if record and _is_live(record, process)}
 
     def processes(self) -> list[Process]:
-        """Those with a record. What the dead have left is removed, since nothing else would."""
+        """Return the processes that have a file. Remove the files of dead ones, since nothing else would."""
         found = set()
         for pid, _, path in self._list():
             process, record = processes.describe(pid), _read(path)
@@ -70,7 +70,7 @@ class SessionFiles:
 
 
 class FileBackedHarness(Harness):
-    """The base of the adapters that depend on session files."""
+    """The adapters that depend on session files share this base."""
 
     def __init__(self, env: Mapping[str, str], background: Background) -> None:
         self._files = SessionFiles(self.name, env)
@@ -102,7 +102,7 @@ class FileBackedHarness(Harness):
 
 
 def unrecorded(process: Process) -> SessionFile:
-    """Stands in for the record of a harness that ax is not installed in. The process is then the session."""
+    """Make up a session file for a harness that ax is not installed in. The process is then the session."""
     launch = processes.launch(process.pid)
     if launch is None:
         raise ProcessLookupError(f"process {process.pid} has ended, or is another user's")
@@ -114,7 +114,7 @@ def unrecorded_id(process: Process) -> str:
 
 
 def runs(process: Process, command: str, package: str) -> bool:
-    """Whether the process is this JavaScript program, which its name does not tell."""
+    """Say whether the process runs this JavaScript program. Its name may be only that of the runtime."""
     launch = processes.launch(process.pid)
     if launch is None:
         return False
@@ -131,7 +131,10 @@ def plugin_obstacle(record: SessionFile, restart: str) -> str | None:
 
 
 async def post(inbox: str, frames: list[dict[str, object]], restart: str) -> bytes | None:
-    """Send JSON lines, and return the answer. None is silence: a suspended session reads them later."""
+    """Send JSON lines, and return the answer.
+
+    Return None if none comes in time. That is no failure, since a suspended session reads the lines later.
+    """
     try:
         async with await trio.open_unix_socket(inbox) as stream:
             # Inboxes are in temporary folders, where a name that falls free is anyone's to take.

@@ -1,4 +1,4 @@
-"""How long to wait for a harness, and how often to look again."""
+"""Limits how long ax waits for a harness, and paces how often it looks again."""
 
 import contextlib
 from collections.abc import Awaitable, Callable, Iterable, Iterator
@@ -13,13 +13,13 @@ T = TypeVar("T")
 
 ASK_SECONDS = 5
 FIRST_PAUSE = 0.05
-# The most that a notice lags behind the end of a long turn.
+# A notice lags behind the end of a long turn by at most this many seconds.
 LONGEST_PAUSE = 1.0
 
 
 @contextlib.contextmanager
 def bounded(title: str, seconds: float | None = None) -> Iterator[None]:
-    """Turn a silence, or an error from the system, into a `HarnessError`."""
+    """Turn a timeout, or an error from the system, into a `HarnessError`."""
     try:
         with trio.fail_after(seconds or ASK_SECONDS):
             yield
@@ -30,7 +30,7 @@ def bounded(title: str, seconds: float | None = None) -> Iterator[None]:
 
 
 async def ask_each(ask: Callable[[T], Awaitable[None]], subjects: Iterable[T]) -> None:
-    """Ask about all at once. An error is raised only when the others have had their answers."""
+    """Ask about all subjects at once. The first error is raised only after every call has finished."""
     errors: list[Exception] = []
 
     async def attempt(subject: T) -> None:
@@ -49,7 +49,10 @@ async def ask_each(ask: Callable[[T], Awaitable[None]], subjects: Iterable[T]) -
 async def wait_for_change(
     session: Session, follow: Callable[[Session], Awaitable[Session | None]]
 ) -> Session | None:
-    """What the session next becomes. Only its exit is an event in every harness; the rest is read again."""
+    """Wait until the session changes, and return it as it then is.
+
+    Its exit is the only event that every harness gives, so other changes are found by polling.
+    """
     pause = FIRST_PAUSE
     while True:
         # Pausing first, even after an exit, keeps a caller that loops on a stale `session` from spinning.

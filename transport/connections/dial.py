@@ -1,4 +1,4 @@
-"""Race a host's addresses to one TLS connection."""
+"""Dials all of a host's addresses, and keeps the first TLS connection that reaches the right host."""
 
 import ssl
 from collections.abc import Callable, Sequence
@@ -11,7 +11,8 @@ from transport.endpoints import parse_endpoint
 from transport.errors import DialFailed, LinkClosed, describe
 
 DIAL_SECONDS = 8
-# Each address has a head start on the next (RFC 8305), shortened so that all begin within the spread.
+# Each address has a head start on the next (RFC 8305). With many addresses it is shortened, so that all
+# attempts begin within `SPREAD_SECONDS`.
 HEAD_START_SECONDS = 0.25
 SPREAD_SECONDS = 1.5
 
@@ -21,7 +22,7 @@ _CAUSES_SHOWN = 3
 async def dial(
     sockets: Sockets, endpoints: Sequence[str], context: ssl.SSLContext, expected: Callable[[bytes], bool]
 ) -> tuple[Connection, str]:
-    """The first connection whose certificate is `expected`, and its endpoint. Raises `DialFailed`.
+    """Return the first connection whose certificate is `expected`, and its endpoint. Raises `DialFailed`.
 
     The race includes the handshake, since a stale address may lead to another host that answers sooner.
     """
@@ -63,7 +64,7 @@ async def dial(
                 with trio.move_on_after(head_start):
                     await failed.wait()
         if winner is None:
-            # An address that answered says more than one that did not.
+            # The failure of an address that answered is more telling, so it is shown first.
             telling = sorted(endpoints, key=lambda endpoint: causes[endpoint] == "no answer")
             raise DialFailed("; ".join(f"{causes[each]} at {each}" for each in telling[:_CAUSES_SHOWN]))
         kept = winner[0]

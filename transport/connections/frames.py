@@ -1,4 +1,4 @@
-"""Frames, without I/O: a 4-byte length, a 1-byte kind, and that many bytes of payload."""
+"""Packs and parses frames, without I/O. A frame is a 4-byte length, a 1-byte kind and the payload."""
 
 import struct
 from enum import IntEnum
@@ -22,7 +22,7 @@ class Kind(IntEnum):
 
 
 class Frame(NamedTuple):
-    kind: int  # Not a `Kind`: a newer host may know more of them.
+    kind: int  # This is not a `Kind`, because a newer host may send kinds that this one does not know.
     payload: bytes = b""
 
 
@@ -41,7 +41,7 @@ class FrameBuffer:
         self._buffer += data
 
     def pop(self, limit: int) -> Frame | None:
-        """The next whole frame, if there is one. One over `limit` is refused on its header alone."""
+        """Return the next whole frame, if there is one. One over `limit` is refused on its header alone."""
         if len(self._buffer) < _HEADER.size:
             return None
         length, kind = _HEADER.unpack_from(self._buffer)

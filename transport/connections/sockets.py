@@ -1,4 +1,4 @@
-"""All that the transport asks of the operating system, but for mDNS. Tests replace it with memory."""
+"""Puts the transport's use of the network, except mDNS, behind an interface that tests can replace."""
 
 import errno
 import ipaddress
@@ -26,23 +26,23 @@ Listeners = Sequence[trio.abc.Listener[trio.abc.Stream]]
 
 class Sockets(Protocol):
     async def connect(self, host: str, port: int) -> trio.abc.Stream:
-        """Raises `OSError`. The caller sets the deadline."""
+        """Open a stream, or raise `OSError`. The caller sets the deadline."""
 
     async def listen(self, host: str, port: int) -> tuple[Listeners, int]:
-        """The listeners and their port. Host "" is all interfaces, port 0 any. Raises `OSError`."""
+        """Return listeners and their port, or raise `OSError`. Host "" is all interfaces, port 0 any."""
 
     def remote_ip(self, stream: trio.abc.Stream) -> str:
-        """Where an accepted stream comes from. Raises `LinkClosed` if it is gone."""
+        """Return the address that an accepted stream comes from, or raise `LinkClosed` if it is gone."""
 
     def local_ips(self) -> list[str]:
-        """The addresses at which other machines may reach this one, the likeliest first."""
+        """Return the addresses at which other machines may reach this one, the likeliest first."""
 
     async def watch(self, changed: Callable[[], None]) -> None:
         """Call `changed` whenever this machine's network changes, until cancelled."""
 
 
 class SystemSockets:
-    """TCP. trio sets `TCP_NODELAY` on every stream."""
+    """Uses the system's TCP sockets. trio sets `TCP_NODELAY` on every stream."""
 
     async def connect(self, host: str, port: int) -> trio.abc.Stream:
         return await trio.open_tcp_stream(host, port)

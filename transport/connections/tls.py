@@ -1,4 +1,4 @@
-"""TLS 1.3 between pinned certificates, and the framed connection that it gives."""
+"""Sets up TLS 1.3 between pinned certificates, and sends and receives frames over it."""
 
 import contextlib
 import os
@@ -12,10 +12,10 @@ from crypto.identity import Identity
 from transport.connections.frames import MAX_OPENING_FRAME, Frame, FrameBuffer, pack
 from transport.errors import LinkClosed
 
-# For all that precedes a link or a pairing: the handshake and the first frames.
+# This limits what comes before a link or a pairing, which is the handshake and the first frames.
 OPENING_SECONDS = 10
 
-# OpenSSL's buffer grows to the largest write, and never shrinks.
+# Writes are cut to this size, because OpenSSL's buffer grows to the largest write and never shrinks.
 _WRITE_BYTES = 256 * 1024
 
 
@@ -24,7 +24,8 @@ class UnknownCertificate(LinkClosed):
 
 
 def server_context(identity: Identity, trusted: Iterable[bytes]) -> ssl.SSLContext:
-    # Optional, because a joiner has no certificate that we know. One that is shown must be trusted.
+    # A certificate is optional, because a joiner has none that this host knows. One that is shown must be
+    # trusted.
     context = _context(ssl.PROTOCOL_TLS_SERVER, ssl.CERT_OPTIONAL)
     context.num_tickets = 0  # A resumed session would skip the certificates.
     _load(context, identity)
@@ -41,7 +42,7 @@ def client_context(identity: Identity, trusted: bytes) -> ssl.SSLContext:
 
 
 def joiner_context() -> ssl.SSLContext:
-    """Trusts anyone and shows nothing: the pairing exchange authenticates both sides."""
+    """Return a context that trusts anyone and shows no certificate, since pairing proves both sides."""
     return _context(ssl.PROTOCOL_TLS_CLIENT, ssl.CERT_NONE)
 
 
@@ -54,7 +55,10 @@ def _context(protocol: int, verify: ssl.VerifyMode) -> ssl.SSLContext:
 
 
 def _load(context: ssl.SSLContext, identity: Identity) -> None:
-    """`ssl` takes only paths. The key file's will not do: it may have changed since it was checked."""
+    """Load the host's key through pipes, because `ssl` takes only paths.
+
+    The key file's own path will not do, since the file may have changed after it was checked.
+    """
     with _piped(identity.certificate_pem) as certificate, _piped(identity.key_pem) as key:
         context.load_cert_chain(certificate, key)
 
@@ -64,12 +68,12 @@ def _piped(content: bytes) -> Iterator[str]:
     source, sink = os.pipe()
     with open(source, "rb"):
         with open(sink, "wb") as stream:
-            stream.write(content)  # far less than a pipe holds
+            stream.write(content)  # This cannot block, since the content is far less than a pipe holds.
         yield f"/dev/fd/{source}"
 
 
 class Connection:
-    """Frames over TLS. However the stream ends, its methods raise `LinkClosed`."""
+    """Carries frames over TLS. However the stream ends, its methods raise `LinkClosed`."""
 
     def __init__(self, stream: trio.abc.Stream, context: ssl.SSLContext) -> None:
         self.frames = FrameBuffer()
@@ -103,7 +107,7 @@ class Connection:
             raise LinkClosed("the connection broke") from error
 
     async def receive(self) -> Frame:
-        """The next frame, within the small limit that holds until a link is up."""
+        """Return the next frame, within the small size limit that applies until a link is up."""
         while (frame := self.frames.pop(MAX_OPENING_FRAME)) is None:
             await self.fill()
         return frame

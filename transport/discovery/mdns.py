@@ -1,4 +1,4 @@
-"""Announce this host on the LAN, and see the others. What is seen is a hint, and grants no trust.
+"""Announces this host on the LAN, and sees the others. What is seen is a hint, and grants no trust.
 
 An announcement never changes: a new one, under a new name, replaces it. So nothing needs probing for
 conflicts, and other hosts see every restart and every move as an arrival.
@@ -34,7 +34,7 @@ _RESOLVE_MILLISECONDS = 1500
 
 
 def _without_traceback(record: logging.LogRecord) -> bool:
-    """zeroconf logs a traceback when it says goodbye from an address that has gone, which is routine."""
+    """Drop the traceback that zeroconf routinely logs when it says goodbye from an address that has gone."""
     if record.exc_info and isinstance(record.exc_info[1], OSError):
         record.exc_info = None
     return True
@@ -48,12 +48,13 @@ class MdnsFailed(Exception):
 
 
 class Text(Struct, frozen=True):
-    """An announcement's TXT record."""
+    """These are the fields of an announcement's TXT record."""
 
     id: HostId
     name: Name
     instance: Label
-    invite: Annotated[str, Meta(pattern=r"\A[0-9]{0,8}\Z")] = ""  # The public number of an open invitation.
+    # This is the public number of the open invitation, if there is one.
+    invite: Annotated[str, Meta(pattern=r"\A[0-9]{0,8}\Z")] = ""
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,7 @@ class Sighting:
     invitation: str
 
 
-# Takes an announcement's name, and what it says or None once it is withdrawn.
+# This is called with an announcement's name, and with what it says or None once it is withdrawn.
 Seen = Callable[[str, Sighting | None], None]
 
 
@@ -87,7 +88,7 @@ async def discover(ips: Sequence[str], seen: Seen, announcement: Announcement | 
 
 
 async def survey(ips: Sequence[str], seconds: float) -> list[Sighting]:
-    """The hosts that answer within `seconds`. It starts with an empty cache, so none of them is stale."""
+    """Return the hosts that answer within `seconds`. The cache starts empty, so none of them is stale."""
     sightings: dict[str, Sighting | None] = {}
     with trio.move_on_after(seconds):
         await discover(ips, sightings.__setitem__)
@@ -103,7 +104,7 @@ def read_sighting(info: "ServiceInfo") -> Sighting:
 
 
 class _Session:
-    """The side that blocks: all but `__init__` and `_deliver` runs outside trio's thread."""
+    """Drives zeroconf, which blocks. All but `__init__` and `_deliver` runs outside trio's thread."""
 
     def __init__(self, ips: list[str], seen: Seen) -> None:
         self._ips = ips
@@ -114,7 +115,7 @@ class _Session:
         self._browser: ServiceBrowser | None = None
 
     def start(self, announcement: Announcement | None) -> None:
-        # Imported here: with asyncio it is megabytes that a host with no peers never needs.
+        # It is imported late because, with asyncio, it takes megabytes that a host with no peers never needs.
         import zeroconf
 
         if not self._ips:

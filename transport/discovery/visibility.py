@@ -1,4 +1,4 @@
-"""Be findable while there is a reason to be, and silent otherwise: the port and the mDNS announcement."""
+"""Opens the port and announces this host only while it has peers or is pairing."""
 
 import logging
 import math
@@ -29,7 +29,7 @@ class Visibility:
         invitation: Callable[[], str],
         rng: random.Random,
     ) -> None:
-        """`invitation` gives the public number of the open invitation, or ""."""
+        """`invitation` returns the public number of the open invitation, or "" if there is none."""
         self.listener = Listener(local, handler)
         self._local = local
         self._peers = peers
@@ -51,7 +51,7 @@ class Visibility:
 
     @contextmanager
     def required(self) -> Iterator[None]:
-        """Stay present for the length of the block, even with no peers."""
+        """Stay visible for the length of the block, even with no peers."""
         self._required_by += 1
         try:
             yield
@@ -60,7 +60,7 @@ class Visibility:
             self.review()
 
     def review(self) -> None:
-        """The peers, the invitation or this machine's addresses may have changed."""
+        """Decide again what to show, since the peers, the invitation or the addresses may have changed."""
         self._stale.set()
 
     def last_seen_at(self, host: str) -> tuple[str, ...]:
@@ -76,7 +76,8 @@ class Visibility:
                 await self._adjust(nursery)
                 task_status.started()
                 while True:
-                    # Nothing tells us when another program gives up our port.
+                    # No event says when another program gives up the port, so it is tried again after a
+                    # pause.
                     with trio.move_on_after(self._backoff.next() if self.listener.problem else math.inf):
                         await self._stale.wait()
                     await self._adjust(nursery)

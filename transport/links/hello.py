@@ -1,4 +1,4 @@
-"""The first frame from each side of a link: a hello, or a refusal in answer to one."""
+"""Defines the first frame that each side of a link sends: a hello, or a refusal in answer to one."""
 
 from typing import Annotated
 
@@ -15,13 +15,13 @@ OLDEST_VERSION = 1
 Label = Annotated[str, Meta(pattern=r"\A[ -~]{0,128}\Z")]
 Port = Annotated[int, Meta(ge=0, le=65535)]
 
-# Why a hello is refused.
+# A hello is refused if both hosts dialled at once, or if two machines are using the dialler's key.
 CROSSED = "crossed"
 SHARED_KEY = "shared_key"
 
 
 class Versions(Struct, frozen=True, kw_only=True):
-    """The part of a hello that no version may change, so that any two hosts can name each other's."""
+    """No version may change this part of a hello, so that any two hosts can tell each other's version."""
 
     version: int = VERSION
     oldest: int = OLDEST_VERSION
@@ -31,10 +31,10 @@ class Versions(Struct, frozen=True, kw_only=True):
 class Hello(Versions, frozen=True, kw_only=True):
     name: Name
     epoch: Label
-    instance: Label  # Random for each process: it tells a restart, or a clone, from a second dial.
-    serial: int  # Counts the hellos of one instance: it tells a late dial from a new one.
+    instance: Label  # This is random for each process, to tell a restart or a clone from a second dial.
+    serial: int  # This counts the hellos of one instance, to tell a late dial from a new one.
     features: tuple[Label, ...] = ()
-    port: Port = 0  # 0 when it does not listen.
+    port: Port = 0  # This is 0 if the host is not listening.
     addresses: Addresses = ()
 
 
@@ -55,7 +55,7 @@ def refusal_frame(reason: str) -> Frame:
 
 
 def read_hello(frame: Frame, software: str) -> Hello:
-    """Decode the other side's hello. `software` is ours, for the error."""
+    """Decode the other side's hello. `software` is this host's, and is named if the versions do not fit."""
     if frame.kind != Kind.HELLO:
         raise ProtocolError("the first frame is not a hello")
     theirs = decode(frame.payload, Versions)

@@ -1,10 +1,10 @@
-"""A link: payloads in both directions between two paired hosts, and the pings that watch over it.
+"""Carries payloads in both directions between two paired hosts, and notices when the other side has gone.
 
 One task reads and one writes, so a caller that is cancelled never leaves half a frame behind.
 
-A link is dead when a read waits too long for any byte at all. A ping with a deadline for its answer would
-not do: it can queue behind a large frame, or behind a daemon that is not receiving. For the same reason,
-a side that is busy with what it received cannot see a ping, and so answers in advance.
+A link is dead when a read waits too long for any byte at all. A ping with a deadline for its answer would not
+do: it can queue behind a large frame, or behind a daemon that is not receiving. For the same reason, a side
+that is busy with what it received cannot see a ping, and so sends pongs without being asked.
 """
 
 import trio
@@ -20,7 +20,8 @@ SILENCE_SECONDS = 3 * IDLE_PONG_SECONDS
 BUSY_PONG_SECONDS = 1
 PROBE_SECONDS = 3 * BUSY_PONG_SECONDS
 
-# Enough to read while the daemon commits, and few enough to bound memory when each is `MAX_FRAME` long.
+# This many frames let reading go on while the daemon commits, and bound memory even if each is `MAX_FRAME`
+# long.
 _READ_AHEAD = 4
 
 

@@ -1,4 +1,4 @@
-"""The inviter's side of a pairing: one code, good for ten minutes, one use and three guesses."""
+"""Takes the inviter's side of a pairing. A code is good for ten minutes, one use and three guesses."""
 
 import logging
 import time
@@ -29,7 +29,7 @@ class Invitation:
         self.addresses = local.addresses()
         self.expires_at = time.time() + INVITATION_SECONDS
         self.ended: Ending | None = None
-        # Why either side refused. If it was the joiner, this host has committed it all the same.
+        # This says why either side refused. If the joiner did, this host has already committed it as a peer.
         self.refusal: str | None = None
         self._local = local
         self._accept = accept
@@ -38,7 +38,10 @@ class Invitation:
         self._over = trio.Event()
 
     async def wait(self) -> Card | None:
-        """The host that was committed here, or None if there is none: `ended` then says why."""
+        """Wait for the end, and return the host that was committed as a peer.
+
+        If there is none, `ended` says why.
+        """
         await self._over.wait()
         return self._joined
 
@@ -48,7 +51,8 @@ class Invitation:
             self._over.set()
 
     def is_open(self) -> bool:
-        # `keep_time` follows trio's clock, which stops while the machine sleeps.
+        # The wall clock is checked too, because `keep_time` follows trio's, which stops while the machine
+        # sleeps.
         if time.time() >= self.expires_at:
             self.end("expired")
         return self.ended is None
@@ -63,7 +67,10 @@ class Invitation:
         await self._over.wait()
 
     async def judge(self, steps: Steps, opening: bytes) -> tuple[Exchange, Sealed]:
-        """Take a joiner's one guess. Raises `LinkClosed` unless it is right; then `admit` must follow."""
+        """Judge a joiner's one guess.
+
+        A wrong one raises `LinkClosed`, and a right one must be followed by `admit`.
+        """
         exchange = Exchange("inviter", self.code, self._local.identity.certificate)
         await steps.send(exchange.opening)
         box = (await steps.receive()).body
@@ -100,7 +107,10 @@ class Invitation:
 
 
 async def invitation_for(steps: Steps, invitation: Invitation | None) -> tuple[Invitation, bytes]:
-    """Read a joiner's first step. Returns its opening, or tells it why not and raises `LinkClosed`."""
+    """Read a joiner's first step, and return the invitation and the joiner's opening.
+
+    If there is no open invitation or the versions differ, tell the joiner so and raise `LinkClosed`.
+    """
     first = await steps.receive()
     if first.version == protocol.VERSION and invitation and invitation.is_open():
         return invitation, first.body

@@ -1,4 +1,4 @@
-"""The joiner's side of a pairing: find the inviter, prove the code, and trade cards."""
+"""Takes the joiner's side of a pairing: it finds the inviter, proves the code and trades cards."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -27,13 +27,13 @@ _WRONG_CODE = {
 
 
 async def join_nearby(local: LocalHost, code: str, accept: Accept) -> Card:
-    """Join the host that announces the code's number. No other inviter is charged a miss."""
+    """Join the host that announces the code's number, so that no other inviter counts a wrong guess."""
     if not local.settings.mdns:
         raise NetworkError("inviter_not_found", "mDNS is off, so the inviter's address is needed")
     number = code_number(code)
     failure = NetworkError("inviter_not_found", f"no host on this network announces invitation {number}")
     tried = {local.instance}
-    # Two inviters draw the same number one time in 900, so one that says no is not the end.
+    # Two inviters draw the same number one time in 900, so the search goes on after one has failed.
     while inviter := await _find(local, number, tried):
         tried.add(inviter.instance)
         try:
@@ -53,7 +53,7 @@ async def _find(local: LocalHost, number: str, tried: set[str]) -> Sighting | No
             found.append(sighting)
             search.cancel()
 
-    # After one inviter has answered, any other has had its time to be heard as well.
+    # Later searches are shorter, since any other inviter has had time to be heard during the first.
     with trio.move_on_after(SEARCH_SECONDS if len(tried) == 1 else SEARCH_SECONDS / 3) as search:
         try:
             await discover(local.ips(), seen)
@@ -65,7 +65,7 @@ async def _find(local: LocalHost, number: str, tried: set[str]) -> Sighting | No
 async def join_at(
     local: LocalHost, endpoints: Sequence[str], code: str, accept: Accept, host: str = ""
 ) -> Card:
-    """Join the inviter at one of `endpoints`: if `host` is given, the one whose certificate names it."""
+    """Join the inviter at one of `endpoints`. If `host` is given, its certificate must name that host."""
     try:
         connection, endpoint = await dial(
             local.sockets, endpoints, joiner_context(), lambda shown: host.encode() in shown

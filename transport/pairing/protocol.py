@@ -1,4 +1,4 @@
-"""The steps of a pairing, as both sides take them.
+"""Defines the steps of a pairing, which both sides take in this order.
 
 joiner                          inviter
 opening             ------->
@@ -27,13 +27,13 @@ VERSION = 1
 # A step may include a commit on the other host.
 STEP_SECONDS = 30
 
-# Why an inviter goes no further.
+# An inviter gives one of these as its reason for going no further.
 CLOSED = "closed"
 WRONG_CODE = "wrong_code"
 VOIDED = "voided"
 OTHER_VERSION = "version"
 
-# Commits a peer, with hints for its addresses, or raises `NetworkError("pairing_refused", ...)`.
+# This commits a peer, with hints for its addresses, or raises `NetworkError("pairing_refused", ...)`.
 Accept = Callable[[Card, tuple[str, ...]], Awaitable[None]]
 
 _MAX_REFUSAL = 500
@@ -47,7 +47,7 @@ class Step(Struct, omit_defaults=True):
 
 
 class Sealed(Struct, omit_defaults=True):
-    """What the body of a step holds once the keys are agreed."""
+    """Once the keys are agreed, the body of a step is one of these, sealed."""
 
     card: bytes = b""
     port: Port = 0
@@ -81,7 +81,7 @@ def verdict(refusal: str | None) -> bytes:
 def read_sealed(message: bytes) -> Sealed:
     sealed = decode(message, Sealed)
     if sealed.refusal:
-        # It will be printed at a terminal.
+        # Control characters are blanked, because the refusal will be printed at a terminal.
         sealed.refusal = "".join(letter if letter.isprintable() else " " for letter in sealed.refusal)
     return sealed
 

@@ -1,4 +1,4 @@
-"""Keep exactly one link to one peer: dial it while there is none, and judge the dials that it makes.
+"""Keeps exactly one link to one peer, by dialling while there is none and judging the peer's own dials.
 
 Only the side that answers a hello decides, and the side that dialled obeys, so both keep the same link.
 """
@@ -38,24 +38,25 @@ log = logging.getLogger(__name__)
 
 # A link that ends sooner than this counts as a failed dial.
 STEADY_SECONDS = 5
-# Anyone on the LAN can cause a retry, so each round has this long before the next may replace it.
+# A round is one attempt at all of a peer's addresses. Anyone on the LAN can cause a retry, so each round runs
+# for this long before the next may replace it.
 ROUND_SECONDS = 0.5
 # A clone that is still running dials again within the longest backoff.
 CLONE_MEMORY_SECONDS = 2 * LONGEST
 
-# When the next dial is due while one is under way, unless a retry brings it forward.
+# During a round, the next one is due at this time, unless a retry brings it forward.
 _AFTER_THIS_ROUND = math.inf
 
 
 @dataclass(frozen=True)
 class Contact:
     card: Card
-    addresses: tuple[str, ...]  # Configured ones first, then remembered hints.
+    addresses: tuple[str, ...]  # The configured addresses come first, and then the remembered ones.
 
 
 class Peer:
     def __init__(self, local: LocalHost, contact: Contact, turn: trio.Lock, rng: random.Random) -> None:
-        """`turn` is held while the daemon serves a link to this host."""
+        """`turn` is locked while the daemon serves a link to this host, so that two links never overlap."""
         self.contact = contact
         self.id = contact.card.id
         self._local = local
@@ -94,7 +95,7 @@ class Peer:
         self.retry()
 
     def retry(self) -> None:
-        """Something changed: test the link if there is one, and otherwise dial now."""
+        """Test the link if there is one, and otherwise dial now. Call it when something has changed."""
         self._backoff.reset()
         if self._link:
             self._link.probe()
@@ -131,12 +132,15 @@ class Peer:
             await self._serve(connection, theirs, format_endpoint(ip, theirs.port), reply=self._local.hello())
 
     def _objection(self, theirs: Hello) -> str | None:
+        """Return the reason to refuse the peer's hello, or None to accept it."""
         current = self._link.hello if self._link else None
         if current and current.instance == theirs.instance:
-            # It dials only when it has no link. So ours is stale, unless this dial is the older of the two.
+            # The peer dials only when it has no link. So the link here is stale, unless this dial is older
+            # than it.
             return CROSSED if theirs.serial < current.serial else None
         if self._link and theirs.instance in self._instances:
-            # A process that restarted never comes back. Without this, the two would take turns for ever.
+            # An earlier instance has come back. A process that restarted never does, so two machines share
+            # the key. If both were accepted, they would replace each other's link for ever.
             self._clone_seen = trio.current_time()
             self._link.probe()
             log.warning("two machines share the key of %s", self.id)
@@ -170,7 +174,7 @@ class Peer:
                 await self._serve(connection, theirs, endpoint)
 
     async def _greet(self, connection: Connection, endpoint: str) -> Hello | None:
-        """The peer's hello, or None if it keeps the link that it dialled itself."""
+        """Trade hellos. Return the peer's, or None if it keeps the link that it dialled itself."""
         self._awaiting_hello = True
         try:
             with trio.fail_after(OPENING_SECONDS):

@@ -1,4 +1,4 @@
-"""The peer table: which hosts are trusted, and the `Peer` that keeps each one's link."""
+"""Knows which hosts are trusted, and runs the `Peer` that keeps the link to each."""
 
 import random
 import ssl
@@ -32,7 +32,10 @@ class PeerTable:
         return self._peers.get(host)
 
     def with_certificate(self, certificate: bytes) -> Peer | None:
-        """The peer with exactly this certificate. TLS alone would also pass one that a peer has issued."""
+        """Return the peer with exactly this certificate.
+
+        TLS alone would also pass one that a peer has issued.
+        """
         return next((peer for peer in self if peer.contact.card.certificate == certificate), None)
 
     def server_context(self) -> ssl.SSLContext:

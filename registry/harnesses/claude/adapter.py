@@ -1,4 +1,4 @@
-"""Claude Code. Each process keeps a record in `<config>/sessions/<pid>.json` and listens on an inbox socket.
+"""Adapts Claude Code. Each process keeps a record in `<config>/sessions/<pid>.json` and has an inbox.
 
 The key files beside the records are secrets that sending does not need, and are never opened.
 """
@@ -31,7 +31,8 @@ from registry.harnesses.timeouts import ask_each
 
 PEER_PROTOCOL = 1
 
-# A record is rewritten in place, and a hook can run before the rewrite. Both are over in moments.
+# A record is rewritten in place, so a read may find half of it, and a hook can run before the rewrite. Both
+# pass in moments, so the record is read again after each of these pauses.
 _SETTLE_PAUSES = (0.005, 0.02, 0.075, 0.2, 0.7)
 _CLOCK_SLACK_SECONDS = 2
 
@@ -40,7 +41,7 @@ _STATUSES: dict[str | None, Status] = {"idle": "idle", "shell": "idle", "busy": 
 
 
 class _Identity(msgspec.Struct, rename="camel"):
-    """The part of a record without which there is no session to speak of."""
+    """A record describes a session only if this part of it can be read."""
 
     session_id: str
     cwd: str
@@ -162,7 +163,10 @@ async def _read(config: str, process: Process) -> _Record | None:
 
 
 def _predates(path: str, process: Process) -> bool:
-    """A record that a crash cut short must not break every command of the pid's next owner."""
+    """Say whether the record is older than the process, and so was left by an earlier owner of its pid.
+
+    Such a record may have been cut short by a crash, and must not break the new owner's commands.
+    """
     launch = processes.launch(process.pid)
     return launch is None or os.path.getmtime(path) < launch.time - _CLOCK_SLACK_SECONDS
 
@@ -196,7 +200,10 @@ def _parse(path: str, config: str, process: Process) -> _Record | None:
 
 
 def _is_live(identity: _Identity, process: Process) -> bool:
-    """A killed session leaves its record, and a container that shares the folder has pids of its own."""
+    """Say whether the record describes a session that this process is running.
+
+    A killed session leaves its record behind, and a container that shares the folder has pids of its own.
+    """
     namespace = processes.pid_namespace()
     if namespace and identity.pid_domain and not identity.pid_domain.endswith(namespace):
         return False

@@ -1,4 +1,4 @@
-"""Whether Claude Code will hold a notice for a person's approval. Its session record does not say.
+"""Predicts whether Claude Code will hold a notice for approval, which its session record does not say.
 
 This is a forecast from what can be seen of the session. Only the receipt of a notice is proof.
 """
@@ -28,7 +28,10 @@ class _Settings(msgspec.Struct, rename="camel"):
 
 
 def forecast(process: Process, config: str, folder: str, heard_mode: str | None) -> str | None:
-    """Why notices will be held, with the fix. `heard_mode` is a hook's, and so newer than any flag."""
+    """Return why notices will be held, with the fix, or None if they will not.
+
+    `heard_mode` is the permission mode that a hook last reported, so it overrides any flag.
+    """
     flags = _flags(process)
     # A project's own settings can neither bypass permissions nor lift the hold.
     given, users = _settings(flags.get("--settings", "{}"), folder), _settings("settings.json", config)
@@ -61,10 +64,13 @@ def _flags(process: Process) -> dict[str, str]:
 
 
 def _settings(source: str, folder: str) -> _Settings:
-    """`source` is JSON or a file's name, as `--settings` takes it. Claude Code skips what it cannot read."""
+    """Read settings from JSON or from a named file, as `--settings` does.
+
+    What cannot be read counts as empty, because Claude Code skips it too.
+    """
     with contextlib.suppress(OSError, ValueError, RecursionError):
         if source.lstrip().startswith("{"):
             return msgspec.json.decode(source, type=_Settings)
-        if os.path.isfile(path := Path(folder, source)):  # reading a pipe would stop the daemon
+        if os.path.isfile(path := Path(folder, source)):  # Reading a pipe would block the daemon.
             return msgspec.json.decode(path.read_text(encoding="utf-8-sig"), type=_Settings)
     return _Settings()

@@ -1,4 +1,4 @@
-"""Claude Code's inbox: one JSON line in, and receipts back on a socket of the sender's own.
+"""Sends a notice to Claude Code's inbox as one JSON line, and takes receipts on a socket of its own.
 
 An ordinary delivery earns no receipt. ax has no permission mode and claims none, so a session that bypasses
 permissions holds its notices until the owner opts in.
@@ -19,7 +19,7 @@ from registry.harnesses.interface import Background, NoticeUpdate, Report, Sessi
 
 ACCEPT_FIX = "ax install claude --accept-inbound"
 
-# Silence is the usual answer, so nothing says when a notice can be forgotten.
+# Most notices get no receipt, so nothing says when one can be forgotten. Only this many are kept.
 _REMEMBERED = 1024
 _RECEIPT_BYTES = 64 * 1024
 _RECEIPT_SECONDS = 5
@@ -108,12 +108,15 @@ class InboxClient:
         ]
 
     def _distinct(self, session: Session, text: str) -> str:
-        """Claude Code drops a message that equals the sender's last one, but ax repeats only on purpose."""
+        """Mark a repeated notice, because Claude Code drops a message that equals its sender's last one."""
         earlier = (n.text for n in reversed(self._notices.values()) if n.session.pid == session.pid)
         return f"{text}\n(repeated)" if next(earlier, None) == text else text
 
     def _return_address(self, folder: str) -> str | None:
-        """Claude Code answers only to the sending process, and only beside its own socket."""
+        """Return the socket on which receipts will arrive, or None if ax cannot listen.
+
+        Claude Code answers only to the sending process, and only in the folder of its own socket.
+        """
         if self._background.nursery is None:
             return None
         path = os.path.join(folder, f"{os.getpid()}.sock")
@@ -177,7 +180,7 @@ def _update_from(receipt: _Receipt) -> NoticeUpdate | None:
 
 
 def _listen(path: str) -> trio.SocketListener:
-    # The name holds this process's pid, so whatever is there was left by a dead one.
+    # The name has this process's pid in it, so whatever is there was left by a dead process.
     with contextlib.suppress(FileNotFoundError):
         os.unlink(path)
     with socket.socket(socket.AF_UNIX) as sock:

@@ -1,4 +1,4 @@
-"""Codex. A thread is running while some process holds its writer lock.
+"""Adapts Codex, where a thread is running while some process holds its writer lock.
 
 That process is either the shared daemon, which can be asked, or a Codex with the thread embedded in it, which
 can only be watched. The queue accepts entries for any thread that ever existed, so it proves nothing.
@@ -50,7 +50,8 @@ class Codex(Harness):
         await ask_each(read, (await _holders(config)).items())
 
     async def identify(self, ancestor: Process, caller: Caller) -> Session | None:
-        # A hook's variables are those of whichever terminal started the daemon, so its own word comes alone.
+        # A hook inherits the variables of whichever terminal started Codex's daemon. So when the caller names
+        # its session, the variables are ignored.
         variables = (caller.env.get("CODEX_THREAD_ID"), caller.env.get("CODEX_SESSION_ID"))
         claims = [caller.session] if caller.session else list(filter(None, variables))
         named = ancestor.name.startswith("codex")
@@ -85,7 +86,10 @@ class Codex(Harness):
             self._background.start(functools.partial(self._report_stall, session, report))
 
     def _configs(self, ancestor: Process, caller: Caller, *, named: bool) -> list[str]:
-        """Codex hides CODEX_HOME from MCP servers. Its own is borrowed, but never across different HOMEs."""
+        """Return the config folders that the caller's Codex may be using.
+
+        Codex hides CODEX_HOME from MCP servers, so the ancestor's value is tried too if both have one HOME.
+        """
         configs = [self.config(caller.env)]
         if named and "HOME" in caller.env:
             theirs = processes.variables(ancestor.pid, "HOME", "CODEX_HOME")
@@ -112,10 +116,12 @@ def _locks_folder(config: str) -> str:
 
 
 def _loaded(config: str, process: Process) -> set[str]:
+    """Return the IDs of the threads whose writer locks this process has."""
     return {name.removesuffix(".lock") for name in processes.locked_files(process.pid, _locks_folder(config))}
 
 
 async def _holders(config: str) -> dict[str, Process]:
+    """Return the process that runs each thread, by the thread's ID."""
     # Listing the system's locks makes the kernel wait for every processor, for some milliseconds.
     holders = await trio.to_thread.run_sync(
         processes.lock_holders, _locks_folder(config), "codex", abandon_on_cancel=True
@@ -124,7 +130,7 @@ async def _holders(config: str) -> dict[str, Process]:
 
 
 async def _root(config: str, holder: Process, claims: list[str], loaded: set[str]) -> Session:
-    """The conversation that the first true claim belongs to. A subagent acts for the thread above it."""
+    """Return the conversation of the first claimed thread that is loaded. A subagent acts for its parent."""
     for claim in claims:
         thread_id: str | None = claim
         unvisited = set(loaded)

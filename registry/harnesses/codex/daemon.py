@@ -1,7 +1,7 @@
-"""A Codex thread in the shared daemon, where a plain `codex` runs it.
+"""Reads and wakes a thread in Codex's shared daemon, which is where a plain `codex` runs it.
 
-Such a thread outlives its terminal by a minute, and nothing tells that minute from any other: a notice sent
-then runs a turn that nobody is watching.
+Such a thread outlives its terminal by a minute, and nothing shows that the terminal has gone. A notice sent
+in that minute runs a turn that nobody is watching.
 """
 
 import contextlib

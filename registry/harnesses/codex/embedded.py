@@ -1,6 +1,7 @@
-"""A Codex thread outside the shared daemon: `--no-daemon`, a launch with overrides, or `codex exec`.
+"""Reads and wakes a thread outside the shared daemon, as with `--no-daemon`, overrides or `codex exec`.
 
-Its process answers no questions, so its rollout is read instead. It looks at its queue every ten seconds.
+Its process cannot be asked anything, so its rollout is read instead. The process looks at its queue every ten
+seconds.
 """
 
 import itertools
@@ -29,7 +30,7 @@ class Thread(NamedTuple):
     session: Session
     parent: str | None = None
     helper: bool = False
-    """A subagent or a title writer: nobody's conversation."""
+    """True means that it is a subagent or a title writer, and so not a person's conversation."""
 
 
 async def read(session: Session) -> Thread | None:
@@ -39,7 +40,7 @@ async def read(session: Session) -> Thread | None:
 
 async def wake(session: Session, text: str, *, interrupt: bool, env: Mapping[str, str]) -> None:
     if interrupt and session.status == "busy":
-        # Left owed, the notice can still go in by a hook. Queued, it would wait for the turn to end.
+        # A notice that is still owed can go in by a hook, while a queued one would wait for the turn to end.
         raise Unreachable(_MID_TURN)
     # The session's own program is sure to match its queue's format, and need not be on the daemon's PATH.
     launch = processes.launch(session.pid)
@@ -60,7 +61,10 @@ async def wake(session: Session, text: str, *, interrupt: bool, env: Mapping[str
 
 
 def is_one_shot(arguments: list[str]) -> bool:
-    """The rollout names only the program that began the thread, not the one that has resumed it."""
+    """Say whether these are the arguments of `codex exec` or `codex review`, which run once and exit.
+
+    The rollout cannot tell, because it names the program that began the thread and not one that resumed it.
+    """
     return any(
         argument in _ONE_SHOT_COMMANDS and before not in _OPTIONS_WITH_VALUES
         for before, argument in itertools.pairwise(arguments)

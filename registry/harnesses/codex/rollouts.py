@@ -1,4 +1,4 @@
-"""A Codex thread's rollout: the JSON Lines log that it appends to from its first turn on.
+"""Reads a Codex thread's rollout, the JSON Lines log that it appends to from its first turn on.
 
 For a thread outside the shared daemon there is nothing else to ask. Only the log's structure is read.
 """
@@ -59,7 +59,10 @@ def find(config: str, thread_id: str) -> str | None:
 
 
 def read(path: str) -> Rollout | None:
-    """None until the first line is whole. Raises `msgspec.DecodeError` on an unknown shape."""
+    """Read a rollout, or return None if its first line is not yet whole.
+
+    An unknown shape raises `msgspec.DecodeError`.
+    """
     with open(path, "rb") as file:
         first = file.readline()
         if not first.endswith(b"\n"):
@@ -79,14 +82,14 @@ def _last_turn(file: BinaryIO) -> tuple[Turn | None, float]:
         try:
             line = msgspec.json.decode(raw, type=_Line)
         except (ValueError, RecursionError):
-            continue  # Half written, or of a kind that says nothing of turns.
+            continue  # The line is half written, or of a kind that says nothing about turns.
         if line.type == "event_msg" and line.payload.type in _TURNS:
             return _TURNS[line.payload.type], line.timestamp.timestamp()
     return None, 0
 
 
 def _lines_backward(file: BinaryIO) -> Iterator[bytes]:
-    """A rollout grows to hundreds of megabytes, and the last turn is at its end."""
+    """Yield the lines from last to first, since a rollout can grow to hundreds of megabytes."""
     end = file.seek(0, os.SEEK_END)
     partial = b""
     while end:

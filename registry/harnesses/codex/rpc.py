@@ -1,4 +1,4 @@
-"""Codex's shared daemon: JSON-RPC over a WebSocket, on a Unix socket in the config folder.
+"""Calls Codex's shared daemon by JSON-RPC, over a WebSocket on a Unix socket in the config folder.
 
 A connection that subscribes to nothing keeps no thread loaded, so asking changes nothing.
 """
@@ -92,7 +92,7 @@ class Connection:
 
 
 def daemon_pid(config: str) -> int | None:
-    """The pid that the daemon last wrote down. It may be dead."""
+    """Return the pid that the daemon last wrote down. That process may be dead."""
     try:
         with open(os.path.join(config, "app-server-daemon", "daemon.pid"), "rb") as file:
             return msgspec.json.decode(file.read(), type=_PidFile).pid
@@ -101,9 +101,9 @@ def daemon_pid(config: str) -> int | None:
 
 
 async def ask(config: str, calls: Callable[[Connection], Awaitable[T]]) -> T:
-    """Run `calls` on a fresh connection.
+    """Run `calls` on a fresh connection, and return its result.
 
-    This is no context manager, because the WebSocket needs a nursery, which would wrap errors in groups.
+    This is not a context manager, because the WebSocket needs a nursery, which would wrap errors in groups.
     """
     import trio_websocket
 
@@ -132,5 +132,5 @@ async def ask(config: str, calls: Callable[[Connection], Awaitable[T]]) -> T:
 
 
 def _socket_path(config: str) -> str:
-    # The link's own path may be too long for a socket address.
+    # The path is a symbolic link, and may be too long for a socket address until it is resolved.
     return os.path.realpath(os.path.join(config, "app-server-control", "app-server-control.sock"))
