@@ -16,7 +16,7 @@ import trio_websocket
 
 from registry.harnesses import HarnessError, Unreachable, timeouts
 from registry.harnesses.codex import embedded
-from tests.registry.harnesses.test_claude import only_session, wake
+from tests.registry.harnesses.claude.test_adapter import only_session, wake
 
 pytestmark = pytest.mark.skipif(
     sys.platform != "linux", reason="elsewhere, only a `codex` is searched for locks"

@@ -4,8 +4,8 @@ import subprocess
 import pytest
 
 from registry.harnesses import Unreachable
+from tests.registry.harnesses.claude.test_real_claude import kinds, only_session
 from tests.registry.harnesses.remote import Remote, command
-from tests.registry.harnesses.test_real_claude import kinds, only_session
 from tests.support.lab.harnesses import ClaudeHeadless, CodexTerminal, prepare_codex
 from tests.support.lab.hosts import until
 from tests.support.lab.model import Shell, Stall, Tool
