@@ -1,4 +1,4 @@
-"""The SQLite store: its schema, its migrations, the single writer, and queries by subject.
+"""Holds the SQLite store: its schema, its migrations, the single writer, and the queries by subject.
 
-Queries take a `Transaction` and hold no rules.
+A query takes a `Transaction`, and holds no rule about what may happen.
 """

@@ -1,6 +1,6 @@
-"""The bytes of attached files, stored by origin and hash.
+"""Stores the contents of messages' files on disk, by origin and hash.
 
-By origin too, so that naming a hash never gets a peer the use of another host's file.
+The origin is part of the name, so that a peer cannot get another host's file by naming its hash.
 """
 
 import contextlib
@@ -22,7 +22,7 @@ def name_of(origin: str, file: File) -> str:
 
 
 class Blobs:
-    """Every method blocks."""
+    """Reads and writes the stored files. Every method that touches the disk blocks."""
 
     def __init__(self, folder: str) -> None:
         self._folder = Path(folder)
@@ -31,7 +31,10 @@ class Blobs:
 
     @contextlib.contextmanager
     def pinned(self, origin: str, files: Iterable[File]) -> Iterator[None]:
-        """Keep a prune off these files, from when they are written or found until their message's commit."""
+        """Protect these files from a prune during the block.
+
+        The block must last from when the files are written or found until their message is committed.
+        """
         names = Counter(name_of(origin, file) for file in files)
         self._pinned += names
         for watch in self._watches:
@@ -43,7 +46,7 @@ class Blobs:
 
     @contextlib.contextmanager
     def pinned_meanwhile(self) -> Iterator[set[str]]:
-        """A set that grows to name every file that is held at any time while this lasts."""
+        """Yield a set that grows to name every file that is pinned at any time during the block."""
         watch = set(self._pinned)
         self._watches.append(watch)
         try:
@@ -81,7 +84,7 @@ class Blobs:
         return _matches(self._path(origin, file), file)
 
     def lacks_from(self, origin: str, file: File) -> int | None:
-        """The offset to resume at, or None when the file is whole."""
+        """Return the offset at which the file's transfer should resume, or None if the file is whole."""
         path = self._path(origin, file)
         if not file.size or (path.exists() and path.stat().st_size == file.size):
             return None
@@ -90,7 +93,11 @@ class Blobs:
         return size if size < file.size else 0
 
     def append(self, origin: str, file: File, offset: int, chunk: bytes) -> None:
-        """Only the hash makes a file whole, so a wrong or torn chunk costs no more than a new transfer."""
+        """Add a chunk to a partial file, unless it is at the wrong offset.
+
+        The file counts as whole only once its hash matches, so a wrong or torn chunk costs only a new
+        transfer.
+        """
         path = self._prepare(origin, file)
         partial = path.with_suffix(".part")
         if offset != self.lacks_from(origin, file):
@@ -125,5 +132,5 @@ def _matches(path: Path, file: File) -> bool:
 def _publish(scratch: Path, path: Path) -> None:
     sync(scratch)
     scratch.replace(path)
-    for folder in path.parents[:3]:  # any of them may be new
+    for folder in path.parents[:3]:  # Any of these folders may be new.
         sync(folder)

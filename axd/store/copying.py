@@ -1,4 +1,4 @@
-"""Whole stores: copying one, checking a copy, and making it the store of a restored host."""
+"""Copies a whole store, checks a copy, and turns a copy into the store of a restored host."""
 
 import contextlib
 import sqlite3
@@ -15,13 +15,13 @@ from axd.store.writer import Transaction
 
 @contextlib.contextmanager
 def _reading(path: str) -> Iterator[sqlite3.Connection]:
-    """With plain SQL, since the schema may be any."""
+    """Open a store for reading with plain SQL, since its schema may be of any version."""
     with contextlib.closing(sqlite3.connect(f"{Path(path).as_uri()}?mode=ro", uri=True)) as db:
         yield db
 
 
 def copy(path: str, to: str) -> None:
-    """As of one moment, and without its free pages."""
+    """Copy the store as it is at one moment, without its free pages."""
     with store_errors(), _reading(path) as db:
         try:
             db.execute("VACUUM INTO ?", [to])
@@ -33,7 +33,7 @@ def copy(path: str, to: str) -> None:
 
 
 def fault(path: str, host: str) -> str | None:
-    """Why this is not a sound store of that host."""
+    """Return why this is not a sound store of that host, or None if it is."""
     try:
         with _reading(path) as db:
             db.execute("PRAGMA cache_size = -65536")

@@ -1,4 +1,4 @@
-"""Opening the store: create it or migrate it if need be, and refuse one that cannot be trusted."""
+"""Opens the store. It creates or migrates the store if need be, and refuses one that cannot be trusted."""
 
 import contextlib
 import functools
@@ -19,18 +19,18 @@ from axd.store.schema import REVISION
 from axd.store.writer import RECOVERY, Transaction, store_error
 
 _WAL_KEPT_BYTES = 16 * 1024 * 1024
-_WAL_PAGES = 3000  # several batches, which rewrite the same index pages
-_CACHE_KIB = 16 * 1024  # IDs are random, so a burst of mail touches their whole index
+_WAL_PAGES = 3000  # A checkpoint then covers several batches, which rewrite the same index pages.
+_CACHE_KIB = 16 * 1024  # IDs are random, so a burst of mail touches their whole index.
 
 
 def connect(path: str, *, read_only: bool = False) -> Connection:
-    """A connection on which nothing begins or commits a transaction but its user."""
+    """Return a connection that never begins or commits a transaction by itself."""
     return _engine(path, read_only).connect()
 
 
 @functools.lru_cache(maxsize=16)
 def _engine(path: str, read_only: bool) -> Engine:
-    """Kept for its compiled statements. It holds no connection."""
+    """Return an engine, which is cached for its compiled statements. It keeps no connection open."""
 
     def create() -> sqlite3.Connection:
         uri = f"{Path(path).as_uri()}?mode={'ro' if read_only else 'rwc'}"
@@ -39,8 +39,8 @@ def _engine(path: str, read_only: bool) -> Engine:
             driver.execute("PRAGMA journal_mode = WAL")
             driver.execute("PRAGMA synchronous = FULL")
             driver.execute("PRAGMA fullfsync = ON")
-            driver.execute("PRAGMA secure_delete = ON")  # what is pruned must not linger in free pages
-            driver.execute("PRAGMA temp_store = MEMORY")  # savepoints' journals
+            driver.execute("PRAGMA secure_delete = ON")  # What is pruned must not linger in free pages.
+            driver.execute("PRAGMA temp_store = MEMORY")  # This keeps savepoints' journals off the disk.
             driver.execute(f"PRAGMA cache_size = -{_CACHE_KIB}")
             driver.execute(f"PRAGMA wal_autocheckpoint = {_WAL_PAGES}")
             driver.execute(f"PRAGMA journal_size_limit = {_WAL_KEPT_BYTES}")
@@ -51,7 +51,7 @@ def _engine(path: str, read_only: bool) -> Engine:
 
 @contextlib.contextmanager
 def snapshot(path: str) -> Iterator[Transaction]:
-    """The store as it is at the first read, for as long as this lasts. It holds up no writer."""
+    """Yield a view of the store that stays as it was at the first read. It does not block the writer."""
     with store_errors(), connect(path, read_only=True) as db:
         db.exec_driver_sql("BEGIN")
         yield Transaction(db, cast(sqlite3.Connection, db.connection.driver_connection), now=0)
@@ -100,12 +100,13 @@ def refuse_newer(what: str, revision: str) -> None:
 
 
 def migrate(path: str) -> None:
-    # In a child, so that the daemon does not carry Alembic for the rest of its life.
+    # This runs in a child, so that the daemon does not keep Alembic in memory for the rest of its life.
     run_child(f"prepare {path}", "-m", "axd.store.migrations", path)
 
 
 def revision_of(path: str) -> str | None:
-    if not os.path.exists(path) or not os.path.getsize(path):  # opening an empty one would delete its log
+    # Opening an empty store would delete its write-ahead log.
+    if not os.path.exists(path) or not os.path.getsize(path):
         return None
     with contextlib.closing(sqlite3.connect(path)) as db:
         if not db.execute("SELECT 1 FROM sqlite_master WHERE name = 'alembic_version'").fetchone():

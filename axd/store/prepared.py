@@ -1,7 +1,7 @@
-"""Statements on a message's way: built and compiled by SQLAlchemy once, then run on the driver.
+"""Runs the statements that every message needs directly on the driver, after SQLAlchemy compiles them once.
 
-Going through `Connection.execute` costs several times SQLite's own work on an indexed row, and a
-message takes some sixty statements. Whatever is built for one use goes the ordinary way.
+Going through `Connection.execute` costs several times SQLite's own work on an indexed row, and a message
+takes some sixty statements. A statement that is built for one use still goes through SQLAlchemy.
 """
 
 import functools
@@ -18,7 +18,7 @@ Query = Select[*tuple[Any, ...]]
 
 
 def among(subject: ColumnElement[Any], name: str) -> ColumnElement[bool]:
-    """`IN` a list of any length, with one text for the statement. The list is bound as JSON."""
+    """Build an `IN` test whose SQL is the same for a list of any length. The list is bound as JSON."""
     return subject.in_(select(column("value")).select_from(func.json_each(bindparam(name))))
 
 
@@ -28,7 +28,10 @@ class Prepared:
 
     @functools.cached_property
     def _compiled(self) -> tuple[str, dict[str, Any], list[tuple[int, Callable[[Any], Any]]]]:
-        """The text, the values that it holds, and the columns to convert. Late, to start quickly."""
+        """Return the SQL, its constant values, and the columns to convert.
+
+        It is compiled at first use, so that the daemon starts quickly.
+        """
         dialect = sqlite.dialect(paramstyle="named")
         compiled = self._query.compile(dialect=dialect)
         constants = {name: one.value for one, name in compiled.bind_names.items() if not one.required}
@@ -50,7 +53,10 @@ def select_rows(tx: Transaction, query: Prepared | Query, **values: object) -> I
 
 
 class Bulk:
-    """A row has the values of `columns`, in the table's order, and then those of the WHERE clause."""
+    """Runs one write for many rows.
+
+    A row has the values of `columns`, in the table's order, and then those of the WHERE clause.
+    """
 
     def __init__(self, statement: Insert | Update | Delete, columns: Sequence[str] = ()) -> None:
         if not isinstance(statement, Delete):

@@ -1,4 +1,7 @@
-"""The tables as the newest migration leaves them. Times are milliseconds of this host's wall clock."""
+"""Defines the tables as the newest migration leaves them.
+
+Times are in milliseconds of this host's wall clock.
+"""
 
 import logging
 from typing import Any
@@ -33,7 +36,10 @@ def as_json(value: object) -> str | None:
 
 
 class Json(TypeDecorator[Any]):
-    """A typed value as JSON text. Where `if_damaged` will do instead, one bad row fails no query."""
+    """Stores a typed value as JSON text.
+
+    If `if_damaged` is given, it replaces a value that cannot be read, so that one bad row fails no query.
+    """
 
     impl = Text
     cache_ok = True
@@ -77,16 +83,16 @@ peers = Table(
     _required("card", Text),
     _required("guest", Boolean),
     _required("allow", Texts),
-    _required("addresses", Texts),  # given by the owner
-    _required("hints", Texts),  # learned
+    _required("addresses", Texts),  # The owner gave these addresses.
+    _required("hints", Texts),  # These addresses were learned from pairing and from links.
     _required("removed", Boolean),
-    _required("attempts", Integer),  # dials and links so far; see `deliveries.attempts_before`
+    _required("attempts", Integer),  # This counts dials and links so far. See `deliveries.attempts_before`.
     Column("epoch", Text),
     Column("version", Text),
     Column("last_seen", Integer),
     Column("last_error", Text),
-    Column("via", Text),  # the carrier that the owner chose
-    Column("heard_via", Text),  # the carrier that last brought something from it
+    Column("via", Text),  # The owner chose this carrier for the peer.
+    Column("heard_via", Text),  # This carrier last brought something from the peer.
     Column("carry", Boolean, nullable=False, server_default=false()),
 )
 Index("peers_by_alias", peers.c.alias, unique=True, sqlite_where=~peers.c.removed)
@@ -109,7 +115,7 @@ mailboxes = Table(
     _required("team", Text),
     _required("tags", Texts),
     Column("description", Text),
-    Column("handle", LargeBinary),  # the hash of a private mailbox's secret
+    Column("handle", LargeBinary),  # This is the hash of a private mailbox's secret.
     _required("removed", Boolean),
 )
 Index("mailboxes_by_name", mailboxes.c.name, unique=True, sqlite_where=~mailboxes.c.removed)
@@ -121,7 +127,7 @@ attachments = Table(
     _required("id", Text),
     _required("harness", Text),
     _required("session", Text),
-    # These four are null for a session that no harness module knows.
+    # These four are null for a session that no harness's adapter knows.
     Column("workspace", Text),
     Column("pid", Integer),
     Column("started", Float),
@@ -137,10 +143,11 @@ messages = Table(
     _required("seq", Integer, key=True),
     _required("id", Text),
     _required("origin", Text),
-    _required("source", Text),  # "mailbox", "owner", "guest" (a guest's owner) or "ax" (a report)
-    Column("sender", Text),  # a mailbox's ID, unique only within `origin`
+    # This is "mailbox", "owner", "guest" for a guest host's owner, or "ax" for a report.
+    _required("source", Text),
+    Column("sender", Text),  # This is a mailbox's ID, which is unique only within `origin`.
     _required("sender_name", Text),
-    Column("thread", Text),  # null when the message starts one
+    Column("thread", Text),  # This is null if the message starts a thread.
     Column("parent", Text),
     Column("subject", Text),
     _required("attention", Text),
@@ -154,7 +161,8 @@ messages = Table(
     Column("fingerprint", LargeBinary),
     Column("key", Text),
     _required("guarded", Boolean),
-    # Last, so that reading a header touches none of its overflow pages. Null if it was refused.
+    # The record comes last, so that reading a header touches none of its overflow pages. It is null if the
+    # message was refused.
     Column("record", LargeBinary),
 )
 Index("messages_by_id", messages.c.id, messages.c.origin, unique=True)
@@ -164,7 +172,7 @@ Index("messages_by_parent", messages.c.parent, sqlite_where=messages.c.parent.is
 Index("messages_by_key", messages.c.key, messages.c.sender, sqlite_where=messages.c.key.is_not(None))
 Index("messages_by_fingerprint", messages.c.fingerprint, sqlite_where=messages.c.guarded == true())
 
-# One row for each recipient of mail from here, and for each recipient here of mail from elsewhere.
+# There is a row for each recipient of mail from this host, and for each local recipient of mail from a peer.
 deliveries = Table(
     "deliveries",
     metadata,
@@ -173,29 +181,31 @@ deliveries = Table(
     _required("host", Text),
     _required("target", Json(Target, Target())),
     _required("role", Text),
-    Column("asker", Text),  # at the origin: the mailbox that sent a request
-    # A mailbox's order: its message's `seq`, or a later number if it was deferred while others were not.
+    Column("asker", Text),  # At the origin, this is the mailbox that sent a request.
+    # A mailbox's mail is ordered by this. It is the message's `seq`, or a later number if the message was
+    # stored earlier for another recipient.
     _required("arrival", Integer),
-    _required("counted", Boolean),  # more than "fyi"
-    _required("urgent", Boolean),  # "interrupt"
-    # The rest changes.
+    _required("counted", Boolean),  # The message's attention is more than "fyi".
+    _required("urgent", Boolean),  # The message's attention is "interrupt".
+    # The columns above are fixed, and those below change.
     _required("state", Text),
     _required("changed_at", Integer),
-    _required("open", Boolean),  # a request that awaits its answer
+    _required("open", Boolean),  # It is a request that awaits its answer.
     _required("uncertain", Boolean),
     Column("reason", Json(Reason, Reason(code="damaged", text="its reason cannot be read"))),
     _required("revision", Integer),
-    # At the origin
+    # These three are used at the origin.
     Column("expires_at", Integer),
     # A failed dial updates one peer and not its whole queue: while a row waits, its attempts are
     # the peer's less `attempts_before`.
     _required("attempts_before", Integer),
     _required("attempts", Integer),
-    # At the destination
+    # The rest are used at the destination.
     Column("mailbox", Text),
-    _required("unread", Boolean),  # unfetched, or fetched by a client that vanished
-    _required("unconfirmed", Boolean),  # fetched by a client that has yet to confirm its output
-    Column("notice", Text),  # "owed", "sent", "held" or "dropped"; null for mail that wakes nobody
+    _required("unread", Boolean),  # It is unfetched, or was fetched by a client that vanished.
+    _required("unconfirmed", Boolean),  # The client that fetched it has yet to confirm its output.
+    # This is "owed", "sent", "held" or "dropped", or null for mail that wakes nobody.
+    Column("notice", Text),
     Column("noticed_at", Integer),
     sqlite_with_rowid=False,
 )
@@ -205,7 +215,7 @@ WAITING = deliveries.c.state == literal_column("'waiting'")
 UNFINISHED = deliveries.c.state.op("IN")(literal_column("('waiting', 'delivered', 'cancel_pending')"))
 GIVEN_UP = deliveries.c.state.op("IN")(literal_column("('expired', 'failed')"))
 
-# Some repeat their condition's column, which makes the planner prefer them without statistics.
+# Some indexes repeat their condition's column, which makes the planner prefer them without statistics.
 _d = deliveries.c
 Index("deliveries_waiting", _d.host, _d.message, sqlite_where=WAITING)
 Index("deliveries_by_deadline", _d.expires_at, sqlite_where=WAITING)
@@ -223,16 +233,16 @@ Index("deliveries_asked", _d.asker, _d.open, _d.message, sqlite_where=_d.open ==
 tallies = Table(
     "tallies",
     metadata,
-    _required("mailbox", Text, key=True),  # "" for mail that no mailbox has claimed
+    _required("mailbox", Text, key=True),  # This is "" for parked mail, which has no mailbox yet.
     _required("origin", Text, key=True),
     _required("unread", Integer),
     _required("bytes", Integer),
-    _required("counted", Integer),  # unread, and more than "fyi"
+    _required("counted", Integer),  # This counts unread mail that is more than "fyi".
     _required("open", Integer),
     sqlite_with_rowid=False,
 )
 
-# Mail accepted for a workspace or a session that has no mailbox yet.
+# Despite its name, this table has the parked mail: mail for a workspace or session with no mailbox yet.
 holds = Table(
     "holds",
     metadata,
@@ -242,7 +252,7 @@ holds = Table(
     _required("workspace", Text),
     Column("session", Text),
     Column("pid", Integer),
-    Column("asked", Text),  # the session that was asked to set itself up
+    Column("asked", Text),  # This session was asked to set itself up.
     sqlite_with_rowid=False,
 )
 Index("holds_by_place", holds.c.harness, holds.c.workspace)
@@ -273,7 +283,7 @@ outcomes = Table(
 ESCALATED = outcomes.c.state == literal_column("'escalated'")
 Index("outcomes_escalated", outcomes.c.message, sqlite_where=ESCALATED)
 
-# A cancellation or withdrawal, remembered in case it overtook its message.
+# A cancellation or withdrawal is remembered here, in case it overtook its message.
 tombstones = Table(
     "tombstones",
     metadata,
@@ -283,7 +293,7 @@ tombstones = Table(
     sqlite_with_rowid=False,
 )
 
-# Control records that their audience has not confirmed. Mail that is owed is in `deliveries`.
+# Control records wait here until their audience confirms them. Mail that is owed is in `deliveries`.
 outbox = Table(
     "outbox",
     metadata,
@@ -292,7 +302,7 @@ outbox = Table(
     _required("kind", Text),
     _required("digest", LargeBinary),
     _required("record", LargeBinary),
-    sqlite_autoincrement=True,  # a link's cursor must never see a number twice
+    sqlite_autoincrement=True,  # A link's cursor must never see a number twice.
 )
 Index("outbox_by_host", outbox.c.host)
 Index("outbox_by_digest", outbox.c.digest, outbox.c.host)
@@ -311,20 +321,21 @@ posts = Table(
 )
 Index("posts_by_board", posts.c.repository, posts.c.team)
 
-# What a route was given and, as far as is known, still holds.
+# These are the records that a route was given and, as far as this host knows, still stores.
 handovers = Table(
     "handovers",
     metadata,
     _required("host", Text, key=True),
     _required("control", Boolean, key=True),
-    _required("seq", Integer, key=True),  # in `outbox` if `control`, else in `messages`
+    # This is a `seq` of `outbox` if `control` is set, and of `messages` if not.
+    _required("seq", Integer, key=True),
     _required("route", Text, key=True),
-    _required("serial", Integer),  # of its parcel
+    _required("serial", Integer),  # This is the serial number of the record's parcel.
     sqlite_with_rowid=False,
 )
 Index("handovers_by_serial", handovers.c.route, handovers.c.host, handovers.c.serial)
 
-# What this host holds as a carrier.
+# This host stores these parcels as a carrier for others.
 parcels = Table(
     "parcels",
     metadata,
@@ -335,7 +346,7 @@ parcels = Table(
     _required("expires_at", Integer),
     _required("size", Integer),
     _required("sealed", LargeBinary),
-    sqlite_autoincrement=True,  # a late release must never meet a later parcel
+    sqlite_autoincrement=True,  # A release that comes late must never delete a later parcel.
 )
 Index("parcels_by_pair", parcels.c.recipient, parcels.c.sender, parcels.c.serial, parcels.c.size)
 Index("parcels_by_recipient", parcels.c.recipient)
@@ -345,12 +356,13 @@ hubs = Table(
     "hubs",
     metadata,
     _required("name", Text, key=True),
-    _required("dsn", Text),  # never with a password
+    _required("dsn", Text),  # This never includes a password.
     _required("schema", Text),
     Column("password_env", Text),
     Column("password_command", Texts),
 )
 
+# Despite its name, this table has each mailbox's fallback: the owner's tmux pane or command.
 wake_routes = Table(
     "wake_routes",
     metadata,
@@ -371,7 +383,7 @@ panes = Table(
     _required("started", Float),
 )
 
-# A row outlives its program, as the AX_AGENT that it gave out may.
+# A row outlives its program, because other processes may still have the AX_AGENT that it was given.
 launches = Table(
     "launches",
     metadata,

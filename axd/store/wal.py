@@ -1,17 +1,18 @@
-"""Whether a write-ahead log that a crash left behind still holds all that was committed to it.
+"""Checks that a write-ahead log which a crash left behind still has all that was committed to it.
 
-SQLite takes the first bad frame for the log's end, and drops what follows without a word. The log's
-index says how far it had come, but SQLite rebuilds that too, so this must run before any connection.
-The layouts are those of https://sqlite.org/walformat.html.
+SQLite takes the first bad frame for the log's end, and silently drops what follows. The log's index says how
+far the log had come, but SQLite rebuilds that too, so this must run before any connection is opened. The
+layouts are those of https://sqlite.org/walformat.html.
 """
 
 import contextlib
 import struct
 from typing import BinaryIO
 
-_INDEX = struct.Struct("=16xI12x8s56xI")  # frames committed, salt, frames copied into the store
-_HEADER = struct.Struct(">I4xI4x8sII")  # magic, page size, salt, checksum
-_FRAME = struct.Struct(">8x8sII")  # salt, checksum
+# This reads the number of frames committed, the salt, and the number of frames copied into the store.
+_INDEX = struct.Struct("=16xI12x8s56xI")
+_HEADER = struct.Struct(">I4xI4x8sII")  # This reads the magic number, page size, salt and checksum.
+_FRAME = struct.Struct(">8x8sII")  # This reads the salt and checksum.
 
 Checksum = tuple[int, int]
 
@@ -20,26 +21,27 @@ def has_lost_commits(store: str) -> bool:
     index = b""
     with contextlib.suppress(FileNotFoundError), open(f"{store}-shm", "rb") as file:
         index = file.read(_INDEX.size)
-    if len(index) < _INDEX.size or index[:48] != index[48:96]:  # its two copies differ during an update
+    # The index has two copies of its header, which differ during an update.
+    if len(index) < _INDEX.size or index[:48] != index[48:96]:
         return False
     committed, salt, copied = _INDEX.unpack(index)
     if committed <= copied:
         return False
     try:
         with open(f"{store}-wal", "rb") as log:
-            return not _holds(log, committed, salt)
+            return not _has_frames(log, committed, salt)
     except (FileNotFoundError, struct.error):
         return True
 
 
-def _holds(log: BinaryIO, frames: int, salt: bytes) -> bool:
+def _has_frames(log: BinaryIO, frames: int, salt: bytes) -> bool:
     header = log.read(_HEADER.size)
     magic, page_size, own_salt, *stated = _HEADER.unpack(header)
     words = ">II" if magic & 1 else "<II"
     running = _checksum(words, header[:24], (0, 0))
     if not page_size or running != tuple(stated):
         return False
-    if own_salt != salt:  # the index is never synced, so after a power cut it may be an earlier log's
+    if own_salt != salt:  # The index is never synced, so after a power cut it may belong to an earlier log.
         return True
     for _ in range(frames):
         frame = log.read(_FRAME.size + page_size)

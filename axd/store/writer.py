@@ -1,11 +1,11 @@
-"""The single writer, with group commit.
+"""Runs every job on the one connection that writes, and commits jobs in groups.
 
-Jobs are plain functions of a `Transaction`. Those that arrive during a commit share the next one,
-each under its own savepoint. Nobody hears a job's result before its transaction is on disk.
+A job is a plain function of a `Transaction`. Jobs that arrive during a commit share the next one, each under
+its own savepoint. Nobody gets a job's result before its transaction is on disk.
 
-Jobs run on trio's own thread, and only a commit that has to wait for the disk goes to another. A hop
-costs more than most jobs do, two threads would only take turns at the interpreter, and this way a
-job may read the daemon's state. The price is that a job has to be short: indexed, and paged. It may
+Jobs run on trio's own thread, and only a commit that has to wait for the disk goes to another. Changing
+threads costs more than most jobs do, two threads would only take turns at the interpreter, and this way a job
+may read the daemon's state. The price is that a job has to be short, so it must use indexes and pages. It may
 also be run a second time, alone, if its batch could not be committed.
 """
 
@@ -37,7 +37,7 @@ RECOVERY = (
 
 
 class Offload(Protocol):
-    """Runs blocking work. A simulation runs it inline, so that threads add no chance."""
+    """Runs blocking work. A simulation runs it inline, so that threads cannot make two runs differ."""
 
     def __call__(self, work: Callable[[], T], /) -> Awaitable[T]: ...
 
@@ -58,16 +58,17 @@ def store_error(error: Exception) -> StoreError:
         "store_failed",
         f"The store in AX_HOME cannot be used: {error}.",
         "Check that folder's permissions and its disk's free space.",
-        stored=None,  # a failed sync may still have reached the disk
+        stored=None,  # The outcome is unknown, since a failed sync may still have reached the disk.
     )
 
 
 @dataclass
 class Transaction:
     db: Connection
-    driver: sqlite3.Connection  # the one under `db`
+    driver: sqlite3.Connection  # This is the connection that `db` wraps.
     now: int
-    topics: dict[Topic, None] = field(default_factory=dict)  # ordered, so that a simulated run repeats
+    # This is a dict and not a set, so that a simulated run fires topics in the same order each time.
+    topics: dict[Topic, None] = field(default_factory=dict)
     lines: list[str] = field(default_factory=list)
 
     def announce(self, topic: Topic) -> None:
@@ -75,7 +76,7 @@ class Transaction:
         self.topics[topic] = None
 
     def log(self, what: str, ids: Iterable[str]) -> None:
-        """Log this after the commit. IDs only: never what a sender wrote."""
+        """Log this after the commit. Pass only IDs, and never what a sender wrote."""
         self.lines.append(f"{what} {' '.join(ids)}")
 
 
@@ -101,7 +102,10 @@ class Store:
         self._turn = trio.Lock()
 
     async def run(self, work: Callable[[Transaction], T]) -> T:
-        """Once begun this is not cancelled, so a caller always learns what was committed."""
+        """Run a job, and return its result once it is committed.
+
+        A job that is queued is not cancelled, so its caller always learns what was committed.
+        """
         await trio.lowlevel.checkpoint_if_cancelled()
         job = _Job(work)
         self._queue.append(job)
@@ -115,7 +119,10 @@ class Store:
         return cast(T, job.result)
 
     async def insist(self, work: Callable[[Transaction], T]) -> T:
-        """For background tasks, which outlast a full disk and have nobody to tell."""
+        """Run a job, and retry while the store fails.
+
+        This is for background tasks, which must outlast a full disk and have no caller to tell.
+        """
         pause = 1
         while True:
             try:
@@ -126,7 +133,7 @@ class Store:
                 pause = min(2 * pause, _LONGEST_PAUSE)
 
     async def maintain(self, work: Callable[[sqlite3.Connection], T]) -> T:
-        """For what SQLite does only outside a transaction. It runs on a thread, and every job waits."""
+        """Run work that SQLite does only outside a transaction. It runs on a thread, and every job waits."""
         async with self._turn:
             try:
                 return await self._offload(lambda: work(self._driver))
@@ -146,14 +153,15 @@ class Store:
     async def _commit(self, batch: list[_Job]) -> None:
         driver, now = self._driver, self._now()
         try:
-            driver.rollback()  # does nothing, unless the last one failed too
+            driver.rollback()  # This does nothing, unless the last batch's rollback failed too.
             driver.execute("BEGIN IMMEDIATE")
             changes = driver.total_changes
             for job in batch:
                 self._attempt(job, Transaction(self._db, driver, now))
             if driver.total_changes == changes:
                 driver.execute("COMMIT")
-            elif self._inode_now() != self._inode:  # SQLite would go on writing to a file with no name
+            # SQLite would go on writing to a file that no longer has a name.
+            elif self._inode_now() != self._inode:
                 message = "The store in AX_HOME was removed or replaced while the daemon ran."
                 raise StoreError("damaged_store", message, RECOVERY, next="ax daemon stop")
             else:
@@ -163,7 +171,8 @@ class Store:
                 driver.rollback()
             for job in batch:
                 job.error, job.committed = store_error(error), None
-                if len(batch) > 1:  # alone, a job that only reads still works on a full disk
+                # Each job is retried alone, because one that only reads still works on a full disk.
+                if len(batch) > 1:
                     await self._commit([job])
 
     def _inode_now(self) -> int | None:
@@ -179,7 +188,7 @@ class Store:
         except Exception as error:
             cause = error.orig if isinstance(error, DBAPIError) else error
             if isinstance(cause, sqlite3.Error) and not isinstance(cause, sqlite3.IntegrityError):
-                raise cause from None  # SQLite may have rolled back the whole transaction
+                raise cause from None  # SQLite may have rolled back the whole transaction.
             job.error = error
             self._driver.execute("ROLLBACK TO job")
         self._driver.execute("RELEASE job")

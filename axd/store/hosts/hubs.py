@@ -1,4 +1,4 @@
-"""The hubs that this host meets others at. No password is kept: only where to get it."""
+"""Stores the hubs at which this host meets others. It keeps where to get a password, never the password."""
 
 from typing import NamedTuple
 

@@ -1,4 +1,4 @@
-"""This host's mailboxes, and their attachments."""
+"""Stores this host's mailboxes, and the attachments that tie sessions to them."""
 
 from typing import NamedTuple
 
@@ -56,7 +56,7 @@ def _one(tx: Transaction, query: Prepared, value: object) -> Mailbox | None:
 
 
 def get(tx: Transaction, mailbox_id: str) -> Mailbox | None:
-    """Removed mailboxes too."""
+    """Return the mailbox with this ID, even if it has been removed."""
     return _one(tx, _BY_ID, mailbox_id)
 
 
@@ -90,7 +90,7 @@ def all_attachments(tx: Transaction) -> list[Attachment]:
 
 
 def attachments_near(tx: Transaction, harness: str, session: str, pid: int) -> list[Attachment]:
-    """Those with this session's ID, or with its process."""
+    """Return the harness's attachments that have either this session's ID or its pid."""
     return [
         Attachment._make(row) for row in _NEAR_SESSION.rows(tx, harness=harness, session=session, pid=pid)
     ]

@@ -1,4 +1,4 @@
-"""The sealed parcels that this host holds as a carrier."""
+"""Stores the sealed parcels that this host keeps for others as a carrier."""
 
 from collections.abc import Collection
 from typing import NamedTuple
@@ -15,7 +15,7 @@ _p = parcels.c
 class Load(NamedTuple):
     parcels: int
     bytes: int
-    oldest: int | None  # serial
+    oldest: int | None  # This is the lowest serial number among the parcels.
 
 
 def add(tx: Transaction, sender: str, recipient: str, serial: int | None, until: int, sealed: bytes) -> None:
@@ -40,7 +40,7 @@ def senders(tx: Transaction, recipient: str) -> list[str]:
 def oldest(
     tx: Transaction, recipient: str, senders: Collection[str], limit: int, room: int
 ) -> list[tuple[int, str, bytes]]:
-    """The number, sender and bytes of each."""
+    """Return the number, sender and bytes of the oldest parcels from `senders`, within `limit` and `room`."""
     wanted = (_p.recipient == recipient, _p.sender.concat("").in_(senders))
     sizes = tx.db.execute(select(_p.number, _p.size).where(*wanted).order_by(_p.number).limit(limit)).all()
     numbers = [number for number, _ in sizes[: fitting((size for _, size in sizes), room)]]
@@ -54,7 +54,7 @@ def release(tx: Transaction, recipient: str, numbers: Collection[int]) -> None:
 
 
 def drop_expired(tx: Transaction) -> int | None:
-    """Gives the next deadline."""
+    """Delete the parcels that have expired, and return when the next one will."""
     tx.db.execute(parcels.delete().where(_p.expires_at <= tx.now))
     deadline: int | None = tx.db.scalar(select(func.min(_p.expires_at)))
     return deadline

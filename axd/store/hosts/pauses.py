@@ -1,6 +1,6 @@
-"""The owner's pause: no session is woken, and mail keeps arriving.
+"""Stores the owner's pauses. During a pause no session is woken, and mail keeps arriving.
 
-What was last said of one mailbox stands over what was said of the whole host.
+A mailbox's own setting overrides the host's, and setting the host's clears those of all mailboxes.
 """
 
 from axd.store import facts
@@ -12,13 +12,13 @@ PAUSED = Reason(code="paused", text="the owner has paused wake-ups, until `ax ad
 
 
 def is_paused(tx: Transaction, mailbox: str | None = None) -> bool:
-    """With no mailbox, whether the host is: that covers sessions which have none yet."""
+    """Say whether wake-ups are paused. A session with no mailbox yet follows the host's setting."""
     own = facts.PAUSED.of(mailbox).get(tx) if mailbox else None
     return bool(facts.PAUSED.get(tx)) if own is None else own
 
 
 def delays_notice(tx: Transaction, mailbox: str) -> bool:
-    """Whether it is paused, and would else be woken."""
+    """Say whether the mailbox is paused, and has a session or a fallback that would otherwise be woken."""
     if not is_paused(tx, mailbox):
         return False
     attachment = mailboxes.attachment(tx, mailbox)
@@ -36,7 +36,10 @@ def set_paused(tx: Transaction, mailbox: str | None, paused: bool) -> None:
 
 
 def note_if_latest(tx: Transaction, host: str, number: int) -> bool:
-    """Note a peer's pause or resume. A route could otherwise undo a pause, with the resume before it."""
+    """Note the number of a peer's pause or resume, and return False if it is not the latest.
+
+    A route can deliver them out of order, so that an earlier resume would otherwise undo a pause.
+    """
     if number <= (facts.LAST_PAUSE_QUERY.of(host).get(tx) or 0):
         return False
     facts.LAST_PAUSE_QUERY.of(host).put(tx, number)

@@ -1,4 +1,4 @@
-"""Paired hosts, and the mailboxes that each last listed."""
+"""Stores the paired hosts, and the mailboxes that each of them last listed."""
 
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ from axd.store.schema import listings, peers
 from axd.store.writer import Transaction
 from crypto.records import Entry, Listing
 
-FIRST_VERSION = "0.1.0"  # which has no routes, feed or pause
+FIRST_VERSION = "0.1.0"  # This version has no routes, feed or pause.
 
 
 class Peer(NamedTuple):
@@ -43,7 +43,7 @@ _PAIRED = Prepared(select(peers).where(~peers.c.removed).order_by(peers.c.alias)
 
 
 def get(tx: Transaction, host: str) -> Peer | None:
-    """Removed peers too."""
+    """Return the peer with this ID, even if it has been removed."""
     return next(map(Peer._make, _BY_ID.rows(tx, id=host)), None)
 
 
@@ -56,7 +56,7 @@ def paired(tx: Transaction) -> list[Peer]:
 
 
 def save(tx: Transaction, peer: Peer) -> None:
-    # Not OR REPLACE, which would delete another peer that has this alias.
+    # OR REPLACE would not do, since it would delete another peer that has this alias.
     if not tx.db.execute(_SAVE, {**peer._asdict(), "of": peer.id}).rowcount:
         tx.db.execute(peers.insert(), peer._asdict())
 

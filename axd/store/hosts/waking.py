@@ -11,7 +11,7 @@ from registry.tmux import Pane
 
 
 class Fallback(NamedTuple):
-    kind: str  # "tmux" or "command"
+    kind: str  # This is "tmux" or "command".
     command: tuple[str, ...]
     env: dict[str, str]
 
@@ -24,11 +24,11 @@ class Launch(NamedTuple):
     started: float
     at: int
     harness: str | None
-    """None for a program that ax does not know, which may yet start a harness."""
+    """This is None for a program that ax does not know, which may yet start a harness."""
     env: dict[str, str]
-    """What says where its harness keeps its sessions."""
+    """These variables say where its harness keeps its sessions."""
     earlier: tuple[str, ...]
-    """The sessions that were running before it."""
+    """These sessions were already running, so the launch did not start them."""
 
 
 _FALLBACK = Prepared(
@@ -46,7 +46,7 @@ def fallback(tx: Transaction, mailbox: str) -> Fallback | None:
 
 
 def fallback_kinds(tx: Transaction) -> dict[str, str]:
-    """The kind of each mailbox's route."""
+    """Return the kind of each mailbox's fallback, by the mailbox's ID."""
     return dict(tx.db.execute(select(wake_routes.c.mailbox, wake_routes.c.kind)).all())
 
 
@@ -76,7 +76,7 @@ def save_launch(tx: Transaction, new: Launch) -> None:
 
 
 def was_given_out(tx: Transaction, mailbox: str) -> bool:
-    """Whether ax has started programs with this mailbox in AX_AGENT."""
+    """Say whether ax may have started programs with this mailbox in AX_AGENT."""
     launched = tx.db.scalar(select(launches.c.pid).where(launches.c.mailbox == mailbox))
     return launched is not None or fallback(tx, mailbox) is not None
 

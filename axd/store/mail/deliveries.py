@@ -1,4 +1,4 @@
-"""Deliveries: where each message stands with each recipient."""
+"""Stores deliveries. A delivery says where one message stands with one recipient."""
 
 from collections.abc import Collection, Iterable, Sequence
 from typing import Literal, NamedTuple, get_args
@@ -20,13 +20,13 @@ NOTICE_STATES: tuple[NoticeState, ...] = get_args(NoticeState)
 
 
 class Delivery(NamedTuple):
-    # From its message
+    # These fields are read from the delivery's message.
     id: str
     origin: str
     source: str
     sender: str | None
     attention: str
-    # Fixed
+    # These never change.
     message: int
     position: int
     host: str
@@ -36,7 +36,7 @@ class Delivery(NamedTuple):
     arrival: int
     counted: bool
     urgent: bool
-    # Changing
+    # `save` writes these.
     state: State
     changed_at: int
     open: bool
@@ -107,7 +107,7 @@ def save(tx: Transaction, changed: Sequence[Delivery]) -> None:
 
 
 def _arrived(some: Sequence[Delivery]) -> list[int]:
-    """The messages of those that are for this host. Only mail for another has a deadline."""
+    """Return the messages of the deliveries that are for this host, which are those with no deadline."""
     return [row.message for row in some if row.expires_at is None]
 
 
@@ -137,11 +137,11 @@ def of_ids(tx: Transaction, origin: str, ids: Iterable[str]) -> dict[tuple[str, 
     return {(row.id, row.position): row for row in rows(tx, _OF_IDS, origin=origin, ids=list(ids))}
 
 
-# At the origin
+# The following queries serve the host that sent the mail.
 
 
 def waiting(tx: Transaction, host: str, after: int, limit: int) -> list[tuple[Delivery, int]]:
-    """Oldest first, each with its message's size."""
+    """Return the deliveries that wait to go to `host`, oldest first, each with its message's size."""
     found = _WAITING.rows(tx, host=host, after=after, limit=limit)
     return [(Delivery._make(row[:-1]), row[-1]) for row in found]
 
@@ -152,7 +152,10 @@ def count_waiting(tx: Transaction, host: str) -> int:
 
 
 def soonest(tx: Transaction, spared: Collection[str], limit: int) -> list[Delivery]:
-    """By deadline, leaving out what may have reached one of the `spared` hosts."""
+    """Return the waiting deliveries that expire first.
+
+    Skip mail that may have reached a `spared` host, because a late receipt may still come.
+    """
     return rows(tx, _SOONEST, spared=list(spared), limit=limit)
 
 
@@ -161,7 +164,10 @@ def unfinished_for(tx: Transaction, host: str) -> list[Delivery]:
 
 
 def between(tx: Transaction, origin: str, host: str, *states: State) -> list[Delivery]:
-    """Reads the whole table: only for the rare restore of a peer."""
+    """Return the deliveries from `origin` to `host` in these states.
+
+    This reads the whole table, so use it only when a peer was restored from a backup, which is rare.
+    """
     return rows(tx, ROWS.where(_m.origin == origin, _d.host == host, _d.state.in_(states)))
 
 
@@ -176,11 +182,13 @@ def count_given_up(tx: Transaction, since: int) -> dict[str, int]:
 
 
 def asked(tx: Transaction, mailbox: str, after: int, limit: int) -> list[int]:
+    """Return the numbers of the messages in which this mailbox made a request that is still open."""
     query = select(_d.message).distinct().where(_d.asker == mailbox, _d.open, _d.message > after)
     return list(tx.db.scalars(query.order_by(_d.message).limit(limit)))
 
 
-# At the destination. Unread and received mail is paged by `arrival`. A limit of -1 is none.
+# The following queries serve the host that receives the mail. Unread and received mail is paged by `arrival`.
+# A limit of -1 means no limit.
 
 
 def unread(tx: Transaction, mailbox: str, after: int = 0, limit: int = -1) -> list[Delivery]:
@@ -195,7 +203,7 @@ def next_unread(
 
 
 def counted(tx: Transaction, mailbox: str, limit: int) -> list[Delivery]:
-    """Unread, and more than `fyi`."""
+    """Return the mailbox's unread mail whose attention is more than `fyi`."""
     return rows(tx, _COUNTED, mailbox=mailbox, after=0, limit=limit)
 
 

@@ -1,4 +1,4 @@
-"""The mail that an export selects. These read a snapshot, and may take as long as they need."""
+"""Selects the mail for an export. These queries read a snapshot, so they may take as long as they need."""
 
 from collections.abc import Sequence
 
@@ -30,24 +30,27 @@ def selected(tx: Transaction, conditions: Sequence[ColumnElement[bool]]) -> list
 
 
 def threads(tx: Transaction, prefix: str, limit: int) -> list[str]:
-    """Those of the messages whose IDs begin so, and those whose first message was never here."""
+    """Return the IDs of the threads that `prefix` may name.
+
+    It may begin the ID of any message in a thread, or that of a first message which this host never had.
+    """
     of_ids = select(_m.id, _m.thread).where(_m.id >= prefix, _m.id < prefix + "~").limit(limit)
     roots = select(_m.thread).distinct().where(_m.thread >= prefix, _m.thread < prefix + "~").limit(limit)
     return sorted({thread or own for own, thread in tx.db.execute(of_ids)} | set(tx.db.scalars(roots)))
 
 
 def mailbox_names(tx: Transaction) -> dict[str, str]:
-    """By ID, with the removed ones."""
+    """Return the name of each mailbox by its ID, including removed mailboxes."""
     return dict(tx.db.execute(select(mailboxes.c.id, mailboxes.c.name)).all())
 
 
 def all_peers(tx: Transaction) -> list[Peer]:
-    """The removed ones last."""
+    """Return every peer, with the removed ones last."""
     return [Peer._make(row) for row in tx.db.execute(select(peers).order_by(peers.c.removed, peers.c.alias))]
 
 
 def outcomes_of(tx: Transaction, seqs: Sequence[int]) -> dict[int, list[tuple[int, str, bytes]]]:
-    """For each message: position, state and record, the oldest first."""
+    """Return each message's outcomes as (position, state, record), each recipient's oldest first."""
     found: dict[int, list[tuple[int, str, bytes]]] = {seq: [] for seq in seqs}
     for seq, position, state, record in _OUTCOMES.rows(tx, seqs=seqs):
         found[seq].append((position, state, record))

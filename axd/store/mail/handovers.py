@@ -1,4 +1,4 @@
-"""Which routes hold which of this host's records, as far as it knows."""
+"""Remembers which routes store which of this host's records, as far as this host knows."""
 
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
@@ -13,19 +13,19 @@ from axd.store.writer import Transaction
 _h = handovers.c
 _LANE = (_h.route == bindparam("route"), _h.host == bindparam("host"))
 _ADD = Bulk(handovers.insert().prefix_with("OR REPLACE"), ("host", "control", "seq", "route", "serial"))
-_HOLDERS = Prepared(
+_STORING = Prepared(
     select(_h.seq, _h.route).where(
         _h.host == bindparam("host"), _h.control == bindparam("control"), among(_h.seq, "seqs")
     )
 )
 _FORGET = Bulk(handovers.delete().where(_h.host == bindparam("to"), ~_h.control, _h.seq == bindparam("of")))
 
-# Parcels whose rows one job deals with: each has up to a frame's records.
+# One job deletes the rows of only this many parcels, since each may have a whole frame of records.
 _PARCELS_AT_ONCE = 16
 
 
 class Lane(NamedTuple):
-    """One route to one host."""
+    """A lane is one route to one host."""
 
     route: str
     host: str
@@ -42,12 +42,12 @@ def add(tx: Transaction, lane: Lane, one: Handover) -> None:
 
 
 def stored(tx: Transaction, lane: Lane, seqs: list[int], *, control: bool) -> set[int]:
-    rows = _HOLDERS.rows(tx, host=lane.host, control=control, seqs=seqs) if seqs else []
+    rows = _STORING.rows(tx, host=lane.host, control=control, seqs=seqs) if seqs else []
     return {seq for seq, route in rows if route == lane.route}
 
 
 def routes_storing(tx: Transaction, row: Delivery) -> list[str]:
-    return [route for _, route in _HOLDERS.rows(tx, host=row.host, control=False, seqs=[row.message])]
+    return [route for _, route in _STORING.rows(tx, host=row.host, control=False, seqs=[row.message])]
 
 
 def last_serial(tx: Transaction, lane: Lane) -> int | None:
@@ -56,7 +56,10 @@ def last_serial(tx: Transaction, lane: Lane) -> int | None:
 
 
 def drop_before(tx: Transaction, lane: Lane, horizon: int) -> bool | None:
-    """Forget some parcels older than this. Says whether any record in them is still owed, or None if done."""
+    """Forget some of the parcels whose serial numbers are below `horizon`.
+
+    Return whether any record in them is still owed, or None if there were no such parcels left.
+    """
     first = tx.db.scalar(select(func.min(_h.serial)).where(*_LANE), lane._asdict())
     if first is None or first >= horizon:
         return None
@@ -72,7 +75,7 @@ def drop_before(tx: Transaction, lane: Lane, horizon: int) -> bool | None:
 
 
 def forget(tx: Transaction, rows: Iterable[Delivery]) -> None:
-    """These are owed anew, with a new lifetime."""
+    """Forget that any route stores these messages, because they are owed anew with a new lifetime."""
     _FORGET.run(tx, [(row.host, row.message) for row in rows])
 
 
@@ -82,7 +85,7 @@ def forget_route(tx: Transaction, route: str, host: str | None = None) -> None:
 
 
 def keep_only(tx: Transaction, route: str, hosts: Collection[str]) -> None:
-    """Nobody asks a route any more about the hosts that it has stopped serving."""
+    """Forget what the route stores for hosts other than these, since it is no longer asked about them."""
     tx.db.execute(handovers.delete().where(_h.route == route, _h.host.not_in(hosts)))
 
 

@@ -1,4 +1,4 @@
-"""What has happened to messages: events, outcomes and tombstones."""
+"""Stores what has happened to messages: their events, outcomes and tombstones."""
 
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
@@ -68,7 +68,10 @@ def markings(tx: Transaction, message: int) -> list[Marking]:
 
 
 def escalations(tx: Transaction, limit: int) -> list[tuple[str, Marking]]:
-    """Those that are a mailbox's last word on live mail and that no owner has answered, with the mailbox."""
+    """Return the escalations that wait for the owner, each with its mailbox.
+
+    An escalation waits if it is the mailbox's latest outcome for live mail, and no owner has answered since.
+    """
     o, d, m = outcomes.c, deliveries.c, messages.c
     later, answer = outcomes.alias().c, messages.alias().c
     query = (

@@ -1,4 +1,4 @@
-"""Messages: their headers, and the signed records that hold the rest."""
+"""Stores messages, each as a header and a signed record that has the rest."""
 
 import contextlib
 from collections.abc import Iterable, Sequence
@@ -15,7 +15,7 @@ from crypto.records import Message, TooNew, read_message
 
 
 class Head(NamedTuple):
-    """A message, less its record."""
+    """A head is a message's row without its record."""
 
     seq: int
     id: str
@@ -39,12 +39,12 @@ class Head(NamedTuple):
 
     @property
     def root(self) -> str:
-        """The thread's ID."""
+        """Return the ID of the message's thread, which is that of its first message."""
         return self.thread or self.id
 
 
 class Scope(NamedTuple):
-    """The mail that these mailboxes of this host sent or received."""
+    """A scope covers the mail that these mailboxes of this host sent or received."""
 
     host: str
     mailboxes: Sequence[str]
@@ -97,7 +97,10 @@ def last_seq(tx: Transaction) -> int:
 
 
 def last_number(tx: Transaction) -> int:
-    """The highest `seq`, or the higher number that the fact "spent" says an `arrival` has used."""
+    """Return the highest number that a `seq` or an `arrival` has used.
+
+    They share one sequence. The fact "spent" has the last number that was used only as an `arrival`.
+    """
     number: int = _LAST_NUMBER.rows(tx)[0][0]
     return number
 

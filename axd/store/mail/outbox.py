@@ -1,4 +1,4 @@
-"""Control records that their audience has yet to confirm."""
+"""Stores control records until their audience confirms them."""
 
 from collections.abc import Iterable
 

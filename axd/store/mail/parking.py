@@ -1,4 +1,7 @@
-"""Mail accepted for a workspace or a session that has no mailbox yet."""
+"""Stores parked mail, which was accepted for a workspace or a session that has no mailbox yet.
+
+Its table is named `holds`.
+"""
 
 from collections.abc import Iterable
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""Posts on the boards of this host's repositories."""
+"""Stores the posts on the boards of this host's repositories."""
 
 from typing import NamedTuple
 

@@ -1,4 +1,4 @@
-"""Finding finished mail, and taking out what was written in it. An empty record marks it as pruned."""
+"""Finds finished mail, and erases what was written in it. An empty record marks a message as pruned."""
 
 import sqlite3
 from collections.abc import Sequence
@@ -10,14 +10,15 @@ from axd.store.prepared import Prepared, among
 from axd.store.schema import UNFINISHED, as_json, deliveries, events, messages, outcomes
 from axd.store.writer import Transaction
 
-_CHECKPOINT_PATIENCE_MS = 250  # every job waits meanwhile, so long enough for a search and no longer
+# Every job waits for a checkpoint, so it waits for readers only about as long as a search takes.
+_CHECKPOINT_PATIENCE_MS = 250
 
 
 class Candidate(NamedTuple):
     seq: int
     origin: str
-    size: int  # with its files
-    stored: int | None  # of its record
+    size: int  # This includes the message's files.
+    stored: int | None  # This is the size of its record alone.
     recipients: int
     unfinished: bool
 
@@ -64,17 +65,20 @@ def is_pruned(tx: Transaction, seq: int) -> bool:
 
 
 def candidates(tx: Transaction, seqs: Sequence[int], before: int) -> list[Candidate]:
-    """Those that hold something to prune, and to which nothing has happened since `before`."""
+    """Return those of `seqs` that have something to prune and have not changed since `before`."""
     return [Candidate._make(row) for row in _CANDIDATES.rows(tx, seqs=seqs, before=before, now=tx.now)]
 
 
 def with_files(tx: Transaction, seqs: Sequence[int]) -> list[tuple[int, int]]:
-    """Each with the size of its record."""
+    """Return those of `seqs` that have files, each with the size of its record."""
     return [(seq, stored) for seq, stored in _WITH_FILES.rows(tx, seqs=seqs)]
 
 
 def empty(tx: Transaction, seqs: Sequence[int]) -> None:
-    """The last outcome stays, less its note: it says how a request ended, and which counter comes next."""
+    """Erase the subjects, records, notes and events of these messages.
+
+    The last outcome stays, without its note, because it says how a request ended and which counter is next.
+    """
     values, later = {"seqs": as_json(seqs)}, outcomes.alias().c
     superseded = exists().where(
         later.message == _o.message, later.position == _o.position, later.counter > _o.counter
@@ -96,7 +100,7 @@ def empty(tx: Transaction, seqs: Sequence[int]) -> None:
     )
 
 
-# These run outside a transaction.
+# The following functions run outside a transaction.
 
 
 def bytes_in_use(db: sqlite3.Connection) -> int:
@@ -108,7 +112,7 @@ def bytes_in_use(db: sqlite3.Connection) -> int:
 
 
 def rewrite(db: sqlite3.Connection) -> None:
-    db.execute("PRAGMA temp_store = FILE")  # or the daemon would hold the whole store in memory
+    db.execute("PRAGMA temp_store = FILE")  # Otherwise the daemon would hold the whole store in memory.
     try:
         db.execute("VACUUM")
     finally:
@@ -116,7 +120,7 @@ def rewrite(db: sqlite3.Connection) -> None:
 
 
 def empty_log(db: sqlite3.Connection) -> bool:
-    """False if a reader still needs the pages as they were."""
+    """Empty the write-ahead log. Return False if a reader still needs the pages as they were."""
     (usual,) = db.execute("PRAGMA busy_timeout").fetchone()
     db.execute(f"PRAGMA busy_timeout = {_CHECKPOINT_PATIENCE_MS}")
     try:

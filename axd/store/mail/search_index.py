@@ -1,4 +1,7 @@
-"""The full-text index. It holds words and no text, and trails the messages behind a watermark."""
+"""Keeps the full-text index, which has the words of messages but not their text.
+
+Messages are indexed some time after they are stored, so the index may lack the newest.
+"""
 
 import re
 from collections.abc import Iterable
@@ -12,7 +15,7 @@ from axd.store.writer import Transaction
 _search = table("search", column("rowid"), column("subject"), column("body"), column("search"))
 _headers = _search.alias("headers")
 
-# These scripts put no spaces between words, so each character is a word, and a query is a phrase.
+# These scripts put no spaces between words. So each character is indexed as a word, and searched as a phrase.
 _UNSPACED = re.compile("([\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\uf900-\ufaff])")
 _MOST_WORDS = 64
 
@@ -30,15 +33,15 @@ def clear(tx: Transaction) -> None:
 
 
 def unindexed(tx: Transaction, after: int, limit: int) -> list[tuple[int, int]]:
-    """Each message's number, and the size of its record."""
+    """Return the number and record size of each message after `after`, oldest first."""
     stored = func.coalesce(func.length(messages.c.record), 0)
     query = select(messages.c.seq, stored).where(messages.c.seq > after).order_by(messages.c.seq)
     return [(seq, size) for seq, size in tx.db.execute(query.limit(limit))]
 
 
 def find(db: Connection, text: str, scope: Scope, before: int | None, limit: int) -> list[Head]:
-    """Newest first. Mail that the scope has not fetched matches by its header alone."""
-    # Quoted, no word is an operator, so any text is a query.
+    """Return the matches, newest first. Mail that the scope has not fetched matches by its header alone."""
+    # Each word is quoted so that none is taken for an operator, and any text can be searched for.
     words = " ".join('"{}"'.format(_spaced(word).replace('"', '""')) for word in text.split()[:_MOST_WORDS])
     if not words:
         return []
@@ -53,7 +56,7 @@ def find(db: Connection, text: str, scope: Scope, before: int | None, limit: int
     query = (
         HEADS.select_from(_search.join(messages, m.seq == _search.c.rowid))
         .where(_search.c.search.op("MATCH")(words), within(scope), own | fetched | by_header)
-        .where(func.length(m.record).is_distinct_from(0))  # pruned, and not yet out of the index
+        .where(func.length(m.record).is_distinct_from(0))  # A pruned message may still be in the index.
         .order_by(_search.c.rowid.desc())
         .limit(limit)
     )

@@ -1,6 +1,6 @@
-"""Running counts of what waits in each mailbox, so that a quota or a to-do list never scans one.
+"""Keeps running counts of what waits in each mailbox, so that a quota or a to-do list never scans one.
 
-Triggers would keep them too, but even one that does not fire doubles the cost of writing a row.
+Triggers could keep them too, but even one that does not fire doubles the cost of writing a row.
 """
 
 import contextlib

@@ -1,4 +1,4 @@
-"""All of this host's mail, as the owner's log selects it. A selection may have to read the whole store."""
+"""Selects from all of this host's mail for the owner's log. A selection may have to read the whole store."""
 
 from typing import NamedTuple
 
@@ -10,11 +10,11 @@ from axd.store.writer import Transaction
 from crypto.records import Target
 
 _m, _d, _e = messages.c, deliveries.c, events.c
-_TAILED = 200
+_PAGE_ROWS = 200
 
 
 class Party(NamedTuple):
-    """None is anyone."""
+    """Names a sender or a recipient. A field that is None matches anyone."""
 
     host: str | None = None
     name: str | None = None
@@ -28,7 +28,7 @@ class Filter(NamedTuple):
 
 
 class Flow(NamedTuple):
-    """The messages from one sender to one recipient."""
+    """A flow sums up the messages from one sender to one recipient."""
 
     origin: str
     source: str
@@ -57,7 +57,7 @@ def flows(db: Connection, chosen: Filter) -> list[Flow]:
 
 
 def end(tx: Transaction) -> tuple[int, int]:
-    """The cursor that follows every message and event so far."""
+    """Return the cursor that follows every message and event so far."""
     message, event = (tx.db.scalar(select(func.max(seq))) or 0 for seq in (_m.seq, _e.seq))
     return message, event
 
@@ -65,14 +65,17 @@ def end(tx: Transaction) -> tuple[int, int]:
 def following(
     tx: Transaction, chosen: Filter, cursor: tuple[int, int]
 ) -> tuple[list[tuple[Head, str]], tuple[int, int]]:
-    """Some of the messages that were stored or moved since `cursor`, each with what happened to it last."""
-    stored = list(tx.db.scalars(select(_m.seq).where(_m.seq > cursor[0]).order_by(_m.seq).limit(_TAILED)))
+    """Return a page of the messages that were stored or changed since `cursor`, and the next cursor.
+
+    Each message comes with the last thing that happened to it.
+    """
+    stored = list(tx.db.scalars(select(_m.seq).where(_m.seq > cursor[0]).order_by(_m.seq).limit(_PAGE_ROWS)))
     last_message = stored[-1] if stored else cursor[0]
-    last_event = min(cursor[1], end(tx)[1])  # a prune may have taken the last ones
+    last_event = min(cursor[1], end(tx)[1])  # A prune may have deleted the last events.
     happened = dict.fromkeys(stored, "stored")
-    query = select(_e.seq, _e.message, _e.event).where(_e.seq > last_event).order_by(_e.seq).limit(_TAILED)
+    query = select(_e.seq, _e.message, _e.event).where(_e.seq > last_event).order_by(_e.seq).limit(_PAGE_ROWS)
     for seq, message, event in tx.db.execute(query).all():
-        if message > last_message:  # which has yet to be shown as stored
+        if message > last_message:  # This message must first be shown as stored.
             break
         last_event = seq
         if event != "left":

@@ -1,1 +1,1 @@
-"""Alembic's environment. Revisions are numbered, and a released one is never edited."""
+"""Holds the schema's migrations, for Alembic. Revisions are numbered, and a released one is never edited."""

@@ -1,4 +1,4 @@
-"""`python -m axd.store.migrations STORE`: apply every missing revision, in one transaction."""
+"""`python -m axd.store.migrations STORE` applies every missing revision, in one transaction."""
 
 import sys
 from pathlib import Path
