@@ -1,7 +1,5 @@
 """One connection to the daemon, which is started if it is absent and replaced if it is too old."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import socket
@@ -16,15 +14,7 @@ from ax.protocol.requests import Caller
 PATIENCE_SECONDS = 60
 LOST = ("daemon_lost", "daemon_stopping")
 _TRIES = 3
-_AGENT_COMMANDS = (
-    "ax messages ",
-    "ax reply ",
-    "ax send ",
-    "ax ask ",
-    "ax agent whoami",
-    "ax board ",
-    "ax todo",
-)
+_AGENT_COMMANDS = ("messages ", "reply ", "send ", "ask ", "agent whoami", "board ", "todo")
 
 
 def this_caller(
@@ -117,7 +107,7 @@ class Connection:
 
     def command(self, text: str) -> str:
         """An agent's command, with what it takes to select this caller's mailbox."""
-        if not text.startswith(_AGENT_COMMANDS) or " --agent " in text:
+        if not (text.startswith("ax ") and text[3:].startswith(_AGENT_COMMANDS)) or " --agent " in text:
             return text
         import shlex
 

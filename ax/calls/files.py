@@ -4,8 +4,6 @@ The daemon says which paths this caller may use, with their links resolved. They
 one folder at a time, following no link, so that nothing can be swapped in after the check.
 """
 
-from __future__ import annotations
-
 import os
 import stat
 

@@ -64,10 +64,11 @@ def await_reply(connection: Connection, sent: Sent, timeout: float | None) -> Se
     try:
         patience = limits.REPLY_WAIT_SECONDS if timeout is None else timeout
         sent["reply"] = wait(connection, Wait(patience, reply_to=sent["id"]))
-    except KeyboardInterrupt:
-        raise _still_stored(connection, AxError("interrupted", "Interrupted."), sent) from None
-    except AxError as error:
-        raise error if error.stored else _still_stored(connection, error, sent) from None
+    except (AxError, KeyboardInterrupt) as error:
+        if isinstance(error, AxError) and error.stored:
+            raise
+        again = connection.command(f"ax messages wait --reply-to {sent['id']}")
+        raise still_stored(error, sent, again, "Do not send it again.") from None
     return sent
 
 
@@ -161,13 +162,8 @@ def _perhaps_stored(connection: Connection, error: AxError, message_id: str) -> 
     )
 
 
-def _still_stored(connection: Connection, error: AxError, sent: Sent) -> AxError:
-    return AxError(
-        error.code,
-        f"{error.message} {sent['id']} is stored.",
-        "Do not send it again.",
-        next=connection.command(f"ax messages wait --reply-to {sent['id']}"),
-        retry="never",
-        stored=True,
-        id=sent["id"],
-    )
+def still_stored(error: AxError | KeyboardInterrupt, sent: Sent, next: str, hint: str) -> AxError:
+    """Restate a failure that came after the message was stored, so that the caller does not send it again."""
+    cause = error if isinstance(error, AxError) else AxError("interrupted", "Interrupted.")
+    message = f"{cause.message} {sent['id']} is stored."
+    return AxError(cause.code, message, hint, next=next, retry="never", stored=True, id=sent["id"])

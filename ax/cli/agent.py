@@ -1,7 +1,5 @@
 """`ax agent`."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import click
@@ -10,16 +8,7 @@ from ax import text
 from ax.calls.connection import absolute
 from ax.cli.command import Run, acting, command, group, paged
 from ax.protocol.requests import Paging
-from ax.protocol.requests.agents import (
-    Detach,
-    ListAgents,
-    ListSessions,
-    MoveAgent,
-    RemoveAgent,
-    Setup,
-    ShowAgent,
-    WhoAmI,
-)
+from ax.protocol.requests import agents as requests
 from ax.text import agents as render
 
 agent = group("agent", "Set up mailboxes, and find other agents.", "ax agent setup --name ann")
@@ -50,7 +39,7 @@ def setup(run: Run, session: str | None, tags: tuple[str, ...], **given: Any) ->
     """
     if session:
         run.connection.caller = run.connection.caller._replace(session=session)
-    request = Setup(tags=_split(tags) if tags else None, **given)
+    request = requests.Setup(tags=_split(tags) if tags else None, **given)
     mailbox = run.call(request, repeatable=not request.private)
     if "handle" in mailbox:  # the commands that follow need it
         run.connection.caller = run.connection.caller._replace(agent=mailbox["handle"])
@@ -68,7 +57,7 @@ def list_(
     run: Run, host: str | None, match: str | None, tags: tuple[str, ...], all_hosts: bool, paging: Paging
 ) -> None:
     """List mailboxes, here or on a peer."""
-    run.show(run.call(ListAgents(host, paging, match, _split(tags), all_hosts)), render.mailboxes)
+    run.show(run.call(requests.ListAgents(host, paging, match, _split(tags), all_hosts)), render.mailboxes)
 
 
 @command(group=agent, example="ax agent sessions desk")
@@ -77,7 +66,7 @@ def list_(
 @acting
 def sessions(run: Run, host: str | None, paging: Paging) -> None:
     """List running sessions, with or without a mailbox: here and on every peer, or on one host."""
-    run.show(run.call(ListSessions(host, paging)), render.sessions)
+    run.show(run.call(requests.ListSessions(host, paging)), render.sessions)
 
 
 @command(group=agent, example="ax agent show desk/bob")
@@ -85,21 +74,21 @@ def sessions(run: Run, host: str | None, paging: Paging) -> None:
 @acting
 def show(run: Run, name: str) -> None:
     """Show one mailbox, and whether its agent is running."""
-    run.show(run.call(ShowAgent(name)), render.mailbox)
+    run.show(run.call(requests.ShowAgent(name)), render.mailbox)
 
 
 @command(group=agent, example="ax agent whoami")
 @acting
 def whoami(run: Run) -> None:
     """Show which mailbox this caller acts as, and why."""
-    run.show(run.call(WhoAmI()), render.mailbox)
+    run.show(run.call(requests.WhoAmI()), render.mailbox)
 
 
 @command(group=agent, example="ax agent detach")
 @acting
 def detach(run: Run) -> None:
     """Release the mailbox and end its waiter. Mail keeps queueing."""
-    run.show(run.call(Detach()), render.mailbox)
+    run.show(run.call(requests.Detach()), render.mailbox)
 
 
 @command(group=agent, example="ax agent move ann --workspace ~/src/parser")
@@ -107,7 +96,7 @@ def detach(run: Run) -> None:
 @click.option("--workspace", "folder", required=True, metavar="DIR", help="The new folder.")
 def move(run: Run, name: str, folder: str) -> None:
     """Give a mailbox a new folder, and detach it. Its key and mail stay."""
-    run.show(run.call(MoveAgent(name, absolute(folder))), render.mailbox)
+    run.show(run.call(requests.MoveAgent(name, absolute(folder))), render.mailbox)
 
 
 @command(group=agent, example="ax agent remove ann")
@@ -115,7 +104,7 @@ def move(run: Run, name: str, folder: str) -> None:
 def remove(run: Run, name: str) -> None:
     """End a mailbox. Its unfetched mail fails, and senders are told."""
     run.show(
-        run.call(RemoveAgent(name), repeatable=False),
+        run.call(requests.RemoveAgent(name), repeatable=False),
         lambda gone, _: [
             text.removed(gone["address"], gone["failed"]),
             *(f"Warning: {one}" for one in gone["warnings"]),

@@ -1,7 +1,5 @@
 """What every command shares: its common flags, its connection, and how its result is printed."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import json
@@ -53,12 +51,17 @@ def write(output: str) -> None:
         sys.stdout.write(output)
         sys.stdout.flush()
     except (OSError, AttributeError) as error:  # no `sys.stdout` at all, if it was closed
-        with contextlib.suppress(OSError):  # or Python would try again, and complain, as it exits
-            os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        discard_output()
         cause = error.strerror if isinstance(error, OSError) else "it is closed"
         raise AxError(
             "file_error", f"The command ran, but its output cannot be written: {cause}.", stored=None
         ) from error
+
+
+def discard_output() -> None:
+    """Give up on standard output. Otherwise Python would try to flush it as it exits, and complain."""
+    with contextlib.suppress(OSError):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
 
 
 class Duration(click.ParamType[float]):

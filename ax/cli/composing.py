@@ -1,7 +1,5 @@
 """The flags of every command that sends, and the one way that they are carried out."""
 
-from __future__ import annotations
-
 import sys
 from typing import Any
 
@@ -112,16 +110,21 @@ def take_text(run: Run, given: dict[str, Any], *, required: bool = True) -> str:
     return files.decode(read_input(limits.BODY_BYTES + 1), "Standard input", limits.BODY_BYTES)
 
 
+def take_request(run: Run, given: dict[str, Any], **more: Any) -> Send:
+    """Build the request from a sending command's flags. `more` has further fields of `Send`."""
+    dry_run, repeats = given.pop("dry_run"), "again" if given.pop("again") else "guard"
+    body = take_text(run, given, required=not any(map(given.get, ("attach", "data", "refs"))))
+    return Send([mail.draft(run.connection, body, repeats=repeats, **given)], dry_run=dry_run, **more)
+
+
 def send(run: Run, given: dict[str, Any], *, owner: bool = False, label: str | None = None) -> None:
-    """`given` has the flags above, and the draft's fields that say where it goes."""
-    dry_run, waits, timeout = given.pop("dry_run"), given.pop("wait", False), given.pop("timeout", None)
+    """Send and print the result. `given` has the flags above, and the draft's fields that say where to."""
+    waits, timeout = given.pop("wait", False), given.pop("timeout", None)
     if timeout is not None and not waits:
         raise click.UsageError("--timeout goes with --wait. To limit how long delivery is tried, use --ttl.")
-    body = take_text(run, given, required=not any(map(given.get, ("attach", "data", "refs"))))
     given["request"] = waits or given.get("request", False)
-    draft = mail.draft(run.connection, body, repeats="again" if given.pop("again") else "guard", **given)
-    request = Send([draft], dry_run=dry_run, owner=owner, label=label, awaits=waits)
-    if dry_run:
+    request = take_request(run, given, owner=owner, label=label, awaits=waits)
+    if request.dry_run:
         run.show(run.call(request)[0], render.preview)
         return
     [sent] = mail.send(run.connection, request)

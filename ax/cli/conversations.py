@@ -1,7 +1,5 @@
 """`ax todo`, `ax handoff` and `ax board`."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import click

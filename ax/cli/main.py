@@ -1,7 +1,5 @@
 """The entry point: finds the command, and turns every failure into the error contract."""
 
-from __future__ import annotations
-
 import contextlib
 import gc
 import importlib
@@ -14,32 +12,26 @@ import sys
 import click
 
 from ax import text
-from ax.cli.command import FORMATS, acting, format_option
+from ax.cli.command import FORMATS, acting, discard_output, format_option
 from ax.protocol import VERSION
 from ax.protocol.errors import AxError, file_error
 
-# Loaded on demand: start-up is most of a command's time.
-_COMMANDS = {
-    "send": "send",
-    "reply": "send",
-    "ask": "send",
-    "messages": "messages",
-    "todo": "conversations",
-    "handoff": "conversations",
-    "board": "conversations",
-    "agent": "agent",
-    "top": "top",
-    "admin": "admin",
-    "peer": "host.peer",
-    "hub": "host.hub",
-    "daemon": "host.daemon",
-    "install": "host.harnesses",
-    "uninstall": "host.harnesses",
-    "skill": "host.harnesses",
-    "mcp": "host.harnesses",
-    "doctor": "host.doctor",
-    "completion": "host.completion",
+# A command's module is imported only when it is used, because imports are most of a command's time.
+_MODULES = {
+    "send": ("send", "reply", "ask"),
+    "messages": ("messages",),
+    "conversations": ("todo", "handoff", "board"),
+    "agent": ("agent",),
+    "top": ("top",),
+    "admin": ("admin",),
+    "host.peer": ("peer",),
+    "host.hub": ("hub",),
+    "host.daemon": ("daemon",),
+    "host.harnesses": ("install", "uninstall", "skill", "mcp"),
+    "host.doctor": ("doctor",),
+    "host.completion": ("completion",),
 }
+_COMMANDS = {name: module for module, names in _MODULES.items() for name in names}
 
 
 class _Root(click.Group):
@@ -107,8 +99,7 @@ def main() -> None:
         failure = error
     except OSError as error:
         failure = file_error("use", error.filename or "the output or the current folder", error)
-        with contextlib.suppress(OSError):
-            os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        discard_output()
     said = (
         json.dumps({"ok": False, "error": failure.as_dict()}) + "\n"
         if form == "json"

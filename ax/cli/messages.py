@@ -1,7 +1,5 @@
 """`ax messages`."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import click

@@ -1,7 +1,5 @@
 """`ax send` and `ax reply`."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import click

@@ -3,8 +3,6 @@
 # The daemon builds each result under its type, and the wire forgets it. The signatures here restate it.
 # mypy: warn-return-any=False
 
-from __future__ import annotations
-
 import json
 import os
 from collections.abc import Iterable, Iterator, Sequence

@@ -1,7 +1,5 @@
 """Long jobs: running one as an `axd` process, and showing how far it is."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 import signal

@@ -90,7 +90,7 @@ class Wanted:
     config: Path
     settings: dict[Path, list[Entry]]
     """Files shared with the user."""
-    files: dict[Path, tuple[Part, str]]
+    files: dict[Path, tuple[Part, str]] = field(default_factory=dict)
     """Files that are all ax's. A `token` is a secret."""
     commented: list[Path] = field(default_factory=list)
     """The JSON settings in which the harness allows comments."""

@@ -11,12 +11,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from ax.install import changes as files
 from ax.install import settings_entries, settings_files, undo_record
-from ax.install.changes import Change, InstallError
+from ax.install.changes import (
+    Change,
+    InstallError,
+    home_folder,
+    missing_folders,
+    read,
+    remove_if_empty,
+    write,
+)
 from ax.install.needs import Part, Programs, Wanted
 from ax.install.settings_entries import State
-from ax.install.undo_record import FileRecord, Ledger
+from ax.install.undo_record import FileRecord, UndoRecord
 from ax.protocol import harnesses
 
 HARNESSES = tuple(harnesses.VARIABLES)
@@ -33,7 +40,7 @@ class Installer(Protocol):
     GUIDE_NOTE: str
     """What the guide adds for this harness."""
 
-    def wanted(self, env: Mapping[str, str], programs: Programs, skill: str) -> Wanted: ...
+    def wanted(self, env: Mapping[str, str], programs: Programs) -> Wanted: ...
 
 
 class Obstacle(NamedTuple):
@@ -53,20 +60,20 @@ class Plan:
     _spare_folders: list[Path]
 
     def apply(self) -> None:
-        files.write(self._writes)
-        files.remove_if_empty(self._spare_folders)
+        write(self._writes)
+        remove_if_empty(self._spare_folders)
 
 
 def plan(
     harness: str, *, remove: bool = False, accept_inbound: bool = False, skill: str, env: Mapping[str, str]
 ) -> Plan:
     harness = _canonical(harness)
-    wanted = installer(harness).wanted(env, _programs(env), skill)
+    wanted = _wanted(harness, env, skill)
     if accept_inbound:
         _add_inbound(wanted)
-    ax_home = Path(env.get("AX_HOME") or files.home_folder(env) / ".ax").expanduser().absolute()
+    ax_home = Path(env.get("AX_HOME") or home_folder(env) / ".ax").expanduser().absolute()
     path = undo_record.location(ax_home, harness, wanted.config)
-    recorded = files.read(path)
+    recorded = read(path)
     earlier = None if recorded is None else undo_record.parse(path, recorded)
 
     # The ledger is written first and deleted last, so that it covers whatever a crash leaves behind.
@@ -75,10 +82,8 @@ def plan(
         writes = [*changes, Change(path, recorded, None)]
         folders = [path.parent, *map(Path, earlier.folders)] if earlier else []
         return Plan(harness, changes, wanted.removal_notes if changes else [], _real(writes), folders)
-    changes, new = _installation(wanted, earlier or Ledger())
-    made = {
-        str(folder) for file in (path, *(c.path for c in changes)) for folder in files.missing_folders(file)
-    }
+    changes, new = _installation(wanted, earlier or UndoRecord())
+    made = {str(folder) for file in (path, *(c.path for c in changes)) for folder in missing_folders(file)}
     new.folders = sorted({*new.folders, *made})
     notes = list(wanted.notes) if changes else []
     notes += [f"Warning: {one.cause} {one.fix}" for one in _obstacles(wanted)]
@@ -89,16 +94,22 @@ def plan(
 
 def installed(harness: str, env: Mapping[str, str], skill: str | None = None) -> dict[Part, State]:
     """How each part stands, such as skill, mcp or hooks. Without `skill`, any text of it is current."""
-    wanted = installer(_canonical(harness)).wanted(env, _programs(env), skill or "")
-    return _states(wanted, any_skill=skill is None)
+    return _states(_wanted(_canonical(harness), env, skill or ""), any_skill=skill is None)
 
 
 def obstacles(harness: str, env: Mapping[str, str]) -> list[Obstacle]:
-    return list(_obstacles(installer(_canonical(harness)).wanted(env, _programs(env), "")))
+    return list(_obstacles(_wanted(_canonical(harness), env, "")))
 
 
 def installer(harness: str) -> Installer:
     return importlib.import_module(f"ax.install.harnesses.{harness}")
+
+
+def _wanted(harness: str, env: Mapping[str, str], skill: str) -> Wanted:
+    """Return all that the harness needs. Every harness takes the skill at the same place."""
+    wanted = installer(harness).wanted(env, _programs(env))
+    wanted.files = {wanted.config / "skills" / "ax" / "SKILL.md": ("skill", skill), **wanted.files}
+    return wanted
 
 
 def _add_inbound(wanted: Wanted) -> None:
@@ -110,7 +121,7 @@ def _add_inbound(wanted: Wanted) -> None:
 
 
 def _settings(wanted: Wanted, path: Path) -> str | None:
-    text = files.read(path)
+    text = read(path)
     document = settings_files.load(path, text)
     if path not in wanted.commented:
         document.refuse_comments()
@@ -123,7 +134,7 @@ def _obstacles(wanted: Wanted) -> Iterator[Obstacle]:
     for path, keys, off, loss in wanted.switches:
         value, name = None, ".".join(keys)
         with contextlib.suppress(InstallError):  # a file that ax only looks at is the harness's to refuse
-            value = settings_files.load(path, files.read(path)).get(keys)
+            value = settings_files.load(path, read(path)).get(keys)
         if value is off:
             fix = f"Set it to {json.dumps(not off)}"
         elif isinstance(off, str) and isinstance(value, list) and off in value:
@@ -135,9 +146,9 @@ def _obstacles(wanted: Wanted) -> Iterator[Obstacle]:
         )
 
 
-def _installation(wanted: Wanted, earlier: Ledger) -> tuple[list[Change], Ledger]:
+def _installation(wanted: Wanted, earlier: UndoRecord) -> tuple[list[Change], UndoRecord]:
     changes = []
-    new = Ledger(dict(earlier.files), earlier.folders)
+    new = UndoRecord(dict(earlier.files), earlier.folders)
     for path, wanted_entries in wanted.settings.items():
         before = _settings(wanted, path)
         record = earlier.files.get(path.name) or settings_entries.presume(path, before, wanted_entries)
@@ -146,14 +157,14 @@ def _installation(wanted: Wanted, earlier: Ledger) -> tuple[list[Change], Ledger
         )
         changes.append(Change(path, before, after))
     for path, (part, after) in wanted.files.items():
-        before, secret = files.read(path), part == "token"
+        before, secret = read(path), part == "token"
         if path.name not in new.files:
             new.files[path.name] = FileRecord(None if before == after or secret else before, digest="")
         changes.append(Change(path, before, after, secret))
     return _real(changes), new
 
 
-def _removal(wanted: Wanted, earlier: Ledger | None) -> list[Change]:
+def _removal(wanted: Wanted, earlier: UndoRecord | None) -> list[Change]:
     changes = []
     records = earlier.files if earlier else {}
     for path, wanted_entries in wanted.settings.items():
@@ -161,7 +172,7 @@ def _removal(wanted: Wanted, earlier: Ledger | None) -> list[Change]:
         record = records.get(path.name) or settings_entries.presume(path, before, wanted_entries)
         changes.append(Change(path, before, settings_entries.remove(path, before, record)))
     for path, (part, text) in wanted.files.items():
-        before, secret = files.read(path), part == "token"
+        before, secret = read(path), part == "token"
         if path.name in records:
             changes.append(Change(path, before, records[path.name].original, secret))
         elif before == text:
@@ -176,7 +187,7 @@ def _states(wanted: Wanted, *, any_skill: bool = False) -> dict[Part, State]:
         for entry in wanted_entries:
             found.setdefault(entry.part, set()).add(settings_entries.state(document, entry))
     for path, (part, wanted_text) in wanted.files.items():
-        text = files.read(path)
+        text = read(path)
         current = text == wanted_text or (any_skill and part == "skill")
         found[part] = {"missing" if text is None else "current" if current else "outdated"}
     return {part: states.pop() if len(states) == 1 else "outdated" for part, states in found.items()}

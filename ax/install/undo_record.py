@@ -33,7 +33,7 @@ class FileRecord:
 
 
 @dataclass
-class Ledger:
+class UndoRecord:
     files: dict[str, FileRecord] = field(default_factory=dict)
     """By name alone, since the config folder may be spelled in several ways."""
     folders: list[str] = field(default_factory=list)
@@ -52,10 +52,10 @@ def location(ax_home: Path, harness: str, config: Path) -> Path:
     return ax_home / "installed" / f"{harness}-{digest(os.path.realpath(config))[:12]}.json"
 
 
-def parse(path: Path, text: str) -> Ledger:
+def parse(path: Path, text: str) -> UndoRecord:
     try:
         data = json.loads(text)
-        return Ledger(
+        return UndoRecord(
             {name: _file_record(**record) for name, record in data["files"].items()}, data["folders"]
         )
     except (ValueError, LookupError, TypeError, AttributeError) as error:

@@ -24,6 +24,7 @@ from ax.text import conversations as talk_text
 from ax.text import mail as mail_text
 
 Attention = Literal["interrupt", "next-checkpoint", "background", "fyi"]
+Outcome = Literal["acknowledged", "deferred", "escalated", "handled", "rejected", "closed"]
 
 # `ax install` has Codex give a tool ten minutes, and the ID of a stored message must reach the model first.
 _LONGEST_WAIT_SECONDS = 540
@@ -232,19 +233,7 @@ async def look(
 @tool
 async def update(
     context: Context,
-    action: Literal[
-        "acknowledged",
-        "deferred",
-        "escalated",
-        "handled",
-        "rejected",
-        "closed",
-        "resolve",
-        "cancel",
-        "retry",
-        "post",
-        "detach",
-    ],
+    action: Literal[Outcome, "resolve", "cancel", "retry", "post", "detach"],
     id: str = "",
     text: str = "",
     agent: str = "",

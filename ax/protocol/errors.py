@@ -1,7 +1,5 @@
 """The one error type, and the catalogue of its codes."""
 
-from __future__ import annotations
-
 from typing import Any
 
 # code: (whether to try again, exit status)

@@ -34,10 +34,9 @@ class Pair(TypedDict):
     last_at: str
 
 
-class Waiting(TypedDict):
-    """Something that waits for a person."""
+class _Whereabouts(TypedDict):
+    """These fields say where an agent is to be found."""
 
-    cause: str  # prompt, held, escalation, question or braked
     host: str
     address: str
     mailbox: str | None
@@ -45,6 +44,12 @@ class Waiting(TypedDict):
     workspace: str
     session: str | None
     pane: str | None
+
+
+class Waiting(_Whereabouts):
+    """Something that waits for a person."""
+
+    cause: str  # prompt, held, escalation, question or braked
     id: str | None
     thread: str | None
     since: str | None
@@ -61,18 +66,11 @@ class Paused(TypedDict):
     paused: bool
 
 
-class Agent(TypedDict):
+class Agent(_Whereabouts):
     """A mailbox, a running session, or both."""
 
-    host: str
-    address: str
-    mailbox: str | None
-    harness: str
-    workspace: str
-    session: str | None
     status: str | None
     waiting_for: str | None
-    pane: str | None
     reachable: bool
     reason: str | None
     route: str | None  # tmux or command

@@ -10,6 +10,18 @@ State = Literal["waiting", "delivered", "fetched", "cancel_pending", "cancelled"
 _From = TypedDict("_From", {"from": str})
 
 
+class _Summary(_From):
+    """Every result that describes a stored message has these fields."""
+
+    id: str
+    thread: str
+    to: str
+    subject: str | None
+    sent_at: str
+    state: State
+    label: str
+
+
 class Problem(TypedDict):
     """A host or harness that could not be asked."""
 
@@ -68,17 +80,10 @@ class Event(TypedDict):
     note: str | None
 
 
-class Header(_From):
-    id: str
-    thread: str
+class Header(_Summary):
     parent: str | None
-    to: str
     owner: bool
-    subject: str | None
-    sent_at: str
     fetched_at: str | None
-    state: State
-    label: str
     role: str
     attention: str
     request: bool
@@ -135,15 +140,8 @@ class Preview(TypedDict):
     unchecked: list[str]
 
 
-class Status(_From):
-    id: str
-    thread: str
-    to: str
-    subject: str | None
+class Status(_Summary):
     direction: Literal["out", "in", "local"]
-    sent_at: str
-    state: State
-    label: str
     uncertain: bool
     reason: str | None
     attempts: int
@@ -270,18 +268,11 @@ class Check(TypedDict):
     fix: str | None
 
 
-class Owed(_From):
+class Owed(_Summary):
     """An open request, or in a to-do list an unread message too."""
 
-    id: str
-    thread: str
     direction: Literal["incoming", "outgoing"]
-    to: str
-    subject: str | None
-    sent_at: str
     age: float
-    state: State
-    label: str
     outcome: str | None
     stale: bool
     why_stale: str | None
@@ -298,19 +289,12 @@ class Todo(TypedDict):
     has_more: bool
 
 
-class Entry(_From):
+class Entry(_Summary):
     """A message in a thread or a search. One that this mailbox has not fetched has no `preview` or `body`."""
 
-    id: str
-    thread: str
     parent: str | None
     direction: Literal["incoming", "outgoing"]
-    to: str
     owner: bool
-    subject: str | None
-    sent_at: str
-    state: State
-    label: str
     request: bool
     outcome: Outcome | None
     preview: str | None

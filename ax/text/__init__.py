@@ -6,15 +6,13 @@ A renderer returns lines. `join` escapes each one, so nothing that a sender wrot
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from ax.protocol.errors import AxError
 from ax.protocol.terminal import lines, one_line
 
 if TYPE_CHECKING:
     from ax.protocol.results import Page
-
-T = TypeVar("T")
 
 # Completes an agent's command with what selects its mailbox.
 Command = Callable[[str], str]

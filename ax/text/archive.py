@@ -121,7 +121,7 @@ def _carried(result: Restored) -> list[str]:
 
 
 def pruned(result: Pruned, command: Command) -> list[str]:
-    what = f"{_count(result['messages'], 'message')} and {_count(result['files'], 'attached file')}"
+    what = _amount(result)
     lines = [f"{'Would prune' if result['dry_run'] else 'Pruned'} {what} ({_size(result['bytes'])})."]
     if not result["messages"] and not result["files"]:
         lines = ["There is nothing that old to prune."]
@@ -134,8 +134,11 @@ def pruned(result: Pruned, command: Command) -> list[str]:
 
 
 def _contents(result: Contents) -> str:
-    held = f"{_count(result['messages'], 'message')} and {_count(result['files'], 'attached file')}"
-    return f"{held} of {result['host']['name']}"
+    return f"{_amount(result)} of {result['host']['name']}"
+
+
+def _amount(result: Contents | Pruned) -> str:
+    return f"{_count(result['messages'], 'message')} and {_count(result['files'], 'attached file')}"
 
 
 def _count(number: int, thing: str) -> str:

@@ -1,7 +1,5 @@
 """`ax admin`: the person's own commands."""
 
-from __future__ import annotations
-
 import functools
 from typing import Any
 

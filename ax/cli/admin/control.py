@@ -16,7 +16,7 @@ from ax.cli import composing
 from ax.cli.command import Run, command, owning
 from ax.protocol.errors import AxError
 from ax.protocol.requests.control import Abandon, Launch, Resume, Wake
-from ax.protocol.requests.mail import Send, Shown, Status
+from ax.protocol.requests.mail import Shown, Status
 from ax.text import control as render
 
 if TYPE_CHECKING:
@@ -87,11 +87,8 @@ def send_and_resume(run: Run, given: dict[str, Any], *, owner: bool, label: str 
     plan = run.call(Resume(address))
     if not plan["running"]:
         _program(plan["command"][0], "wake_failed")
-    dry_run, repeats = given.pop("dry_run"), "again" if given.pop("again") else "guard"
-    body = composing.take_text(run, given, required=not any(map(given.get, ("attach", "data", "refs"))))
-    draft = mail.draft(run.connection, body, repeats=repeats, **given | {"to": plan["to"]})
-    request = Send([draft], dry_run=dry_run, owner=owner, label=label)
-    if dry_run:
+    request = composing.take_request(run, given | {"to": plan["to"]}, owner=owner, label=label)
+    if request.dry_run:
         preview = run.call(request)[0] | {"resume": _resumed(plan, None)}
         run.show(preview, lambda result, words: render.would_resume(result, result["resume"], words))
         return
@@ -105,16 +102,8 @@ def send_and_resume(run: Run, given: dict[str, Any], *, owner: bool, label: str 
         shown: Any = {**sent, **now, "resume": _resumed(plan, output)}
         run.show(shown, lambda result, words: render.resumed(result, result["resume"], words))
     except (AxError, KeyboardInterrupt) as error:
-        cause = error if isinstance(error, AxError) else AxError("interrupted", "Interrupted.")
-        raise AxError(
-            cause.code,
-            f"{cause.message} {sent['id']} is stored.",
-            "Do not send it again. It waits for the next session.",
-            next=f"ax admin status {sent['id']}",
-            retry="never",
-            stored=True,
-            id=sent["id"],
-        ) from None
+        hint = "Do not send it again. It waits for the next session."
+        raise mail.still_stored(error, sent, f"ax admin status {sent['id']}", hint) from None
 
 
 def _take_turn(plan: Resumption) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import shutil
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from ax import install, text
 from ax.cli.command import Run, command, write
@@ -26,9 +26,7 @@ def doctor(run: Run) -> None:
         detail = (
             "This host has peers and no service, so no mail arrives after a reboot until a command is run."
         )
-        checks.append(
-            {"name": "service", "state": "warning", "detail": detail, "fix": "Run: ax daemon install"}
-        )
+        checks.append(_check("service", "warning", detail, "Run: ax daemon install"))
     lines = [line for check in checks for line in _lines(check)]
     faults = [check for check in checks if check["state"] == "fault"]
     if not faults:
@@ -44,14 +42,9 @@ def _daemon(run: Run) -> Iterator[Check]:
         checks, state = run.call(CheckHealth(), patience=None), run.call(DaemonStatus())
     except AxError as error:
         fix = " ".join(filter(None, (error.hint, error.next and f"Run: {error.next}")))
-        yield {"name": "daemon", "state": "fault", "detail": error.message, "fix": fix}
+        yield _check("daemon", "fault", error.message, fix)
         return
-    yield {
-        "name": "daemon",
-        "state": "ok",
-        "detail": f"ax {state['version']}, process {state['pid']}",
-        "fix": None,
-    }
+    yield _check("daemon", "ok", f"ax {state['version']}, process {state['pid']}")
     yield from checks
 
 
@@ -61,21 +54,21 @@ def _installs() -> Iterator[Check]:
             parts = install.installed(harness, os.environ, guide.text(harness))
             obstacles = install.obstacles(harness, os.environ)
         except install.InstallError as error:
-            yield {"name": harness, "state": "fault", "detail": error.message, "fix": error.hint}
+            yield _check(harness, "fault", error.message, error.hint)
             continue
         lacking = [f"{part} {state}" for part, state in parts.items() if state != "current"]
         if parts.get("hooks") != "missing":
             for cause, fix in obstacles:
-                yield {"name": harness, "state": "warning", "detail": cause, "fix": fix}
+                yield _check(harness, "warning", cause, fix)
         if not lacking and not obstacles:
-            yield {"name": harness, "state": "ok", "detail": "ax is installed", "fix": None}
+            yield _check(harness, "ok", "ax is installed")
         elif lacking and (shutil.which(harness) or set(parts.values()) != {"missing"}):
-            yield {
-                "name": harness,
-                "state": "warning",
-                "detail": f"Not fully installed: {', '.join(lacking)}.",
-                "fix": f"Run: ax install {harness}",
-            }
+            detail = f"Not fully installed: {', '.join(lacking)}."
+            yield _check(harness, "warning", detail, f"Run: ax install {harness}")
+
+
+def _check(name: str, state: Literal["ok", "warning", "fault"], detail: str, fix: str | None = None) -> Check:
+    return {"name": name, "state": state, "detail": detail, "fix": fix}
 
 
 def _lines(check: Check) -> list[str]:

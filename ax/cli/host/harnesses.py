@@ -1,7 +1,5 @@
 """`ax install`, `uninstall`, `skill` and `mcp`: ax inside a harness."""
 
-from __future__ import annotations
-
 import os
 
 import click

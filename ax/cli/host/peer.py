@@ -13,17 +13,8 @@ from ax.cli.command import F, Run, command, group, options, owning, paged, read_
 from ax.daemon import service
 from ax.protocol.errors import AxError
 from ax.protocol.requests import Paging
-from ax.protocol.requests.hosts import (
-    AddPeer,
-    AwaitJoin,
-    Invite,
-    Join,
-    ListPeers,
-    OwnCard,
-    RemovePeer,
-    SetPeer,
-    Terms,
-)
+from ax.protocol.requests import hosts as requests
+from ax.protocol.requests.hosts import Terms
 
 if TYPE_CHECKING:
     from ax.protocol.results import Invitation, Page, Peer
@@ -63,13 +54,13 @@ def _terms(
 @_trust
 def invite(run: Run, **given: Any) -> None:
     """Open an invitation for ten minutes, and print the command that joins."""
-    invitation: Invitation = run.call(Invite(_terms(**given)))
+    invitation: Invitation = run.call(requests.Invite(_terms(**given)))
     run.show(invitation, _invitation)
     if run.as_json or not sys.stdout.isatty():
         return
     write("Waiting. Ctrl-C leaves the invitation open.\n")
     try:
-        _paired(run, run.call(AwaitJoin(invitation["code"]), repeatable=False, patience=None))
+        _paired(run, run.call(requests.AwaitJoin(invitation["code"]), repeatable=False, patience=None))
     except KeyboardInterrupt:
         write("\n")
 
@@ -80,14 +71,14 @@ def invite(run: Run, **given: Any) -> None:
 @_trust
 def join(run: Run, code: tuple[str, ...], **given: Any) -> None:
     """Pair with the host that gave out a code."""
-    _paired(run, run.call(Join(" ".join(code), _terms(**given)), repeatable=False))
+    _paired(run, run.call(requests.Join(" ".join(code), _terms(**given)), repeatable=False))
 
 
 @command(group=peer, example="ax peer card | ssh desk ax peer add -")
 @owning
 def card(run: Run) -> None:
     """Print this host's public card, for another to add."""
-    run.show(run.call(OwnCard()), lambda data, _: [data["card"]])
+    run.show(run.call(requests.OwnCard()), lambda data, _: [data["card"]])
 
 
 @command(group=peer, example="ssh desk ax peer card | ax peer add - --address desk.example:7734")
@@ -101,7 +92,7 @@ def add(run: Run, pasted: str, **given: Any) -> None:
             pasted = read_input(_LONGEST_CARD).decode()
         except UnicodeDecodeError as error:
             raise AxError("invalid_card", "The card is not UTF-8 text.", "Save it as UTF-8.") from error
-    _paired(run, run.call(AddPeer(pasted, _terms(**given))))
+    _paired(run, run.call(requests.AddPeer(pasted, _terms(**given))))
 
 
 @command("list", group=peer, example="ax peer list --nearby")
@@ -115,7 +106,7 @@ def list_(run: Run, nearby: bool, paging: Paging) -> None:
         nobody = ["No host is announcing itself." if nearby else "No peers.", "Next: ax peer invite"]
         return [*map(_line, page["items"]), *text.ending(page)] or nobody
 
-    run.show(run.call(ListPeers(nearby, paging)), render)
+    run.show(run.call(requests.ListPeers(nearby, paging)), render)
 
 
 @command("set", group=peer, example="ax peer set desk --address 100.64.0.7:7734")
@@ -127,7 +118,7 @@ def list_(run: Run, nearby: bool, paging: Paging) -> None:
 def set_(run: Run, host: str, via: str | None, carry: bool | None, **given: Any) -> None:
     """Change a peer's alias, addresses, route or rights. --address '' and --via '' clear."""
     terms = _terms(**given)._replace(via=via and via.strip(), carry=carry)
-    run.show(run.call(SetPeer(host, terms), repeatable=False), lambda one, _: [_line(one)])
+    run.show(run.call(requests.SetPeer(host, terms), repeatable=False), lambda one, _: [_line(one)])
 
 
 @command(group=peer, example="ax peer remove desk")
@@ -136,7 +127,7 @@ def set_(run: Run, host: str, via: str | None, carry: bool | None, **given: Any)
 def remove(run: Run, host: str) -> None:
     """Stop trusting a host: its link is cut, and mail that waits for it fails."""
     run.show(
-        run.call(RemovePeer(host), repeatable=False),
+        run.call(requests.RemovePeer(host), repeatable=False),
         lambda one, _: [text.removed(one["alias"], one["failed"])],
     )
 

@@ -12,7 +12,7 @@ GUIDE_NOTE = (
 )
 
 
-def wanted(env: Mapping[str, str], programs: Programs, skill: str) -> Wanted:
+def wanted(env: Mapping[str, str], programs: Programs) -> Wanted:
     chosen = env.get("CLAUDE_CONFIG_DIR")
     config = Path(chosen).absolute() if chosen else home_folder(env) / ".claude"
     # By default, this one file is beside the config folder and not in it.
@@ -36,7 +36,6 @@ def wanted(env: Mapping[str, str], programs: Programs, skill: str) -> Wanted:
             config / "settings.json": settings,
             state: [Entry("mcp", "server", ("mcpServers", "ax"), server)],
         },
-        files={config / "skills" / "ax" / "SKILL.md": ("skill", skill)},
         inbound={config / "settings.json": Entry("inbound", "value", ("crossSessionInbound",), "accept")},
         switches=[Switch(config / "settings.json", ("disableAllHooks",), True, LOST_WITHOUT_HOOKS)],
         notes=notes,

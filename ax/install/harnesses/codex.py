@@ -3,17 +3,9 @@
 import json
 from collections.abc import Mapping
 
+from ax.install import needs
 from ax.install.changes import config_folder
-from ax.install.needs import (
-    AGENT_COMMANDS,
-    LOST_WITHOUT_HOOKS,
-    TOOL_SECONDS,
-    Entry,
-    Programs,
-    Switch,
-    Wanted,
-    hooks,
-)
+from ax.install.needs import AGENT_COMMANDS, Entry, Programs, Switch, Wanted
 from ax.protocol.harnesses import CONFIG_VARIABLES
 
 GUIDE_NOTE = (
@@ -31,14 +23,14 @@ _RULES_HEADER = """\
 """
 
 
-def wanted(env: Mapping[str, str], programs: Programs, skill: str) -> Wanted:
+def wanted(env: Mapping[str, str], programs: Programs) -> Wanted:
     config = config_folder(env, "CODEX_HOME", ".codex")
     server = {
         "command": programs.ax,
         "args": ["mcp"],
         "env_vars": _FORWARDED,
         "default_tools_approval_mode": "approve",
-        "tool_timeout_sec": TOOL_SECONDS,
+        "tool_timeout_sec": needs.TOOL_SECONDS,
     }
     rules = "".join(
         f'prefix_rule(pattern={json.dumps(["ax", *command.split()])}, decision="allow")\n'
@@ -48,14 +40,11 @@ def wanted(env: Mapping[str, str], programs: Programs, skill: str) -> Wanted:
         config,
         settings={
             # Whether to trust the hooks is left to the user: that review is a safeguard of Codex's.
-            config / "hooks.json": hooks("codex", programs),
+            config / "hooks.json": needs.hooks("codex", programs),
             config / "config.toml": [Entry("mcp", "server", ("mcp_servers", "ax"), server)],
         },
-        files={
-            config / "skills" / "ax" / "SKILL.md": ("skill", skill),
-            config / "rules" / "ax.rules": ("rules", _RULES_HEADER + rules),
-        },
-        switches=[Switch(config / "config.toml", ("features", "hooks"), False, LOST_WITHOUT_HOOKS)],
+        files={config / "rules" / "ax.rules": ("rules", _RULES_HEADER + rules)},
+        switches=[Switch(config / "config.toml", ("features", "hooks"), False, needs.LOST_WITHOUT_HOOKS)],
         notes=[
             "Codex will ask you to review ax's hooks when it next starts. They run only once you trust them.",
             "Rules, hooks and the MCP server apply to new threads: use /new in a running Codex.",

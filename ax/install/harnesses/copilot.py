@@ -1,11 +1,11 @@
 """What ax needs of Copilot CLI."""
 
 import json
-import shlex
 from collections.abc import Mapping
 
+from ax.install import needs
 from ax.install.changes import config_folder
-from ax.install.needs import HOOK_EVENTS, HOOK_SECONDS, TOOL_SECONDS, Entry, Programs, Switch, Wanted, plugin
+from ax.install.needs import HOOK_EVENTS, HOOK_SECONDS, TOOL_SECONDS, Entry, Programs, Switch, Wanted
 
 GUIDE_NOTE = (
     "Mail wakes you if Copilot runs with `--experimental`. Only a plain `ax` command runs unasked: "
@@ -15,13 +15,14 @@ GUIDE_NOTE = (
 _LOSS = "ax's commands need approval, and without --experimental a session is never told of mail"
 
 
-def wanted(env: Mapping[str, str], programs: Programs, skill: str) -> Wanted:
+def wanted(env: Mapping[str, str], programs: Programs) -> Wanted:
     config = config_folder(env, "COPILOT_HOME", ".copilot")
-    hook = {"type": "command", "bash": shlex.join([programs.hook, "copilot"]), "timeoutSec": HOOK_SECONDS}
+    hook = {"type": "command", "bash": needs.hook_command("copilot", programs), "timeoutSec": HOOK_SECONDS}
     # Copilot keeps allow rules only for one folder, and only for all of `ax` at once. So a hook answers.
     hooks = {event: [hook] for event in (*HOOK_EVENTS, "Notification")} | {
         "permissionRequest": [hook | {"matcher": "bash|ax/[a-z]+"}]
     }
+    hooks_file = json.dumps({"version": 1, "hooks": hooks}, indent=2) + "\n"
     server = {"type": "local", "command": programs.ax, "args": ["mcp"], "tools": ["*"]}
     servers = config / "mcp-config.json"
     return Wanted(
@@ -30,12 +31,8 @@ def wanted(env: Mapping[str, str], programs: Programs, skill: str) -> Wanted:
             servers: [Entry("mcp", "server", ("mcpServers", "ax"), server | {"timeout": TOOL_SECONDS * 1000})]
         },
         files={
-            config / "skills" / "ax" / "SKILL.md": ("skill", skill),
-            config / "hooks" / "ax.json": (
-                "hooks",
-                json.dumps({"version": 1, "hooks": hooks}, indent=2) + "\n",
-            ),
-            config / "extensions" / "ax" / "extension.mjs": ("plugin", plugin("copilot")),
+            config / "hooks" / "ax.json": ("hooks", hooks_file),
+            config / "extensions" / "ax" / "extension.mjs": ("plugin", needs.plugin("copilot")),
         },
         commented=[servers],
         trailing_commas=[servers],

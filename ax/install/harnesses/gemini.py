@@ -3,17 +3,9 @@
 import json
 from collections.abc import Mapping
 
+from ax.install import needs
 from ax.install.changes import config_folder
-from ax.install.needs import (
-    AGENT_COMMANDS,
-    HOOK_SECONDS,
-    Entry,
-    Programs,
-    Switch,
-    Wanted,
-    hook_command,
-    hooks,
-)
+from ax.install.needs import AGENT_COMMANDS, Entry, Programs, Switch, Wanted
 
 GUIDE_NOTE = (
     "Nothing wakes you while you are idle, so setup says `not reachable`. You are told of mail at each "
@@ -37,36 +29,30 @@ modes = ["default", "autoEdit", "yolo"]
 """
 
 
-def wanted(env: Mapping[str, str], programs: Programs, skill: str) -> Wanted:
+def wanted(env: Mapping[str, str], programs: Programs) -> Wanted:
     config = config_folder(env, "GEMINI_CLI_HOME", "") / ".gemini"
+    settings = config / "settings.json"
     prefixes = json.dumps([f"ax {command}" for command in AGENT_COMMANDS], indent=2)
     conditions = (
         f'toolName = "run_shell_command"\ncommandPrefix = {prefixes}',
         'toolName = "*"\nmcpName = "ax"',
         """toolName = "activate_skill"\nargsPattern = '"name":"ax"'""",
     )
+    rules = _RULES_HEADER + "".join(map(_RULE.format, conditions))
     return Wanted(
         config,
         settings={
-            config / "settings.json": [
-                *hooks("gemini", programs, _EVENTS, timeout=HOOK_SECONDS * 1000),
+            settings: [
+                *needs.hooks("gemini", programs, _EVENTS, timeout=needs.HOOK_SECONDS * 1000),
                 Entry("mcp", "server", ("mcpServers", "ax"), {"command": programs.ax, "args": ["mcp"]}),
             ]
         },
-        files={
-            config / "skills" / "ax" / "SKILL.md": ("skill", skill),
-            config / "policies" / "ax.toml": (
-                "rules",
-                _RULES_HEADER + "".join(map(_RULE.format, conditions)),
-            ),
-        },
-        commented=[config / "settings.json"],
+        files={config / "policies" / "ax.toml": ("rules", rules)},
+        commented=[settings],
         switches=[
-            Switch(config / "settings.json", ("hooksConfig", "enabled"), False, _LOSS),
+            Switch(settings, ("hooksConfig", "enabled"), False, _LOSS),
             # What `/hooks disable` writes. A hook with no name goes by its command.
-            Switch(
-                config / "settings.json", ("hooksConfig", "disabled"), hook_command("gemini", programs), _LOSS
-            ),
+            Switch(settings, ("hooksConfig", "disabled"), needs.hook_command("gemini", programs), _LOSS),
         ],
         notes=[
             "Restart Gemini CLI to take this up.",

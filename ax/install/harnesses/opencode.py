@@ -12,17 +12,14 @@ GUIDE_NOTE = (
 )
 
 
-def wanted(env: Mapping[str, str], programs: Programs, skill: str) -> Wanted:
+def wanted(env: Mapping[str, str], programs: Programs) -> Wanted:
     config = config_folder(env, "XDG_CONFIG_HOME", ".config") / "opencode"
     server = {"type": "local", "command": [programs.ax, "mcp"], "timeout": TOOL_SECONDS * 1000}
     ours = json.dumps({"server": server, "commands": AGENT_COMMANDS})
     return Wanted(
         config,
         settings={},
-        files={
-            config / "skills" / "ax" / "SKILL.md": ("skill", skill),
-            config / "plugins" / "ax.js": ("plugin", f"{plugin('opencode')}\nconst AX = {ours};\n"),
-        },
+        files={config / "plugins" / "ax.js": ("plugin", f"{plugin('opencode')}\nconst AX = {ours};\n")},
         notes=["Restart OpenCode to take this up. ax finds a session from its first prompt on."],
         removal_notes=["A running OpenCode keeps ax's plugin until it is restarted."],
     )

@@ -8,18 +8,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ax.install import changes, settings_files
+from ax.install import changes, needs, settings_files
 from ax.install.changes import InstallError
-from ax.install.needs import (
-    AGENT_COMMANDS,
-    HOOK_EVENTS,
-    LOST_WITHOUT_HOOKS,
-    Entry,
-    Programs,
-    Switch,
-    Wanted,
-    hooks,
-)
+from ax.install.needs import AGENT_COMMANDS, Entry, Programs, Switch, Wanted
 
 GUIDE_NOTE = (
     "Mail wakes you by itself, also after `/clear`. A notice comes from the controller `ax`, "
@@ -29,7 +20,7 @@ GUIDE_NOTE = (
 _NO_CONTROLLERS = '{\n  "schemaVersion": 1,\n  "controllers": []\n}\n'
 
 
-def wanted(env: Mapping[str, str], programs: Programs, skill: str) -> Wanted:
+def wanted(env: Mapping[str, str], programs: Programs) -> Wanted:
     config = changes.config_folder(env, "QWEN_HOME", ".qwen")
     token_file, controllers = config / "ax-controller.token", config / "peer-controllers.json"
     token = (changes.read(token_file) or "").strip()
@@ -40,19 +31,16 @@ def wanted(env: Mapping[str, str], programs: Programs, skill: str) -> Wanted:
         config,
         settings={
             config / "settings.json": [
-                *hooks("qwen", programs, (*HOOK_EVENTS, "Notification")),
+                *needs.hooks("qwen", programs, (*needs.HOOK_EVENTS, "Notification")),
                 *(Entry("rules", "item", ("permissions", "allow"), rule) for rule in allowed),
                 Entry("mcp", "server", ("mcpServers", "ax"), {"command": programs.ax, "args": ["mcp"]}),
             ],
             controllers: [Entry("controller", "item", ("controllers",), _grant(controllers, token))],
         },
-        files={
-            config / "skills" / "ax" / "SKILL.md": ("skill", skill),
-            token_file: ("token", f"{token}\n"),
-        },
+        files={token_file: ("token", f"{token}\n")},
         commented=[config / "settings.json"],
         blanks={controllers: _NO_CONTROLLERS},
-        switches=[Switch(config / "settings.json", ("disableAllHooks",), True, LOST_WITHOUT_HOOKS)],
+        switches=[Switch(config / "settings.json", ("disableAllHooks",), True, needs.LOST_WITHOUT_HOOKS)],
         notes=[
             "ax is now a trusted controller of Qwen Code, so its notices are not held for review.",
             "Running sessions can be woken at once, and take up the rest when restarted.",

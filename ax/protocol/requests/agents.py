@@ -40,11 +40,11 @@ class RemoveAgent(NamedTuple):
 
 
 class WhoAmI(NamedTuple):
-    pass
+    """Show the mailbox that the caller acts as, and why."""
 
 
 class Detach(NamedTuple):
-    pass
+    """Release the caller's mailbox from its session."""
 
 
 class ListSessions(NamedTuple):

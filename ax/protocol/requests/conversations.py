@@ -22,7 +22,7 @@ class Pending(NamedTuple):
 
 
 class Todo(NamedTuple):
-    pass
+    """List what the caller's mailbox owes, has not read and awaits."""
 
 
 class Thread(NamedTuple):

@@ -31,7 +31,7 @@ class Join(NamedTuple):
 
 
 class OwnCard(NamedTuple):
-    pass
+    """Return this host's public card, which another host adds to trust it."""
 
 
 class AddPeer(NamedTuple):
@@ -75,7 +75,7 @@ class RemoveHub(NamedTuple):
 
 
 class DaemonStatus(NamedTuple):
-    pass
+    """Return the daemon's version, process, host and port."""
 
 
 class Stop(NamedTuple):
@@ -83,7 +83,7 @@ class Stop(NamedTuple):
 
 
 class CheckHealth(NamedTuple):
-    pass
+    """Run the daemon's own checks for `ax doctor`."""
 
 
 class RequireOwner(NamedTuple):

@@ -124,12 +124,13 @@ def test_ctrl_c_says_whether_anything_was_changed(machines):
 
 def test_ctrl_c_amid_a_prune_says_how_to_finish_it(desk, tmp_path):
     script = """
-from ax.cli import keeping, main
+from ax.cli import main
+from ax.cli.admin import archive
 
 def interrupted(*_):
     raise KeyboardInterrupt
 
-keeping._prune = interrupted
+archive._prune = interrupted
 main.main()
 """
     (tmp_path / "script.py").write_text(script)
