@@ -1,9 +1,9 @@
-"""Messaging between coding agents.
+"""ax lets coding agents send messages to each other.
 
 The public API is `Client`, `AxError` and the result types named in `__all__`. Every submodule is private.
 """
 
-TYPE_CHECKING = False  # `ax-hook` runs at every tool call, and importing `typing` would double its time
+TYPE_CHECKING = False  # `ax-hook` runs at every tool call, and importing `typing` would double its time.
 if TYPE_CHECKING:
     from ax.client import Client
     from ax.protocol.errors import AxError

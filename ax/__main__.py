@@ -1,3 +1,5 @@
+"""Makes `python -m ax` the same as `ax`."""
+
 from ax.cli.main import main
 
 main()

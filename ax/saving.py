@@ -3,6 +3,6 @@
 Such a client imports this module only when it first saves a message's files. New code uses `ax.calls`.
 """
 
-from ax.calls.saving import attachments_to
+from ax.calls.saving import files_to as attachments_to
 
 __all__ = ["attachments_to"]

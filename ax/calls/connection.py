@@ -1,4 +1,4 @@
-"""One connection to the daemon, which is started if it is absent and replaced if it is too old."""
+"""Holds one connection to the daemon. It starts a missing daemon, and replaces one that is too old."""
 
 import contextlib
 import os
@@ -21,7 +21,7 @@ def this_caller(
     workspace: str | os.PathLike[str] | None = None, agent: str | None = None, **more: Any
 ) -> Caller:
     cwd = None
-    with contextlib.suppress(OSError, UnicodeError):  # it may be deleted, and most commands do not need it
+    with contextlib.suppress(OSError, UnicodeError):  # It may be deleted, and few commands need it.
         cwd = os.getcwd().encode().decode()
     return Caller(
         cwd,
@@ -34,7 +34,7 @@ def this_caller(
 
 
 def absolute(path: str | os.PathLike[str]) -> str:
-    """Leaves `..` for the daemon, which resolves links first."""
+    """Make a path absolute. Any `..` is left for the daemon, which resolves links first."""
     path = os.path.expanduser(path)
     try:
         return path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
@@ -47,7 +47,7 @@ class Connection:
         self.home = home
         self.caller = caller
         self.attention: str | None = None
-        """What waits for the acting mailbox, as of the last answer that said."""
+        """This says what waits for the acting mailbox, as of the last answer that mentioned it."""
         self._socket: socket.socket | None = None
         self._unread = 0
         self._aborted = False
@@ -55,7 +55,7 @@ class Connection:
     def call(
         self, request: tuple[Any, ...], *, repeatable: bool = True, patience: float | None = PATIENCE_SECONDS
     ) -> Any:
-        """A repeatable request is made again if the daemon goes away before it answers."""
+        """Return the answer's data. A repeatable request is made again if the daemon goes away first."""
         payload = self._encode(request)
         replaced = lost = False
         tries = _TRIES if repeatable else 1
@@ -69,12 +69,12 @@ class Connection:
                     lost = True
                 else:
                     if lost and error.stored is False:
-                        error.stored = None  # the try that was lost may have stored it
+                        error.stored = None  # The try that was lost may have stored the message.
                     error.next = self.command(error.next) if error.next else None
                     raise
 
     def post(self, request: tuple[Any, ...]) -> None:
-        """On the present connection only, and without waiting: the answer is read later and dropped."""
+        """Send a request if a connection is open, and do not wait. Its answer is read later and dropped."""
         if self._socket is not None:
             with contextlib.suppress(OSError):
                 self._socket.sendall(self._encode(request))
@@ -99,14 +99,14 @@ class Connection:
             self._drop()
 
     def abort(self) -> None:
-        """From another thread: end the call that is under way, and allow no other."""
+        """End the call that is under way, and allow no other. Another thread may call this."""
         self._aborted = True
         with contextlib.suppress(OSError):
             if sock := self._socket:
                 sock.shutdown(socket.SHUT_RDWR)
 
     def command(self, text: str) -> str:
-        """An agent's command, with what it takes to select this caller's mailbox."""
+        """Add the flag that selects this caller's mailbox to a suggested command, if it is an agent's."""
         if not (text.startswith("ax ") and text[3:].startswith(_AGENT_COMMANDS)) or " --agent " in text:
             return text
         import shlex
@@ -137,7 +137,7 @@ class Connection:
             sock.sendall(payload)
             answer = wire.receive(sock)
         except BaseException as error:
-            self._drop()  # also on Ctrl-C, since a late answer would be taken for the next request's
+            self._drop()  # Even after Ctrl-C, a late answer must not be taken for the next request's.
             if isinstance(error, TimeoutError):
                 raise AxError(
                     "daemon_unavailable",
@@ -162,7 +162,7 @@ class Connection:
         return answer["data"]
 
     def _is_idle(self, sock: socket.socket) -> bool:
-        """Read the answers to what was posted. False if the daemon has gone since."""
+        """Read the answers to what was posted. Return False if one is an error, or the daemon has gone."""
         try:
             sock.settimeout(PATIENCE_SECONDS)
             while self._unread:

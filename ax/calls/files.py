@@ -1,4 +1,4 @@
-"""Files that a command reads or writes for its caller.
+"""Reads files for a command's caller, and checks the paths that it is to write to.
 
 The daemon says which paths this caller may use, with their links resolved. They are then opened
 one folder at a time, following no link, so that nothing can be swapped in after the check.
@@ -18,7 +18,7 @@ def allowed(connection: Connection, path: str | os.PathLike[str]) -> str:
 
 
 def read(connection: Connection, path: str | os.PathLike[str], limit: int) -> bytes:
-    """Reads one byte past the limit, so that the daemon's own check names it."""
+    """Read up to one byte past the limit, so that a later check can tell that the file is too large."""
     try:
         with open(_open_to_read(connection, os.fspath(path)), "rb") as file:
             return file.read(limit + 1)
@@ -42,7 +42,8 @@ def _open_to_read(connection: Connection, path: str) -> int:
     from platforms import system  # Most sends read no file, and start faster without this.
 
     own = path == "/dev/stdin" or path.startswith("/dev/fd/")
-    if own and stat.S_ISFIFO(os.stat(path).st_mode):  # as from `<(command)`: the caller has it open already
+    # A pipe such as `<(command)` needs no check, because the caller has it open already.
+    if own and stat.S_ISFIFO(os.stat(path).st_mode):
         return os.open(path, os.O_RDONLY)
     parent, name = os.path.split(allowed(connection, path))
     with system.opened_folder(parent) as descriptor:

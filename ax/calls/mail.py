@@ -1,4 +1,4 @@
-"""The exchanges that take more than one request. The command line, `Client` and MCP share them."""
+"""Sends, fetches and waits for mail, each of which can take several requests. All front ends share this."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ def draft(
 
 
 def send(connection: Connection, request: Send) -> list[Sent]:
-    """A retry has the same IDs, so losing the daemon never stores a message twice."""
+    """Store the drafts. A retry has the same IDs, so losing the daemon never stores a message twice."""
     connection.connect()
     first = request.drafts[0].id
     try:
@@ -78,11 +78,11 @@ def fetch(
     paging: Paging | None = None,
     save_to: str | os.PathLike[str] | None = None,
 ) -> Page[Message]:
-    """The caller posts `Shown` once the result has reached its reader."""
+    """Fetch messages. The caller posts `Shown` once the result has reached its reader."""
     if save_to is not None:
         from ax.calls import saving
 
-        with saving.attachments_to(connection, save_to) as save:
+        with saving.files_to(connection, save_to) as save:
             fetched = fetch(connection, ids, paging)
             for message in fetched["items"]:
                 save(message)
@@ -99,7 +99,7 @@ def wait(connection: Connection, request: Wait) -> Message:
     def renewed() -> Wait:
         return request._replace(timeout=max(0.001, deadline - time.monotonic())) if deadline else request
 
-    message: Message | None = outlasting(connection, request, renewed, deadline)
+    message: Message | None = call_across_restarts(connection, request, renewed, deadline)
     if message is None:
         again = f"ax messages wait{f' --reply-to {request.reply_to}' if request.reply_to else ''}"
         raise AxError(
@@ -109,15 +109,15 @@ def wait(connection: Connection, request: Wait) -> Message:
     return message
 
 
-def outlasting(
+def call_across_restarts(
     connection: Connection,
     request: tuple[Any, ...],
     renewed: Callable[[], tuple[Any, ...]] | None = None,
     deadline: float | None = None,
 ) -> Any:
-    """A wait that outlasts a restart of the daemon, but does not undo `ax daemon stop` by starting it again.
+    """Make a request that blocks, and make it again, as `renewed` gives it, if the daemon restarts.
 
-    None if the daemon is still stopped at the deadline.
+    This never undoes `ax daemon stop`. It returns None if the daemon is still stopped at the deadline.
     """
     crashes = 0
     while True:
@@ -145,7 +145,7 @@ def thread(connection: Connection, message_id: str, full: bool, paging: Paging) 
 
 
 def parse_data(message: Any) -> None:
-    """`data` travels as JSON text."""
+    """Parse the message's `data` in place, since it travels as JSON text."""
     if message.get("data") is not None:
         message["data"] = json.loads(message["data"])
 

@@ -1,4 +1,4 @@
-"""Writing what was fetched to disk: attachments for `--save-to`, and a waiter's `--out-dir`."""
+"""Writes what was fetched to disk: a message's files for `--save-to`, and a wait's result for `--out-dir`."""
 
 from __future__ import annotations
 
@@ -19,20 +19,18 @@ if TYPE_CHECKING:
     from ax.protocol.results import Message
 
 _RESULTS = ("exit.code", "status.json", "message.json")
-_LONGEST_NAME = 200  # bytes, which leaves room for a number
+_LONGEST_NAME = 200  # This many bytes leave room for a number in the name.
 
 
 @contextlib.contextmanager
-def attachments_to(
-    connection: Connection, path: str | os.PathLike[str]
-) -> Iterator[Callable[[Message], None]]:
-    """Opens the folder first, so that a bad one is refused before anything is fetched."""
+def files_to(connection: Connection, path: str | os.PathLike[str]) -> Iterator[Callable[[Message], None]]:
+    """Yield a function that saves a message's files. A bad folder is refused before anything is fetched."""
     real = files.allowed(connection, path)
 
     def save(message: Message) -> None:
-        for number, attachment in enumerate(message["attachments"]):
+        for number, file in enumerate(message["attachments"]):
             content = connection.call(ReadAttachment(message["id"], number))
-            attachment["saved_to"] = os.path.join(real, _save(folder, _harmless(attachment["name"]), content))
+            file["saved_to"] = os.path.join(real, _save(folder, _harmless(file["name"]), content))
 
     try:
         with system.opened_folder(real, create=True) as folder:
@@ -43,7 +41,7 @@ def attachments_to(
 
 @contextlib.contextmanager
 def out_dir(connection: Connection, path: str) -> Iterator[Callable[[object], None]]:
-    """For a waiter in the background. `exit.code` comes last, so whoever sees it finds the rest whole."""
+    """Yield a function that saves a wait's message. `exit.code` comes last, once the rest is whole."""
     real = files.allowed(connection, path)
 
     def finish(status: int, error: AxError | None) -> None:
@@ -60,7 +58,7 @@ def out_dir(connection: Connection, path: str) -> Iterator[Callable[[object], No
                 with contextlib.suppress(FileNotFoundError):
                     os.unlink(name, dir_fd=folder)
             try:
-                _replace(folder, "wait.pid", str(os.getpid()))  # from here on it may be killed
+                _replace(folder, "wait.pid", str(os.getpid()))  # Whoever reads this may kill the process.
                 yield lambda message: _replace(folder, "message.json", json.dumps(message))
             except (AxError, KeyboardInterrupt) as error:
                 failure = error if isinstance(error, AxError) else AxError("interrupted", "Interrupted.")
@@ -89,7 +87,7 @@ def _replace(folder: int, name: str, line: str) -> None:
 
 
 def _harmless(name: str) -> str:
-    """A sender chose it, so it may name no other folder, no hidden file and no option."""
+    """Make safe a name that a sender chose, so that it is no other folder, no hidden file and no option."""
     last = name.replace("\\", "/").rpartition("/")[2]
     plain = "".join(character if character.isprintable() else "_" for character in last).strip()
     plain = plain.encode()[-_LONGEST_NAME:].decode(errors="ignore")
@@ -97,7 +95,7 @@ def _harmless(name: str) -> str:
 
 
 def _save(folder: int, name: str, content: bytes) -> str:
-    """Under the first free name, or the one that a repeated fetch has already saved it under."""
+    """Save under the first free name, unless an earlier fetch saved the same content. Return the name."""
     stem, extension = os.path.splitext(name)
     numbered = (f"{stem}.{number}{extension}" for number in itertools.count(1))
 

@@ -1,1 +1,1 @@
-"""The `ax` command. Each command parses, makes its request and renders the answer: it holds no rule."""
+"""Holds the `ax` commands. Each parses, makes a request and prints the answer. Rules are the daemon's."""

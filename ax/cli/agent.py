@@ -1,4 +1,4 @@
-"""`ax agent`."""
+"""Defines `ax agent`, which sets up and lists mailboxes."""
 
 from typing import Any
 
@@ -41,7 +41,7 @@ def setup(run: Run, session: str | None, tags: tuple[str, ...], **given: Any) ->
         run.connection.caller = run.connection.caller._replace(session=session)
     request = requests.Setup(tags=_split(tags) if tags else None, **given)
     mailbox = run.call(request, repeatable=not request.private)
-    if "handle" in mailbox:  # the commands that follow need it
+    if "handle" in mailbox:  # The commands that the output suggests need the handle.
         run.connection.caller = run.connection.caller._replace(agent=mailbox["handle"])
     run.show(mailbox, render.mailbox)
 

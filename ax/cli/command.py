@@ -1,4 +1,4 @@
-"""What every command shares: its common flags, its connection, and how its result is printed."""
+"""Declares a command, and gives it the common flags, a connection and a way to print its result."""
 
 import contextlib
 import functools
@@ -24,7 +24,7 @@ _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
 class Run:
-    """One run of one command."""
+    """Gives a running command its connection, and prints its result in the chosen format."""
 
     def __init__(self, connection: Connection, as_json: bool) -> None:
         self.connection = connection
@@ -46,11 +46,11 @@ def read_input(limit: int) -> bytes:
 
 
 def write(output: str) -> None:
-    """Flushed, so that a fetch is confirmed only once its reader has it."""
+    """Print and flush, so that a fetch is confirmed only once its reader has the text."""
     try:
         sys.stdout.write(output)
         sys.stdout.flush()
-    except (OSError, AttributeError) as error:  # no `sys.stdout` at all, if it was closed
+    except (OSError, AttributeError) as error:  # `sys.stdout` is None if it was closed.
         discard_output()
         cause = error.strerror if isinstance(error, OSError) else "it is closed"
         raise AxError(
@@ -76,7 +76,7 @@ class Duration(click.ParamType[float]):
 
 
 class Since(click.ParamType[int]):
-    """A moment in the past, in milliseconds since 1970. A date or time with no zone is local."""
+    """Parses a past moment into milliseconds since 1970. A date or time with no zone is local."""
 
     name = "when"
 
@@ -112,6 +112,7 @@ def format_option(function: F) -> F:
 
 
 def acting(function: F) -> F:
+    """Add the flags that choose the mailbox which an agent's command acts as."""
     return options(
         click.option("--workspace", metavar="DIR", help="Look for the mailbox only in this folder."),
         click.option("--agent", metavar="NAME", help="Act as this mailbox. Default: AX_AGENT."),
@@ -119,11 +120,12 @@ def acting(function: F) -> F:
 
 
 def owning(function: F) -> F:
+    """Add the flag that every command of the owner's has."""
     return click.option("--as-owner", is_flag=True, help="Allow this inside a coding agent.")(function)
 
 
 def paged(function: F) -> F:
-    """Passes `paging`."""
+    """Add --limit and --after, which reach the command as one argument, `paging`."""
 
     @click.option("--limit", type=int, metavar="N", help="Items in a page. Default: 50.")
     @click.option("--after", metavar="CURSOR", help="Go on from the page that gave this.")
@@ -137,7 +139,7 @@ def paged(function: F) -> F:
 def command(
     name: str | None = None, *, example: str, group: click.Group | None = None
 ) -> Callable[[Callable[..., None]], click.Command]:
-    """The function gets a `Run`, made from the common flags, and then its own arguments."""
+    """Make a command of a function. It is called with a `Run`, and then its own arguments."""
 
     def decorate(function: Callable[..., None]) -> click.Command:
         @functools.wraps(function)

@@ -1,4 +1,4 @@
-"""The flags of every command that sends, and the one way that they are carried out."""
+"""Declares the flags that the sending commands share, and turns them into a send."""
 
 import sys
 from typing import Any
@@ -67,7 +67,7 @@ def destination_options(function: F) -> F:
 
 
 def take_destination(given: dict[str, Any]) -> str | None:
-    """The address that the arguments or flags spell, if any. With flags, a lone argument is the text."""
+    """Return the address from the arguments or flags, if any. With flags, a lone argument is the text."""
     address, host, harness = given.pop("address"), given.pop("host"), given.pop("harness")
     session, workspace = given.pop("session"), given.pop("destination_workspace")
     if not (host or harness or session or workspace):

@@ -1,4 +1,4 @@
-"""`ax todo`, `ax handoff` and `ax board`."""
+"""Defines `ax todo`, `ax handoff` and `ax board`."""
 
 from typing import Any
 

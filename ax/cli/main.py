@@ -1,4 +1,4 @@
-"""The entry point: finds the command, and turns every failure into the error contract."""
+"""Starts `ax`: it finds the command, and prints any failure as an error with a code and an exit status."""
 
 import contextlib
 import gc
@@ -40,7 +40,7 @@ class _Root(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
-            self.commands = dict.fromkeys(_COMMANDS, self)  # click suggests near matches from these names
+            self.commands = dict.fromkeys(_COMMANDS, self)  # click suggests near matches from these.
             return None
         found: click.Command = getattr(importlib.import_module(f"ax.cli.{_COMMANDS[cmd_name]}"), cmd_name)
         return found
@@ -67,7 +67,7 @@ def root(context: click.Context, form: str | None, workspace: str | None, agent:
         try:
             context.invoke(todo, workspace=workspace, agent=agent)
         except AxError as error:
-            if error.code == "no_agent":  # most likely a person's first look
+            if error.code == "no_agent":  # This is most likely a person's first look at ax.
                 error.hint = f"{error.hint} `ax --help` lists the commands."
             raise
     elif workspace or agent:
@@ -75,7 +75,7 @@ def root(context: click.Context, form: str | None, workspace: str | None, agent:
 
 
 def main() -> None:
-    gc.freeze()  # or Python would spend a tenth of a command's time on collecting its modules as it exits
+    gc.freeze()  # Otherwise Python spends a tenth of a command's time collecting its modules as it exits.
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
@@ -126,7 +126,7 @@ def _usage(error: click.UsageError) -> AxError:
 
 
 def _format(arguments: list[str]) -> str:
-    """Known before parsing, since a usage error is printed in it too."""
+    """Find the output format before click parses anything, because a usage error is printed in it too."""
     flags = itertools.takewhile(lambda word: word != "--", arguments)
     words = [
         part.lower()

@@ -1,4 +1,4 @@
-"""`ax messages`."""
+"""Defines `ax messages`, which reads mail and follows what was sent."""
 
 from typing import Any
 
@@ -77,7 +77,7 @@ def wait(run: Run, out_dir: str | None, **given: Any) -> None:
 
     from ax.calls import saving
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that `kill` leaves an exit.code too
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Then `kill` leaves an exit.code too.
     with saving.out_dir(run.connection, out_dir) as write_message:
         try:
             write_message(found := mail.wait(run.connection, request))

@@ -1,4 +1,4 @@
-"""`ax send` and `ax reply`."""
+"""Defines `ax send`, `ax reply` and `ax ask`."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""`ax top`."""
+"""Defines `ax top`. The screen that it opens is in `ax.screens.top`."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ def top(run: Run) -> None:
 
 
 def _settled(run: Run) -> Overview:
-    """The first overview comes before any peer has answered."""
+    """Return the overview once the peers have had a moment to answer. The first one comes before any has."""
     seen: Overview = run.call(Oversee(_ROWS))
     deadline = time.monotonic() + _PEERS_SECONDS
     while seen["awaited"] and (left := deadline - time.monotonic()) > 0:

@@ -1,4 +1,4 @@
-"""The Python API."""
+"""Holds `Client`, which is the Python API."""
 
 # The daemon builds each result under its type, and the wire forgets it. The signatures here restate it.
 # mypy: warn-return-any=False
@@ -22,12 +22,13 @@ from ax.protocol.results import Entry, Header, Mailbox, Message, Owed, Page, Pos
 
 StrPath = str | os.PathLike[str]
 
-_BATCH = 256  # the daemon does nothing else while it signs one, so a larger batch would starve its links
+# The daemon does nothing else while it signs a batch, so a larger one would starve its links.
+_BATCH = 256
 _BATCH_CHARACTERS = limits.MIB
 
 
 class Options(TypedDict, total=False):
-    """What `send` and `reply` take beside the text. Each means what the flag of that name does."""
+    """`send` and `reply` take these beside the text. Each means what the flag of that name does."""
 
     subject: str
     ttl: float
@@ -44,7 +45,7 @@ class Options(TypedDict, total=False):
 
 
 class Client:
-    """One mailbox's connection to the daemon, for one thread. Durations are seconds.
+    """A client acts as one mailbox, and is for use by one thread. Durations are seconds.
 
     Results are the `data` of the commands' JSON output. Failures raise `AxError`.
     """
@@ -149,7 +150,7 @@ class Client:
         try:
             message = mail.fetch(self._connection, [id], save_to=save_to)["items"][0]
         except BaseException:
-            self._connection.close()  # or the next confirmation would cover a message that nobody saw
+            self._connection.close()  # Otherwise the next `Shown` would confirm a message that nobody saw.
             raise
         self._connection.post(requests.Shown())
         return message
@@ -175,7 +176,7 @@ class Client:
         wake_on_cc: bool = False,
         reply_to: str | None = None,
     ) -> Header:
-        """As `wait`, but gives the header and leaves the message unfetched."""
+        """Block as `wait` does, but return the header and leave the message unfetched."""
         return mail.wait(self._connection, requests.Wait(timeout, min_attention, wake_on_cc, reply_to, True))
 
     def status(self, id: str) -> Status:

@@ -1,4 +1,4 @@
-"""Long jobs: running one as an `axd` process, and showing how far it is."""
+"""Runs a long job, such as a backup, as an `axd` process, and shows how far it is."""
 
 import contextlib
 import json
@@ -15,7 +15,7 @@ from ax.protocol.requests.archive import Progress
 
 
 def run(home: Home, request: tuple[Any, ...], progress: Progress, stdin: IO[bytes] | None = None) -> Any:
-    """The job shares this process's standard output and current folder.
+    """Run the job and return its result. It shares this process's standard output and current folder.
 
     Ctrl-C asks the job to end, and its answer still counts: the error `interrupted`, or its result if it was
     too late. Only a second Ctrl-C raises KeyboardInterrupt, which leaves unknown how it ended.
@@ -43,7 +43,7 @@ def run(home: Home, request: tuple[Any, ...], progress: Progress, stdin: IO[byte
                     raise AxError(**error)
     if child.returncode == CLOSED_PIPE:
         sys.exit(CLOSED_PIPE)
-    if -child.returncode in (signal.SIGINT, signal.SIGTERM):  # before it had begun, and taken these over
+    if -child.returncode in (signal.SIGINT, signal.SIGTERM):  # The job had not yet set its own handlers.
         raise AxError("interrupted", "Interrupted.")
     cause = f"it was ended by signal {-child.returncode}" if child.returncode < 0 else said.strip()
     raise AxError("internal_error", f"The job did not finish: {cause}.", "Run the command again.")
@@ -51,7 +51,7 @@ def run(home: Home, request: tuple[Any, ...], progress: Progress, stdin: IO[byte
 
 @contextlib.contextmanager
 def _ended_by_ctrl_c(child: subprocess.Popen[str]) -> Iterator[None]:
-    """A handler, since an exception could come between reading the job's answer and acting on it."""
+    """Pass the first Ctrl-C on to the job. An exception could come between its answer and our use of it."""
     usual = signal.getsignal(signal.SIGINT)
 
     def end(*_: object) -> None:
@@ -68,7 +68,7 @@ def _ended_by_ctrl_c(child: subprocess.Popen[str]) -> Iterator[None]:
 
 @contextlib.contextmanager
 def shown(*, unless: bool = False) -> Iterator[Progress]:
-    """A bar on standard error, if that is a terminal. It is gone when the job ends."""
+    """Show a progress bar on standard error, if that is a terminal. It is gone when the job ends."""
     if unless or not (sys.stderr and sys.stderr.isatty()):
         yield lambda *_: None
         return

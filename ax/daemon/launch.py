@@ -1,4 +1,4 @@
-"""Starting and stopping the daemon's process."""
+"""Starts and stops the daemon's process."""
 
 import contextlib
 import json
@@ -15,7 +15,7 @@ from ax.protocol.errors import AxError, file_error
 from ax.protocol.paths import Home
 from platforms import system
 
-_START_SECONDS = 120  # a migration of a large store is part of it
+_START_SECONDS = 120  # A start may include the migration of a large store.
 _STOP_SECONDS = 30
 _SERVICE_SECONDS = 5
 _REAP_SECONDS = 1
@@ -31,7 +31,7 @@ def start(home: Home) -> socket.socket:
 
 
 def stop(home: Home) -> bool:
-    """Returns once the process is gone. False if there was none."""
+    """Return True once the daemon's process is gone, or False if there was none."""
     sock = dial(home)
     if sock is None:
         return False
@@ -39,7 +39,7 @@ def stop(home: Home) -> bool:
     with sock, _start_lock(home):
         pid = _pid(home)
         _ask_to_stop(sock)
-        if not _until(lambda: not _is_held(home), _STOP_SECONDS):
+        if not _until(lambda: not _is_locked(home), _STOP_SECONDS):
             raise _does_not_stop(pid)
     # An ended process lingers until its parent collects it, which is not ours to wait long for.
     _until(lambda: not (pid and system.exists(pid)), _REAP_SECONDS)
@@ -49,13 +49,13 @@ def stop(home: Home) -> bool:
 @contextlib.contextmanager
 def kept_stopped(home: Home) -> Iterator[None]:
     """Stop the daemon and take its lock. Commands wait meanwhile, and a service tries again later."""
-    with _start_lock(home), contextlib.ExitStack() as held:
-        lock = held.enter_context(system.opened(home.lock, create=True))
+    with _start_lock(home), contextlib.ExitStack() as stack:
+        lock = stack.enter_context(system.opened(home.lock, create=True))
 
         def taken() -> bool:
             if sock := dial(home):  # A service may have started another daemon since the last try.
-                _ask_to_stop(held.enter_context(sock))
-                _until(lambda: not _is_held(home), 1)
+                _ask_to_stop(stack.enter_context(sock))
+                _until(lambda: not _is_locked(home), 1)
             return system.lock(lock, wait=False)
 
         if not _until(taken, _STOP_SECONDS):
@@ -65,7 +65,7 @@ def kept_stopped(home: Home) -> Iterator[None]:
 
 @contextlib.contextmanager
 def keeping_turn(home: Home, say: Callable[[str], None]) -> Iterator[None]:
-    """One backup, restore or prune at a time: a prune would delete files that a backup has yet to copy."""
+    """Allow one backup, restore or prune at a time, or a prune could delete what a backup has yet to copy."""
     with system.opened(home.root) as folder:
         if not system.lock(folder, wait=False):
             say("Waiting for another backup, restore or prune")
@@ -86,12 +86,12 @@ def _does_not_stop(pid: int | None) -> AxError:
 
 def _start(home: Home) -> socket.socket:
     if service.start(home):
-        _until(lambda: _is_held(home), _SERVICE_SECONDS)
+        _until(lambda: _is_locked(home), _SERVICE_SECONDS)
     deadline = time.monotonic() + _START_SECONDS
     while time.monotonic() < deadline:
         if sock := dial(home):
             return sock
-        if _is_held(home):  # one is starting, or stopping
+        if _is_locked(home):  # A daemon is starting or stopping.
             time.sleep(0.01)
         else:
             _spawn(home)
@@ -125,7 +125,7 @@ def _spawn(home: Home) -> None:
         refusal = AxError(**json.loads(last))
         if refusal.code != "daemon_running":
             raise refusal
-    elif not _is_held(home):
+    elif not _is_locked(home):
         raise AxError(
             "daemon_unavailable",
             f"The daemon ended as it started. {last}",
@@ -142,8 +142,8 @@ def _start_lock(home: Home) -> Iterator[None]:
         yield
 
 
-def _is_held(home: Home) -> bool:
-    """Say whether the daemon's lock is held, which it is for as long as a daemon's process lives."""
+def _is_locked(home: Home) -> bool:
+    """Say whether a daemon has its lock, which it keeps for as long as its process lives."""
     with system.opened(home.lock, create=True) as descriptor:
         return not system.lock(descriptor, wait=False, shared=True)
 

@@ -1,4 +1,4 @@
-"""`ax-hook HARNESS`: run by a harness at each prompt and tool call.
+"""Defines `ax-hook HARNESS`, which a harness runs at each prompt and tool call.
 
 It passes its input to the daemon and prints the answer. It must never break or stall the harness,
 so it starts no daemon, ends in silence on any fault, and gives up after a few seconds.
@@ -12,7 +12,7 @@ import sys
 import time
 
 _PATIENCE_SECONDS = 4
-# These say enough of their sessions themselves, so their hooks need not even parse their input.
+# These harnesses keep their own session files, so their hooks need not even parse their input.
 _SELF_RECORDING = ("claude", "codex")
 
 

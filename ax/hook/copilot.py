@@ -1,9 +1,9 @@
-"""Where Copilot CLI's hooks differ: their output is flat, and one stands in for the allow rules it lacks."""
+"""Adapts the hook to Copilot CLI, which wants flat output and has no allow rules that ax can use."""
 
 import json
 import re
 
-# No operator, redirect, expansion or comment outside quotes, and no expansion inside them.
+# A plain word has no operator, redirect, expansion or comment outside quotes, and no expansion inside them.
 _WORD = r"""(?:[\w@%+=:,./-]|'[^']*'|"[^"$`\\]*")++"""
 _OUR_TOOL = r"ax/[a-z]+"
 
@@ -14,7 +14,7 @@ def flat(output: str) -> str:
 
 
 def permits(given: bytes) -> bool:
-    """Whether this asks permission for one plain agent command, or for a tool of ax's MCP server."""
+    """Say whether the input asks permission for one plain agent command, or for a tool of ax's MCP server."""
     match json.loads(given):
         case {"hookName": "permissionRequest", "toolName": "bash", "toolInput": {"command": str(command)}}:
             return command.startswith("ax ") and _is_agent_command(command)

@@ -1,6 +1,7 @@
-"""What `ax-hook` writes down about a session whose harness does not: its ID, its folder and its status.
+"""Writes down a session's ID, folder and status, for a harness that keeps no such file itself.
 
-The daemon may not be running when a session starts. It reads them in `registry/harnesses/session_files.py`.
+A file is needed because the daemon may not be running when a session starts.
+The reader is `registry/harnesses/session_files.py`.
 """
 
 import json
@@ -9,7 +10,7 @@ import time
 
 from platforms.lean import start_ticks
 
-# By event or, for a notification, by its type.
+# The key is the event's name or, for a notification, its type.
 _STATUSES = {
     **dict.fromkeys(("SessionStart", "Stop", "AfterAgent", "idle_prompt"), "idle"),
     **dict.fromkeys(("UserPromptSubmit", "PostToolUse", "BeforeAgent", "AfterTool"), "busy"),
@@ -20,7 +21,7 @@ _STATUSES = {
 def write(ax_home: str, harness: str, given: bytes) -> None:
     event = json.loads(given)
     status = _STATUSES.get(event.get("notification_type") or event.get("hook_event_name"))
-    if status is None or event.get("agent_id"):  # a subagent may work on while its parent is idle
+    if status is None or event.get("agent_id"):  # A subagent may work on while its parent is idle.
         return
     # The shell that runs a hook's one command gives way to it, which leaves the harness as the parent.
     pid = os.getppid()

@@ -1,6 +1,6 @@
-"""Put ax into a harness's settings, and take it out again: the skill, the MCP server, hooks and rules.
+"""Puts ax's skill, MCP server, hooks and rules into a harness's settings, and takes them out again.
 
-Each harness's module says what is wanted. `planning` works out the edits, and how to undo them.
+Each module in `harnesses` says what is wanted. `planning` works out the edits, and how to undo them.
 """
 
 from ax.install.changes import Change, InstallError

@@ -1,4 +1,4 @@
-"""Reading and replacing the user's files, so that links and modes survive and no reader sees half a file."""
+"""Reads and replaces the user's files, so that links and modes survive and no reader sees half a file."""
 
 import contextlib
 import difflib
@@ -20,13 +20,13 @@ class InstallError(Exception):
 
 @dataclass(frozen=True)
 class Change:
-    """One file's text, before and after. None is no file."""
+    """Holds one file's text before and after. None means that there is no file."""
 
     path: Path
     before: str | None
     after: str | None
     secret: bool = False
-    """Its text is never shown, and the file is for the user alone."""
+    """A secret's text is never shown, and its file is for the user alone."""
 
     @property
     def diff(self) -> str:
@@ -51,7 +51,7 @@ def home_folder(env: Mapping[str, str]) -> Path:
 
 
 def config_folder(env: Mapping[str, str], variable: str, default: str) -> Path:
-    """The folder that `variable` names, else `default` in HOME."""
+    """Return the folder that `variable` names, or else `default` in HOME."""
     return Path(env[variable]).absolute() if env.get(variable) else home_folder(env) / default
 
 

@@ -1,4 +1,4 @@
-"""The terms in which a harness's module says what ax needs, and the needs that all harnesses share."""
+"""Defines the types in which a harness's module says what ax needs, and the needs that harnesses share."""
 
 import shlex
 from dataclasses import dataclass, field
@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 Part = Literal["skill", "mcp", "hooks", "rules", "inbound", "plugin", "controller", "token"]
 
-# What these match runs without a prompt and outside the sandbox. A rule matches by prefix, so each names a
+# These commands run without a prompt and outside the sandbox. A rule matches by prefix, so each names a
 # whole subcommand: `ax` or `ax agent` would let the owner's commands through as well.
 _MESSAGES = "inbox sent fetch wait status retry mark pending resolve cancel thread search"
 AGENT_COMMANDS = (
@@ -19,9 +19,9 @@ AGENT_COMMANDS = (
 )
 
 HOOK_EVENTS = ("SessionStart", "UserPromptSubmit", "PostToolUse", "Stop")
-# The hook limits itself to less. This is for a machine too loaded to start it.
+# The hook gives up sooner by itself, so this limit matters only on a machine too loaded to start it.
 HOOK_SECONDS = 10
-# Longer than any wait of ax's tools.
+# This is longer than any wait of ax's MCP tools.
 TOOL_SECONDS = 600
 
 
@@ -29,7 +29,7 @@ LOST_WITHOUT_HOOKS = "a session is not reminded of its mailbox, or told of mail 
 
 
 class Programs(NamedTuple):
-    """Absolute paths, since a harness started from a desktop has no PATH to speak of."""
+    """These paths are absolute, since a harness that is started from a desktop has no PATH to speak of."""
 
     ax: str
     hook: str
@@ -37,7 +37,7 @@ class Programs(NamedTuple):
 
 @dataclass(frozen=True)
 class Entry:
-    """One thing in a settings file.
+    """An entry is one thing that ax adds to a settings file.
 
     A `value` is at `keys`, and an `item` is in the list there; the user may have chosen either too.
     A `server` is a table at `keys`, and a `hook` is in the list there; these are ax's, however edited.
@@ -57,7 +57,7 @@ class Entry:
         return self.kind in ("server", "hook")
 
     def recognises(self, item: Any) -> bool:
-        """Whether an item of the list is this entry, perhaps as another version of ax wrote it."""
+        """Say whether an item of the list is this entry, perhaps as another version of ax wrote it."""
         if self.kind != "hook":
             return bool(item == self.value)
         match item:
@@ -70,37 +70,39 @@ class Entry:
         return False
 
     def over(self, current: Any) -> Any:
-        """What should stand in place of `current`: a server keeps the settings that the user gave it."""
+        """Return what should replace `current`. A server keeps the settings that the user gave it."""
         return current | self.value if self.kind == "server" and isinstance(current, dict) else self.value
 
 
 class Switch(NamedTuple):
-    """A setting of the user's that keeps ax's hooks from running. ax warns of it, and leaves it."""
+    """A switch is a setting with which the user can turn ax's hooks off. ax warns of it, and leaves it."""
 
     path: Path
     keys: tuple[str, ...]
     off: bool | str
-    """The value that does so or, if it is text, the item of a list."""
+    """This value turns the hooks off. Text does so as an item of the list at `keys`."""
     loss: str
-    """What that costs."""
+    """This clause tells the user what no longer works."""
 
 
 @dataclass
 class Wanted:
+    """Says all that ax needs in one harness's settings."""
+
     config: Path
     settings: dict[Path, list[Entry]]
-    """Files shared with the user."""
+    """ax shares these files with the user, and edits only its own entries."""
     files: dict[Path, tuple[Part, str]] = field(default_factory=dict)
-    """Files that are all ax's. A `token` is a secret."""
+    """ax writes the whole of these files. A `token` is a secret."""
     commented: list[Path] = field(default_factory=list)
-    """The JSON settings in which the harness allows comments."""
+    """The harness allows comments in these JSON files."""
     trailing_commas: list[Path] = field(default_factory=list)
-    """Those in which it allows a comma after the last member."""
+    """The harness allows a comma after the last member in these JSON files."""
     switches: list[Switch] = field(default_factory=list)
     blanks: dict[Path, str] = field(default_factory=dict)
-    """What a settings file must hold even with no entry, where `{}` would not do."""
+    """A new settings file starts from this text, where `{}` would not do."""
     inbound: dict[Path, Entry] = field(default_factory=dict)
-    """What `--accept-inbound` adds."""
+    """`--accept-inbound` adds these entries."""
     notes: list[str] = field(default_factory=list)
     removal_notes: list[str] = field(default_factory=list)
 
@@ -117,6 +119,6 @@ def hooks(
 
 
 def plugin(harness: str) -> str:
-    """The harness's script from `plugins/`, after the part that all share."""
+    """Return the harness's script from `plugins/`, after the part that all scripts share."""
     folder = resources.files("ax.install") / "plugins"
     return "\n".join((folder / f"{name}.mjs").read_text(encoding="utf-8") for name in ("inbox", harness))

@@ -1,4 +1,4 @@
-"""From what a harness needs to the changes that meet it. Nothing is written before `Plan.apply`."""
+"""Works out the changes that meet a harness's needs. Nothing is written before `Plan.apply`."""
 
 import contextlib
 import importlib
@@ -35,16 +35,16 @@ _INBOUND_NOTE = (
 
 
 class Installer(Protocol):
-    """A harness's module in this package."""
+    """Each module in `harnesses` has this shape."""
 
     GUIDE_NOTE: str
-    """What the guide adds for this harness."""
+    """The agent's guide ends with this note for the harness."""
 
     def wanted(self, env: Mapping[str, str], programs: Programs) -> Wanted: ...
 
 
 class Obstacle(NamedTuple):
-    """Why an install that is whole does not work."""
+    """Says why an install does not work although it is complete."""
 
     cause: str
     fix: str
@@ -54,7 +54,7 @@ class Obstacle(NamedTuple):
 class Plan:
     harness: str
     changes: list[Change]
-    """What would change in the user's files. Empty when there is nothing to do."""
+    """These changes to the user's files are shown to them. There are none if there is nothing to do."""
     notes: list[str]
     _writes: list[Change]
     _spare_folders: list[Path]
@@ -76,7 +76,7 @@ def plan(
     recorded = read(path)
     earlier = None if recorded is None else undo_record.parse(path, recorded)
 
-    # The ledger is written first and deleted last, so that it covers whatever a crash leaves behind.
+    # The undo record is written first and deleted last, so that it covers whatever a crash leaves behind.
     if remove:
         changes = _removal(wanted, earlier)
         writes = [*changes, Change(path, recorded, None)]
@@ -93,7 +93,7 @@ def plan(
 
 
 def installed(harness: str, env: Mapping[str, str], skill: str | None = None) -> dict[Part, State]:
-    """How each part stands, such as skill, mcp or hooks. Without `skill`, any text of it is current."""
+    """Return the state of each part, such as mcp or hooks. Without `skill`, any skill's text is current."""
     return _states(_wanted(_canonical(harness), env, skill or ""), any_skill=skill is None)
 
 
@@ -133,7 +133,7 @@ def _settings(wanted: Wanted, path: Path) -> str | None:
 def _obstacles(wanted: Wanted) -> Iterator[Obstacle]:
     for path, keys, off, loss in wanted.switches:
         value, name = None, ".".join(keys)
-        with contextlib.suppress(InstallError):  # a file that ax only looks at is the harness's to refuse
+        with contextlib.suppress(InstallError):  # ax only looks at this file, so a fault in it is no matter.
             value = settings_files.load(path, read(path)).get(keys)
         if value is off:
             fix = f"Set it to {json.dumps(not off)}"
@@ -207,7 +207,7 @@ def _canonical(harness: str) -> str:
 
 
 def _programs(env: Mapping[str, str]) -> Programs:
-    """This installation's own scripts, rather than another ax that comes first on PATH."""
+    """Find this installation's own scripts, rather than another ax that comes first on PATH."""
     path = os.pathsep.join(filter(None, [sysconfig.get_path("scripts"), env.get("PATH")]))
     ax, hook = shutil.which("ax", path=path), shutil.which("ax-hook", path=path)
     if not (ax and hook):

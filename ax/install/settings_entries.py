@@ -1,4 +1,4 @@
-"""Adding ax's entries to a settings file, and taking them out again."""
+"""Adds ax's entries to a settings file, and takes them out again."""
 
 from pathlib import Path
 from typing import Literal
@@ -22,7 +22,7 @@ def state(document: Document, entry: Entry) -> State:
 def add(
     path: Path, text: str | None, entries: list[Entry], earlier: FileRecord, blank: str | None = None
 ) -> tuple[str, FileRecord]:
-    """The text with the entries in it, and the record from which `remove` can undo that."""
+    """Return the text with the entries in it, and the record from which `remove` can undo that."""
     document = settings_files.load(path, text if text and text.strip() else blank or text)
     edits = []
     for edit in earlier.edits:
@@ -53,7 +53,7 @@ def add(
 
 
 def remove(path: Path, text: str | None, record: FileRecord) -> str | None:
-    """The text without what the record says that ax added. None if the file itself should go."""
+    """Return the text without what the record says that ax added, or None if the file itself should go."""
     if text is None:
         return None
     if digest(text) == record.digest:
@@ -68,7 +68,7 @@ def remove(path: Path, text: str | None, record: FileRecord) -> str | None:
 
 
 def presume(path: Path, text: str | None, entries: list[Entry]) -> FileRecord:
-    """A record in place of a lost one. It covers what is plainly ax's, and would break once ax is gone."""
+    """Make a record in place of a lost one. It covers what is plainly ax's and would break without ax."""
     document = settings_files.load(path, text)
     own = [entry for entry in entries if entry.own and state(document, entry) == "current"]
     containers = [list(entry.keys[:n]) for entry in own for n in range(1, len(entry.keys) + entry.listed)]

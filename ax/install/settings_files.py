@@ -1,4 +1,4 @@
-"""Settings files, edited in place. Loading and dumping them whole would reformat what the user wrote.
+"""Edits JSON and TOML files in place. Loading and dumping them whole would reformat what the user wrote.
 
 A place in a document is a tuple of keys and list indexes.
 """
@@ -41,7 +41,7 @@ class Document(ABC):
         return self._bom + self._text.replace("\n", self._newline)
 
     def get(self, place: Place, kind: type = object) -> Any:
-        """The value there, or ABSENT. It must be of this kind, and all that leads to it a table or list."""
+        """Return the value there, or ABSENT. Raise if it is not of this kind, or is not within containers."""
         value = self._data
         if place:
             *above, last = place
@@ -55,7 +55,7 @@ class Document(ABC):
         return value
 
     def refuse_comments(self) -> None:
-        """For a file whose harness reads only strict JSON."""
+        """Raise if the file has comments. This is for a harness that reads only strict JSON."""
         if self.path.suffix != ".toml" and self._code != self._text:
             raise self._error("it has comments, which this harness does not allow")
 
@@ -88,7 +88,7 @@ class Document(ABC):
 
 
 class _Span(NamedTuple):
-    """Where a member of a JSON container is in the text. In a list, it starts with its value."""
+    """Says where a member of a JSON container is in the text. A list's member starts with its value."""
 
     key: str | int
     start: int
@@ -144,7 +144,7 @@ class JsonDocument(Document):
         self._splice(start, end, before + after)
 
     def _remarks(self, start: int, end: int) -> str:
-        """This stretch between members, less its comma, if it has a comment."""
+        """Return this stretch between members without its comma, or nothing if it has no comment."""
         text, code = self._text[start:end], self._code[start:end]
         return "".join(c for c, bare in zip(text, code, strict=True) if bare != ",") if text != code else ""
 
@@ -157,7 +157,7 @@ class JsonDocument(Document):
         return json.loads(self._strict) if self._code.strip() else {}
 
     def _members(self, place: Place) -> tuple[_Span, list[_Span]]:
-        """The container at a place, and its members. The text is known to be valid."""
+        """Return the container at a place, and its members. The text is known to be valid."""
         if place:
             # Of two equal keys, the last counts.
             container = {member.key: member for member in self._members(place[:-1])[1]}[place[-1]]
@@ -184,7 +184,7 @@ class JsonDocument(Document):
         return line[: len(line) - len(line.lstrip())]
 
     def _format(self, value: Any, margin: str | None) -> str:
-        """The value in the file's own indentation or, with no margin, on one line."""
+        """Write the value in the file's own indentation or, with no margin, on one line."""
         if margin is None:
             return json.dumps(value, ensure_ascii=False)
         step = re.search(r"\n([ \t]+)\S", self._code)
@@ -227,7 +227,7 @@ class TomlDocument(Document):
 
 
 def _with_comments(before: str, after: str) -> str:
-    """To tomlkit, a comment above the next table is part of this one, and is deleted with it."""
+    """Put back deleted comments. tomlkit takes a comment above the next table for part of this one."""
     old, new = before.splitlines(keepends=True), after.splitlines(keepends=True)
     kept: list[str] = []
     for tag, start, end, new_start, new_end in difflib.SequenceMatcher(None, old, new, False).get_opcodes():

@@ -1,7 +1,7 @@
-"""The record of what ax did to each file, without which its entries could not be told from the user's own.
+"""Records what ax did to each file, because its entries could not otherwise be told from the user's own.
 
-It holds copies of settings, which may hold secrets. So it lives in AX_HOME, and not in the harness's folder,
-which is often a Git repository.
+The record holds copies of settings, which may hold secrets. So it lives in AX_HOME, and not in the harness's
+folder, which is often a Git repository.
 """
 
 import hashlib
@@ -19,25 +19,25 @@ from ax.install.needs import Entry
 class Edit:
     entry: Entry
     displaced: list[Any]
-    """The value that stood there before, if one did."""
+    """This holds the value that stood there before, and is empty if none did."""
 
 
 @dataclass
 class FileRecord:
     original: str | None
-    """The text to go back to, for as long as the file is as ax left it."""
+    """Uninstalling goes back to this text, provided that the file still matches `digest`."""
     digest: str
     edits: list[Edit] = field(default_factory=list)
     containers: list[list[str]] = field(default_factory=list)
-    """The tables and lists that ax had to make."""
+    """ax had to make these tables and lists."""
 
 
 @dataclass
 class UndoRecord:
     files: dict[str, FileRecord] = field(default_factory=dict)
-    """By name alone, since the config folder may be spelled in several ways."""
+    """The key is the file's name alone, since the config folder may be spelled in several ways."""
     folders: list[str] = field(default_factory=list)
-    """The folders that ax had to make."""
+    """ax had to make these folders."""
 
     def dump(self) -> str:
         return json.dumps(asdict(self), indent=1, default=str) + "\n"
@@ -48,7 +48,7 @@ def digest(text: str | None) -> str:
 
 
 def location(ax_home: Path, harness: str, config: Path) -> Path:
-    """One for each config folder, since a harness may have several."""
+    """Return the record's path. Each config folder has its own, since a harness may have several."""
     return ax_home / "installed" / f"{harness}-{digest(os.path.realpath(config))[:12]}.json"
 
 

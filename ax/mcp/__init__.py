@@ -1,1 +1,1 @@
-"""`ax mcp`: the agent commands as a few tools, on the official SDK."""
+"""Serves the agent's commands as a few MCP tools, on the official SDK."""

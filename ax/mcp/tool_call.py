@@ -1,4 +1,4 @@
-"""One tool call: its own connection, so that the daemon works out afresh who is calling."""
+"""Carries out one tool call. Each has its own connection, so the daemon works out afresh who is calling."""
 
 import asyncio
 import contextlib
@@ -19,7 +19,7 @@ Work = Callable[[Connection], tuple[Any, Render]]
 
 
 async def serve(context: Context, agent: str, work: Work) -> CallToolResult:
-    """The model reads the command line's text. A program finds its JSON in `_meta.ax`."""
+    """Do the work in a thread. The result has the command line's text, and its JSON in `_meta.ax`."""
     # One Codex daemon runs the tools of all its threads, and says here which is calling.
     meta: dict[str, Any] = dict(context.request_context.meta or {})
     thread = meta.get("threadId")
@@ -30,7 +30,7 @@ async def serve(context: Context, agent: str, work: Work) -> CallToolResult:
     try:
         return await asyncio.to_thread(_carry_out, connection, work)
     except asyncio.CancelledError:
-        connection.abort()  # or a waiter would go on, and fetch a message that nobody sees
+        connection.abort()  # Otherwise a waiter would go on, and fetch a message that nobody sees.
         raise
 
 

@@ -1,4 +1,4 @@
-"""The tools. Every session pays for their descriptions, so they are few and short.
+"""Defines the MCP tools. Every session pays for their descriptions, so they are few and short.
 
 An empty string or a zero stands for an argument that was left out, which keeps the schemas small.
 """

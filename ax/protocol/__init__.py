@@ -1,6 +1,6 @@
-"""The contract between clients and the daemon: requests, results, errors, limits and paths.
+"""Holds the contract between clients and the daemon: requests, results, errors, limits and paths.
 
-Private to ax. Every command imports it, so it keeps to modules that load quickly.
+It is private to ax. Every command imports it, so it keeps to modules that load quickly.
 """
 
 VERSION = "0.2.0"

@@ -1,10 +1,10 @@
-"""The one error type, and the catalogue of its codes."""
+"""Defines the one error type, and the catalogue of its codes."""
 
 from typing import Any
 
-# code: (whether to try again, exit status)
+# For each code, this says whether to try again, and gives the exit status.
 CATALOGUE: dict[str, tuple[str, int]] = {
-    # What was typed
+    # These are faults in what was typed.
     "usage": ("after_fix", 2),
     "invalid_address": ("after_fix", 1),
     "invalid_name": ("after_fix", 1),
@@ -13,20 +13,20 @@ CATALOGUE: dict[str, tuple[str, int]] = {
     "too_large": ("after_fix", 1),
     "file_error": ("after_fix", 1),
     "file_not_allowed": ("after_fix", 1),
-    # Who is acting
+    # These concern who is acting.
     "no_agent": ("after_fix", 1),
     "ambiguous_agent": ("after_fix", 1),
     "not_your_mailbox": ("after_fix", 1),
     "handle_required": ("after_fix", 1),
     "unknown_caller": ("after_fix", 1),
     "owner_only": ("never", 1),
-    # Mailboxes
+    # These concern mailboxes.
     "already_attached": ("after_fix", 1),
     "name_taken": ("after_fix", 1),
     "invalid_workspace": ("after_fix", 1),
     "invalid_workspace_file": ("after_fix", 1),
     "not_a_repository": ("after_fix", 1),
-    # Destinations
+    # These concern destinations.
     "unknown_recipient": ("after_fix", 1),
     "unknown_host": ("after_fix", 1),
     "unknown_session": ("after_fix", 1),
@@ -35,7 +35,7 @@ CATALOGUE: dict[str, tuple[str, int]] = {
     "ambiguous_destination": ("after_fix", 1),
     "no_reply_mailbox": ("never", 1),
     "host_unreachable": ("safe", 1),
-    # Messages
+    # These concern messages.
     "unknown_message": ("after_fix", 1),
     "ambiguous_id": ("after_fix", 1),
     "key_conflict": ("after_fix", 1),
@@ -47,16 +47,16 @@ CATALOGUE: dict[str, tuple[str, int]] = {
     "delivery_failed": ("after_fix", 1),
     "partly_failed": ("never", 4),
     "pruned": ("never", 1),
-    # Waking
+    # These concern waking.
     "wake_failed": ("after_fix", 1),
     "launch_failed": ("after_fix", 1),
-    # Waiting
+    # These end a wait.
     "timeout": ("safe", 3),
     "no_reply": ("never", 4),
     "already_waiting": ("after_fix", 1),
     "attachment_ended": ("after_fix", 5),
     "interrupted": ("safe", 1),
-    # Pairing
+    # These concern pairing.
     "invalid_card": ("after_fix", 1),
     "invalid_code": ("after_fix", 1),
     "wrong_code": ("after_fix", 1),
@@ -65,13 +65,13 @@ CATALOGUE: dict[str, tuple[str, int]] = {
     "pairing_refused": ("after_fix", 1),
     "alias_taken": ("after_fix", 1),
     "listen_failed": ("after_fix", 1),
-    # Hubs
+    # These concern hubs.
     "unknown_hub": ("after_fix", 1),
     "invalid_dsn": ("after_fix", 1),
     "hub_password": ("after_fix", 1),
     "hub_unavailable": ("after_fix", 1),
     "missing_extra": ("after_fix", 1),
-    # The daemon and its files
+    # These concern the daemon and its files.
     "sandbox_blocked": ("after_fix", 1),
     "daemon_unavailable": ("safe", 1),
     "daemon_lost": ("safe", 1),
@@ -93,11 +93,11 @@ CATALOGUE: dict[str, tuple[str, int]] = {
     "internal_error": ("never", 1),
 }
 
-CLOSED_PIPE = 141  # an exit status with no error, as a shell reports SIGPIPE
+CLOSED_PIPE = 141  # A command whose reader has left exits with this, as a shell reports SIGPIPE.
 
 
 class AxError(Exception):
-    """A failure, with its cause (`message`), what to do (`hint`) and a command to run (`next`).
+    """Reports a failure, with its cause (`message`), what to do (`hint`) and a command to run (`next`).
 
     `stored` says whether a message was stored, and is None when that is unknown.
     `details` holds further fields of the JSON error, such as `choices` and `state`.
@@ -130,7 +130,7 @@ class AxError(Exception):
 
     @property
     def _entry(self) -> tuple[str, int]:
-        return CATALOGUE.get(self.code, ("never", 1))  # a newer daemon may know more codes
+        return CATALOGUE.get(self.code, ("never", 1))  # A newer daemon may know more codes.
 
     @property
     def exit_status(self) -> int:

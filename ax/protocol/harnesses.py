@@ -1,7 +1,7 @@
-"""The harnesses as a client knows them. `ax-hook` loads this, so it imports nothing."""
+"""Lists the harnesses and their variables. `ax-hook` loads this, so it imports nothing."""
 
-# For each: the variables that choose its config folder, and those that tell which session is calling.
-# Never a token. Its installer is the module of the same name in `ax.install`.
+# Each harness has variables that choose its config folder, and others that tell which session is calling.
+# None may hold a token. Its installer is the module of the same name in `ax.install.harnesses`.
 VARIABLES = {
     "claude": (("CLAUDE_CONFIG_DIR",), ("CLAUDECODE", "CLAUDE_CODE_SESSION_ID", "CLAUDE_PID")),
     "codex": (("CODEX_HOME",), ("CODEX_SESSION_ID", "CODEX_THREAD_ID")),
@@ -16,5 +16,5 @@ SESSION_VARIABLES = tuple(name for _, session in VARIABLES.values() for name in 
 
 
 def canonical(spelling: str) -> str:
-    """`Claude-Code` is `claude`, and `gemini-cli` is `gemini`."""
+    """Return the name that ax uses, such as `claude` for `Claude-Code` and `gemini` for `gemini-cli`."""
     return spelling.lower().removesuffix("-code").removesuffix("-cli")

@@ -1,4 +1,4 @@
-"""Random identifiers."""
+"""Makes random identifiers."""
 
 import os
 

@@ -1,4 +1,4 @@
-"""Limits and default durations. Past a limit the answer is a quick error, with nothing stored."""
+"""Sets the limits and default durations. Past a limit the answer is a quick error, with nothing stored."""
 
 KIB = 1024
 MIB = 1024 * KIB

@@ -1,4 +1,4 @@
-"""The `data` of the owner's view."""
+"""Defines the results of the owner's requests: the mail log, the feed and the overview."""
 
 from typing import TypedDict
 
@@ -11,11 +11,11 @@ class Logged(Status):
 
 
 class Tailed(Logged):
-    event: str  # what has just happened to it
+    event: str  # This is what has just happened to the message.
 
 
 class Opened(Logged):
-    content: Content | None  # None if it was refused, pruned or damaged
+    content: Content | None  # This is None if the message was refused, pruned or damaged.
 
 
 class Traffic(TypedDict):
@@ -24,7 +24,7 @@ class Traffic(TypedDict):
 
 
 class Pair(TypedDict):
-    """`a` has written at least as often as `b`."""
+    """Counts the mail between two parties, of whom `a` has written at least as often as `b`."""
 
     a: str
     b: str
@@ -47,9 +47,9 @@ class _Whereabouts(TypedDict):
 
 
 class Waiting(_Whereabouts):
-    """Something that waits for a person."""
+    """Describes something that waits for a person."""
 
-    cause: str  # prompt, held, escalation, question or braked
+    cause: str  # This is prompt, held, escalation, question or braked.
     id: str | None
     thread: str | None
     since: str | None
@@ -57,39 +57,39 @@ class Waiting(_Whereabouts):
     text: str | None
     cut: bool
     next: str | None
-    next_on: str | None  # the host to run `next` on, unless that is this one
+    next_on: str | None  # `next` has to be run on this host. None means the local one.
 
 
 class Paused(TypedDict):
     host: str
-    mailbox: str | None  # None: every mailbox of the host
+    mailbox: str | None  # None stands for every mailbox of the host.
     paused: bool
 
 
 class Agent(_Whereabouts):
-    """A mailbox, a running session, or both."""
+    """An agent is a mailbox, a running session, or both."""
 
     status: str | None
     waiting_for: str | None
     reachable: bool
     reason: str | None
-    route: str | None  # tmux or command
+    route: str | None  # This is the fallback that wakes it: tmux or command.
     paused: bool
     unfetched: int
     unfetched_since: str | None
-    due_since: str | None  # of the oldest unfetched mail that is meant to wake it
+    due_since: str | None  # This is the time of the oldest unfetched mail that is meant to wake it.
     owes: int
 
 
 class Overview(TypedDict):
     version: int
     host: str
-    paused: list[str]  # hosts
-    awaited: list[str]  # hosts that have yet to answer
+    paused: list[str]  # These hosts are paused as a whole.
+    awaited: list[str]  # These hosts have yet to answer.
     peers: list[Peer]
     agents: list[Agent]
     feed: list[Waiting]
     errors: list[Problem]
-    queue: list[Logged]  # the oldest that are under way
+    queue: list[Logged]  # These are the oldest messages that are under way.
     queue_has_more: bool
-    traffic: list[Logged]  # newest first
+    traffic: list[Logged]  # The newest message comes first.

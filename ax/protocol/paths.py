@@ -1,8 +1,8 @@
-"""Where things are under `AX_HOME`. `ax-hook` loads this, so whatever is rarely needed is imported late."""
+"""Says where things are under `AX_HOME`. `ax-hook` loads this, so what is rarely needed is imported late."""
 
 import os
 
-_LONGEST_SOCKET_PATH = 103  # macOS; Linux allows 107
+_LONGEST_SOCKET_PATH = 103  # This is the limit on macOS. Linux allows 107.
 
 
 class Home:

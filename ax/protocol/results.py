@@ -1,4 +1,4 @@
-"""The `data` of each answer. `ax` exports these types; later versions may add fields."""
+"""Defines the `data` of the daemon's answers. `ax` exports some types. Later versions may add fields."""
 
 from typing import Any, Generic, Literal, NotRequired, TypedDict, TypeVar
 
@@ -6,7 +6,7 @@ T = TypeVar("T")
 
 State = Literal["waiting", "delivered", "fetched", "cancel_pending", "cancelled", "expired", "failed"]
 
-# A base class, because `from` cannot be written as an attribute.
+# This is a base class because `from` cannot be written as an attribute.
 _From = TypedDict("_From", {"from": str})
 
 
@@ -23,7 +23,7 @@ class _Summary(_From):
 
 
 class Problem(TypedDict):
-    """A host or harness that could not be asked."""
+    """Names a host or harness that could not be asked."""
 
     host: str
     harness: str | None
@@ -31,7 +31,7 @@ class Problem(TypedDict):
 
 
 class Skipped(TypedDict):
-    """One of several messages, which could not be fetched."""
+    """Names a message that could not be fetched, when several were asked for."""
 
     id: str
     code: str
@@ -67,7 +67,7 @@ class Recipient(TypedDict):
     uncertain: bool
     reason: str | None
     choices: list[str]
-    holders: list[str]  # the carriers and hubs that were handed it, while it waits
+    holders: list[str]  # While the message waits, these are the routes that were handed it.
     open: bool
     outcome: Outcome | None
     notice: Notice | None
@@ -112,7 +112,7 @@ class Message(Header, Content):
     replies: list[str]
     can_reply: bool
     guest: bool
-    outcome: Outcome | None  # the one with which this mailbox ended the request
+    outcome: Outcome | None  # This mailbox ended the request with this outcome.
 
 
 class Sent(TypedDict):
@@ -128,7 +128,7 @@ class Sent(TypedDict):
 
 
 class Preview(TypedDict):
-    """What `--dry-run` gives. It has the fields of `Sent`, empty where nothing exists."""
+    """`--dry-run` gives this. It has the fields of `Sent`, empty where nothing exists."""
 
     id: None
     thread: None
@@ -180,13 +180,13 @@ class Mailbox(TypedDict):
     attached: bool | None
     unfetched: int | None
     oldest_age: float | None
-    route: str | None  # how the owner has it woken, where its harness does not
+    route: str | None  # The owner set this fallback to wake it where its harness does not.
     paused: bool | None
     waiting: NotRequired[list[str]]
     warnings: NotRequired[list[str]]
     handle: NotRequired[str]
     why: NotRequired[str]
-    failed: NotRequired[int]  # by its removal
+    failed: NotRequired[int]  # Removing the mailbox made this many messages fail.
 
 
 class Peer(TypedDict):
@@ -201,12 +201,12 @@ class Peer(TypedDict):
     allow: list[str]
     paired: bool
     version: str | None
-    routes: list[str]  # the carriers and hubs that take mail for it now
+    routes: list[str]  # These carriers and hubs take mail for the peer now.
     route_errors: list[str]
     via: str | None
     carry: bool
-    carried: int  # parcels that this host holds for it
-    failed: NotRequired[int]  # by its removal
+    carried: int  # This host stores this many parcels for the peer.
+    failed: NotRequired[int]  # Removing the peer made this many messages fail.
 
 
 class Hub(TypedDict):
@@ -214,13 +214,13 @@ class Hub(TypedDict):
     postgres: str
     schema: str
     password_env: str | None
-    password_command: str | None  # its program alone, since its arguments may be secret
+    password_command: str | None  # This is only the program, since its arguments may be secret.
     connected: bool
     last_error: str | None
     hint: str | None
     next_attempt_at: str | None
-    peers: list[str]  # those that have added it too
-    # When shown, if connected
+    peers: list[str]  # These peers have added the hub too.
+    # Only `ax hub show` gives these, and only while the hub is connected.
     hosts: NotRequired[int]
     parcels: NotRequired[int]
     bytes: NotRequired[int]
@@ -269,7 +269,7 @@ class Check(TypedDict):
 
 
 class Owed(_Summary):
-    """An open request, or in a to-do list an unread message too."""
+    """Describes an open request. A to-do list also uses it for an unread message."""
 
     direction: Literal["incoming", "outgoing"]
     age: float
@@ -290,7 +290,7 @@ class Todo(TypedDict):
 
 
 class Entry(_Summary):
-    """A message in a thread or a search. One that this mailbox has not fetched has no `preview` or `body`."""
+    """Describes a message in a thread or a search. Until it is fetched, it has no `preview` or `body`."""
 
     parent: str | None
     direction: Literal["incoming", "outgoing"]

@@ -1,4 +1,4 @@
-"""Making other people's text safe to show: it can move no cursor, and imitate no line of ax's own."""
+"""Makes other people's text safe to show, so that it can move no cursor and imitate no line of ax's."""
 
 _CONTROLS = [*range(0x20), *range(0x7F, 0xA0)]
 _SEPARATORS = [0x2028, 0x2029]
@@ -13,5 +13,5 @@ def one_line(text: str) -> str:
 
 
 def lines(text: str) -> str:
-    """Keeps line breaks and tabs."""
+    """Escape as `one_line` does, but keep line breaks and tabs."""
     return text.replace("\r\n", "\n").translate(_LINES)

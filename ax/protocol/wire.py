@@ -1,4 +1,4 @@
-"""Frames on the local socket: a 4-byte length, then msgpack.
+"""Writes and reads frames on the local socket. A frame is a 4-byte length, and then msgpack.
 
 A request is `[client version, request name, Caller, request]`. The answer is a map with `data`
 (and perhaps `attention`) or with `error`. A connection's requests are answered in order.
@@ -10,14 +10,14 @@ import msgpack
 
 from ax.protocol.harnesses import CONFIG_VARIABLES, SESSION_VARIABLES
 
-TYPE_CHECKING = False  # `ax-hook` loads this module, and does without `typing`
+TYPE_CHECKING = False  # `ax-hook` loads this module, and does without `typing`.
 if TYPE_CHECKING:
     from _socket import socket
     from typing import Any
 
 HEADER_BYTES = 4
 
-# What the daemon needs of a caller's environment to tell which session it is. Never a token.
+# The daemon needs these of a caller's variables to tell which session it is. None may hold a token.
 CALLER_VARIABLES = ("HOME", *CONFIG_VARIABLES, *SESSION_VARIABLES)
 
 
@@ -31,7 +31,7 @@ def caller_variables() -> dict[str, str]:
 
 
 def release(version: str) -> tuple[int, ...]:
-    """A version as something that can be compared."""
+    """Turn a version into numbers that can be compared."""
     return tuple(int(part) for part in version.split(".") if part.isdecimal())
 
 

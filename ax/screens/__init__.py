@@ -1,1 +1,1 @@
-"""Full-screen parts, on Textual. Only the commands that draw import this."""
+"""Holds the full-screen parts, which are built on Textual. Only the commands that draw import this."""

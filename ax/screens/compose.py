@@ -1,4 +1,4 @@
-"""The screen on which a destination is chosen and a message is written, in the picker and in `ax top`."""
+"""Lets a person choose a destination and write a message, in the picker and in `ax top`."""
 
 from collections.abc import Callable, Sequence
 from typing import ClassVar
@@ -16,11 +16,11 @@ from ax.screens.destinations import Choices, Destination
 from ax.text import row
 
 
-class Writing(ModalScreen[str]):
-    """Leaving it gives back the text. With `to` there is no list, and `quoted` is what is being answered."""
+class Composer(ModalScreen[str]):
+    """Leaving it returns the text. With `to` it shows no list, and `quoted` is what is being answered."""
 
     DEFAULT_CSS = """
-    Writing {
+    Composer {
         background: $background;
         OptionList, Editor { height: 1fr; }
         OptionList { text-wrap: nowrap; text-overflow: ellipsis; }
@@ -77,8 +77,8 @@ class Writing(ModalScreen[str]):
         self._filter(self.query_one(Input).value)
         self._turn_to(self._address)
 
-    def hold(self) -> None:
-        """A send is under way. Until it ends, it can be neither repeated, changed nor left."""
+    def freeze(self) -> None:
+        """Keep the message from being changed, sent again or left while its send is under way."""
         self._editor.read_only = True
         self._say(["Sending..."])
 
@@ -136,7 +136,7 @@ class Writing(ModalScreen[str]):
         options.highlighted = 0 if self._shown else None
 
     def _turn_to(self, address: str | None) -> None:
-        """The list, or with an address the editor. Going back keeps what was written."""
+        """Show the editor for an address, or the list for None. Going back keeps what was written."""
         self._address = address
         self.query_one("#title", Label).update(
             plain_text.line(f"To {address}" if address else row("Send to whom?", self._choices.problems))

@@ -1,4 +1,4 @@
-"""Whom there is to write to."""
+"""Lists the mailboxes and sessions that a person can write to."""
 
 from typing import NamedTuple
 
@@ -23,8 +23,9 @@ class Choices(NamedTuple):
 
 
 def find(connection: Connection, *, owner: bool) -> Choices:
-    me = connection.call(RequireOwner() if owner else WhoAmI())  # first, so that nothing is written in vain
-    if owner:  # who reaches every team, whichever workspace this is run in
+    # The caller is checked first, so that nobody writes a message which cannot be sent.
+    me = connection.call(RequireOwner() if owner else WhoAmI())
+    if owner:  # The owner reaches every team, whichever workspace this is run in.
         connection.caller = connection.caller._replace(cwd=None, agent=None)
     everything = Paging(limits.LARGEST_PAGE)
     mailboxes = connection.call(ListAgents(paging=everything, all_hosts=True))

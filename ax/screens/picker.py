@@ -1,16 +1,16 @@
-"""The picker: filter, choose, write, send."""
+"""Runs the picker, which `ax send` opens when it is given no address."""
 
 from textual.app import App
 
 from ax.calls.connection import Connection
 from ax.protocol.errors import AxError
 from ax.screens import destinations
-from ax.screens.compose import Writing
+from ax.screens.compose import Composer
 from ax.screens.destinations import Choices
 
 
 def choose(connection: Connection, *, owner: bool, write: bool) -> tuple[str, str]:
-    """An address and, if `write`, a text."""
+    """Return the chosen address, and the text, which is empty unless `write` is set."""
     chosen = Picker(destinations.find(connection, owner=owner), write=write).run()
     if chosen is None:
         raise AxError("interrupted", "Nothing was sent.")
@@ -26,6 +26,6 @@ class Picker(App[tuple[str, str]]):
         self._write = write
 
     async def on_mount(self) -> None:
-        writing = Writing(lambda address, text: self.exit((address, text)), write=self._write)
-        await self.push_screen(writing, lambda _: self.exit())
-        writing.offer(self._choices)
+        composer = Composer(lambda address, text: self.exit((address, text)), write=self._write)
+        await self.push_screen(composer, lambda _: self.exit())
+        composer.offer(self._choices)

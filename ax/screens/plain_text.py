@@ -1,4 +1,4 @@
-"""Others wrote much of what is shown, so neither markup nor control codes may take effect.
+"""Keeps markup and control codes from taking effect, because others wrote much of what is shown.
 
 Textual reads a `str` as markup and passes escape codes on. So every text reaches a widget through here.
 """
@@ -37,7 +37,7 @@ class Editor(TextArea):
 
     def on_key(self, event: events.Key) -> None:
         if event.key == "ctrl+s" and not self.text.strip():
-            event.stop()  # or it could send what is typed while it makes its way to the screen
+            event.stop()  # Otherwise it could send what is typed while the key is on its way to the screen.
 
     def get_line(self, line_index: int) -> Text:
         shown = super().get_line(line_index)

@@ -1,4 +1,4 @@
-"""Results as short text, for the command line and MCP alike.
+"""Renders results as short text, for the command line and MCP alike.
 
 A renderer returns lines. `join` escapes each one, so nothing that a sender wrote can start a line of its own.
 """
@@ -14,7 +14,7 @@ from ax.protocol.terminal import lines, one_line
 if TYPE_CHECKING:
     from ax.protocol.results import Page
 
-# Completes an agent's command with what selects its mailbox.
+# A renderer is given this function, which adds to a suggested command the flag that selects the mailbox.
 Command = Callable[[str], str]
 
 
@@ -23,7 +23,7 @@ def join(rendered: Iterable[str]) -> str:
 
 
 def fenced(body: str) -> list[str]:
-    """Every line is marked, so there is no closing line to imitate."""
+    """Mark every line of a sender's text, so that there is no closing line for it to imitate."""
     return [f"| {line}" if line else "|" for line in lines(body).removesuffix("\n").split("\n")]
 
 
@@ -47,7 +47,7 @@ def moment(timestamp: str) -> str:
 
 
 def ending(page: Page[Any]) -> list[str]:
-    """What a list has left out."""
+    """Return the lines that say what a page has left out."""
     missing = [problem["message"] for problem in page.get("errors", ())]
     missing += [skipped["message"] for skipped in page.get("skipped", ())]
     return missing + ([f"More follow: add --after {page['next_after']}"] if page["has_more"] else [])

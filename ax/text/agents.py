@@ -1,4 +1,4 @@
-"""Mailboxes as text."""
+"""Renders mailboxes and sessions as text."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What verify, backup, restore and prune did, as text."""
+"""Renders what verify, backup, restore and prune did as text."""
 
 from __future__ import annotations
 
@@ -65,7 +65,7 @@ def restored(result: Restored, command: Command) -> list[str]:
     if result["reverted"]:
         lines.append(f"Settings that it {'would set' if dry_run else 'set'} back to the backup's:")
         lines += [f"  {_reverted(one)}" for one in result["reverted"]]
-    lines += _carried(result)
+    lines += _kept_from_replaced(result)
     notes = (
         any(one["was"] == "unknown" for one in peers)
         and "No store here says which of them you removed since. Remove those again with `ax peer remove`.",
@@ -97,7 +97,7 @@ def _reverted(one: Reverted) -> str:
     return f"{_SETTINGS[one['setting']]} {one['name']}: {one['restored'] or 'none'}{was}"
 
 
-def _carried(result: Restored) -> list[str]:
+def _kept_from_replaced(result: Restored) -> list[str]:
     newer, paused, lines = result["newer_mailboxes"], ", ".join(result["paused"]), []
     if newer is None:
         lines.append(

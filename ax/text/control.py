@@ -1,4 +1,4 @@
-"""What the owner is told of a wake and of a resume."""
+"""Renders the results of a wake and of a resume as text."""
 
 from __future__ import annotations
 
@@ -12,28 +12,28 @@ if TYPE_CHECKING:
     from ax.protocol.requests.control import Resumed, Woken
     from ax.protocol.results import Preview, Sent
 
-_WAYS = {"tmux": "typed into its tmux pane", "command": "taken by your command"}
+_FALLBACKS = {"tmux": "typed into its tmux pane", "command": "taken by your command"}
 
 
 def woken(result: Woken, command: Command) -> list[str]:
     name, count, via = result["name"], len(result["ids"]), result["via"]
     lines = [f"{name} has nothing unread, so no notice was given."]
     if via is not None:
-        way = _WAYS.get(via, f"handed to its {via} session")
-        lines = [f"A notice of {count} message{'s' * (count != 1)} for {name} was {way}."]
+        how = _FALLBACKS.get(via, f"handed to its {via} session")
+        lines = [f"A notice of {count} message{'s' * (count != 1)} for {name} was {how}."]
     if result["route"]:
-        route = (
+        fallback = (
             f"command {shlex.join(result['command'])}"
             if result["command"]
             else f"tmux {result['pane'] or ''}"
         )
-        lines.append(f"Route: {route.strip()}. To turn it off: ax admin wake {name} --off")
+        lines.append(f"Route: {fallback.strip()}. To turn it off: ax admin wake {name} --off")
     if result["warning"]:
         lines.append(f"Warning: {result['warning']}")
     return lines + ([f"Next: ax admin status {result['ids'][0]}"] if via else [])
 
 
-def route_off(result: Woken, command: Command) -> list[str]:
+def fallback_off(result: Woken, command: Command) -> list[str]:
     return [f"{result['name']} now has no route, and only its harness wakes it."]
 
 

@@ -1,4 +1,4 @@
-"""Open requests, threads, search results and the board as text."""
+"""Renders open requests, threads, search results and the board as text."""
 
 from __future__ import annotations
 
@@ -64,7 +64,7 @@ def board(page: Page[Post], command: Command) -> list[str]:
 
 
 def _owed(one: Owed, command: Command) -> str:
-    """The command holds the ID. An ID is a dozen tokens, so it is not written twice."""
+    """Render one request. Its ID appears only in the command, because an ID costs a dozen tokens."""
     first, *others = one["to"].split(",")
     to = f"{first} and {len(others)} more" if len(others) > 2 else one["to"]
     who = f"from {one['from']}" if one["direction"] == "incoming" else f"to {to} ({one['label']})"

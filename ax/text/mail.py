@@ -1,4 +1,4 @@
-"""Messages as text."""
+"""Renders messages and their states as text."""
 
 from __future__ import annotations
 
@@ -146,7 +146,7 @@ def status(found: Status, command: Command, *, owner: bool = False) -> list[str]
 
 
 def status_line(found: Status) -> str:
-    """Recipients that stand alike go together, so that one's failure is not read as everyone's."""
+    """Group the recipients by state, so that one's failure is not read as everyone's."""
     alike: dict[str, list[str]] = {}
     for one in found["recipients"]:
         facts = (
@@ -181,7 +181,7 @@ def queue(page: Queue, command: Command) -> list[str]:
 
 
 def _handoff(data: object) -> str | None:
-    """A handoff's data as prose. It is the sender's account, so it is fenced like any body."""
+    """Render a handoff's data as prose, or return None for other data. The caller fences it like a body."""
     match data:
         case {
             "workspace": folder,
@@ -193,12 +193,12 @@ def _handoff(data: object) -> str | None:
         }:
             parts = [row(f"Work in {folder}", branch and f"branch {branch}", commit and f"commit {commit}")]
             parts += [f"{omitted} earlier messages are left out."] if omitted else []
-            parts += [_carried(one) for one in thread]
+            parts += [_handed_over(one) for one in thread]
             return "\n\n".join(parts + ([] if more is None else [json.dumps(more, ensure_ascii=False)]))
     return None
 
 
-def _carried(message: object) -> str:
+def _handed_over(message: object) -> str:
     match message:
         case {"id": message_id, "from": sender, "subject": subject, "body": body, **more}:
             text = "(not fetched)" if body is None else body
@@ -211,7 +211,7 @@ def _recipient(one: Recipient) -> str:
     facts = [one["label"] + (f" ({one['reason']})" if one["reason"] else "")]
     if one["uncertain"]:
         facts.append("may have arrived")
-    if (notice := one["notice"]) and notice["state"] != "owed":  # if that matters, the reason says so
+    if (notice := one["notice"]) and notice["state"] != "owed":  # The reason covers one that is owed.
         facts.append(
             f"notice {notice['state']}" + ("" if notice["age"] is None else f" {duration(notice['age'])} ago")
         )

@@ -1,4 +1,4 @@
-"""The owner's view as text."""
+"""Renders the owner's log, threads, feed and pauses as text."""
 
 from __future__ import annotations
 

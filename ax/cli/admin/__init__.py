@@ -1,4 +1,4 @@
-"""`ax admin`: the person's own commands."""
+"""Defines `ax admin`, the owner's commands. Those about single messages are here, and the rest beside it."""
 
 import functools
 from typing import Any

@@ -1,4 +1,4 @@
-"""`ax admin export`, `verify`, `backup`, `restore` and `prune`.
+"""Defines `ax admin export`, `verify`, `backup`, `restore` and `prune`.
 
 Each imports what it needs as it runs, since every `ax admin` command loads this module.
 """
@@ -100,7 +100,7 @@ def restore(run: Run, file: str, dry_run: bool, replace: bool) -> None:
 
 
 def _start(run: Run, progress: Progress) -> str | None:
-    """Why the daemon did not start. The restore stands all the same, and has to be reported."""
+    """Start the daemon, or return why it did not start. The restore stands, so this must not raise."""
     try:
         progress("Starting the daemon")
         run.connection.connect()
@@ -144,7 +144,7 @@ def _prune(run: Run, older_than: float, dry_run: bool, compact: bool, progress: 
     from ax.protocol.requests.archive import Compact, Prune, PruneFiles, Reindex
 
     steps = [run.call(Prune(older_than, dry_run))]
-    last = steps[0]["total"]  # as it was at first, or a busy host would never be done
+    last = steps[0]["total"]  # The first total stands, because a busy host would never reach the latest.
     while (after := steps[-1]["done"]) < last:
         progress("Counting" if dry_run else "Pruning", after, last)
         steps.append(run.call(Prune(older_than, dry_run, after)))
@@ -168,11 +168,11 @@ def _prune(run: Run, older_than: float, dry_run: bool, compact: bool, progress: 
 
 
 def _owned_host(run: Run) -> str:
-    """This host's name, if the caller is its owner."""
+    """Return this host's name. Raise if there is no host here, or if the caller is not its owner."""
     from ax.protocol.requests.hosts import DaemonStatus, RequireOwner
 
     root = run.connection.home.root
-    # Any request would start a daemon, which makes a new host. Amid a restore, there is only its folder.
+    # Any request would start a daemon, which makes a new host. Amid a restore, only restore.ready may exist.
     if not any(os.path.lexists(os.path.join(root, one)) for one in ("store.db", "host.key", "restore.ready")):
         raise AxError("file_error", f"There is no host in {root}.", "Check AX_HOME. Nothing was changed.")
     run.call(RequireOwner())

@@ -1,4 +1,4 @@
-"""`ax admin wake`, `ax admin run`, and the `--resume` of `ax admin send`."""
+"""Defines `ax admin wake`, `ax admin run`, and the `--resume` of `ax admin send`."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ def wake(run: Run, name: str, tmux: bool, line: str | None, off: bool) -> None:
     request = Wake(name, "tmux" if tmux else "off" if off else None)
     if line is not None:
         request = Wake(name, "command", _words(line), os.environ.get("PATH"))
-    run.show(run.call(request, repeatable=False), render.route_off if off else render.woken)
+    run.show(run.call(request, repeatable=False), render.fallback_off if off else render.woken)
 
 
 @command("run", example="ax admin run --name bob -- claude")
@@ -64,7 +64,7 @@ def launch(run: Run, words: tuple[str, ...], name: str | None, team: str | None)
             error.hint = "End that session, or choose another --name for a second agent."
         raise
     run.connection.close()
-    if not run.as_json:  # standard output is the program's
+    if not run.as_json:  # This goes to standard error, because standard output is the program's.
         warnings = [f"Warning: {one}" for one in launched["warnings"]]
         click.echo(text.join([f"ax: starting as {launched['address']}.", *warnings]), err=True, nl=False)
     try:
@@ -77,12 +77,12 @@ def launch(run: Run, words: tuple[str, ...], name: str | None, team: str | None)
         raise AxError("launch_failed", f"Cannot start {program}: {error.strerror}.", hint) from error
 
 
-# Without `--` too, what follows the program is the program's: Claude Code has a --name of its own.
+# Even without `--`, the flags after the program are the program's, since Claude Code has a --name too.
 launch.allow_interspersed_args = False
 
 
 def send_and_resume(run: Run, given: dict[str, Any], *, owner: bool, label: str | None) -> None:
-    """As `composing.send`, and then the recipient's session takes a turn."""
+    """Send as `composing.send` does, and then take the recipient's stopped session through a turn."""
     address = given["to"]
     plan = run.call(Resume(address))
     if not plan["running"]:
@@ -110,7 +110,7 @@ def _take_turn(plan: Resumption) -> str:
     import subprocess
     import tempfile
 
-    # Files, since a pipe stays open for as long as anything that the session has started.
+    # The output goes to files, since a pipe stays open as long as anything that the session started.
     with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
         try:
             status = subprocess.run(

@@ -1,4 +1,4 @@
-"""`ax admin log`, `thread`, `feed`, `pause` and `resume`."""
+"""Defines `ax admin log`, `thread`, `feed`, `pause` and `resume`."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ _BEFORE_A_TAIL = 10
 
 @contextlib.contextmanager
 def _only_reading() -> Iterator[None]:
-    """Such a command has nothing to report when its reader has had enough, as `head` has."""
+    """Exit quietly if the output's reader leaves early, as `head` does. The command has changed nothing."""
     try:
         yield
     except AxError as error:
@@ -76,7 +76,7 @@ def _watch(run: Run, selection: Selection, paging: Paging) -> None:
         lines = [json.dumps(item) + "\n" for item in items] if run.as_json else []
         write("".join(lines) or text.join(map(render.log_line, items)))
 
-    cursor = run.call(Tail(selection, None))["cursor"]  # first, so that nothing falls between the two
+    cursor = run.call(Tail(selection, None))["cursor"]  # Taking it before the log leaves no gap between them.
     whole = paging.limit is None and selection.since is not None
     page = run.call(Log(selection, Paging(limits.LARGEST_PAGE if whole else paging.limit or _BEFORE_A_TAIL)))
     earlier = page["items"]
@@ -85,7 +85,7 @@ def _watch(run: Run, selection: Selection, paging: Paging) -> None:
         earlier += page["items"]
     show([item | {"event": "stored"} for item in reversed(earlier)])
     while True:
-        news = mail.outlasting(run.connection, Tail(selection, cursor))
+        news = mail.call_across_restarts(run.connection, Tail(selection, cursor))
         show(news["items"])
         cursor = news["cursor"]
 

@@ -1,4 +1,4 @@
-"""`ax completion`."""
+"""Defines `ax completion`."""
 
 import click
 from click.shell_completion import get_completion_class

@@ -1,4 +1,4 @@
-"""`ax daemon`."""
+"""Defines `ax daemon`, which starts, stops and inspects the daemon."""
 
 from __future__ import annotations
 
@@ -81,7 +81,7 @@ def logs(run: Run, limit: int) -> None:
 def install(run: Run) -> None:
     """Run the daemon as a systemd or launchd service, so that mail flows after a reboot."""
     installed = service.install(run.connection.home)
-    launch.stop(run.connection.home)  # so that the service's own takes its place
+    launch.stop(run.connection.home)  # The service's own daemon then takes its place.
     run.connection.connect()
     run.show(installed, lambda done, _: [f"Installed {done['path']}", *done["warnings"]])
 

@@ -1,4 +1,4 @@
-"""`ax doctor`. The daemon checks itself; the service and the harnesses' settings are checked here."""
+"""Defines `ax doctor`. The daemon checks itself, and this checks the service and the harnesses' settings."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`ax install`, `uninstall`, `skill` and `mcp`: ax inside a harness."""
+"""Defines `ax install`, `uninstall`, `skill` and `mcp`, which put ax inside a harness."""
 
 import os
 
@@ -44,7 +44,8 @@ def skill(run: Run, harness: str | None, name: str | None) -> None:
 @command(example="claude mcp add ax -- ax mcp")
 def mcp(run: Run) -> None:
     """Serve the agent commands as MCP tools, on standard input and output."""
-    import ax.daemon.launch  # noqa: F401  Now, since an upgrade may replace its file while this runs.
+    # The server is long-lived, and would otherwise import this late, when an upgrade may have replaced it.
+    import ax.daemon.launch  # noqa: F401
     from ax.mcp.tools import server
 
     server.run()

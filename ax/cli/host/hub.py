@@ -1,4 +1,4 @@
-"""`ax hub`."""
+"""Defines `ax hub`, which adds, shows and removes PostgreSQL hubs."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 hub = group("hub", "Meet other hosts in a PostgreSQL database.", "ax hub list")
 
-_CONNECT_SECONDS = 120  # a password command, then each address that the server has
+_CONNECT_SECONDS = 120  # This allows for a password command, and then for each address of the server.
 
 
 @command(
@@ -39,7 +39,7 @@ def add(
     if password_env is not None and password_command is not None:
         raise click.UsageError("Give one of --password-env and --password-command.")
     if password_env is not None and not os.environ.get(password_env):
-        # Not quoted, since it may be the password itself.
+        # The error does not quote the argument, which may be the password itself.
         message = "The variable that --password-env names is not set."
         raise AxError("hub_password", message, "Give its name, with no $, and export it first.")
     words = None if password_command is None else _words(password_command)
@@ -79,7 +79,7 @@ def remove(run: Run, name: str) -> None:
 
 
 def _words(written: str) -> list[str]:
-    """With the program's whole path, since the daemon has another folder and may have another PATH."""
+    """Split a command, and make its program's path absolute, as the daemon has its own folder and PATH."""
     try:
         words = [os.path.expanduser(word) for word in shlex.split(written)]
     except ValueError as error:

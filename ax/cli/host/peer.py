@@ -1,4 +1,4 @@
-"""`ax peer`."""
+"""Defines `ax peer`, which pairs this host with others."""
 
 from __future__ import annotations
 

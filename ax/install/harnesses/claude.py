@@ -1,4 +1,4 @@
-"""What ax needs of Claude Code."""
+"""Says what ax needs of Claude Code."""
 
 from collections.abc import Mapping
 from pathlib import Path

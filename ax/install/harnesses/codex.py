@@ -1,4 +1,4 @@
-"""What ax needs of Codex."""
+"""Says what ax needs of Codex."""
 
 import json
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""What ax needs of Copilot CLI."""
+"""Says what ax needs of Copilot CLI."""
 
 import json
 from collections.abc import Mapping

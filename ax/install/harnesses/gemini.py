@@ -1,4 +1,4 @@
-"""What ax needs of Gemini CLI."""
+"""Says what ax needs of Gemini CLI."""
 
 import json
 from collections.abc import Mapping
@@ -51,7 +51,7 @@ def wanted(env: Mapping[str, str], programs: Programs) -> Wanted:
         commented=[settings],
         switches=[
             Switch(settings, ("hooksConfig", "enabled"), False, _LOSS),
-            # What `/hooks disable` writes. A hook with no name goes by its command.
+            # `/hooks disable` writes this list. A hook with no name goes by its command.
             Switch(settings, ("hooksConfig", "disabled"), needs.hook_command("gemini", programs), _LOSS),
         ],
         notes=[

@@ -1,4 +1,4 @@
-"""What ax needs of OpenCode. Its plugin adds the MCP server and the rules, so no setting is edited."""
+"""Says what ax needs of OpenCode. Its plugin adds the MCP server and the rules, so no setting is edited."""
 
 import json
 from collections.abc import Mapping

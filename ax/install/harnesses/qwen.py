@@ -1,4 +1,4 @@
-"""What ax needs of Qwen Code."""
+"""Says what ax needs of Qwen Code."""
 
 import hashlib
 import re
@@ -50,7 +50,7 @@ def wanted(env: Mapping[str, str], programs: Programs) -> Wanted:
 
 
 def _grant(path: Path, token: str) -> dict[str, Any]:
-    """What `qwen sessions controllers add` would write. Running that could not be shown first, or undone."""
+    """Return what `qwen sessions controllers add` would write, since that has no preview or undo."""
     document = settings_files.load(path, (changes.read(path) or "").strip() or _NO_CONTROLLERS)
     if document.get(("schemaVersion",)) != 1:
         raise InstallError(f"ax does not know the version of {path}", "update ax; nothing was changed")

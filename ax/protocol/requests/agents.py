@@ -1,4 +1,4 @@
-"""Mailboxes and the sessions attached to them."""
+"""Defines the requests about mailboxes and the sessions attached to them."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -53,7 +53,7 @@ class ListSessions(NamedTuple):
 
 
 class Hook(NamedTuple):
-    """A harness's hook input, as it came. The answer is what to print, which `Shown` then confirms."""
+    """Pass on a hook's input as it came. The answer is what to print, which `Shown` then confirms."""
 
     harness: str
     input: bytes

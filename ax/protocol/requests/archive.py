@@ -1,21 +1,19 @@
-"""Export, verify, backup, restore and prune, and their results."""
+"""Defines the requests to export, verify, back up, restore and prune, and their results."""
 
 from typing import Literal, NamedTuple, Protocol, TypedDict
 
-"""The exit status of a job whose reader has left, as a shell reports SIGPIPE."""
-
 
 class Progress(Protocol):
-    """How a long job says where it is."""
+    """A long job calls this to say what it is doing, and how far it is."""
 
     def __call__(self, what: str, done: int = 0, total: int | None = None, /) -> None: ...
 
 
-# The daemon serves these, in this order. Each may be repeated, also after a crash.
+# A prune makes the next four requests of the daemon, in order. Each may be repeated, also after a crash.
 
 
 class Prune(NamedTuple):
-    """One step through the messages."""
+    """Prune the next batch of messages, which starts after the last step's `done`."""
 
     older_than: float
     dry_run: bool = False
@@ -28,13 +26,13 @@ class PruneFiles(NamedTuple):
 
 
 class Compact(NamedTuple):
-    """Takes pruned words out of the search index, and gives the space back."""
+    """Take pruned words out of the search index, and give the space back."""
 
     at_any_size: bool = False
 
 
 class Reindex(NamedTuple):
-    """One step of building the search index again."""
+    """Take one step in building the search index again."""
 
 
 class Step(TypedDict):
@@ -61,14 +59,14 @@ class Compacted(TypedDict):
 class Pruned(Files, Compacted):
     dry_run: bool
     messages: int
-    kept: int  # old enough, but unfinished
+    kept: int  # This many messages were old enough, but are unfinished.
 
 
-# Each of these is a run of `axd job`. Times are milliseconds since 1970.
+# Each of the next four requests is a run of `axd job`. Times are milliseconds since 1970.
 
 
 class Export(NamedTuple):
-    """To standard output."""
+    """Write an export to standard output."""
 
     host_name: str
     agent: str | None = None
@@ -77,7 +75,7 @@ class Export(NamedTuple):
 
 
 class Verify(NamedTuple):
-    """From standard input."""
+    """Check the export on standard input. `source` is its name in errors."""
 
     source: str
 
@@ -92,12 +90,12 @@ class Restore(NamedTuple):
     dry_run: bool
     as_owner: bool
     caller_env: dict[str, str]
-    replace: bool = False  # even another host that is in use
+    replace: bool = False  # This allows replacing another host that is in use.
 
 
 class Signer(TypedDict):
     id: str
-    name: str  # the exporter's word for it
+    name: str  # This is what the exporting host calls the signer.
     removed: bool
     records: int
 
@@ -129,27 +127,27 @@ class RestoredPeer(TypedDict):
     id: str
     alias: str
     guest: bool
-    was: Literal["paired", "removed", "absent", "unknown"]  # in the store that is replaced
+    was: Literal["paired", "removed", "absent", "unknown"]  # The replaced store says this of the peer.
 
 
 Setting = Literal["wake_route", "hub", "rights"]
 
 
 class Reverted(TypedDict):
-    """The values are words for a person. None is no such setting."""
+    """Describes a setting that a restore sets back, in words for a person. None means that it is not set."""
 
     setting: Setting
-    name: str  # of the mailbox, hub or peer
+    name: str  # This names the mailbox, hub or peer.
     restored: str | None
-    was: str | None  # in the store that is replaced, or "unknown"
+    was: str | None  # The replaced store had this value. It may be "unknown".
 
 
 class Carried(TypedDict):
-    """What is kept of the store that is replaced."""
+    """Says what a restore keeps from the store that it replaces."""
 
-    newer_mailboxes: list[str] | None  # None if no store of this host could say
-    renamed: dict[str, str]  # the backup's mailboxes whose names newer ones have, and their new names
-    pauses_kept: bool  # or else they are the backup's
+    newer_mailboxes: list[str] | None  # This is None if no store of this host could say.
+    renamed: dict[str, str]  # These mailboxes of the backup got new names, as newer ones have theirs.
+    pauses_kept: bool  # If this is False, the pauses are the backup's.
     host_paused: bool
     paused: list[str]
 
@@ -159,10 +157,10 @@ class Restored(Contents, Carried):
     epoch: str | None
     peers: list[RestoredPeer]
     lost_peers: list[str]
-    replaced_host: str | None  # if it is another
-    needs_replace: bool  # a dry run's word that it would be refused
+    replaced_host: str | None  # This is set only if the restore replaces a different host.
+    needs_replace: bool  # A dry run sets this if the restore would be refused without `replace`.
     reverted: list[Reverted]
     kept_in: str | None
     uncertain: int
     unread: int
-    problem: str | None  # why the daemon did not start afterwards
+    problem: str | None  # This says why the daemon did not start afterwards.

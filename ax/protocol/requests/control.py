@@ -1,4 +1,4 @@
-"""Waking, launching and resuming agents at the owner's word."""
+"""Defines the owner's requests to wake, launch and resume agents, and their results."""
 
 from collections.abc import Sequence
 from typing import NamedTuple, TypedDict
@@ -6,15 +6,15 @@ from typing import NamedTuple, TypedDict
 
 class Wake(NamedTuple):
     name: str
-    route: str | None = None  # "tmux", "command" or "off"; None keeps what is recorded
+    route: str | None = None  # This sets the fallback to "tmux", "command" or "off". None keeps it as it is.
     command: Sequence[str] = ()
-    path: str | None = None  # the PATH that the command is to have
+    path: str | None = None  # The command is run with this PATH.
 
 
 class Woken(TypedDict):
     name: str
     handed_over: bool
-    via: str | None  # a harness, "tmux" or "command"
+    via: str | None  # This is a harness's name, "tmux" or "command".
     ids: list[str]
     route: str | None
     command: list[str] | None
@@ -23,7 +23,7 @@ class Woken(TypedDict):
 
 
 class Launch(NamedTuple):
-    """The calling process is about to become this program."""
+    """Prepare a mailbox for the program that the calling process is about to become."""
 
     program: str
     name: str | None = None
@@ -34,18 +34,21 @@ class Launched(TypedDict):
     name: str
     address: str
     created: bool
-    variables: dict[str, str | None]  # to change in its environment; None unsets
+    variables: dict[str, str | None]  # These change the program's environment. None unsets one.
     warnings: list[str]
 
 
 class Abandon(NamedTuple):
-    """The program for which this mailbox was just created could not be started."""
+    """Remove the mailbox that `Launch` made for a program that did not start, unless it has unread mail."""
 
     name: str
 
 
 class Resume(NamedTuple):
-    """With no `message`, only checks. With one, the client runs the prompt and then posts `Shown`."""
+    """Ask how to resume a session. With a `message`, the client runs the prompt and then posts `Shown`.
+
+    With none, this only checks that the session can be resumed.
+    """
 
     address: str
     message: str | None = None
@@ -63,9 +66,9 @@ class Resumption(TypedDict):
 
 
 class Resumed(TypedDict):
-    """The `resume` field of a send's result."""
+    """This is the `resume` field of a send's result."""
 
     harness: str
     session: str
     was_running: bool
-    output: str | None  # what the harness printed, if it was started
+    output: str | None  # This is what the harness printed, or None if it was not started.

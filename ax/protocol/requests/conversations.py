@@ -1,4 +1,4 @@
-"""Requests and their outcomes, threads, search, attached files and the board."""
+"""Defines the requests about outcomes, open requests, threads, search, a message's files and the board."""
 
 from typing import NamedTuple
 

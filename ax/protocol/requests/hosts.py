@@ -1,4 +1,4 @@
-"""Peers, hubs, and the daemon itself."""
+"""Defines the requests about peers, hubs and the daemon itself."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -7,13 +7,13 @@ from ax.protocol.requests import Paging
 
 
 class Terms(NamedTuple):
-    """How to know and trust a peer. None keeps what stands."""
+    """Says how to name, reach and trust a peer. A field that is None keeps its present value."""
 
     alias: str | None = None
     addresses: Sequence[str] | None = None
     guest: bool | None = None
     allow: Sequence[str] | None = None
-    via: str | None = None  # "" is no carrier
+    via: str | None = None  # This names a carrier. An empty string clears it.
     carry: bool | None = None
 
 
@@ -58,7 +58,7 @@ class AddHub(NamedTuple):
     dsn: str
     schema: str
     password_env: str | None = None
-    password: str | None = None  # that variable's value, which the daemon keeps in memory
+    password: str | None = None  # This is the variable's value, which the daemon keeps only in memory.
     password_command: Sequence[str] | None = None
 
 
@@ -79,7 +79,7 @@ class DaemonStatus(NamedTuple):
 
 
 class Stop(NamedTuple):
-    """Served whatever the client's version, since it is how an old daemon is replaced."""
+    """Stop the daemon. It obeys a client of any version, since this is how an old daemon is replaced."""
 
 
 class CheckHealth(NamedTuple):
@@ -87,10 +87,10 @@ class CheckHealth(NamedTuple):
 
 
 class RequireOwner(NamedTuple):
-    """For an owner's command that the client carries out itself."""
+    """Fail unless the caller is the owner. This guards commands that the client carries out itself."""
 
 
 class Renotify(NamedTuple):
-    """This harness's settings have changed, so the notices that it dropped are worth giving again."""
+    """Give again the notices that this harness dropped, because its settings have changed."""
 
     harness: str

@@ -1,4 +1,4 @@
-"""Sending, reading and following messages."""
+"""Defines the requests that send, read and follow messages."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -25,20 +25,20 @@ class Draft(NamedTuple):
     refs: Sequence[str] = ()
     files: Sequence[tuple[str, bytes]] = ()
     keep_open: bool = False
-    handoff: str | None = None  # a message of the thread to hand over
-    to_owner: bool = False  # a question for the person, in place of `to`
-    answers: str | None = None  # the owner's: the message that this one answers
+    handoff: str | None = None  # This is any message of the thread to hand over.
+    to_owner: bool = False  # This makes it a question for the owner, and stands in place of `to`.
+    answers: str | None = None  # Only the owner sets this, to the message that is being answered.
 
 
 class Send(NamedTuple):
     """Store every draft, or none."""
 
     drafts: Sequence[Draft]
-    settle: bool = True  # give connected destinations a moment to answer
+    settle: bool = True  # This gives connected destinations a moment to answer.
     dry_run: bool = False
     owner: bool = False
     label: str | None = None
-    awaits: bool = False  # a `Wait` for the reply follows, so no other waiter may take it
+    awaits: bool = False  # A `Wait` for the reply follows, so no other waiter may take it.
 
 
 class Inbox(NamedTuple):
@@ -51,7 +51,7 @@ class Sent(NamedTuple):
 
 
 class Fetch(NamedTuple):
-    """With no IDs, a page of the inbox. The client follows it with `Shown`."""
+    """Fetch these messages or, with no IDs, a page of the inbox. The client follows this with `Shown`."""
 
     ids: Sequence[str]
     paging: Paging = Paging()
@@ -66,7 +66,7 @@ class Wait(NamedTuple):
 
 
 class Shown(NamedTuple):
-    """What this connection fetched has reached its reader."""
+    """Confirm that what this connection fetched has reached its reader."""
 
 
 class Status(NamedTuple):

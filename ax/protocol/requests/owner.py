@@ -1,4 +1,4 @@
-"""The owner's view: traffic, the feed, and the pause."""
+"""Defines the owner's requests for the mail log, the feed, pauses and the overview."""
 
 from typing import NamedTuple
 
@@ -6,7 +6,7 @@ from ax.protocol.requests import Paging
 
 
 class Selection(NamedTuple):
-    """Each party is NAME on any host, HOST/NAME, `HOST/` for all who are there, or `owner`."""
+    """Filters the mail log. A party is NAME on any host, HOST/NAME, `HOST/` for all there, or `owner`."""
 
     sender: str | None = None
     recipient: str | None = None
@@ -20,7 +20,7 @@ class Log(NamedTuple):
 
 
 class Tail(NamedTuple):
-    """Waits for traffic after `cursor`. With none it gives the present cursor, at once."""
+    """Wait for traffic after `cursor`. With no cursor, return the present one at once."""
 
     selection: Selection
     cursor: tuple[int, int] | None
@@ -47,7 +47,7 @@ class Pause(NamedTuple):
 
 
 class Oversee(NamedTuple):
-    """Waits until the overview may differ from the one that had this `version`."""
+    """Return the overview, once it may differ from the one that had this `version`."""
 
     rows: int
     version: int | None = None

@@ -1,4 +1,4 @@
-"""`ax top`: the keys, and the requests that they make. No request is made on the thread that draws."""
+"""Handles the keys of `ax top`, and makes their requests. No request is made on the thread that draws."""
 
 import contextlib
 import functools
@@ -24,10 +24,10 @@ from ax.protocol.requests.mail import Cancel, Draft, Retry, Send
 from ax.protocol.requests.owner import Pause
 from ax.protocol.results import Sent, Status
 from ax.screens import destinations, plain_text
-from ax.screens.compose import Writing
+from ax.screens.compose import Composer
 from ax.screens.top import rows, threads
-from ax.screens.top.connection import Visit, Watch
-from ax.screens.top.pages import Confirming, Dashboard, Details, Page, Reading
+from ax.screens.top.connection import OverviewFollower, PassiveConnection
+from ax.screens.top.pages import Confirmation, Dashboard, Details, Page, ThreadPage
 from ax.screens.top.pane import Pane
 from ax.screens.top.rows import Row
 from ax.screens.top.threads import Thread
@@ -83,13 +83,13 @@ class Top(App[None]):
     ]
 
     def __init__(self, like: Connection, length: int) -> None:
-        """It makes connections of its own, `like` this one. `length` bounds the queue and the traffic."""
+        """Make connections with the home and caller of `like`. `length` bounds the queue and traffic."""
         super().__init__()
         self.seen: Overview | None = None
         self._trouble: str | None = None
         self._like = like
-        self._overviews = Watch(like, length)
-        self._visits: set[Visit] = set()
+        self._overviews = OverviewFollower(like, length)
+        self._connections: set[PassiveConnection] = set()
         self._unsent: dict[tuple[str | None, str | None], str] = {}
         self._perhaps_stored: dict[Draft, str] = {}
 
@@ -98,12 +98,12 @@ class Top(App[None]):
 
     def on_mount(self) -> None:
         self.run_worker(self._follow, thread=True)
-        self.set_interval(1, self._draw)  # for ages and countdowns
+        self.set_interval(1, self._draw)  # Ages and countdowns change every second.
 
     def on_unmount(self) -> None:
         self._overviews.end()
-        for visit in list(self._visits):
-            visit.abort()
+        for connection in list(self._connections):
+            connection.abort()
 
     @on(_Done)
     def _finish(self, done: _Done) -> None:
@@ -126,9 +126,9 @@ class Top(App[None]):
             return
 
         def show(thread: Thread) -> None:
-            if self.screen is page:  # and not, by now, an editor
+            if self.screen is page:  # The person may have opened an editor meanwhile.
                 first = next((key for key, one in thread.items.items() if one["id"] == wanted), "")
-                self.push_screen(Reading(thread, first, self._reread))
+                self.push_screen(ThreadPage(thread, first, self._reread))
 
         def missing(error: AxError) -> None:
             if chosen.waiting and error.code == "unknown_message":
@@ -136,7 +136,7 @@ class Top(App[None]):
             else:
                 self._complain(error)
 
-        self._ask(lambda connection: threads.read(connection, Thread(wanted)), show, missing)
+        self._in_background(lambda connection: threads.read(connection, Thread(wanted)), show, missing)
 
     def action_answer(self) -> None:
         chosen = self._selected()
@@ -166,11 +166,11 @@ class Top(App[None]):
             self._write(agent["address"])
 
     def action_choose(self) -> None:
-        writing = self._write(None)
-        self._ask(  # `call_later` does nothing if the screen has been left by then
+        composer = self._write(None)
+        self._in_background(  # `call_later` does nothing if the screen has been left by then.
             lambda connection: destinations.find(connection, owner=True),
-            lambda choices: writing.call_later(writing.offer, choices),
-            lambda error: writing.call_later(writing.fail, error),
+            lambda choices: composer.call_later(composer.offer, choices),
+            lambda error: composer.call_later(composer.fail, error),
         )
 
     def action_cancel(self) -> None:
@@ -183,15 +183,15 @@ class Top(App[None]):
 
         def confirmed(yes: bool | None) -> None:
             if yes:
-                self._change(Cancel(message["id"], owner=True), _course)
+                self._change(Cancel(message["id"], owner=True), _state_line)
 
         lines = [f"Cancel {message['id']}?", f"From {message['from']} to {message['to']}"]
         lines += _subject(message["subject"], text.fenced(message["preview"] or ""))
-        self.push_screen(Confirming(lines, "y Cancel it    n Keep it"), confirmed)
+        self.push_screen(Confirmation(lines, "y Cancel it    n Keep it"), confirmed)
 
     def action_retry(self) -> None:
         if message := self._selected().message:
-            self._change(Retry(message["id"], owner=True), _course)
+            self._change(Retry(message["id"], owner=True), _state_line)
         else:
             self._select_first("an expired message")
 
@@ -223,7 +223,7 @@ class Top(App[None]):
             self.seen, self._trouble = news, None
         self._draw()
 
-    @on(Page.Bared)
+    @on(Page.Uncovered)
     def _draw(self) -> None:
         pages = [screen for screen in self.screen_stack if isinstance(screen, Page) and screen.is_mounted]
         if pages and self.is_running:
@@ -232,7 +232,7 @@ class Top(App[None]):
     def _selected(self) -> Row:
         return (isinstance(self.screen, Page) and self.screen.selected) or Row("", ())
 
-    def _reread(self, page: Reading) -> None:
+    def _reread(self, page: ThreadPage) -> None:
         def take(thread: Thread) -> None:
             page.take(thread)
             self._draw()
@@ -242,9 +242,9 @@ class Top(App[None]):
             self._complain(error)
 
         known = page.thread._replace(items=dict(page.thread.items))
-        self._ask(lambda connection: threads.read(connection, known), take, failed)
+        self._in_background(lambda connection: threads.read(connection, known), take, failed)
 
-    def _write(self, to: str | None, answers: str | None = None, quoted: Iterable[str] = ()) -> Writing:
+    def _write(self, to: str | None, answers: str | None = None, quoted: Iterable[str] = ()) -> Composer:
         def send(address: str, body: str) -> None:
             # After a send that may have been stored, the same words go under the same ID, and arrive once.
             words = Draft("", body, address, answers=answers)
@@ -252,8 +252,8 @@ class Top(App[None]):
 
             def sent(results: list[Sent]) -> None:
                 self._perhaps_stored.pop(words, None)
-                writing.dismiss("")
-                self._say(_course(results[0]))
+                composer.dismiss("")
+                self._say(_state_line(results[0]))
 
             def failed(error: AxError) -> None:
                 if error.stored is None:
@@ -263,42 +263,44 @@ class Top(App[None]):
                     )
                 elif error.stored:
                     self._perhaps_stored.pop(words, None)
-                writing.fail(error)
+                composer.fail(error)
 
-            writing.hold()
-            self._ask(lambda connection: mail.send(connection, Send([draft], owner=True)), sent, failed)
+            composer.freeze()
+            self._in_background(
+                lambda connection: mail.send(connection, Send([draft], owner=True)), sent, failed
+            )
 
         def left(body: str | None) -> None:
             self._unsent[to, answers] = body or ""
 
-        writing = Writing(send, to=to, quoted=list(quoted), text=self._unsent.get((to, answers), ""))
-        self.push_screen(writing, left)
-        return writing
+        composer = Composer(send, to=to, quoted=list(quoted), text=self._unsent.get((to, answers), ""))
+        self.push_screen(composer, left)
+        return composer
 
     def _change(self, request: tuple[Any, ...], render: Callable[[Any], list[str]]) -> None:
-        self._ask(
+        self._in_background(
             lambda connection: connection.call(request, repeatable=False),
             lambda result: self._say(render(result)),
             self._complain,
         )
 
-    def _ask(
+    def _in_background(
         self,
         work: Callable[[Connection], T],
         then: Callable[[T], object],
         failed: Callable[[AxError], object],
     ) -> None:
-        """On a connection of its own, so that a host that is slow to answer holds up no other key."""
-        visit = Visit(self._like.home, self._like.caller)
-        self._visits.add(visit)
+        """Do the work on a thread and a connection of its own, so that a slow host holds up no other key."""
+        connection = PassiveConnection(self._like.home, self._like.caller)
+        self._connections.add(connection)
 
         def run() -> None:
-            with contextlib.closing(visit):
+            with contextlib.closing(connection):
                 try:
-                    self.post_message(_Done(then, work(visit)))
+                    self.post_message(_Done(then, work(connection)))
                 except AxError as error:
                     self.post_message(_Done(failed, error))
-            self._visits.discard(visit)
+            self._connections.discard(connection)
 
         self.run_worker(run, thread=True)
 
@@ -310,7 +312,7 @@ class Top(App[None]):
 
     def _say(self, lines: list[str], severity: SeverityLevel = "information") -> None:
         seconds = _ERROR_SECONDS if severity == "error" else None
-        self.clear_notifications()  # a stack of them would hide a small screen
+        self.clear_notifications()  # A stack of them would hide a small screen.
         self.notify(plain_text.block(lines).plain, severity=severity, timeout=seconds, markup=False)
 
 
@@ -318,5 +320,5 @@ def _subject(subject: str | None, body: list[str]) -> list[str]:
     return [f"Subject: {subject}", *body] if subject else body
 
 
-def _course(result: Sent | Status) -> list[str]:
+def _state_line(result: Sent | Status) -> list[str]:
     return [f"To {result['to']}: {result['label']}" + (f" ({result['reason']})" if result["reason"] else "")]

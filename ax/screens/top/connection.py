@@ -1,4 +1,4 @@
-"""How `ax top` reaches the daemon: it follows the overview, and never undoes `ax daemon stop`."""
+"""Connects `ax top` to the daemon and follows the overview. It never undoes `ax daemon stop`."""
 
 import contextlib
 import os
@@ -15,36 +15,37 @@ _STOPPED = "The daemon is stopped."
 _LOST = "The daemon was lost."
 _LOOK_SECONDS = 0.2
 _REFUSED_SECONDS = 2
-_CRASHES = 3  # in a row, each within `_STEADY_SECONDS` of the last
+# The daemon is restarted after at most this many crashes in a row, each within `_STEADY_SECONDS` of the last.
+_CRASHES = 3
 _STEADY_SECONDS = 10
 
 
-class Visit(Connection):
-    """A connection that starts no daemon."""
+class PassiveConnection(Connection):
+    """This connection never starts a daemon."""
 
     def connect(self, *, start: bool = True) -> bool:
         if (connected := super().connect(start=False)) or not start:
             return connected
-        if os.path.exists(self.home.socket):  # a daemon that is stopped takes its socket away
+        if os.path.exists(self.home.socket):  # A daemon that was stopped would have removed its socket.
             raise AxError("daemon_lost", _LOST, next="ax daemon logs")
         raise AxError("daemon_stopping", _STOPPED, next="ax daemon start")
 
 
-class Watch:
-    """`mail.outlasting` has the same rules, but is silent while it waits, and a screen has to say why."""
+class OverviewFollower:
+    """Follows the overview across restarts, as `mail.call_across_restarts` would, but says why it waits."""
 
     def __init__(self, like: Connection, rows: int) -> None:
-        self._connection = Visit(like.home, like.caller)
+        self._connection = PassiveConnection(like.home, like.caller)
         self._rows = rows
         self._ended = threading.Event()
 
     def end(self) -> None:
-        """From another thread."""
+        """Stop following. Another thread may call this."""
         self._ended.set()
         self._connection.abort()
 
     def __iter__(self) -> Iterator[Overview | str]:
-        """Each new overview, or why there is none."""
+        """Yield each new overview, or a sentence that says why there is none."""
         crashes, crashed_at = 0, 0.0
         with contextlib.closing(self._connection):
             while not self._ended.is_set():
@@ -57,7 +58,7 @@ class Watch:
                         crashes = crashes + 1 if time.monotonic() < crashed_at + _STEADY_SECONDS else 1
                         crashed_at = time.monotonic()
                         yield _LOST
-                        # One that is stopping drops a connection that it had yet to accept.
+                        # A daemon that is stopping drops a connection that it had yet to accept.
                         self._ended.wait(_LOOK_SECONDS)
                         if not os.path.exists(self._connection.home.socket):
                             yield _STOPPED
@@ -69,7 +70,7 @@ class Watch:
                 self._await_daemon()
 
     def _overviews(self) -> Iterator[Overview]:
-        version = None  # another daemon counts anew, so the last one's version would mean nothing to it
+        version = None  # A new daemon counts afresh, so the last one's version would mean nothing to it.
         while True:
             seen: Overview = self._connection.call(
                 Oversee(self._rows, version), repeatable=False, patience=None

@@ -1,4 +1,4 @@
-"""The screens of `ax top`. They show and select; what a key does with the selection is in `top.py`."""
+"""Defines the screens of `ax top`. They show and select, and `app.py` acts on the selection."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -33,8 +33,8 @@ class Page(Screen[None]):
     """
     ALLOW_IN_MAXIMIZED_VIEW = "#headline, Footer"
 
-    class Bared(Message):
-        """It has come to the front, and only the page in front is kept up to date."""
+    class Uncovered(Message):
+        """Says that a page has come to the front. Only the page in front is kept up to date."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -54,7 +54,7 @@ class Page(Screen[None]):
         raise NotImplementedError
 
     def on_screen_resume(self) -> None:
-        self.post_message(self.Bared())
+        self.post_message(self.Uncovered())
 
     def draw(self, seen: Overview | None, trouble: str | None) -> None:
         said = [("ax top", "bold")]
@@ -133,7 +133,7 @@ class Dashboard(Page):
 
 
 class Details(Page):
-    """Lines of text. If they are about a row, the keys go on acting on that row."""
+    """Shows lines of text. If they are about a row, the keys go on acting on that row."""
 
     BINDINGS: ClassVar[list[BindingType]] = [_BACK, Binding("enter", "app.thread", show=False)]
 
@@ -150,12 +150,12 @@ class Details(Page):
         yield VerticalScroll(Label(plain_text.block(self._lines)))
 
 
-class Reading(Page):
-    """A thread's messages, and below them the whole of the selected one."""
+class ThreadPage(Page):
+    """Lists a thread's messages, and shows below them the whole of the selected one."""
 
     AUTO_FOCUS = "Pane"
     DEFAULT_CSS = """
-    Reading {
+    ThreadPage {
         Pane { max-height: 34vh; }
         VerticalScroll { border-top: solid $foreground 25%; }
     }
@@ -166,8 +166,8 @@ class Reading(Page):
         Binding("pageup", "page(-1)", show=False, priority=True),
     ]
 
-    def __init__(self, thread: Thread, first: str, reread: Callable[["Reading"], None]) -> None:
-        """`reread` is called as mail joins the thread, and ends in `take`."""
+    def __init__(self, thread: Thread, first: str, reread: Callable[["ThreadPage"], None]) -> None:
+        """`reread` is called when mail joins the thread, and must call `take` once it has read it."""
         super().__init__()
         self.thread = thread
         self._first: str | None = first
@@ -220,9 +220,9 @@ class Reading(Page):
             self._text.update(plain_text.block(threads.whole(cast(Opened, item))))
 
 
-class Confirming(ModalScreen[bool]):
+class Confirmation(ModalScreen[bool]):
     DEFAULT_CSS = """
-    Confirming {
+    Confirmation {
         align: center middle;
         Vertical { width: 70; max-width: 100%; height: auto; padding: 0 1; border: round $warning; }
         Label { width: 1fr; max-height: 60vh; }

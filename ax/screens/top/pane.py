@@ -1,4 +1,4 @@
-"""A titled list of rows in columns, whose selection stays on its item as the rows change."""
+"""Draws a titled list of rows in columns, whose selection stays on its item as the rows change."""
 
 import itertools
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ _LEGIBLE = 10
 
 
 class Pane(OptionList):
-    """Not a `DataTable`, which cannot fit its columns to the screen."""
+    """This is not a `DataTable`, because that cannot fit its columns to the screen."""
 
     ALLOW_MAXIMIZE = True
     DEFAULT_CSS = """
@@ -102,7 +102,7 @@ class Pane(OptionList):
         if self._spare_last and _span(widths) > room - _LEGIBLE:
             cells = [(*one[:-1], ("", "")) if len(one) > 1 else one for one in cells]
         drawn = [(one, widths) for one in cells]
-        if len(drawn) == len(self._drawn):  # as on most ticks, and then nothing has to be laid out again
+        if len(drawn) == len(self._drawn):  # This holds on most ticks, and spares a new layout.
             for index, (old, new) in enumerate(zip(self._drawn, drawn, strict=True)):
                 if old != new:
                     self.replace_option_prompt_at_index(index, _line(*new))
@@ -122,7 +122,7 @@ class Pane(OptionList):
 
 
 def _widths(rows: Sequence[Sequence[Cell]], room: int) -> list[int]:
-    """Of every column but the last, which takes what is left. The widest give way first."""
+    """Return the width of every column but the last, which takes what is left. The widest shrink first."""
     columns = itertools.zip_longest(*(cells[:-1] for cells in rows), fillvalue=("", ""))
     widths = [
         min(

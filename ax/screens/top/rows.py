@@ -1,4 +1,4 @@
-"""The overview as the rows of `ax top`: what each says, and what a key may do with it. Nothing here draws."""
+"""Turns the overview into the rows of `ax top`, each with what a key may act on. Nothing here draws."""
 
 from collections.abc import Iterator
 from datetime import datetime
@@ -8,7 +8,7 @@ from ax.protocol.overview import Agent, Logged, Overview, Waiting
 from ax.protocol.results import Peer
 from ax.text import duration, owner, row
 
-# Long enough for an agent to end an ordinary turn and come to its mail.
+# This is long enough for an agent to end an ordinary turn and come to its mail.
 OLD_MAIL_SECONDS = 300
 
 BAD, WARN, GOOD, QUIET = "$text-error", "$text-warning", "$text-success", "$foreground 60%"
@@ -25,15 +25,15 @@ _STALLS = {
 _STATES = {"fetched": GOOD, "delivered": "", "cancelled": QUIET, "expired": BAD, "failed": BAD}
 _CAUSES = {"prompt": BAD, "question": "$text-primary", "escalation": "$text-accent"}
 
-Cell = tuple[str, str]  # a text and its style
+Cell = tuple[str, str]  # A cell is a text and its style.
 
 
 class Row(NamedTuple):
-    key: str  # the same for as long as it is the same item
+    key: str  # This stays the same for as long as the row shows the same item.
     cells: tuple[Cell, ...]
-    about: tuple[str, ...] = ()  # all that is known, since cells are cut to fit
+    about: tuple[str, ...] = ()  # These lines say all that is known, since cells are cut to fit.
     stalled: bool = False
-    host: str | None = None  # only where the row stands for a whole host
+    host: str | None = None  # This is set only if the row stands for a whole host.
     agent: Agent | Waiting | None = None
     waiting: Waiting | None = None
     message: Logged | None = None
@@ -81,7 +81,7 @@ def _peer_facts(peer: Peer) -> list[str | None]:
 
 
 def agents(seen: Overview, now: float) -> list[Row]:
-    """Stalled ones, then what could not be asked, then the rest."""
+    """Return the stalled agents, then the hosts and harnesses that could not be asked, then the rest."""
     causes = {(item["address"], item["cause"]) for item in seen["feed"]}
     stalls = [(_stall(one, causes, now), one) for one in seen["agents"]]
     order = [*_STALLS, None]
@@ -98,7 +98,7 @@ def agents(seen: Overview, now: float) -> list[Row]:
 def _stall(agent: Agent, causes: set[tuple[str, str]], now: float) -> str | None:
     if agent["status"] == "waiting":
         return "at a prompt"
-    if agent["paused"]:  # which explains whatever follows
+    if agent["paused"]:  # A pause would explain each of the stalls below.
         return "paused"
     if agent["due_since"] and not agent["reachable"]:
         return "unreachable"
@@ -183,7 +183,7 @@ def _message(item: Logged, when: str, rest: str) -> Row:
 
 
 def message_key(item: Logged) -> str:
-    """Senders choose IDs, so two hosts may use the same one."""
+    """Return a key that includes the sender. Senders choose IDs, so two hosts may use the same one."""
     return f"{item['from']} {item['id']}"
 
 
@@ -213,7 +213,7 @@ def summary(seen: Overview, stalled: int) -> Iterator[Cell]:
 
 
 def _age(timestamp: str, now: float) -> str:
-    return duration(max(0, now - _seconds(timestamp)))  # another host's clock may be ahead
+    return duration(max(0, now - _seconds(timestamp)))  # Another host's clock may be ahead.
 
 
 def _seconds(timestamp: str) -> float:

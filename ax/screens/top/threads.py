@@ -1,4 +1,4 @@
-"""A thread as the owner reads it, which fetches nothing. What is held of it is bounded, however it grows."""
+"""Reads a thread for the owner, which fetches nothing. Only so much of it is kept, however it grows."""
 
 from typing import NamedTuple
 
@@ -12,19 +12,19 @@ from ax.text import mail
 
 _PAGE = 200
 _MESSAGES = 300
-_CHARACTERS = 20_000  # wrapping a megabyte would hold the screen up for seconds
+_CHARACTERS = 20_000  # Wrapping a megabyte would hold the screen up for seconds.
 
 
 class Thread(NamedTuple):
-    id: str  # the message by which it was opened, which is never left out
+    id: str  # The thread was opened by this message, which is never left out.
     root: str = ""
-    items: dict[str, Opened] = {}  # noqa: RUF012 - `read` copies it
-    after: str | None = None  # where its last page starts
+    items: dict[str, Opened] = {}  # noqa: RUF012 - `read` copies it.
+    after: str | None = None  # The last page that was read starts at this cursor.
     left_out: int = 0
 
 
 def read(connection: Connection, known: Thread) -> Thread:
-    """Goes on from what is known."""
+    """Return the thread as it is now, reading on from the last page of what is known."""
     items, after, left_out, root = dict(known.items), known.after, known.left_out, known.root
     while True:
         page = connection.call(ReadThread(known.id, Paging(_PAGE, after)))
@@ -53,5 +53,5 @@ def text(item: Opened) -> list[str]:
 
 
 def whole(item: Opened) -> list[str]:
-    first, *course = mail.status(item, str, owner=True)
-    return [first, *text(item), "", *course]
+    first, *history = mail.status(item, str, owner=True)
+    return [first, *text(item), "", *history]
