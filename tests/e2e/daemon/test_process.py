@@ -24,14 +24,14 @@ def daemon_of_version(machine, version):
     return machine.serve(sys.executable, "-I", "-c", script)
 
 
-def waiter(shell, *flags, **popen):
+def waiter(shell, *flags):
     """A `messages wait` that the daemon has registered, as the refusal of a second one shows."""
     process = None
 
     def registered():
         nonlocal process
         if process is None or process.poll() is not None:  # it can lose its place to the probe
-            process = shell.start("messages", "wait", "--format", "json", *flags, **popen)
+            process = shell.start("messages", "wait", "--format", "json", *flags)
         return "already_waiting" in shell.run("messages", "wait", "--timeout", "0.001").stderr
 
     eventually(registered)
@@ -180,8 +180,7 @@ def test_a_waiter_that_times_out_does_not_undo_stop(machines):
 
 
 def test_ctrl_c_of_a_waiter_frees_its_place(me):
-    # A background job ignores SIGINT, and so would its children.
-    waiting = waiter(me, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
+    waiting = waiter(me)
     waiting.send_signal(signal.SIGINT)
     assert json.loads(waiting.communicate(timeout=60)[1])["error"]["code"] == "interrupted"
     eventually(lambda: me.run("messages", "wait", "--timeout", "0.001").returncode == 3)

@@ -4,6 +4,7 @@ import itertools
 import json
 import shlex
 import subprocess
+import sys
 import tempfile
 
 import pytest
@@ -58,8 +59,9 @@ def test_an_unknown_program_has_its_mailbox_for_as_long_as_it_runs(here, desk):
         True,
     )
     assert here.fails(*words)["code"] == "already_attached"
-    assert running.communicate(b"\n")[0].strip() in (b"", b"SigIgn:\t0000000000000000")
-    assert running.returncode == 7
+    if sys.platform == "linux":
+        assert running.stdout.readline() == b"SigIgn:\t0000000000000000\n"
+    assert (running.communicate(b"\n")[0], running.returncode) == (b"", 7)
     assert desk.ax("agent", "show", here.name)["attached"] is False
     assert json.loads(here.run(*words).stdout.splitlines()[0])["data"]["id"] == me["id"]
 
