@@ -1,16 +1,49 @@
+import collections
+import contextlib
+import gc
 import os
 import signal
+import sys
 
 import pytest
 from hypothesis import settings
 
 from axd.store.migrations.__main__ import upgrade
 from tests.support.cluster import Cluster
+from tests.support.forks import Forks
 from tests.support.lan import Lan
-from tests.support.machines import Machines
+from tests.support.machines import Forked, Machines
 
 settings.register_profile("ax", derandomize=True, database=None, deadline=None, max_examples=100)
 settings.load_profile("ax")
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """Many tests wait for other processes, so it takes more workers than cores to keep the cores busy."""
+    return len(os.sched_getaffinity(0)) + 1 if sys.platform == "linux" else None
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """Put the files that take longest first, so that no worker is left alone with one at the end."""
+
+    def weight(tests):
+        marks = {mark.name for test in tests for mark in test.iter_markers()}
+        fixtures = {name for test in tests for name in test.fixturenames}
+        # Only a long test has a time limit of its own, and only one with real processes needs forks.
+        return "timeout" in marks, "slow" in marks, "forked" in fixtures, len(tests)
+
+    files = collections.defaultdict(list)
+    for item in items:
+        files[item.path].append(item)
+    items[:] = [item for tests in sorted(files.values(), key=weight, reverse=True) for item in tests]
+
+
+def pytest_collection_finish():
+    """Collect garbage as the daemon does. Walking all that was imported would take a tenth of the time."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -51,16 +84,36 @@ def empty_store(tmp_path_factory):
 
 
 @pytest.fixture
-async def cluster(nursery, tmp_path, empty_store):
-    return Cluster(nursery, tmp_path, empty_store)
+def cluster_folder(tmp_path_factory, tmp_path):
+    """Every cluster has the same path in turn, because ax keeps a store's compiled statements by path."""
+    folder = tmp_path_factory.getbasetemp() / "cluster"
+    folder.mkdir()
+    yield folder
+    folder.rename(tmp_path / "cluster")
 
 
 @pytest.fixture
-def machines(tmp_path, empty_store):
-    made = Machines(tmp_path, empty_store)
-    yield made
-    for machine in made.all:
-        machine.close()
+async def cluster(nursery, cluster_folder, empty_store):
+    return Cluster(nursery, cluster_folder, empty_store)
+
+
+@pytest.fixture(scope="session")
+def forked():
+    """It is None except on Linux, since macOS does not promise that a fork works without an exec."""
+    if sys.platform != "linux":
+        yield None
+        return
+    with (
+        contextlib.closing(Forks("ax.cli.main")) as commands,
+        contextlib.closing(Forks("axd.main", "axd.wiring", "axd.api.server")) as daemons,
+    ):
+        yield Forked(commands, daemons)
+
+
+@pytest.fixture
+def machines(tmp_path, empty_store, forked):
+    with contextlib.closing(Machines(tmp_path, empty_store, forked)) as made:
+        yield made
 
 
 @pytest.fixture

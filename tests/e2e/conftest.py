@@ -9,18 +9,16 @@ _numbers = itertools.count()
 
 
 @pytest.fixture(scope="module")
-def shared(tmp_path_factory, empty_store):
-    """Machines for a whole module, since a daemon takes a second to start."""
-    with contextlib.closing(Machines(tmp_path_factory.mktemp("shared"), empty_store)) as made:
+def shared(tmp_path_factory, empty_store, forked):
+    """These machines last for a whole module, which saves starting their daemons for each test."""
+    with contextlib.closing(Machines(tmp_path_factory.mktemp("shared"), empty_store, forked)) as made:
         yield made
 
 
 @pytest.fixture(scope="module")
 def desk(shared):
     """A running host. A test leaves it running, and keeps to mailboxes of its own."""
-    machine = shared.new("desk")
-    machine.ax("daemon", "start")
-    return machine
+    return shared.running("desk")
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ import pytest
 from tests.programs.chaos.main import ROOT, enclosure
 from tests.support.machines import eventually
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
 
 @pytest.fixture
@@ -25,7 +25,7 @@ def start(tmp_path):
             "-m",
             "tests.programs.chaos.main",
             "--seed=1",
-            "--seconds=280",
+            "--seconds=800",
             *options.split(),
         ]
         env = os.environ | {"TMPDIR": str(tmp_path)}

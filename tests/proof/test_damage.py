@@ -113,7 +113,7 @@ async def test_a_key_damaged_in_mid_run_is_reported_and_stops_no_mail(cluster, a
 
 
 def test_a_bad_page_met_in_mid_run_is_named_and_left_as_it_is(machines):
-    a = machines.new("a")
+    a = machines.running("a")
     ann = a.agent("ann")
     sent = ann.ax("send", "ann", "text")
     a.ax("daemon", "stop")
@@ -137,7 +137,7 @@ def test_a_bad_page_met_in_mid_run_is_named_and_left_as_it_is(machines):
 def test_another_hosts_store_is_refused_and_left_as_it_is(machines):
     a, other = machines.new("a"), machines.new("other")
     for machine in (a, other):
-        machine.ax("daemon", "start")
+        machine.ensure_running()
         machine.ax("daemon", "stop")
     shutil.copy(other.home / "store.db", a.home)
     error = a.fails("agent", "list")

@@ -36,10 +36,10 @@ main()
 
 
 @pytest.fixture(scope="module")
-def hosts(tmp_path_factory, empty_store):
+def hosts(tmp_path_factory, empty_store, forked):
     """`a` is capped, `b` is an honest peer, and the test speaks for `c`, whose own daemon is stopped."""
-    with contextlib.closing(Machines(tmp_path_factory.mktemp("limits"), empty_store)) as machines:
-        a, b, c = map(machines.new, "abc")
+    with contextlib.closing(Machines(tmp_path_factory.mktemp("limits"), empty_store, forked)) as machines:
+        a, b, c = machines.new("a"), machines.running("b"), machines.running("c")
         daemon = a.serve(sys.executable, "-I", "-c", CAPPED)
         a.trust(c)
         c.ax("daemon", "stop")

@@ -187,6 +187,7 @@ PLANTED_IN_ROUTES = [
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(900)
 @pytest.mark.parametrize(
     ("plant", "expected", "kind"),
     [

@@ -17,6 +17,6 @@ def install(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def new_machines(tmp_path_factory, empty_store):
+def new_machines(tmp_path_factory, empty_store, forked):
     """A function that opens a set of machines, for a fixture that outlives one test."""
-    return lambda: contextlib.closing(Machines(tmp_path_factory.mktemp("released"), empty_store))
+    return lambda: contextlib.closing(Machines(tmp_path_factory.mktemp("released"), empty_store, forked))

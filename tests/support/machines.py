@@ -15,24 +15,58 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 from ax import Client
+from ax.calls.connection import Connection
 from ax.daemon.dialing import dial
 from ax.protocol.errors import AxError
 from ax.protocol.paths import Home
+from ax.protocol.requests import Caller, hosts, mail
+from crypto.identity import create_identity
 from platforms import processes
+from tests.support.forks import Forks, suits_a_fork
 
 BIN = Path(sys.executable).parent
 ERROR_FIELDS = {"code", "message", "hint", "retry", "stored", "next", "id"}
 
 
-def eventually(condition, seconds=30):
-    """The first true result of a condition."""
+def eventually(condition, seconds=60, describe=lambda: ""):
+    """Return the first true result of a condition. If none comes, `describe` says how things stand."""
     deadline = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < deadline, f"still not true after {seconds} s"
-        time.sleep(0.02)
-    return result
+    while True:
+        began = time.monotonic()
+        if result := condition():
+            return result
+        assert began < deadline, f"{condition} is still not true after {seconds} s\n{describe()}"
+        # A check that runs a command would otherwise take a whole core from what it waits for.
+        time.sleep(min(max(0.02, 2 * (time.monotonic() - began)), 0.5))
+
+
+def reserve_port():
+    """Return a socket and its port on loopback. Until the socket is closed, no other test is given the port.
+
+    It never listens, so on Linux a server can share the port. Elsewhere it has to be closed at once.
+    """
+    reservation = socket.socket()
+    reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    reservation.bind(("127.0.0.1", 0))
+    port = reservation.getsockname()[1]
+    if sys.platform != "linux":
+        reservation.close()
+    return reservation, port
+
+
+def furnish(home, empty_store):
+    """Make an AX_HOME with an empty store and a new key, each of which would cost its daemon a child."""
+    home.mkdir(mode=0o700)
+    (home / "store.db").write_bytes(empty_store.read_bytes())
+    create_identity(home)
+
+
+class Forked(NamedTuple):
+    commands: Forks
+    daemons: Forks
 
 
 class Shell:
@@ -51,12 +85,19 @@ class Shell:
         self.machine.started.append(process)
         return process
 
-    def run(self, *arguments, stdin=b"", **more):
-        """Text output, whatever the exit status."""
-        process = self.start(*arguments, **more)
-        out, err = process.communicate(stdin, timeout=120)
+    def run(self, *arguments, stdin=b"", env=None, **popen):
+        """Return a command's output as text, whatever its exit status."""
+        machine = self.machine
+        variables = machine.env | (env or {})
+        if machine.forked and not popen and suits_a_fork(variables):
+            argv = [machine.bin / "ax", *arguments]
+            status, out, err = machine.forked.commands.run(argv, variables, self.cwd, stdin)
+        else:
+            process = self.start(*arguments, env=env, **popen)
+            out, err = process.communicate(stdin, timeout=120)
+            status = process.returncode
         assert b"Traceback" not in err, err.decode()
-        return subprocess.CompletedProcess(arguments, process.returncode, out.decode(), err.decode())
+        return subprocess.CompletedProcess(arguments, status, out.decode(), err.decode())
 
     def sh(self, script, env=None):
         """A line as a person would type it, whatever the exit status."""
@@ -88,22 +129,33 @@ class Shell:
         return answer["error"]
 
 
+class _Connection(Connection):
+    """It leaves starting the daemon to a command, or the daemon would get the test's environment."""
+
+    def __init__(self, machine):
+        super().__init__(Home(machine.env["AX_HOME"]), Caller(str(machine.cwd), {"HOME": str(machine.cwd)}))
+        self._machine = machine
+
+    def connect(self, *, start=True):
+        while not super().connect(start=False):
+            self._machine.ensure_running()
+        return True
+
+
 class Machine(Shell):
-    def __init__(self, folder, name, prefix=(), bin=BIN, **env):
+    def __init__(self, folder, name, prefix=(), bin=BIN, forked=None, **env):
         super().__init__(self, folder)
         folder.mkdir()
         self.name = name
         self.prefix = list(prefix)
         self.bin = bin
+        self.forked = forked if bin == BIN and not prefix else None
+        # A command chooses which variables its daemon gets, and a fork would be given them all.
+        self._forks_its_daemon = bool(self.forked) and not env
         self.home = folder / ".ax"
         self.started = []
-        # Bound and never listening: the daemon can share the port, and no other test is given it.
-        self._reservation = socket.socket()
-        self._reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        self._reservation.bind(("127.0.0.1", 0))
-        self.address = f"127.0.0.1:{self._reservation.getsockname()[1]}"
-        if sys.platform != "linux":
-            self._reservation.close()
+        self._reservation, port = reserve_port()
+        self.address = f"127.0.0.1:{port}"
         self.env = {
             "HOME": str(folder),
             "PATH": f"{bin}:/usr/bin:/bin",
@@ -114,6 +166,16 @@ class Machine(Shell):
             "AX_MDNS": "0",
             **env,
         }
+
+    def ensure_running(self):
+        """Start the daemon in the quickest way, for a test that is not about how it starts."""
+        if self.pid:
+            return
+        if self._forks_its_daemon:
+            self.forked.daemons.run([self.bin / "axd", "--detach"], self.env, "/")
+            eventually(lambda: self.pid, describe=(self.home / "axd.log").read_text)
+        else:
+            self.ax("daemon", "start")
 
     def agent(self, name, *flags):
         workspace = self.cwd / name
@@ -127,6 +189,14 @@ class Machine(Shell):
         assert self.pid is not None
         return Client(agent=agent, home=self.home)
 
+    def call(self, request):
+        """Make a request of the daemon from the test's process, for a hundredth of a command's cost.
+
+        It is for set-up and for polling. Like a command, it starts a daemon that is not running.
+        """
+        with contextlib.closing(_Connection(self)) as connection:
+            return connection.call(request)
+
     def serve(self, *command):
         """Run this command as the daemon, in the foreground, and return its process once it answers."""
         process = subprocess.Popen([*self.prefix, *command], env=self.env, cwd="/", stdin=subprocess.DEVNULL)
@@ -138,10 +208,16 @@ class Machine(Shell):
     def trust(self, other, *flags):
         return self.ax("peer", "add", other.ax("peer", "card")["card"], *flags)
 
+    def peers(self):
+        return self.call(hosts.ListPeers())["items"]
+
     def reaches(self, message_id, state):
-        return eventually(
-            lambda: (found := self.ax("admin", "status", message_id))["state"] == state and found
-        )
+        def status():
+            if self.bin != BIN:  # A request from this checkout would replace an older release's daemon.
+                return self.ax("admin", "status", message_id)
+            return self.call(mail.Status(message_id, owner=True))
+
+        return eventually(lambda: (found := status())["state"] == state and found)
 
     @property
     def pid(self):
@@ -167,18 +243,25 @@ class Machine(Shell):
 
 
 class Machines:
-    def __init__(self, folder, empty_store):
+    """With `forked`, commands that run to their end and the daemons of `running` start as forks."""
+
+    def __init__(self, folder, empty_store, forked=None):
+        self.forked = forked
         self.folder = folder
         self.empty_store = empty_store
         self.all = []
 
     def new(self, name, *, fresh=False, **more):
-        """Unless `fresh`, it is given an empty store, which saves a run of Alembic."""
-        machine = Machine(self.folder / name, name, **more)
+        """A `fresh` machine has no AX_HOME yet, and takes no short cut."""
+        machine = Machine(self.folder / name, name, forked=None if fresh else self.forked, **more)
         self.all.append(machine)
         if not fresh:
-            machine.home.mkdir()
-            (machine.home / "store.db").write_bytes(self.empty_store.read_bytes())
+            furnish(machine.home, self.empty_store)
+        return machine
+
+    def running(self, name):
+        machine = self.new(name)
+        machine.ensure_running()
         return machine
 
     def close(self):
@@ -187,13 +270,12 @@ class Machines:
 
     def paired(self, *names):
         """New machines, each paired and linked with every other."""
-        made = [self.new(name) for name in names]
-        cards = [one.start("peer", "card") for one in made]
-        cards = [process.communicate()[0].decode().strip() for process in cards]
+        made = [self.running(name) for name in names]
+        cards = [one.call(hosts.OwnCard())["card"] for one in made]
         for one in made:
             for other, card in zip(made, cards, strict=True):
                 if other is not one:
-                    one.ax("peer", "add", card)
+                    one.call(hosts.AddPeer(card, hosts.Terms()))
         for one in made:
-            eventually(lambda one=one: all(peer["connected"] for peer in one.ax("peer", "list")["items"]))
+            eventually(lambda one=one: all(peer["connected"] for peer in one.peers()))
         return made

@@ -4,7 +4,6 @@ import glob
 import os
 import shutil
 import signal
-import socket
 import subprocess
 import tempfile
 from pathlib import Path
@@ -12,7 +11,7 @@ from pathlib import Path
 import psycopg
 
 from tests.support import needs
-from tests.support.machines import eventually
+from tests.support.machines import eventually, reserve_port
 
 PASSWORD = "swordfish-7c1e"
 
@@ -31,9 +30,7 @@ class Postgres:
         not_root = ["unshare", "--map-user=1000", "--map-group=1000"] if prefix or not os.geteuid() else []
         self._prefix = [*prefix, *not_root]
         self._process = None
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            self.port = probe.getsockname()[1]
+        self._reservation, self.port = reserve_port()
         self.dsn = f"postgresql://ax@{ip}:{self.port}/postgres"
         self.folder = Path(tempfile.mkdtemp(prefix="pg"))  # short, for its socket's sake
         self.data = self.folder / "data"
@@ -72,6 +69,7 @@ class Postgres:
 
     def close(self):
         self.stop(crash=True)
+        self._reservation.close()
         shutil.rmtree(self.folder)
 
     def sql(self, statement, *values):

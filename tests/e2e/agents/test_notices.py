@@ -36,7 +36,7 @@ def test_a_dropped_notice_is_shown_and_not_repeated_until_there_is_other_mail(cl
 
 
 def test_a_dropped_notice_and_a_dropped_plea_are_given_again_once_the_owner_lifts_the_hold(machines, start):
-    host = machines.new("host")
+    host = machines.running("host")
     claude, stranger = start(on=host), start(on=host)
     claude.set_up()
     with post_on(host) as post:
@@ -87,7 +87,7 @@ def test_a_session_with_no_socket_yet_is_unreachable_and_is_noticed_when_it_has_
 
 
 def test_a_killed_daemon_neither_loses_an_owed_notice_nor_repeats_a_given_one(machines, start):
-    host = machines.new("host")
+    host = machines.running("host")
     claude = start(on=host)
     claude.set_up()
     with post_on(host) as post:
@@ -162,6 +162,7 @@ def test_nothing_that_a_sender_wrote_is_in_a_notice_or_outside_the_fence(start, 
 def test_two_agents_that_answer_without_end_are_slowed_visibly_and_lose_nothing(machines, start):
     host = machines.new("host")
     (host.home / "config.toml").write_text("wake_burst = 2\nwake_interval = 3600\n")
+    host.ensure_running()
     ann, bob = start(on=host), start(on=host)
     ann.set_up("ann")
     bob.set_up("bob")

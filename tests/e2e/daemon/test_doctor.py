@@ -40,7 +40,7 @@ def test_a_hold_is_foreseen_and_its_fix_ends_the_warning(desk, start):
 
 
 def test_an_absent_peer_and_a_missing_service_are_warned_of(machines, desk):
-    host = machines.new("host")
+    host = machines.running("host")
     host.trust(desk)
     warnings = {one["name"]: one for one in troubles(host)}
     assert "desk is not connected" in warnings["peers"]["detail"]

@@ -22,8 +22,8 @@ ANSWER = "Yes: a 429 resets the counter on line 41. Count every attempt."
 
 
 @pytest.fixture
-def lab():
-    with Lab() as lab:
+def lab(empty_store):
+    with Lab(empty_store) as lab:
         yield lab
 
 

@@ -22,8 +22,8 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
-def lab():
-    with Lab() as lab:
+def lab(empty_store):
+    with Lab(empty_store) as lab:
         lab.model.on(r"(?<=To read, run:\s)ax messages fetch[^\n<]*", lambda notice: [Shell(notice[0])])
         yield lab
 

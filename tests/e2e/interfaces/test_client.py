@@ -64,7 +64,7 @@ def test_a_refused_send_many_says_what_was_stored(desk, me):
 
 
 def test_a_client_outlasts_a_restart(machines):
-    a = machines.new("a")
+    a = machines.running("a")
     a.agent("ann")
     with a.client("ann") as client:
         first, second = client.send("ann", "first"), client.send("ann", "second")

@@ -41,7 +41,7 @@ class Pair:
         """Until the hosts are linked, and every receipt and cancellation is confirmed."""
 
         def settled(machine):
-            connected = machine.ax("peer", "list")["items"][0]["connected"]
+            connected = machine.peers()[0]["connected"]
             with contextlib.closing(sqlite3.connect(f"file:{machine.home}/store.db?mode=ro", uri=True)) as db:
                 return connected and not db.execute("SELECT 1 FROM outbox").fetchone()
 

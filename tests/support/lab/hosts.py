@@ -22,11 +22,11 @@ import socket
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 from tests.support import needs
 from tests.support.lab.model import PATIENCE, Model
+from tests.support.machines import eventually, furnish
 
 PROJECT = Path(__file__).resolve().parents[3]
 TOOLS = PROJECT / ".tools"
@@ -43,15 +43,9 @@ socket.send_fds(socket.socket(fileno=0), [b"."], [listener.fileno()])
 """
 
 
-def until(condition, describe=None):
+def until(condition, describe=lambda: ""):
     """Wait for `condition()` to be true, and return it."""
-    deadline = time.monotonic() + PATIENCE
-    while not (result := condition()):
-        assert time.monotonic() < deadline, (
-            f"waited in vain for {condition}\n{describe() if describe else ''}"
-        )
-        time.sleep(0.05)
-    return result
+    return eventually(condition, PATIENCE, describe)
 
 
 class Host:
@@ -77,6 +71,8 @@ class Host:
         }
         # Codex runs commands in a login shell, where /etc/profile resets PATH.
         (self.home / ".profile").write_text(f"export PATH={shlex.quote(self.env['PATH'])}\n")
+        if lab.empty_store:
+            furnish(self.home / ".ax", lab.empty_store)
         lab.hosts.append(self)
 
     @property
@@ -111,9 +107,13 @@ class Host:
 
 
 class Lab(Host):
-    """The lab, which is also its own first host, named `a`."""
+    """The lab, which is also its own first host, named `a`.
 
-    def __init__(self):
+    With an `empty_store`, each host's AX_HOME is made beforehand, so that its daemon starts sooner.
+    """
+
+    def __init__(self, empty_store=None):
+        self.empty_store = empty_store
         needs.namespaces()
         programs = _programs()
         _compile_project()
