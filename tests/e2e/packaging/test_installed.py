@@ -59,5 +59,7 @@ def test_an_installed_copy_needs_nothing_from_the_checkout(machines, tmp_path, p
 def test_the_demo_sets_itself_up_in_a_fresh_clone(tmp_path):
     clone = tmp_path / "a fresh clone"
     run(needs.program("git"), "clone", ROOT, clone)
-    assert "# Done." in run(clone / "scripts" / "demo", PYTHON=os.path.realpath(sys.executable))
+    # A user may have only pip. Told not to, it skips compiling the many modules that the demo never loads.
+    env = {"PYTHON": os.path.realpath(sys.executable), "UV": "", "PIP_COMPILE": "false"}
+    assert "# Done." in run(clone / "scripts" / "demo", **env)
     assert run("git", "-C", clone, "status", "--porcelain") == ""
