@@ -22,15 +22,15 @@ from axd.archive.restore import restore
 from axd.archive.verify import verify
 from axd.store.writer import RECOVERY
 from crypto.identity import DamagedIdentity
+from platforms import system
 from registry.harnesses import HarnessError, Harnesses
 
 _PROGRESS_SECONDS = 0.1
-_ENDINGS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 def run(home: Home, request: str) -> int:
     os.umask(0o077)
-    for number in _ENDINGS:
+    for number in system.ENDING_SIGNALS:
         if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
             signal.signal(number, _interrupt)
     try:
@@ -55,7 +55,7 @@ def _interrupt(*_: object) -> None:
 
 
 def _go_on_regardless() -> None:
-    for number in _ENDINGS:
+    for number in system.ENDING_SIGNALS:
         signal.signal(number, lambda *_: None)
 
 

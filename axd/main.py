@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import fcntl
 import gc
 import json
 import os
@@ -14,6 +13,7 @@ from ax.protocol import VERSION
 from ax.protocol.errors import AxError, file_error
 from ax.protocol.paths import Home
 from axd.archive import swap
+from platforms import system
 
 _LOCK_SECONDS = 2  # a client may be testing the lock, or another daemon just leaving
 
@@ -38,8 +38,8 @@ def main() -> None:
             sys.exit(jobs.run(home, request))
         case [word, *_]:
             parser.error(f"unrecognized arguments: {word}")
-    if detach and os.fork():
-        os._exit(0)
+    if detach:
+        system.detach()
     os.chdir("/")
     try:
         _run(home, _let_go if detach else lambda: None, echo=not detach)
@@ -54,7 +54,7 @@ def main() -> None:
 def _run(home: Home, ready: Callable[[], None], *, echo: bool) -> None:
     try:
         home.create()
-        os.chmod(home.root, 0o700)
+        system.make_private(home.root)
         _lock(home)
         swap.finish(home)  # a restore that was cut short
         # Only now, so that a daemon which is not needed leaves before the slow imports.
@@ -75,15 +75,11 @@ def _lock(home: Home) -> None:
     """Never released: the lock's end is how a client knows that this process is gone."""
     descriptor = os.open(home.lock, os.O_RDWR | os.O_CREAT, 0o600)
     deadline = time.monotonic() + _LOCK_SECONDS
-    while True:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            break
-        except BlockingIOError:
-            if time.monotonic() > deadline:
-                message = f"A daemon already runs for {home.root}."
-                raise AxError("daemon_running", message, "Stop it with `ax daemon stop`.") from None
-            time.sleep(0.02)
+    while not system.lock(descriptor, wait=False):
+        if time.monotonic() > deadline:
+            message = f"A daemon already runs for {home.root}."
+            raise AxError("daemon_running", message, "Stop it with `ax daemon stop`.")
+        time.sleep(0.02)
     with contextlib.suppress(OSError):  # only for messages, so a full disk may do without it
         os.pwrite(descriptor, f"{os.getpid():<10}\n".encode(), 0)
 

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import signal
 from collections.abc import AsyncIterator, Callable
 
 import trio
@@ -13,6 +12,7 @@ from ax.protocol.paths import Home
 from axd import wiring
 from axd.api import server
 from axd.base.config import Config
+from platforms import system
 
 log = logging.getLogger(__name__)
 
@@ -33,16 +33,16 @@ def run(home: Home, config: Config, ready: Callable[[], None]) -> None:
 
 
 async def _serve(home: Home, config: Config, ready: Callable[[], None]) -> None:
-    with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
+    with trio.open_signal_receiver(*system.ENDING_SIGNALS) as signals:
         async with (
-            wiring.running(home, config, wiring.World(os.environ)) as node,
+            wiring.running(home, config, wiring.World(os.environ)) as parts,
             trio.open_nursery() as nursery,
         ):
-            nursery.start_soon(_stop_on_signal, signals, node.stopping)
-            await nursery.start(server.serve, node)
-            log.info("ax %s serves %s (%s)", VERSION, config.name, node.id)
+            nursery.start_soon(_stop_on_signal, signals, parts.stopping)
+            await nursery.start(server.serve, parts)
+            log.info("ax %s serves %s (%s)", VERSION, config.name, parts.core.local.id)
             ready()
-            await node.stopping.wait()
+            await parts.stopping.wait()
             nursery.cancel_scope.cancel()
 
 

@@ -1,6 +1,7 @@
-"""Wiring: opens a home, builds the node, and runs its parts."""
+"""Wiring: opens a home, builds the core, and runs its parts."""
 
 import contextlib
+import functools
 import random
 import time
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
@@ -14,28 +15,37 @@ from ax.protocol import VERSION
 from ax.protocol.errors import AxError
 from ax.protocol.ids import new_id
 from ax.protocol.paths import Home
+from axd.api import peer_queries
+from axd.api.call import Parts
 from axd.base import background
 from axd.base.children import run_child
 from axd.base.config import DEFAULT_PORT, Config
+from axd.base.local_host import LocalHost, Offload
 from axd.base.signals import Signals
 from axd.delivery import expiry, pickup
-from axd.delivery.core import Node
+from axd.delivery.core import Core
 from axd.mail import search
 from axd.owner.host_overview import OverviewWatcher
-from axd.peers import after_restore, linking
-from axd.peers.exchange.queries import PendingQueries
+from axd.peers import after_restore
+from axd.peers.connections import Connections
+from axd.peers.exchange.intake import Intake
+from axd.peers.exchange.link import Reception
+from axd.peers.exchange.queries import Responder
+from axd.peers.linking import Linker
 from axd.peers.routes import carrier_server
-from axd.peers.routes.active import Routes
-from axd.peers.routes.hub_reconnect import Hubs
+from axd.peers.routes.hub_reconnect import HubPool
 from axd.sessions import setup_notices
+from axd.sessions.attaching import SessionTracker
 from axd.sessions.notifier import Notifier
 from axd.store import facts
 from axd.store.blobs import Blobs
 from axd.store.mail import deliveries
+from axd.store.mail.deliveries import Key
 from axd.store.opening import open_store
-from axd.store.writer import RECOVERY, Offload, Store, Transaction
+from axd.store.writer import RECOVERY, Store, Transaction
 from crypto.identity import DamagedIdentity, Identity, load_identity
 from registry.harnesses import Harnesses
+from transport.local_host import Events
 from transport.network import Network, Settings, Sockets
 
 
@@ -72,56 +82,58 @@ def open_home(home: Home) -> Iterator[tuple[Connection, Identity | None]]:
 
 
 @contextlib.asynccontextmanager
-async def running(home: Home, config: Config, world: World) -> AsyncIterator[Node]:
-    """A node that relays mail. Serving local clients is up to the caller."""
+async def running(home: Home, config: Config, world: World) -> AsyncIterator[Parts]:
+    """Run every part of a daemon except the local socket, which the caller may serve."""
     with open_home(home) as (db, loaded):
-        signals = Signals()
+        signals, blobs = Signals(), Blobs(home.files)
         store = Store(db, signals, world.now, world.offload)
         identity, epoch, port = await store.run(lambda tx: _identify(tx, home, loaded, world))
-        orphaned = [row.key for row in await store.run(deliveries.unconfirmed)]  # their clients are gone
-        node = Node(
-            home,
-            config,
-            identity.key,
-            epoch,
-            store,
-            Blobs(home.files),
-            signals,
-            Harnesses({**world.env, "AX_HOME": home.root}),
-            world.now,
-            world.offload,
-            world.rng,
+        orphaned = [row.key for row in await store.run(deliveries.unconfirmed)]  # Their clients are gone.
+        blobs.drop_abandoned()
+        local = LocalHost(
+            identity.key.id, identity.key, epoch, home, config, world.now, world.offload, world.rng
         )
-        node.blobs.drop_abandoned()
-        host, port = config.endpoint or ("", port)
+        address, port = config.endpoint or ("", port)
         settings = Settings(
-            config.name, VERSION, epoch, host, port, fixed=config.endpoint is not None, mdns=config.mdns
+            config.name, VERSION, epoch, address, port, fixed=config.endpoint is not None, mdns=config.mdns
         )
-        node.network = Network(
-            identity, settings, linking.Peering(node), sockets=world.sockets, rng=world.rng
-        )
-        node.notifier = Notifier(node)
-        node.watcher = OverviewWatcher(node)
-        node.asking = PendingQueries(world.now)
-        node.routes = Routes(node)
-        node.hubs = Hubs(node, world.env)
-        node.network.on_retry = lambda: signals.fire([("network", "")])
-        await linking.refresh(node)
+        network = functools.partial(Network, identity, settings, sockets=world.sockets, rng=world.rng)
         async with trio.open_nursery() as nursery:
-            node.nursery = nursery
-            await node.soon(lambda tx: pickup.abandon(tx, orphaned))
-            await node.hubs.refresh()
-            expiry.distrust_deadlines(node)
-            await nursery.start(node.harnesses.run)
-            await nursery.start(node.network.run)
-            await nursery.start(node.notifier.run)
-            nursery.start_soon(background.forever, "expiry", lambda: expiry.run(node))
-            nursery.start_soon(setup_notices.run, node)
-            nursery.start_soon(background.forever, "indexing", lambda: search.run(node))
-            nursery.start_soon(background.forever, "restoring", lambda: after_restore.run(node))
-            nursery.start_soon(background.forever, "carrying", lambda: carrier_server.sweep(node))
-            yield node
+            connections = Connections(local, signals, lambda host: parts.linker.network.next_attempt_in(host))
+            core = Core(local, store, blobs, signals, connections, nursery)
+            parts: Parts = _build(core, connections, network, world.env)
+            await _start(parts, orphaned)
+            yield parts
             nursery.cancel_scope.cancel()
+
+
+def _build(
+    core: Core, connections: Connections, network: Callable[[Events], Network], env: Mapping[str, str]
+) -> Parts:
+    tracker = SessionTracker(core, Harnesses({**env, "AX_HOME": core.local.home.root}))
+    watcher = OverviewWatcher(core, tracker)
+    responder = Responder(core.store, peer_queries.handlers(core, tracker, watcher))
+    reception = Reception(functools.partial(Intake, core, tracker), responder, connections.pending)
+    linker = Linker(core, connections, reception, network)
+    linker.network.on_retry = lambda: core.signals.fire([("network", "")])
+    hubs = HubPool(core, connections.routes, linker.use_route, env)
+    return Parts(core, tracker, Notifier(core, tracker), linker, hubs, watcher, trio.Event())
+
+
+async def _start(parts: Parts, orphaned: list[Key]) -> None:
+    core, network, tasks = parts.core, parts.linker.network, parts.core.tasks
+    await parts.linker.refresh()
+    await core.commit_soon(lambda tx: pickup.abandon(tx, orphaned))
+    await parts.hubs.refresh()
+    expiry.distrust_deadlines(core)
+    await tasks.start(parts.tracker.harnesses.run)
+    await tasks.start(network.run)
+    await tasks.start(parts.notifier.run)
+    tasks.start_soon(background.forever, "expiry", lambda: expiry.run(core, network.retry_now))
+    tasks.start_soon(lambda: setup_notices.run(core, parts.tracker))
+    tasks.start_soon(background.forever, "indexing", lambda: search.run(core))
+    tasks.start_soon(background.forever, "restoring", lambda: after_restore.run(core))
+    tasks.start_soon(background.forever, "carrying", lambda: carrier_server.sweep(core))
 
 
 def _identify(

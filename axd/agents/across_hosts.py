@@ -6,9 +6,9 @@ from typing import NamedTuple, TypeVar
 import trio
 
 from ax.protocol.results import Problem
-from axd.delivery.core import Node
+from axd.delivery.core import Core
 from axd.delivery.naming import Names
-from axd.peers.exchange.queries import Unanswered
+from axd.delivery.reach import Unanswered
 from axd.store.hosts import peers
 from axd.store.hosts.peers import Peer
 from axd.store.writer import Transaction
@@ -21,15 +21,15 @@ class Host(NamedTuple):
     peer: Peer | None  # None for this host
 
 
-async def hosts(node: Node, named: str | None, *, everywhere: bool) -> list[Host]:
+async def hosts(core: Core, named: str | None, *, everywhere: bool) -> list[Host]:
     def job(tx: Transaction) -> list[Host]:
-        known = Names(node, tx)
+        known = Names(core.local, tx)
         found = (
             [known.resolve(named)] if named is not None else [None, *(peers.paired(tx) if everywhere else [])]
         )
-        return [Host(peer.alias if peer else known.host(node.id), peer) for peer in found]
+        return [Host(peer.alias if peer else known.host(core.local.id), peer) for peer in found]
 
-    return await node.store.run(job)
+    return await core.store.run(job)
 
 
 async def ask_each(asked: list[Host], ask: Callable[[Host], Awaitable[T]]) -> list[tuple[Host, T]]:

@@ -4,105 +4,65 @@ import contextlib
 import hashlib
 import os
 import shlex
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from ax.protocol.errors import AxError, file_error
 from ax.protocol.requests import Caller
-from axd.delivery.core import Node
+from axd.delivery.core import Core
 from axd.delivery.naming import did_you_mean
 from axd.sessions import attaching
+from axd.sessions.attaching import SessionTracker
 from axd.store import facts
 from axd.store.hosts import mailboxes, waking
 from axd.store.hosts.mailboxes import Mailbox
-from axd.store.mail.deliveries import Key
-from axd.store.mail.messages import Scope
 from axd.store.writer import Transaction
 from platforms import processes
 from registry import agent_toml, file_access, launches, names
-from registry.harnesses import HarnessError, Session
-
-
-@dataclass
-class Client:
-    """One connection."""
-
-    pid: int
-    fetched: list[Key] = field(default_factory=list)  # and not yet confirmed
-    noticed: list[Key] = field(default_factory=list)  # through a hook, and not yet confirmed
-    carried: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)  # into its next request
+from registry.harnesses import Session
 
 
 def handle_hash(handle: str) -> bytes:
     return hashlib.sha256(handle.encode()).digest()
 
 
-class Call:
-    def __init__(self, node: Node, client: Client, caller: Caller) -> None:
-        self.node = node
-        self.client = client
+class Actor:
+    """Chooses the folder and the mailbox that one request acts as. It fails rather than guesses."""
+
+    def __init__(
+        self, core: Core, tracker: SessionTracker, caller: Caller, pid: int, session: Session | None
+    ) -> None:
+        """`session` is the harness session that the calling process runs in, if there is one."""
         self.caller = caller
+        self.pid = pid
+        self.harness_session = session
+        self.session = session or (attaching.named_session(caller.session[:200]) if caller.session else None)
+        """Outside a harness, this is the session that the caller names with `--session`."""
         self.acting: Mailbox | None = None
         self.why = ""
-        self._sessions: list[Session | None] = []
+        """This says why `acting` was chosen, for `ax agent whoami`."""
+        self._core = core
+        self._tracker = tracker
 
-    async def session(self) -> Session | None:
-        """The calling session: a harness's, else the one that the caller names."""
-        if not self._sessions:
-            caller = self.caller
-            try:
-                found = await self.node.harnesses.identify(
-                    self.client.pid, caller.env, caller.harness_session
-                )
-            except HarnessError as error:
-                message = f"ax cannot tell which session is calling: {error}"
-                raise AxError(
-                    "unknown_caller", message, "Run the command from the session's own shell tool."
-                ) from error
-            if found and caller.agent and await self._is_inherited(found, caller.agent):
-                self.caller = caller._replace(agent=None)
-            self._sessions.append(
-                found or (attaching.named_session(caller.session[:200]) if caller.session else None)
-            )
-        return self._sessions[0]
-
-    def as_person(self) -> "Call":
-        """The same call, with no session or mailbox of its own."""
-        call = Call(self.node, self.client, self.caller._replace(agent=None, session=None))
-        call._sessions.append(None)
-        return call
-
-    async def harness_session(self) -> Session | None:
-        session = await self.session()
-        return session if session and session.pid else None
-
-    async def is_owner(self) -> bool:
-        try:
-            return self.caller.as_owner or await self.harness_session() is None
-        except AxError:
-            return False
-
-    async def require_owner(self) -> None:
-        if not await self.is_owner():
-            raise AxError(
-                "owner_only",
-                "This is an owner's command, and it was run inside a coding agent.",
-                "It is for the person to run. Add --as-owner only if they told you to.",
-            )
+    async def drop_inherited_agent(self) -> None:
+        if (
+            (session := self.harness_session)
+            and self.caller.agent
+            and await self._is_inherited(session, self.caller.agent)
+        ):
+            self.caller = self.caller._replace(agent=None)
 
     async def workspace(self) -> str | None:
         """The folder that `--workspace` names."""
         path = self.caller.workspace
-        return None if path is None else await self.node.offload(lambda: real_path(path))
+        return None if path is None else await self._core.local.offload(lambda: real_path(path))
 
     async def attached(self, *, anywhere: bool = False) -> list[Mailbox]:
         """The mailboxes of the calling session, within `--workspace` unless `anywhere`."""
-        session = await self.session()
-        rows = await attaching.of_session(self.node, session) if session else []
+        rows = await self._tracker.of_session(self.session) if self.session else []
         if not rows:
             return []
         workspace = None if anywhere else await self.workspace()
-        found = await self.node.store.run(lambda tx: [mailboxes.get(tx, row.mailbox) for row in rows])
+        found = await self._core.store.run(lambda tx: [mailboxes.get(tx, row.mailbox) for row in rows])
         return [one for one in found if one and workspace in (None, one.workspace)]
 
     async def mailbox(self) -> Mailbox:
@@ -110,27 +70,35 @@ class Call:
             self.acting = await self._resolve()
         return self.acting
 
-    async def scope(self) -> Scope:
-        return Scope(self.node.id, [(await self.mailbox()).id])
-
     async def viewers(self) -> list[Mailbox] | None:
         """For commands that need no mailbox: those that limit what the caller sees, or None for a person."""
-        await self.session()
         if self.caller.agent is not None:
             return [await self.mailbox()]
         attached = await self.attached()
         if len(attached) == 1:
             self.acting = attached[0]
-        return attached if attached or await self.harness_session() else None
+        return attached if attached or self.harness_session else None
+
+    async def teams(self) -> set[str] | None:
+        """Return the teams that the caller could send as, and so may see. None means all, for a person."""
+        if viewers := await self.viewers() or await self.attached(anywhere=True):
+            return {one.team for one in viewers}
+        if self.harness_session:
+            return {mailboxes.DEFAULT_TEAM}
+        folder = await self._folder()
+        here = (
+            await self._core.store.run(lambda tx: mailboxes.in_workspace(tx, str(folder))) if folder else []
+        )
+        return {one.team for one in here} or None
 
     async def check_paths(self, paths: list[str]) -> list[str]:
         """Resolve links, and keep a caller inside a harness to its own folder."""
-        session = await self.harness_session()
+        session = self.harness_session
 
         def check(path: str) -> str:
             real = real_path(path)
             if session is not None:
-                private = [Path(self.node.home.root), Path(session.config)]
+                private = [Path(self._core.local.home.root), Path(session.config)]
                 try:
                     file_access.check(Path(real), Path(session.workspace), private)
                 except file_access.OutOfBounds as error:
@@ -139,10 +107,10 @@ class Call:
                     ) from error
             return real
 
-        return await self.node.offload(lambda: [check(path) for path in paths])
+        return await self._core.local.offload(lambda: [check(path) for path in paths])
 
     async def _is_inherited(self, session: Session, agent: str) -> bool:
-        """Whether this is an AX_AGENT that ax gave to some program, and a session has merely inherited.
+        """Say whether ax gave this AX_AGENT to some program, and the session only inherited it.
 
         Codex's daemon passes it to everybody's threads. The session that it was meant for is attached.
         """
@@ -151,18 +119,17 @@ class Call:
             mailbox = mailboxes.by_name(tx, agent)
             return mailbox.id if mailbox and waking.was_given_out(tx, mailbox.id) else None
 
-        mailbox = await self.node.store.run(given_out)
+        mailbox = await self._core.store.run(given_out)
         if mailbox is None or processes.variables(session.pid, "AX_AGENT") != {"AX_AGENT": agent}:
             return False
-        if any(row.mailbox == mailbox for row in await attaching.of_session(self.node, session)):
+        if any(row.mailbox == mailbox for row in await self._tracker.of_session(session)):
             return False
         # A session that the owner's command has started may read a mailbox that nobody holds.
-        row = await self.node.store.run(lambda tx: mailboxes.attachment(tx, mailbox))
-        return launches.is_shared(session) or await attaching.live(self.node, row) is not None
+        row = await self._core.store.run(lambda tx: mailboxes.attachment(tx, mailbox))
+        return launches.is_shared(session) or await self._tracker.live(row) is not None
 
     async def _resolve(self) -> Mailbox:
-        if self.caller.agent is not None:
-            await self.session()  # which may find that it was only inherited
+
         if self.caller.agent is not None:
             return await self._named(self.caller.agent)
         attached = await self.attached()
@@ -171,7 +138,7 @@ class Call:
         if attached:
             self.why = "it is attached to this session"
             return attached[0]
-        if (session := await self.harness_session()) and not await self._goes_by_folder(session):
+        if (session := self.harness_session) and not await self._goes_by_folder(session):
             raise self._no_agent("This session has no mailbox.")
         mailbox = await self._only_one_here()
         await self.refuse_anothers(mailbox)
@@ -184,12 +151,12 @@ class Call:
             with contextlib.suppress(AxError):
                 mailbox = await self._only_one_here()
                 return bool(
-                    await self.node.store.run(lambda tx: facts.FOUND_BY_FOLDER.of(mailbox.id).get(tx))
+                    await self._core.store.run(lambda tx: facts.FOUND_BY_FOLDER.of(mailbox.id).get(tx))
                 )
         return False
 
     async def _named(self, agent: str) -> Mailbox:
-        store, workspace = self.node.store, await self.workspace()
+        store, workspace = self._core.store, await self.workspace()
         named, by_handle = await store.run(
             lambda tx: (
                 m := mailboxes.by_name(tx, agent.lower()),
@@ -214,13 +181,13 @@ class Call:
 
     async def refuse_anothers(self, mailbox: Mailbox) -> bool:
         """True if it is attached to the calling session."""
-        session = await self.session()
+        session = self.session
         if session is None:
             return False
-        if any(row.mailbox == mailbox.id for row in await attaching.of_session(self.node, session)):
+        if any(row.mailbox == mailbox.id for row in await self._tracker.of_session(session)):
             return True
-        row = await self.node.store.run(lambda tx: mailboxes.attachment(tx, mailbox.id))
-        if await attaching.live(self.node, row):
+        row = await self._core.store.run(lambda tx: mailboxes.attachment(tx, mailbox.id))
+        if await self._tracker.live(row):
             raise AxError(
                 "not_your_mailbox",
                 f"{mailbox.name} belongs to another running session.",
@@ -229,26 +196,30 @@ class Call:
             )
         return False
 
+    async def _folder(self) -> Path | None:
+        """Return `--workspace`, or else the nearest folder at or above the caller's that lists mailboxes."""
+        if chosen := await self.workspace():
+            return Path(chosen)
+        cwd = self.caller.cwd
+        return await self._core.local.offload(lambda: agent_toml.nearest(Path(cwd)) if cwd else None)
+
     async def _only_one_here(self) -> Mailbox:
-        chosen, cwd = await self.workspace(), self.caller.cwd
-        if chosen is None and cwd is None:
+        chosen, cwd = self.caller.workspace is not None, self.caller.cwd
+        if not chosen and cwd is None:
             message = "The current folder is gone, or its path is not UTF-8."
             raise AxError("no_agent", message, "Select a mailbox with --agent or --workspace.")
-        folder = (
-            Path(chosen)
-            if chosen
-            else await self.node.offload(lambda: agent_toml.nearest(Path(cwd)) if cwd else None)
-        )
-        listed = await self.node.offload(lambda: read_pointers(folder)) if folder else None
+        folder = await self._folder()
+        listed = await self._core.local.offload(lambda: read_pointers(folder)) if folder else None
         workspace = str(folder or cwd)
-        here = await self.node.store.run(lambda tx: mailboxes.in_workspace(tx, workspace))
+        here = await self._core.store.run(lambda tx: mailboxes.in_workspace(tx, workspace))
         if listed is None:
             hint = "Its mail is safe. Setup writes the file again." if here else None
             raise self._no_agent(
-                f"There is no {agent_toml.NAME} in {workspace}{'' if chosen else ' or above it'}.", hint
+                f"There is no {agent_toml.NAME} in {workspace}{'' if chosen else ' or above it'}.",
+                hint,
             )
         if not here:
-            ours = [pointer.name for pointer in listed if pointer.host == self.node.id]
+            ours = [pointer.name for pointer in listed if pointer.host == self._core.local.id]
             move = shlex.join(["ax", "agent", "move", ours[0], "--workspace", workspace]) if ours else None
             raise self._no_agent(
                 f"{workspace} has no mailbox on this host.", move and f"If this folder was moved: {move}"

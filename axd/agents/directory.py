@@ -4,16 +4,15 @@ from typing import Annotated, NamedTuple
 
 from msgspec import Meta, Struct
 
-from ax.protocol import VERSION
+from axd.base.peer_rights import Privilege
 from axd.delivery import control_records
-from axd.delivery.core import Node
-from axd.peers.exchange.queries import Unanswered
-from axd.sessions import attaching, fallbacks, launching, placement
-from axd.store.hosts import mailboxes, pauses, peers, waking
+from axd.sessions import fallbacks, launching, placement
+from axd.sessions.attaching import SessionTracker
+from axd.store.hosts import mailboxes, pauses, waking
 from axd.store.hosts.mailboxes import Attachment, Mailbox
 from axd.store.hosts.peers import Peer
 from axd.store.mail import deliveries, tallies
-from axd.store.writer import Transaction
+from axd.store.writer import Store, Transaction
 from crypto.records import Counter, Entry, Line, Text
 from registry.harnesses import Session
 
@@ -59,20 +58,9 @@ class Remark(NamedTuple):
     reason: str
 
 
-async def answer(node: Node, host: str, topic: str) -> object:
-    peer = await node.store.insist(lambda tx: peers.get(tx, host))
-    if peer is None or peer.removed:
-        raise Unanswered("this host is no longer paired there")
-    if topic == "mailboxes":
-        return (await listed(node, peer))[:_LISTED]
-    if topic != "sessions":
-        raise Unanswered(f"ax {VERSION} there does not know the question")
-    if peer.guest:
-        raise Unanswered("this host is a guest there, and a guest sees no sessions")
-    return await sessions(node)
-
-
-async def listed(node: Node, peer: Peer | None = None, only: Mailbox | None = None) -> list[Listed]:
+async def listed(
+    store: Store, tracker: SessionTracker, peer: Peer | None = None, only: Mailbox | None = None
+) -> list[Listed]:
     def read(tx: Transaction) -> list[tuple[Entry, Attachment | None, int, float | None]]:
         entries = filter(
             None, (control_records.entry_for(peer, one) for one in ([only] if only else mailboxes.active(tx)))
@@ -82,19 +70,17 @@ async def listed(node: Node, peer: Peer | None = None, only: Mailbox | None = No
             for one in entries
         ]
 
-    rows = await node.store.run(read)
-    if peer is not None and peer.guest:
+    rows = (await store.run(read))[: _LISTED if peer else None]
+    if peer and not peer.may(Privilege.SEE_MAILBOX_DETAILS):
         return [Listed(entry) for entry, *_ in rows]
-    routes, remarks = await node.store.run(_arrangements)
-    paused = await node.store.run(lambda tx: {one.id: pauses.is_paused(tx, one.id) for one, *_ in rows})
+    routes, remarks = await store.run(_arrangements)
+    paused = await store.run(lambda tx: {one.id: pauses.is_paused(tx, one.id) for one, *_ in rows})
     return [
         Listed(
             entry,
             unread,
             age,
-            presence(session, remarks.get(entry.id))
-            if (session := await attaching.live(node, attachment))
-            else None,
+            presence(session, remarks.get(entry.id)) if (session := await tracker.live(attachment)) else None,
             routes.get(entry.id),
             paused[entry.id],
         )
@@ -102,11 +88,11 @@ async def listed(node: Node, peer: Peer | None = None, only: Mailbox | None = No
     ]
 
 
-async def sessions(node: Node) -> RunningSessions:
-    found = await placement.survey_sessions(node)
-    active = await node.store.run(mailboxes.active)
+async def sessions(store: Store, tracker: SessionTracker) -> RunningSessions:
+    found = await placement.survey_sessions(tracker)
+    active = await store.run(mailboxes.active)
     entries = {one.id: control_records.entry_for(None, one) for one in active}
-    _, remarks = await node.store.run(_arrangements)
+    _, remarks = await store.run(_arrangements)
     running = [
         Running(
             session.harness,

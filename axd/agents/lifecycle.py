@@ -4,79 +4,80 @@ from ax.protocol import results
 from ax.protocol.errors import AxError
 from ax.protocol.requests.agents import Detach, MoveAgent, RemoveAgent, WhoAmI
 from axd.agents import lookup, workspaces
-from axd.agents.acting import Call, real_path
+from axd.agents.acting import Actor, real_path
+from axd.base.local_host import LocalHost
 from axd.delivery import control_records, outcomes, owner_questions, transitions
+from axd.delivery.core import Core
 from axd.delivery.naming import did_you_mean
 from axd.delivery.states import Event
-from axd.sessions import attaching, parked_mail
+from axd.sessions import parked_mail
+from axd.sessions.attaching import SessionTracker
 from axd.store.hosts import mailboxes
 from axd.store.hosts.mailboxes import Mailbox
 from axd.store.mail import deliveries
-from axd.store.writer import Transaction
+from axd.store.writer import Store, Transaction
 from crypto.records import Reason
 from registry import names
 
 _REMOVED = Reason(code="mailbox_removed", text="The mailbox was removed before it fetched this.")
 
 
-async def whoami(call: Call, request: WhoAmI) -> results.Mailbox:
-    result = await lookup.describe(call.node, await call.mailbox())
-    result["why"] = call.why
+async def whoami(core: Core, tracker: SessionTracker, actor: Actor, request: WhoAmI) -> results.Mailbox:
+    result = await lookup.describe(core, tracker, await actor.mailbox())
+    result["why"] = actor.why
     return result
 
 
-async def detach(call: Call, request: Detach) -> results.Mailbox:
-    mailbox = await call.mailbox()
-    await call.node.store.run(lambda tx: attaching.detach(call.node, tx, mailbox.id))
-    return await lookup.describe(call.node, mailbox)
+async def detach(core: Core, tracker: SessionTracker, actor: Actor, request: Detach) -> results.Mailbox:
+    mailbox = await actor.mailbox()
+    await core.store.run(lambda tx: tracker.detach(tx, mailbox.id))
+    return await lookup.describe(core, tracker, mailbox)
 
 
-async def move(call: Call, request: MoveAgent) -> results.Mailbox:
-    node = call.node
-    before = await _named(call, request.name)
-    workspace = await node.offload(lambda: real_path(request.workspace))
-    warnings = await workspaces.prepare(call, workspace)
-    running = await parked_mail.running(node, before.harness)
+async def move(core: Core, tracker: SessionTracker, actor: Actor, request: MoveAgent) -> results.Mailbox:
+    before = await _named(core.store, actor, request.name)
+    workspace = await core.local.offload(lambda: real_path(request.workspace))
+    warnings = await workspaces.prepare(core.local, actor, workspace)
+    running = await parked_mail.running(core.store, tracker, before.harness)
 
     def job(tx: Transaction) -> Mailbox:
         mailbox = _find(tx, before.name)._replace(workspace=workspace)
-        _save_detached(call, tx, mailbox)
-        parked_mail.adopt(node, tx, mailbox, None, running)
+        _save_detached(core.local, tracker, tx, mailbox)
+        parked_mail.adopt(core.local, tx, mailbox, None, running)
         return mailbox
 
-    mailbox = await node.store.run(job)
-    warnings += await workspaces.point(node, before._replace(removed=True)) + await workspaces.point(
-        node, mailbox
+    mailbox = await core.store.run(job)
+    warnings += await workspaces.point(core.local, before._replace(removed=True)) + await workspaces.point(
+        core.local, mailbox
     )
-    return {**await lookup.describe(node, mailbox), "warnings": warnings}
+    return {**await lookup.describe(core, tracker, mailbox), "warnings": warnings}
 
 
-async def remove(call: Call, request: RemoveAgent) -> results.Mailbox:
-    node = call.node
-    name = (await _named(call, request.name)).name
+async def remove(core: Core, tracker: SessionTracker, actor: Actor, request: RemoveAgent) -> results.Mailbox:
+    name = (await _named(core.store, actor, request.name)).name
 
     def job(tx: Transaction) -> tuple[Mailbox, int]:
         mailbox = _find(tx, name)._replace(removed=True)
-        _save_detached(call, tx, mailbox)
-        failed = transitions.advance(node, tx, deliveries.unread(tx, mailbox.id), Event.FAILED, _REMOVED)
+        _save_detached(core.local, tracker, tx, mailbox)
+        failed = transitions.advance(core, tx, deliveries.unread(tx, mailbox.id), Event.FAILED, _REMOVED)
         for row in deliveries.open_for(tx, mailbox.id):
-            outcomes.mark(node, tx, row, "closed", "The mailbox was removed.")
+            outcomes.mark(core.local, tx, row, "closed", "The mailbox was removed.")
         asked = deliveries.open_for(tx, owner_questions.OWNER.id)
-        owner_questions.drop(node, tx, (row for row in asked if row.sender == mailbox.id))
+        owner_questions.drop(core, tx, (row for row in asked if row.sender == mailbox.id))
         return mailbox, len(failed)
 
-    mailbox, failed = await node.store.run(job)
+    mailbox, failed = await core.store.run(job)
     return {
-        **await lookup.describe(node, mailbox),
-        "warnings": await workspaces.point(node, mailbox),
+        **await lookup.describe(core, tracker, mailbox),
+        "warnings": await workspaces.point(core.local, mailbox),
         "failed": failed,
     }
 
 
-async def _named(call: Call, name: str) -> Mailbox:
-    teams = await lookup.teams(call)
-    mailbox = await call.node.store.run(lambda tx: _find(tx, name.lower(), teams))
-    await call.refuse_anothers(mailbox)
+async def _named(store: Store, actor: Actor, name: str) -> Mailbox:
+    teams = await actor.teams()
+    mailbox = await store.run(lambda tx: _find(tx, name.lower(), teams))
+    await actor.refuse_anothers(mailbox)
     return mailbox
 
 
@@ -96,7 +97,7 @@ def _find(tx: Transaction, name: str, teams: set[str] | None = None) -> Mailbox:
     return mailbox
 
 
-def _save_detached(call: Call, tx: Transaction, mailbox: Mailbox) -> None:
+def _save_detached(local: LocalHost, tracker: SessionTracker, tx: Transaction, mailbox: Mailbox) -> None:
     mailboxes.save(tx, mailbox)
-    attaching.detach(call.node, tx, mailbox.id)
-    control_records.issue_listings(call.node, tx)
+    tracker.detach(tx, mailbox.id)
+    control_records.issue_listings(local, tx)

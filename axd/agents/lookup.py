@@ -1,29 +1,30 @@
 """Finding agents: mailboxes on this host and on peers. A team sees only its own members."""
 
 from collections.abc import Callable
-from pathlib import Path
 
 from ax.protocol import results
 from ax.protocol.errors import AxError
 from ax.protocol.requests.agents import ListAgents, ShowAgent
 from axd.agents import across_hosts, directory
 from axd.agents.across_hosts import Host
-from axd.agents.acting import Call
+from axd.agents.acting import Actor
 from axd.agents.directory import Listed
 from axd.base import paging
-from axd.delivery.core import Node
+from axd.delivery.core import Core
 from axd.delivery.naming import Names, not_on_host, parse_address
-from axd.peers.exchange.queries import Unanswered
-from axd.sessions import attaching
-from axd.store.hosts import mailboxes, peers
+from axd.delivery.reach import Unanswered
+from axd.sessions.attaching import SessionTracker
+from axd.store.hosts import peers
 from axd.store.hosts.mailboxes import Mailbox
 from crypto.records import Entry
-from registry import agent_toml, names
+from registry import names
 from registry.addresses import Named
 
 
-async def list_agents(call: Call, request: ListAgents) -> results.Page[results.Mailbox]:
-    visible = await team_filter(call)
+async def list_agents(
+    core: Core, tracker: SessionTracker, actor: Actor, request: ListAgents
+) -> results.Page[results.Mailbox]:
+    visible = await team_filter(actor)
     tags = {tag.lower().removeprefix("@") for tag in request.tags}
     words = (request.match or "").casefold().split()
 
@@ -34,22 +35,26 @@ async def list_agents(call: Call, request: ListAgents) -> results.Page[results.M
         return visible(entry) and tags <= set(entry.tags) and all(word in text for word in words)
 
     problems: list[results.Problem] = []
-    asked = await across_hosts.hosts(call.node, request.host, everywhere=request.all_hosts)
-    answers = await across_hosts.ask_each(asked, lambda host: _listed(call.node, host, problems))
+    asked = await across_hosts.hosts(core, request.host, everywhere=request.all_hosts)
+    answers = await across_hosts.ask_each(asked, lambda host: _listed(core, tracker, host, problems))
     items = [_shown(host.alias, one) for host, found in answers for one in found if wanted(one.entry)]
     return {**paging.of_all(request.paging, items, lambda item: item["address"]), "errors": problems}
 
 
-async def show_agent(call: Call, request: ShowAgent) -> results.Mailbox:
+async def show_agent(
+    core: Core, tracker: SessionTracker, actor: Actor, request: ShowAgent
+) -> results.Mailbox:
     address = parse_address(request.address)
     if not isinstance(address, Named):
         raise AxError(
             "invalid_address", f"{request.address!r} is not one mailbox.", "Write NAME or HOST/NAME."
         )
-    visible = await team_filter(call)
-    [host] = await across_hosts.hosts(call.node, address.host, everywhere=False)
+    visible = await team_filter(actor)
+    [host] = await across_hosts.hosts(core, address.host, everywhere=False)
     problems: list[results.Problem] = []
-    found = {one.entry.name: one for one in await _listed(call.node, host, problems) if visible(one.entry)}
+    found = {
+        one.entry.name: one for one in await _listed(core, tracker, host, problems) if visible(one.entry)
+    }
     if address.name in found:
         return {**_shown(host.alias, found[address.name]), "warnings": [one["message"] for one in problems]}
     if problems:
@@ -57,42 +62,25 @@ async def show_agent(call: Call, request: ShowAgent) -> results.Mailbox:
     raise not_on_host(host.alias, address.name, names.near(address.name, found))
 
 
-async def describe(node: Node, mailbox: Mailbox) -> results.Mailbox:
-    [listed] = await directory.listed(node, only=mailbox)
-    return _shown(await node.store.run(lambda tx: Names(node, tx).host(node.id)), listed)
+async def describe(core: Core, tracker: SessionTracker, mailbox: Mailbox) -> results.Mailbox:
+    [listed] = await directory.listed(core.store, tracker, only=mailbox)
+    return _shown(await core.store.run(lambda tx: Names(core.local, tx).host(core.local.id)), listed)
 
 
-async def team_filter(call: Call) -> Callable[[Entry], bool]:
-    own = await teams(call)
+async def team_filter(actor: Actor) -> Callable[[Entry], bool]:
+    own = await actor.teams()
     return lambda entry: own is None or entry.team is None or entry.team in own
 
 
-async def teams(call: Call) -> set[str] | None:
-    """The teams that a caller may see: those that it could send as. None is all, for a person elsewhere."""
-    if viewers := await call.viewers():
-        return {one.team for one in viewers}
-    node, session = call.node, await call.session()
-    # `--workspace` may have ruled out a session's own mailboxes, which takes it to no other team.
-    if session and (rows := await attaching.of_session(node, session)):
-        attached = await node.store.run(lambda tx: [mailboxes.get(tx, row.mailbox) for row in rows])
-        return {one.team for one in attached if one}
-    if viewers is not None:
-        return {mailboxes.DEFAULT_TEAM}
-    chosen, cwd = await call.workspace(), call.caller.cwd
-    folder = (
-        Path(chosen) if chosen else await node.offload(lambda: agent_toml.nearest(Path(cwd)) if cwd else None)
-    )
-    here = await node.store.run(lambda tx: mailboxes.in_workspace(tx, str(folder))) if folder else []
-    return {one.team for one in here} or None
-
-
-async def _listed(node: Node, host: Host, problems: list[results.Problem]) -> list[Listed]:
+async def _listed(
+    core: Core, tracker: SessionTracker, host: Host, problems: list[results.Problem]
+) -> list[Listed]:
     if (peer := host.peer) is None:
-        return await directory.listed(node)
+        return await directory.listed(core.store, tracker)
     try:
-        return await node.ask(peer.id, "mailboxes", list[Listed])
+        return await core.reach.ask(peer.id, "mailboxes", list[Listed])
     except Unanswered as error:
-        known = await node.store.run(lambda tx: peers.listing(tx, peer.id))
+        known = await core.store.run(lambda tx: peers.listing(tx, peer.id))
         shown = " Its mailboxes are shown as last known." if known else ""
         problems.append(across_hosts.problem(host, error, shown))
         return [Listed(entry) for entry in known or ()]

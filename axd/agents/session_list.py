@@ -7,22 +7,28 @@ from ax.protocol import results
 from ax.protocol.requests.agents import ListSessions
 from axd.agents import across_hosts, directory, lookup
 from axd.agents.across_hosts import Host
-from axd.agents.acting import Call
+from axd.agents.acting import Actor
 from axd.agents.directory import RunningSessions
 from axd.base import paging
-from axd.peers.exchange.queries import Unanswered
+from axd.delivery.core import Core
+from axd.delivery.reach import Unanswered
+from axd.sessions.attaching import SessionTracker
 from crypto.records import Entry
 from registry import addresses
 
 
-async def list_sessions(call: Call, request: ListSessions) -> results.Page[results.Session]:
-    node, visible = call.node, await lookup.team_filter(call)
+async def list_sessions(
+    core: Core, tracker: SessionTracker, actor: Actor, request: ListSessions
+) -> results.Page[results.Session]:
+    visible = await lookup.team_filter(actor)
     problems: list[results.Problem] = []
 
     async def ask(host: Host) -> RunningSessions:
         try:
             found = await (
-                node.ask(host.peer.id, "sessions", RunningSessions) if host.peer else directory.sessions(node)
+                core.reach.ask(host.peer.id, "sessions", RunningSessions)
+                if host.peer
+                else directory.sessions(core.store, tracker)
             )
         except Unanswered as error:
             problems.append(across_hosts.problem(host, error))
@@ -30,7 +36,7 @@ async def list_sessions(call: Call, request: ListSessions) -> results.Page[resul
         problems.extend(across_hosts.harness_problems(host, found.errors))
         return found
 
-    answers = await across_hosts.ask_each(await across_hosts.hosts(node, request.host, everywhere=True), ask)
+    answers = await across_hosts.ask_each(await across_hosts.hosts(core, request.host, everywhere=True), ask)
     items = [item for host, found in answers for item in _shown(host.alias, found, visible)]
     page = paging.of_all(
         request.paging, items, lambda item: f"{item['host']}/{item['harness']}/{item['session']}"

@@ -11,44 +11,46 @@ from ax.protocol.errors import AxError, too_large
 from ax.protocol.ids import new_id
 from ax.protocol.requests.agents import Setup
 from axd.agents import lookup, workspaces
-from axd.agents.acting import Call, ambiguous_agent, handle_hash, handle_required
+from axd.agents.acting import Actor, ambiguous_agent, handle_hash, handle_required
+from axd.base.local_host import LocalHost
 from axd.delivery import control_records
+from axd.delivery.core import Core
 from axd.delivery.naming import parse_name
 from axd.sessions import attaching, fallbacks, launching, notices, parked_mail
+from axd.sessions.attaching import SessionTracker
 from axd.store.hosts import mailboxes, waking
 from axd.store.hosts.mailboxes import Attachment, Mailbox
 from axd.store.mail import deliveries
-from axd.store.writer import Transaction
+from axd.store.writer import Store, Transaction
 from platforms import processes
 from registry import harnesses, names, repositories, tmux
 from registry.harnesses import Session
 from registry.tmux import Pane
 
 
-async def setup(call: Call, request: Setup) -> results.Mailbox:
-    return await establish(call, request, lambda tx, mailbox: None)
-
-
-async def establish(
-    call: Call, request: Setup, then: Callable[[Transaction, Mailbox], None]
+async def setup(
+    core: Core,
+    tracker: SessionTracker,
+    actor: Actor,
+    request: Setup,
+    then: Callable[[Transaction, Mailbox], None] = lambda tx, mailbox: None,
 ) -> results.Mailbox:
     """`then` is part of the same commit."""
-    node = call.node
-    session = await _session(call, request)
-    calling = await call.harness_session()
-    before = await _existing(call, request, session)
-    workspace = before.workspace if before else await _workspace(call, session)
-    warnings = await workspaces.prepare(call, workspace)
+    session = await _session(tracker, actor, request)
+
+    before = await _existing(core, actor, request, session)
+    workspace = before.workspace if before else await _workspace(core.local, actor, session)
+    warnings = await workspaces.prepare(core.local, actor, workspace)
     harness = _harness(request, session, before)
-    attachment = await node.store.run(lambda tx: mailboxes.attachment(tx, before.id)) if before else None
-    own = session is not None and attachment in await attaching.of_session(node, session)
-    if before and before.handle and not (own or request.reissue or call.acting):
+    attachment = await core.store.run(lambda tx: mailboxes.attachment(tx, before.id)) if before else None
+    own = session is not None and attachment in await tracker.of_session(session)
+    if before and before.handle and not (own or request.reissue or actor.acting):
         raise handle_required(before)
     if session is None and request.watch_pid is not None:
         session = attaching.named_session(f"pid-{request.watch_pid}")
         own = attachment is not None and attachment.session == session.id
-    holder = await attaching.live(node, attachment) if before and not own else None
-    awaited = bool(before and session and holder and await _is_awaited(call, before, session))
+    holder = await tracker.live(attachment) if before and not own else None
+    awaited = bool(before and session and holder and await _is_awaited(core.store, before, session))
     if before and session and holder and not (request.takeover or awaited):
         raise AxError(
             "already_attached",
@@ -61,9 +63,9 @@ async def establish(
         if request.reissue or (request.private and not (before and before.handle))
         else None
     )
-    running = await parked_mail.running(node, harness)
-    pane = await node.offload(
-        lambda: tmux.pane_of(session.pid) if session and session.pid else tmux.pane_above(call.client.pid)
+    running = await parked_mail.running(core.store, tracker, harness)
+    pane = await core.local.offload(
+        lambda: tmux.pane_of(session.pid) if session and session.pid else tmux.pane_above(actor.pid)
     )
 
     def job(tx: Transaction) -> tuple[Mailbox, list[str]]:
@@ -77,42 +79,44 @@ async def establish(
                 "Look, then run setup again.",
                 next="ax agent list",
             )
-        mailbox = _described(before or _new(tx, call, request, workspace, harness), request, harness, handle)
+        mailbox = _described(before or _new(tx, actor, request, workspace, harness), request, harness, handle)
         if mailbox != before:
             mailboxes.save(tx, mailbox)
-            control_records.issue_listings(node, tx)
+            control_records.issue_listings(core.local, tx)
         if own and attachment:
             mailboxes.save_attachment(tx, attachment._replace(watch_pid=watch[0], watch_started=watch[1]))
         elif session:
-            attaching.attach(node, tx, mailbox.id, session, watch)
+            tracker.attach(tx, mailbox.id, session, watch)
         elif request.takeover:
-            attaching.detach(node, tx, mailbox.id)
+            tracker.detach(tx, mailbox.id)
         if holder is None or session or request.takeover or not holder.pid:
             _note_pane(tx, mailbox, pane, afresh=session is not None and not own and not awaited)
-        parked_mail.adopt(node, tx, mailbox, session, running)
+        parked_mail.adopt(core.local, tx, mailbox, session, running)
         waiting = deliveries.unread(tx, mailbox.id, limit=limits.PAGE)
-        if session is not None and session == calling:  # the result names these, and that is their notice
-            notices.record(node, tx, notices.keys(waiting), "sent")
+        if (
+            session is not None and session == actor.harness_session
+        ):  # the result names these, and that is their notice
+            notices.record(core.local, tx, notices.keys(waiting), "sent")
         then(tx, mailbox)
         return mailbox, [row.id for row in waiting]
 
-    mailbox, waiting = await node.store.run(job)
-    call.acting = mailbox
-    warnings += await workspaces.point(node, mailbox)
-    result = await lookup.describe(node, mailbox)
+    mailbox, waiting = await core.store.run(job)
+    actor.acting = mailbox
+    warnings += await workspaces.point(core.local, mailbox)
+    result = await lookup.describe(core, tracker, mailbox)
     result["waiting"], result["warnings"] = waiting, warnings
     if handle:
         result["handle"] = handle
     if result["session"] is None:
         reason = "No session is attached, so nothing is woken: run `ax messages wait`, or look in the inbox."
-        way = await node.store.run(lambda tx: fallbacks.description(tx, mailbox.id))
+        way = await core.store.run(lambda tx: fallbacks.description(tx, mailbox.id))
         result["session"] = {"id": None, "reachable": bool(way), "reason": way or reason, "status": None}
     return result
 
 
-async def _is_awaited(call: Call, mailbox: Mailbox, session: Session) -> bool:
+async def _is_awaited(store: Store, mailbox: Mailbox, session: Session) -> bool:
     """Whether it may be the session of a launch, which ax could not tell from another."""
-    launch = await call.node.store.run(lambda tx: launching.starting(tx, mailbox.id))
+    launch = await store.run(lambda tx: launching.starting(tx, mailbox.id))
     return launch is not None and launch.harness == session.harness
 
 
@@ -125,8 +129,8 @@ def _note_pane(tx: Transaction, mailbox: Mailbox, pane: Pane | None, *, afresh: 
         tx.announce(("attachment", mailbox.id))
 
 
-async def _session(call: Call, request: Setup) -> Session | None:
-    session, named = await call.session(), call.caller.session
+async def _session(tracker: SessionTracker, actor: Actor, request: Setup) -> Session | None:
+    session, named = actor.session, actor.caller.session
     wanted = harnesses.canonical(request.harness) if request.harness else None
     if session is not None and session.pid:
         if (named and not session.id.startswith(named)) or (request.harness and wanted != session.harness):
@@ -138,23 +142,23 @@ async def _session(call: Call, request: Setup) -> Session | None:
                 next="ax agent setup",
             )
     elif named and wanted:  # a person may name a session that is running
-        running, _ = await attaching.discover(call.node)
+        running, _ = await tracker.discover()
         matches = [one for one in running if one.harness == wanted and one.id.startswith(named)]
         if len(matches) == 1:
             return matches[0]
     return session
 
 
-async def _workspace(call: Call, session: Session | None) -> str:
-    if chosen := await call.workspace():
+async def _workspace(local: LocalHost, actor: Actor, session: Session | None) -> str:
+    if chosen := await actor.workspace():
         return chosen
     if session is not None and session.pid:
         return session.workspace
-    if (cwd := call.caller.cwd) is None:
+    if (cwd := actor.caller.cwd) is None:
         raise AxError(
             "invalid_workspace", "The current folder is gone, or its path is not UTF-8.", "Give --workspace."
         )
-    return await call.node.offload(lambda: str(repositories.root(Path(cwd)) or cwd))
+    return await local.offload(lambda: str(repositories.root(Path(cwd)) or cwd))
 
 
 def _harness(request: Setup, session: Session | None, before: Mailbox | None) -> str:
@@ -165,21 +169,21 @@ def _harness(request: Setup, session: Session | None, before: Mailbox | None) ->
     return before.harness if before else attaching.SHELL
 
 
-async def _existing(call: Call, request: Setup, session: Session | None) -> Mailbox | None:
-    store, agent = call.node.store, call.caller.agent
+async def _existing(core: Core, actor: Actor, request: Setup, session: Session | None) -> Mailbox | None:
+    store, agent = core.store, actor.caller.agent
     by_handle = await store.run(lambda tx: mailboxes.by_handle(tx, handle_hash(agent))) if agent else None
     if by_handle and (request.name is None or request.name.lower() == by_handle.name):
-        call.acting = by_handle
+        actor.acting = by_handle
         return by_handle
-    attached = await call.attached()
-    if name := _name(call, request):
+    attached = await actor.attached()
+    if name := _name(actor, request):
         mailbox = await store.run(lambda tx: mailboxes.by_name(tx, name))
         if (
             mailbox
             and mailbox not in attached
-            and mailbox.workspace != (workspace := await _workspace(call, session))
+            and mailbox.workspace != (workspace := await _workspace(core.local, actor, session))
         ):
-            if (teams := await lookup.teams(call)) and mailbox.team not in teams:
+            if (teams := await actor.teams()) and mailbox.team not in teams:
                 raise AxError(
                     "name_taken", f"The name {name} is taken on this host.", "Choose another --name."
                 )
@@ -190,7 +194,7 @@ async def _existing(call: Call, request: Setup, session: Session | None) -> Mail
                 f"Choose another --name, or bring it here: {move}",
             )
         return mailbox
-    workspace, harness = await _workspace(call, session), _harness(request, session, None)
+    workspace, harness = await _workspace(core.local, actor, session), _harness(request, session, None)
     here = await store.run(lambda tx: mailboxes.in_workspace(tx, workspace))
     candidates = attached or [one for one in here if one.harness == harness]
     if len(candidates) > 1:
@@ -198,20 +202,20 @@ async def _existing(call: Call, request: Setup, session: Session | None) -> Mail
     return candidates[0] if candidates else None
 
 
-def _name(call: Call, request: Setup) -> str | None:
-    if request.name is None and (call.caller.agent or "").startswith("h_"):
+def _name(actor: Actor, request: Setup) -> str | None:
+    if request.name is None and (actor.caller.agent or "").startswith("h_"):
         raise AxError(
             "no_agent",
             "No mailbox has that handle.",
             "Get a new one with `ax agent setup --name NAME --reissue`.",
         )
-    written = call.caller.agent if request.name is None else request.name
+    written = actor.caller.agent if request.name is None else request.name
     return None if written is None else parse_name(written)
 
 
-def _new(tx: Transaction, call: Call, request: Setup, workspace: str, harness: str) -> Mailbox:
+def _new(tx: Transaction, actor: Actor, request: Setup, workspace: str, harness: str) -> Mailbox:
     active = mailboxes.active(tx)
-    taken, name = {one.name for one in active}, _name(call, request)
+    taken, name = {one.name for one in active}, _name(actor, request)
     if name in taken or (
         name is None and any((one.workspace, one.harness) == (workspace, harness) for one in active)
     ):

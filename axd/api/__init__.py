@@ -1,1 +1,1 @@
-"""The local API: one handler a request. Every rule that a client meets lives here or below."""
+"""Serves the local socket, identifies each caller, and dispatches requests and queries. It holds no rule."""

@@ -1,26 +1,200 @@
-"""The daemon's own state."""
+"""Translates each request into a call of the rule that serves it. No rule lives here.
+
+Most rules need the same few things, and the `with_` functions make their handlers. The rest are written out.
+"""
 
 import os
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import TypeVar
 
 import trio
 
 from ax.protocol import VERSION, results
-from ax.protocol.requests.hosts import DaemonStatus, Stop
-from axd.agents.acting import Call
+from ax.protocol.errors import AxError
+from ax.protocol.requests import agents, control, hosts, mail, owner
+from axd.agents import workspaces
+from axd.agents.acting import Actor
+from axd.api.call import Call
+from axd.control import launch, resume, wake
+from axd.delivery.core import Core
+from axd.mail import cancel_retry, handoff, reading, sending, status, waiting
+from axd.owner import all_hosts, answers, doctor
+from axd.peers.linking import Linker
+from axd.peers.routes.hub_reconnect import HubPool
+from axd.sessions import hooks
+from axd.sessions.attaching import SessionTracker
+from axd.store.hosts.mailboxes import Mailbox
+from registry.harnesses.hooks import parse as parse_event
+
+R = TypeVar("R")
+Result = Awaitable[object]
+Handler = Callable[[Call, R], Result]
 
 
-async def daemon_status(call: Call, request: DaemonStatus) -> results.Daemon:
-    node = call.node
+def with_core(rule: Callable[[Core, R], Result]) -> Handler[R]:
+    return lambda call, request: rule(call.core, request)
+
+
+def with_linker(rule: Callable[[Core, Linker, R], Result]) -> Handler[R]:
+    return lambda call, request: rule(call.core, call.parts.linker, request)
+
+
+def with_hubs(rule: Callable[[Core, HubPool, R], Result]) -> Handler[R]:
+    return lambda call, request: rule(call.core, call.parts.hubs, request)
+
+
+def with_mailbox(rule: Callable[[Core, Mailbox, R], Result]) -> Handler[R]:
+    async def handler(call: Call, request: R) -> object:
+        return await rule(call.core, await call.mailbox(), request)
+
+    return handler
+
+
+def with_worktree(rule: Callable[[Core, Mailbox, Path, R], Result]) -> Handler[R]:
+    async def handler(call: Call, request: R) -> object:
+        return await rule(call.core, await call.mailbox(), await _worktree(call), request)
+
+    return handler
+
+
+def with_actor(rule: Callable[[Core, SessionTracker, Actor, R], Result]) -> Handler[R]:
+    async def handler(call: Call, request: R) -> object:
+        return await rule(call.core, call.tracker, await call.actor(), request)
+
+    return handler
+
+
+def with_is_owner(rule: Callable[[Core, R, bool], Result]) -> Handler[R]:
+    """This is for views that any caller may see, but whose text is only for the owner."""
+
+    async def handler(call: Call, request: R) -> object:
+        return await rule(call.core, request, await call.is_owner())
+
+    return handler
+
+
+async def _worktree(call: Call) -> Path:
+    return await workspaces.worktree(call.core.local, await call.actor())
+
+
+async def _sender(call: Call, as_owner: bool) -> Mailbox | None:
+    return None if as_owner else await call.mailbox()
+
+
+async def send(call: Call, request: mail.Send) -> object:
+    if not request.drafts:
+        return []
+    core, sender = call.core, await _sender(call, request.owner)
+    answered = {
+        draft.answers: await answers.find(core, draft.to or "", draft.answers)
+        for draft in request.drafts
+        if draft.answers is not None and request.owner
+    }
+    drafts = [
+        one
+        if one.handoff is None
+        else await handoff.prepare(core, await call.mailbox(), await _worktree(call), one)
+        for one in request.drafts
+    ]
+    request = request._replace(drafts=drafts)
+    return await sending.send(core, call.tracker, sender, request, answered, call.client.until_next_request)
+
+
+async def check_paths(call: Call, request: mail.CheckPaths) -> object:
+    return await (await call.actor()).check_paths(list(request.paths))
+
+
+async def fetch(call: Call, request: mail.Fetch) -> object:
+    return await reading.fetch(call.core, await call.mailbox(), request, call.client.unconfirmed)
+
+
+async def wait(call: Call, request: mail.Wait) -> object:
+    return await waiting.wait(call.core, call.tracker, await call.mailbox(), request, call.client.unconfirmed)
+
+
+async def shown(call: Call, request: mail.Shown) -> None:
+    await call.client.unconfirmed.confirm(call.core)
+
+
+async def message_status(call: Call, request: mail.Status) -> object:
+    viewers = None if request.owner else await (await call.actor()).viewers()
+    return await status.status(call.core, request, viewers, await call.is_owner())
+
+
+async def cancel(call: Call, request: mail.Cancel) -> object:
+    return await cancel_retry.cancel(call.core, await _sender(call, request.owner), request)
+
+
+async def retry(call: Call, request: mail.Retry) -> object:
+    return await cancel_retry.retry(call.core, await _sender(call, request.owner), request)
+
+
+async def hook(call: Call, request: agents.Hook) -> str:
+    """A hook that ax cannot place prints nothing, since an error would disturb its harness."""
+    event = parse_event(request.input)
+    if event is None or event.in_subagent:  # A subagent would take its parent's notice, and lose it.
+        return ""
+    call.caller = call.caller._replace(harness_session=event.session)
+    try:
+        actor = await call.actor()
+    except AxError:
+        return ""
+    if actor.harness_session is None or actor.harness_session.harness != request.harness:
+        return ""
+    invocation = hooks.Invocation(actor.harness_session, event, call.client.unconfirmed)
+    return await hooks.answer(
+        call.core, call.tracker, call.parts.notifier, invocation, await actor.attached()
+    )
+
+
+async def wake_agent(call: Call, request: control.Wake) -> object:
+    return await wake.wake(call.core, call.tracker, call.parts.notifier, call.caller, request)
+
+
+async def launch_agent(call: Call, request: control.Launch) -> object:
+    return await launch.launch(call.core, call.tracker, call.parts.notifier, call.person(), request)
+
+
+async def abandon_launch(call: Call, request: control.Abandon) -> None:
+    await launch.abandon(call.core, call.tracker, call.person(), request)
+
+
+async def resume_session(call: Call, request: control.Resume) -> object:
+    client, env = call.client, call.caller.env
+    return await resume.prepare(
+        call.core, call.tracker, env, request, client.unconfirmed, client.until_next_request
+    )
+
+
+async def feed(call: Call, request: owner.Feed) -> object:
+    return await all_hosts.waiting_for_a_person(call.core, call.parts.watcher, request, await call.is_owner())
+
+
+async def oversee(call: Call, request: owner.Oversee) -> object:
+    return await all_hosts.oversee(call.core, call.parts.watcher, request)
+
+
+async def check_health(call: Call, request: hosts.CheckHealth) -> object:
+    return await doctor.check_health(call.core, call.tracker, call.parts.linker.network, call.parts.hubs)
+
+
+async def require_owner(call: Call, request: hosts.RequireOwner) -> None:
+    """The table has made the check that the client asks for."""
+
+
+async def daemon_status(call: Call, request: hosts.DaemonStatus) -> results.Daemon:
+    local, network = call.core.local, call.parts.linker.network
     return {
         "running": True,
         "pid": os.getpid(),
         "version": VERSION,
-        "host": {"name": node.config.name, "id": node.id},
-        "listen": node.network.listen,
-        "problem": node.network.problem,
+        "host": {"name": local.config.name, "id": local.id},
+        "listen": network.listen,
+        "problem": network.problem,
     }
 
 
-async def stop(call: Call, request: Stop) -> None:
-    call.node.stopping.set()
-    await trio.sleep_forever()  # the client waits for the process to end
+async def stop(call: Call, request: hosts.Stop) -> None:
+    call.parts.stopping.set()
+    await trio.sleep_forever()  # The client gets no answer, and waits for the process to end.

@@ -13,15 +13,11 @@ from ax.protocol import VERSION, limits, wire
 from ax.protocol.errors import AxError, too_large
 from ax.protocol.requests import Caller
 from ax.protocol.requests.hosts import DaemonStatus, Stop
-from axd.agents.acting import Call, Client
 from axd.api import table
-from axd.delivery import pickup
-from axd.delivery.core import Node
-from axd.sessions import notices
-from axd.store.writer import Transaction
+from axd.api.call import Call, Client, Parts
 from crypto.codec import ProtocolError, shape, unpack
 from crypto.records import Line
-from platforms import processes
+from platforms import processes, system
 
 log = logging.getLogger(__name__)
 
@@ -29,28 +25,28 @@ _GONE = (trio.BrokenResourceError, trio.ClosedResourceError, trio.EndOfChannel)
 _STOPPING = AxError("daemon_stopping", "The daemon is stopping.", stored=None)
 
 
-async def serve(node: Node, *, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
-    path = node.home.socket
+async def serve(parts: Parts, *, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
+    path = parts.core.local.home.socket
     with contextlib.suppress(FileNotFoundError):
         os.unlink(path)  # the lock is ours, so this is a dead daemon's
     with trio.socket.socket(socket.AF_UNIX) as sock:
         await sock.bind(path)
-        os.chmod(path, 0o600)
+        system.make_private(path)
         sock.listen(1024)
         task_status.started()
         try:
-            await trio.serve_listeners(functools.partial(_converse, node), [trio.SocketListener(sock)])
+            await trio.serve_listeners(functools.partial(_converse, parts), [trio.SocketListener(sock)])
         finally:
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(path)
 
 
-async def _converse(node: Node, stream: trio.SocketStream) -> None:
+async def _converse(parts: Parts, stream: trio.SocketStream) -> None:
     try:
         pid, uid = processes.peer_credentials(stream.socket)
     except OSError:
         return
-    if uid != os.getuid():
+    if uid != system.user_id():
         return
     client = Client(pid)
     sender, requests = trio.open_memory_channel[bytes | None](0)
@@ -60,27 +56,15 @@ async def _converse(node: Node, stream: trio.SocketStream) -> None:
             nursery.start_soon(_read, stream, sender, nursery.cancel_scope)
             with contextlib.suppress(*_GONE):
                 while (payload := await requests.receive()) is not None:
-                    await stream.send_all(_framed(await answer(node, client, payload)))
+                    await stream.send_all(_framed(await answer(parts, client, payload)))
                 await stream.send_all(wire.frame({"error": too_large("The request", "20 MiB").as_dict()}))
             nursery.cancel_scope.cancel()
     finally:
-        client.carried.close()
-        if client.fetched or client.noticed:
-            await _take_back(node, client)
-        if node.stopping.is_set():  # so that a waiter does not start the daemon again
+        client.until_next_request.close()
+        await client.unconfirmed.take_back(parts.core)
+        if parts.stopping.is_set():  # so that a waiter does not start the daemon again
             with trio.move_on_after(1, shield=True), contextlib.suppress(*_GONE):
                 await stream.send_all(wire.frame({"error": _STOPPING.as_dict()}))
-
-
-async def _take_back(node: Node, client: Client) -> None:
-    """What a client was given and did not confirm has reached nobody."""
-
-    def job(tx: Transaction) -> None:
-        pickup.abandon(tx, client.fetched)
-        notices.record(node, tx, client.noticed, "owed")
-
-    with trio.CancelScope(shield=True):
-        await node.soon(job)
 
 
 def _framed(answered: dict[str, Any]) -> bytes:
@@ -109,10 +93,10 @@ async def _read(
     scope.cancel()
 
 
-async def answer(node: Node, client: Client, payload: bytes) -> dict[str, Any]:
+async def answer(parts: Parts, client: Client, payload: bytes) -> dict[str, Any]:
     try:
-        with client.carried.pop_all():
-            return await table.dispatch(*_parse(node, client, payload))
+        with client.until_next_request.pop_all():
+            return await table.dispatch(*_parse(parts, client, payload))
     except AxError as error:
         return {"error": error.as_dict()}
     except Exception as error:
@@ -123,13 +107,15 @@ async def answer(node: Node, client: Client, payload: bytes) -> dict[str, Any]:
         return {"error": fault.as_dict()}
 
 
-def _parse(node: Node, client: Client, payload: bytes) -> tuple[Call, tuple[Any, ...]]:
+def _parse(parts: Parts, client: Client, payload: bytes) -> tuple[Call, tuple[Any, ...]]:
     try:
         version, name, caller, fields = shape(unpack(payload), tuple[Line, str, Any, Any])
         if name == Stop.__name__:
-            return Call(node, client, Caller(None, {})), Stop()
-        kind = table.REQUESTS.get(name)
-        if kind is None or (kind is not DaemonStatus and wire.release(version) > wire.release(VERSION)):
+            return Call(parts, client, Caller(None, {})), Stop()
+        entry = table.TABLE.get(name)
+        if entry is None or (
+            entry.request is not DaemonStatus and wire.release(version) > wire.release(VERSION)
+        ):
             message = f"The daemon runs ax {VERSION}, and this client is ax {version}."
             raise AxError(
                 "version_mismatch",
@@ -138,7 +124,7 @@ def _parse(node: Node, client: Client, payload: bytes) -> tuple[Call, tuple[Any,
                 next="ax daemon restart",
                 daemon=VERSION,
             )
-        return Call(node, client, shape(caller, Caller)), shape(fields, kind)
+        return Call(parts, client, shape(caller, Caller)), shape(fields, entry.request)
     except ProtocolError as error:
         raise AxError(
             "protocol_error", f"The request is malformed: {error}.", "Check the arguments' types and sizes."

@@ -1,48 +1,143 @@
-"""Which handler serves which request. A handler is a public `async def name(call, request)`."""
+"""Lists each request that a client can make, with its handler and who may make it. Any other is refused."""
 
 import contextlib
-import inspect
-from collections.abc import Awaitable, Callable, Iterator
-from types import ModuleType
-from typing import Any, get_type_hints
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
 
-from ax.protocol.requests.conversations import Todo
+from ax.protocol.errors import AxError
+from ax.protocol.requests import agents, archive, control, conversations, hosts, mail, owner
 from axd.agents import lifecycle, lookup, session_list, setup
-from axd.agents.acting import Call
-from axd.api import handlers, keeping
+from axd.api import handlers
+from axd.api.call import Call
+from axd.api.handlers import (
+    Handler,
+    with_actor,
+    with_core,
+    with_hubs,
+    with_is_owner,
+    with_linker,
+    with_mailbox,
+    with_worktree,
+)
+from axd.api.principal import Kind
+from axd.archive import prune
 from axd.control import wake
-from axd.mail import board, cancel_retry, open_requests, reading, sending, threads, waiting
-from axd.owner import all_hosts, doctor, mail_log
+from axd.mail import board, open_requests, reading, search, status, threads
+from axd.owner import mail_log, pausing
 from axd.peers import hub_commands, pairing, peer_commands
-from axd.sessions import hooks
 from axd.store.writer import StoreError
 
-Handler = Callable[[Call, Any], Awaitable[object]]
+R = TypeVar("R")
 
-_SUBJECTS = (
-    *(sending, reading, waiting, cancel_retry, open_requests, threads, board),
-    *(setup, lifecycle, lookup, session_list, hooks, wake),
-    *(all_hosts, mail_log, pairing, peer_commands, hub_commands, doctor, keeping, handlers),
+OWNER = frozenset({Kind.OWNER})
+LOCAL = frozenset({Kind.OWNER, Kind.AGENT})
+"""These are the callers on this machine. A new kind of caller may make no request until it is listed."""
+
+
+class Entry(NamedTuple):
+    request: type[Any]
+    handler: Handler[Any]
+    callers: frozenset[Kind]
+    owner_if: Callable[[Any], bool]
+    """A request that this is true of speaks as the owner, and so is refused to all other callers."""
+
+
+def _entry(
+    request: type[R],
+    handler: Handler[R],
+    callers: frozenset[Kind],
+    owner_if: Callable[[R], bool] = lambda _: False,
+) -> Entry:
+    """Going through this function lets mypy check that the handler takes this kind of request."""
+    return Entry(request, handler, callers, owner_if)
+
+
+_ENTRIES = (
+    # Mail
+    _entry(mail.Send, handlers.send, LOCAL, owner_if=lambda request: request.owner),
+    _entry(mail.CheckPaths, handlers.check_paths, LOCAL),
+    _entry(mail.Inbox, with_mailbox(reading.inbox), LOCAL),
+    _entry(mail.Sent, with_mailbox(reading.sent), LOCAL),
+    _entry(mail.Fetch, handlers.fetch, LOCAL),
+    _entry(mail.Wait, handlers.wait, LOCAL),
+    _entry(mail.Shown, handlers.shown, LOCAL),
+    _entry(mail.Status, handlers.message_status, LOCAL),
+    _entry(mail.Queue, with_is_owner(status.queue), LOCAL),
+    _entry(mail.Cancel, handlers.cancel, LOCAL, owner_if=lambda request: request.owner),
+    _entry(mail.Retry, handlers.retry, LOCAL, owner_if=lambda request: request.owner),
+    # Conversations
+    _entry(conversations.Mark, with_mailbox(open_requests.mark), LOCAL),
+    _entry(conversations.Resolve, with_mailbox(open_requests.resolve), LOCAL),
+    _entry(conversations.Pending, with_mailbox(open_requests.pending), LOCAL),
+    _entry(conversations.Todo, with_mailbox(open_requests.todo), LOCAL),
+    _entry(conversations.Thread, with_mailbox(threads.thread), LOCAL),
+    _entry(conversations.Search, with_mailbox(search.search_mail), LOCAL),
+    _entry(conversations.ReadAttachment, with_mailbox(reading.read_file), LOCAL),
+    _entry(conversations.Post, with_worktree(board.post), LOCAL),
+    _entry(conversations.Board, with_worktree(board.board), LOCAL),
+    # Mailboxes and sessions
+    _entry(agents.Setup, with_actor(setup.setup), LOCAL),
+    _entry(agents.WhoAmI, with_actor(lifecycle.whoami), LOCAL),
+    _entry(agents.Detach, with_actor(lifecycle.detach), LOCAL),
+    _entry(agents.MoveAgent, with_actor(lifecycle.move), LOCAL),
+    _entry(agents.RemoveAgent, with_actor(lifecycle.remove), LOCAL),
+    _entry(agents.ListAgents, with_actor(lookup.list_agents), LOCAL),
+    _entry(agents.ShowAgent, with_actor(lookup.show_agent), LOCAL),
+    _entry(agents.ListSessions, with_actor(session_list.list_sessions), LOCAL),
+    _entry(agents.Hook, handlers.hook, LOCAL),
+    # Control of agents
+    _entry(control.Wake, handlers.wake_agent, OWNER),
+    _entry(control.Launch, handlers.launch_agent, OWNER),
+    _entry(control.Abandon, handlers.abandon_launch, OWNER),
+    _entry(control.Resume, handlers.resume_session, OWNER),
+    _entry(hosts.Renotify, with_core(wake.renotify), OWNER),
+    # The owner's view
+    _entry(owner.Feed, handlers.feed, LOCAL),
+    _entry(owner.Log, with_is_owner(mail_log.log), LOCAL),
+    _entry(owner.Tail, with_is_owner(mail_log.tail), LOCAL),
+    _entry(owner.Graph, with_core(mail_log.graph), LOCAL),
+    _entry(owner.ReadThread, with_core(mail_log.read_thread), OWNER),
+    _entry(owner.Pause, with_core(pausing.pause), OWNER),
+    _entry(owner.Oversee, handlers.oversee, OWNER),
+    # Peers and hubs
+    _entry(hosts.Invite, with_linker(pairing.invite), OWNER),
+    _entry(hosts.AwaitJoin, with_linker(pairing.await_join), LOCAL),
+    _entry(hosts.Join, with_linker(pairing.join), OWNER),
+    _entry(hosts.OwnCard, with_linker(pairing.own_card), LOCAL),
+    _entry(hosts.AddPeer, with_linker(pairing.add_peer), OWNER),
+    _entry(hosts.ListPeers, with_linker(peer_commands.list_peers), LOCAL),
+    _entry(hosts.SetPeer, with_linker(peer_commands.set_peer), OWNER),
+    _entry(hosts.RemovePeer, with_linker(peer_commands.remove_peer), OWNER),
+    _entry(hosts.AddHub, with_hubs(hub_commands.add_hub), OWNER),
+    _entry(hosts.ListHubs, with_hubs(hub_commands.list_hubs), LOCAL),
+    _entry(hosts.ShowHub, with_hubs(hub_commands.show_hub), LOCAL),
+    _entry(hosts.RemoveHub, with_hubs(hub_commands.remove_hub), OWNER),
+    # Pruning
+    _entry(archive.Prune, with_core(prune.step), OWNER),
+    _entry(archive.PruneFiles, with_core(prune.drop_files), OWNER),
+    _entry(archive.Compact, with_core(prune.compact), OWNER),
+    _entry(archive.Reindex, with_core(search.reindex), OWNER),
+    # The daemon itself
+    _entry(hosts.DaemonStatus, handlers.daemon_status, LOCAL),
+    _entry(hosts.Stop, handlers.stop, LOCAL),
+    _entry(hosts.CheckHealth, handlers.check_health, LOCAL),
+    _entry(hosts.RequireOwner, handlers.require_owner, OWNER),
 )
-
-
-def _handlers(module: ModuleType) -> Iterator[Handler]:
-    for name, function in inspect.getmembers(module, inspect.iscoroutinefunction):
-        own = function.__module__ == module.__name__ and not name.startswith("_")
-        if own and list(inspect.signature(function).parameters) == ["call", "request"]:
-            yield function
-
-
-# A handler's own signature says which request it serves, so the two cannot drift apart.
-_BY_TYPE: dict[type[Any], Handler] = {
-    get_type_hints(handler)["request"]: handler for module in _SUBJECTS for handler in _handlers(module)
-}
-REQUESTS = {kind.__name__: kind for kind in _BY_TYPE}
+TABLE = {entry.request.__name__: entry for entry in _ENTRIES}
+"""A request travels under the name of its class."""
 
 
 async def dispatch(call: Call, request: tuple[Any, ...]) -> dict[str, Any]:
-    answer = {"data": await _BY_TYPE[type(request)](call, request)}
-    if (mailbox := call.acting) and call.caller.wants_attention and not isinstance(request, Todo):
-        with contextlib.suppress(StoreError):  # the request itself has succeeded
-            answer["attention"] = await call.node.store.run(lambda tx: open_requests.attention(tx, mailbox))
+    """Check the caller, run the handler, and add a few words on waiting mail if the client wants them."""
+    entry = TABLE[type(request).__name__]
+    if not await call.principal.is_one_of(OWNER if entry.owner_if(request) else entry.callers):
+        message = "This is an owner's command, and it was run inside a coding agent."
+        raise AxError(
+            "owner_only", message, "It is for the person to run. Add --as-owner only if they told you to."
+        )
+    answer = {"data": await entry.handler(call, request)}
+    mailbox = call.known_actor.acting if call.known_actor else None
+    if mailbox and call.caller.wants_attention and not isinstance(request, conversations.Todo):
+        with contextlib.suppress(StoreError):  # The request itself has succeeded.
+            answer["attention"] = await call.core.store.run(lambda tx: open_requests.attention(tx, mailbox))
     return answer

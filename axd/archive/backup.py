@@ -10,11 +10,11 @@ from ax.protocol.errors import AxError, file_error
 from ax.protocol.paths import Home
 from ax.protocol.requests.archive import BackedUp, Backup, Progress
 from axd.archive import backup_file
-from axd.base.syncing import sync
 from axd.base.timestamps import timestamp
 from axd.store import copying
 from axd.store.writer import RECOVERY
 from crypto.identity import KEY_FILE, load_identity
+from platforms import system
 
 
 def backup(home: Home, request: Backup, progress: Progress) -> BackedUp:
@@ -30,9 +30,9 @@ def backup(home: Home, request: Backup, progress: Progress) -> BackedUp:
             with tempfile.TemporaryDirectory(prefix=".ax-backup-", dir=target.parent) as scratch:
                 draft = Path(scratch, "backup")
                 manifest = _write(home, host, request.host_name, draft, progress)
-                sync(draft)
+                system.sync(draft)
                 draft.replace(target)
-        sync(target.parent)
+        system.sync(target.parent)
     except OSError as error:
         if error.filename and Path(error.filename).is_relative_to(root):
             raise file_error("read", error.filename, error) from error

@@ -14,9 +14,9 @@ from msgspec import Meta, Struct
 from ax.protocol import limits
 from ax.protocol.errors import AxError
 from ax.protocol.requests.archive import Contents, Progress
-from axd.base.syncing import sync
 from crypto.identity import KEY_FILE
 from crypto.keys import HostId
+from platforms import system
 
 STORE = "store.db"
 CONFIG = "config.toml"
@@ -106,9 +106,9 @@ class Reader:
                 for chunk in self._chunks(part):
                     done += file.write(chunk)
                     progress("Reading the backup", done, total)
-            sync(path)
+            system.sync(path)
         for inner in {parent for part in self.manifest.parts for parent in Path(part).parents}:
-            sync(folder / inner)
+            system.sync(folder / inner)
 
     def _chunks(self, part: str) -> Iterator[bytes]:
         with self._damage(), self._archive.open(part) as member:

@@ -10,17 +10,18 @@ from typing import Literal
 import trio
 
 from ax.protocol import limits
-from ax.protocol.errors import file_error
-from ax.protocol.requests.archive import Compacted, Files, PruneStep
+from ax.protocol.errors import AxError, file_error
+from ax.protocol.requests.archive import Compact, Compacted, Files, Prune, PruneFiles, PruneStep
 from axd.archive.swap import ASIDE
 from axd.base.batches import fitting
-from axd.delivery.core import Node
+from axd.base.local_host import LocalHost
+from axd.delivery.core import Core
 from axd.mail import search
 from axd.store import facts
 from axd.store.blobs import name_of
 from axd.store.mail import messages, pruning
 from axd.store.mail.pruning import Candidate
-from axd.store.writer import StoreError, Transaction
+from axd.store.writer import Store, StoreError, Transaction
 from crypto.records import Message
 
 _BATCH = 250
@@ -29,11 +30,25 @@ _BATCH_BYTES = 2 * limits.MIB
 COMPACT_BYTES = 256 * limits.MIB
 
 
-def step(node: Node, tx: Transaction, before: int, after: int, *, dry_run: bool) -> PruneStep:
+async def step(core: Core, request: Prune) -> PruneStep:
+    """Prune one batch of messages. The client repeats this until it has been through them all."""
+    before = _cutoff(core.local, request.older_than)
+    return await core.store.run(
+        lambda tx: _step(core.local, tx, before, request.after, dry_run=request.dry_run)
+    )
+
+
+def _cutoff(local: LocalHost, older_than: float) -> int:
+    if not older_than >= 0:
+        raise AxError("usage", "--older-than must be a duration, such as 90d.")
+    return round(max(0, local.now() - 1000 * older_than))
+
+
+def _step(local: LocalHost, tx: Transaction, before: int, after: int, *, dry_run: bool) -> PruneStep:
     seqs = pruning.following(tx, after, _BATCH)
     found = pruning.candidates(tx, seqs, before)
     some = found[: fitting((one.stored or 0 for one in found), _BATCH_BYTES)]
-    finished = _finished(node, tx, some)
+    finished = _finished(local, tx, some)
     if finished and not dry_run:
         pruning.empty(tx, [one.seq for one in finished])
         facts.PRUNED_WORDS_INDEXED.put(tx, True)
@@ -50,7 +65,9 @@ def step(node: Node, tx: Transaction, before: int, after: int, *, dry_run: bool)
     }
 
 
-def _finished(node: Node, tx: Transaction, some: Sequence[Candidate]) -> dict[Candidate, Message | None]:
+def _finished(
+    local: LocalHost, tx: Transaction, some: Sequence[Candidate]
+) -> dict[Candidate, Message | None]:
     """With each one's record, if it can be read."""
     settled = [one for one in some if not one.unfinished]
     signed = messages.records(tx, (one.seq for one in settled))
@@ -59,7 +76,7 @@ def _finished(node: Node, tx: Transaction, some: Sequence[Candidate]) -> dict[Ca
     return {
         one: message
         for one, message in read.items()
-        if message is None or sum(to.host == node.id for to in message.to) <= one.recipients
+        if message is None or sum(to.host == local.id for to in message.to) <= one.recipients
     }
 
 
@@ -67,44 +84,45 @@ def _files(message: Message) -> list[str]:
     return [name_of(message.by, file) for file in message.files]
 
 
-async def drop_files(node: Node, before: int, *, dry_run: bool) -> Files:
+async def drop_files(core: Core, request: PruneFiles) -> Files:
     """Those of pruned mail that no other message has."""
-    loose, freed = await _loose(node), Files(files=0, bytes=0)
+    before, dry_run = _cutoff(core.local, request.older_than), request.dry_run
+    loose, freed = await _loose(core.store), Files(files=0, bytes=0)
     if not loose and not dry_run:
         return freed
-    with node.blobs.pinned_meanwhile() as pinned:
-        going, kept = await _survey(node, before if dry_run else None)
+    with core.blobs.pinned_meanwhile() as pinned:
+        going, kept = await _survey(core, before if dry_run else None)
         try:
             for name in (loose | going) - kept:
                 await trio.lowlevel.checkpoint()
                 # On this thread, so that nothing can begin to hold the file between the look and the act.
-                if name not in pinned and (size := node.blobs.size(name)) is not None:
+                if name not in pinned and (size := core.blobs.size(name)) is not None:
                     freed["files"] += 1
                     freed["bytes"] += size
                     if not dry_run:
-                        node.blobs.drop(name)
+                        core.blobs.drop(name)
         except OSError as error:
             raise file_error("delete", error.filename, error) from error
     settled = [] if dry_run else list(loose - pinned)
     for start in range(0, len(settled), _BATCH):
-        await node.store.run(
+        await core.store.run(
             functools.partial(facts.LOOSE_FILE.drop_of, subjects=settled[start : start + _BATCH])
         )
     return freed
 
 
-async def _loose(node: Node) -> set[str]:
+async def _loose(store: Store) -> set[str]:
     names: list[str] = []
 
     def job(tx: Transaction) -> list[str]:
         return facts.LOOSE_FILE.subjects(tx, names[-1] if names else "", _BATCH)
 
-    while more := await node.store.run(job):
+    while more := await store.run(job):
         names.extend(more)
     return set(names)
 
 
-async def _survey(node: Node, before: int | None) -> tuple[set[str], set[str]]:
+async def _survey(core: Core, before: int | None) -> tuple[set[str], set[str]]:
     """The files of mail that a prune up to `before` would take, and those of all other mail."""
     going: set[str] = set()
     kept: set[str] = set()
@@ -113,7 +131,7 @@ async def _survey(node: Node, before: int | None) -> tuple[set[str], set[str]]:
         seqs = pruning.following(tx, after, 4 * _BATCH)
         found = pruning.with_files(tx, seqs)[:_BATCH]
         some = [seq for seq, _ in found[: fitting((stored for _, stored in found), _BATCH_BYTES)]]
-        finished = {} if before is None else _finished(node, tx, pruning.candidates(tx, some, before))
+        finished = {} if before is None else _finished(core.local, tx, pruning.candidates(tx, some, before))
         taken = {one.seq for one in finished}
         for seq, signed in messages.records(tx, some).items():
             if message := messages.readable(signed):
@@ -122,11 +140,11 @@ async def _survey(node: Node, before: int | None) -> tuple[set[str], set[str]]:
 
     after: int | None = 0
     while after is not None:
-        after = await node.store.run(functools.partial(job, after=after))
+        after = await core.store.run(functools.partial(job, after=after))
     return going, kept
 
 
-async def compact(node: Node, *, at_any_size: bool) -> Compacted:
+async def compact(core: Core, request: Compact) -> Compacted:
     def unindex(tx: Transaction) -> bool:
         if facts.PRUNED_WORDS_INDEXED.get(tx):
             search.start_over(tx)
@@ -134,16 +152,21 @@ async def compact(node: Node, *, at_any_size: bool) -> Compacted:
         return facts.PRUNED_SPACE_KEPT.get(tx) is not None
 
     obstacle = None
-    if await node.store.run(unindex):
+    if await core.store.run(unindex):
         try:
-            obstacle = await node.store.maintain(lambda db: _give_back(db, node.home.root, at_any_size))
+            obstacle = await core.store.maintain(
+                lambda db: _give_back(db, core.local.home.root, request.at_any_size)
+            )
         except StoreError as error:
             if error.code != "disk_full":  # as the one for temporary files may be
                 raise
             obstacle = "no_room"
         if obstacle is None:
-            await node.store.run(lambda tx: facts.PRUNED_SPACE_KEPT.drop(tx))
-    return {"not_compacted": obstacle, "copies": await node.offload(lambda: _copies(Path(node.home.root)))}
+            await core.store.run(lambda tx: facts.PRUNED_SPACE_KEPT.drop(tx))
+    return {
+        "not_compacted": obstacle,
+        "copies": await core.local.offload(lambda: _copies(Path(core.local.home.root))),
+    }
 
 
 def _copies(root: Path) -> list[str]:

@@ -17,13 +17,13 @@ from ax.protocol.paths import Home
 from ax.protocol.requests.archive import Progress, Restore, Restored
 from axd.archive import backup_file, carryover, previous_host, reverted_settings, swap
 from axd.archive.previous_host import PreviousHost
-from axd.base.syncing import sync
 from axd.delivery.states import Event, Stage, after
 from axd.store import copying, facts, opening
 from axd.store.hosts import peers
 from axd.store.schema import REVISION
 from axd.store.writer import Transaction
 from crypto.identity import DamagedIdentity, load_identity
+from platforms import system
 
 _STAMPED = re.compile(rf"(?:r_|{swap.ASIDE})(\d{{13}})")
 
@@ -139,7 +139,7 @@ def _renew(
             "problem": None,
         }
         db.commit()
-    sync(store)
+    system.sync(store)
     return result, moment
 
 

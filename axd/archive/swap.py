@@ -9,7 +9,7 @@ import shutil
 from pathlib import Path
 
 from ax.protocol.paths import Home
-from axd.base.syncing import sync
+from platforms import system
 
 ASIDE = "replaced-"
 DRAFT = "restore.draft"
@@ -23,7 +23,7 @@ def commit(home: Home, label: str) -> str | None:
     root = Path(home.root)
     aside = f"{ASIDE}{label}"
     (root / DRAFT / aside).mkdir(mode=0o700)
-    sync(root / DRAFT)
+    system.sync(root / DRAFT)
     _move(root / DRAFT, root / _COMMITTED)
     finish(home)
     return str(root / aside) if (root / aside).exists() else None
@@ -41,7 +41,7 @@ def finish(home: Home) -> None:
             _move(aside, root / aside.name)
         else:
             aside.rmdir()
-            sync(ready)
+            system.sync(ready)
     _move_parts(ready, root)
     shutil.rmtree(ready)
 
@@ -54,5 +54,5 @@ def _move_parts(source: Path, target: Path) -> None:
 
 def _move(source: Path, target: Path) -> None:
     os.rename(source, target)
-    sync(target.parent)
-    sync(source.parent)
+    system.sync(target.parent)
+    system.sync(source.parent)

@@ -1,14 +1,12 @@
 """Child processes: for work whose libraries are large, and for the owner's commands."""
 
-import contextlib
-import os
-import signal
 import subprocess
 import sys
 
 import trio
 
 from ax.protocol.errors import AxError
+from platforms import system
 
 
 def run_child(purpose: str, *arguments: str) -> None:
@@ -20,5 +18,4 @@ def run_child(purpose: str, *arguments: str) -> None:
 
 async def end_group(process: trio.Process) -> None:
     """For a command of the owner's that has run out of time, and whatever it has started."""
-    with contextlib.suppress(OSError):
-        os.killpg(process.pid, signal.SIGKILL)
+    system.kill_group(process.pid)

@@ -9,15 +9,17 @@ from collections.abc import Iterator
 
 from ax.protocol.errors import AxError
 from ax.protocol.requests.control import Resume, Resumption
-from axd.agents.acting import Call
-from axd.delivery.core import Node
+from axd.base.local_host import LocalHost
+from axd.delivery.core import Core
 from axd.delivery.naming import Names, ambiguous, named_mailbox, parse_address
-from axd.sessions import attaching, notices, setup_notices
+from axd.sessions import notices, setup_notices
+from axd.sessions.attaching import SessionTracker
+from axd.sessions.unconfirmed import Unconfirmed
 from axd.store.hosts import mailboxes, pauses
 from axd.store.hosts.mailboxes import Attachment, Mailbox
 from axd.store.mail import deliveries
 from axd.store.mail.deliveries import Delivery
-from axd.store.writer import Transaction
+from axd.store.writer import Store, Transaction
 from registry import addresses, harnesses, resuming
 from registry.addresses import Group, InSession, InWorkspace, Named
 from registry.harnesses import Harnesses, Session
@@ -26,14 +28,21 @@ from registry.resuming import Saved
 _WITHOUT = "Leave out --resume, and the mail waits for a session."
 
 
-async def prepare(call: Call, request: Resume) -> Resumption:
-    node, address = call.node, parse_address(request.address)
+async def prepare(
+    core: Core,
+    tracker: SessionTracker,
+    env: dict[str, str],
+    request: Resume,
+    unconfirmed: Unconfirmed,
+    until_next_request: contextlib.ExitStack,
+) -> Resumption:
+    address = parse_address(request.address)
     if isinstance(address, Group):
         raise _refusal("it takes one mailbox or one session, and not a group")
-    if await node.store.run(lambda tx: Names(node, tx).resolve(address.host or "localhost")):
+    if await core.store.run(lambda tx: Names(core.local, tx).resolve(address.host or "localhost")):
         raise _refusal(f"{address.host} is another host", "Run this on that host, or leave out --resume.")
-    mailbox, row = await node.store.run(lambda tx: _attached(tx, address))
-    if mailbox and (session := await attaching.live(node, row)) and session.pid:
+    mailbox, row = await core.store.run(lambda tx: _attached(tx, address))
+    if mailbox and (session := await tracker.live(row)) and session.pid:
         return _running(mailbox.name, session.harness, session.id)
     if mailbox and (row is None or row.pid is None):
         raise _refusal(f"ax knows of no Claude Code or Codex session that {mailbox.name} was attached to")
@@ -43,25 +52,37 @@ async def prepare(call: Call, request: Resume) -> Resumption:
     else:
         assert isinstance(address, InSession), "any other address has a mailbox"
         harness, prefix = harnesses.canonical(address.harness) or address.harness, address.session
-    running = await _sessions(call, harness, row)
+    running = await _sessions(env, harness, row)
     if same := [one for one in running if one.id.startswith(prefix.lower())]:
         if row is not None and request.message:
-            await node.store.run(lambda tx: attaching.attach(node, tx, row.mailbox, same[0], (None, None)))
+            await core.store.run(lambda tx: tracker.attach(tx, row.mailbox, same[0], (None, None)))
         return _running(mailbox.name if mailbox else request.address, harness, same[0].id)
-    saved = await _saved(call, harness, prefix, row)
-    mailbox = mailbox or await _stand_in(node, saved, running)
+    saved = await _saved(core.local, env, harness, prefix, row)
+    mailbox = mailbox or await _stand_in(core.store, tracker, saved, running)
     to = mailbox.name if mailbox else f"localhost/{addresses.workspace_place(harness, saved.workspace)}"
-    if await node.store.run(lambda tx: pauses.is_paused(tx, mailbox.id if mailbox else None)):
+    if await core.store.run(lambda tx: pauses.is_paused(tx, mailbox.id if mailbox else None)):
         raise _refusal("wake-ups are paused", "End the pause with `ax admin resume`, or leave out --resume.")
-    if saved.id in node.notifier.prompted:  # another command is just starting it
+    if saved.id in tracker.prompted:  # another command is just starting it
         return _running(to, harness, saved.id)
+    prompt = None
+    if request.message:
+        keys = until_next_request.enter_context(_prompted(tracker, saved.id))
+        rows, text = await core.store.run(
+            lambda tx: _prompt(core.local, tx, saved, mailbox, request.message or "")
+        )
+        keys += notices.keys(rows)
+        unconfirmed.noticed += keys  # They are owed again unless the client says that the session ran.
+        if mailbox is None:
+            asked = Session(saved.harness, saved.id, saved.workspace, 0, 0, saved.config)
+            await setup_notices.record(core.store, asked, setup_notices.SetupNotice(text, rows))
+        prompt = text if rows else None
     return {
         **_running(to, harness, saved.id),
         "running": False,
         "workspace": saved.workspace,
         "command": resuming.command(saved),
-        "variables": {"AX_AGENT": None, "AX_SESSION": None, **resuming.variables(saved, call.caller.env)},
-        "prompt": await _prompt(call, saved, mailbox, request.message) if request.message else None,
+        "variables": {"AX_AGENT": None, "AX_SESSION": None, **resuming.variables(saved, env)},
+        "prompt": prompt,
     }
 
 
@@ -89,71 +110,65 @@ def _attached(
     return (found[0], mailboxes.attachment(tx, found[0].id)) if found else (None, None)
 
 
-async def _sessions(call: Call, harness: str, row: Attachment | None) -> list[Session]:
+async def _sessions(env: dict[str, str], harness: str, row: Attachment | None) -> list[Session]:
     if harness not in resuming.HARNESSES:
         raise _refusal(f"ax resumes only Claude Code and Codex, and not {harness[:80]}")
-    found, errors = await Harnesses(call.caller.env).discover([(harness, row.config or "")] if row else [])
+    found, errors = await Harnesses(env).discover([(harness, row.config or "")] if row else [])
     if harness in errors:
         raise _refusal(f"ax cannot tell whether the session is running: {errors[harness]}")
     return [one for one in found if one.harness == harness]
 
 
-async def _saved(call: Call, harness: str, prefix: str, row: Attachment | None) -> Saved:
-    config = row.config if row else resuming.config(harness, call.caller.env)
-    found = await call.node.offload(lambda: resuming.find(harness, config, prefix)) if config else []
+async def _saved(
+    local: LocalHost, env: dict[str, str], harness: str, prefix: str, row: Attachment | None
+) -> Saved:
+    config = row.config if row else resuming.config(harness, env)
+    found = await local.offload(lambda: resuming.find(harness, config, prefix)) if config else []
     if not found:
         message = f"Cannot resume: {harness} has saved no session {prefix} in {config}."
         raise AxError("unknown_session", message, "A session is saved from its first turn on.")
     if len(found) > 1:
         raise _ambiguous([f"localhost/{addresses.session_place(harness, one.id)}" for one in found[:10]])
-    if not await call.node.offload(lambda: os.path.isdir(found[0].workspace)):
+    if not await local.offload(lambda: os.path.isdir(found[0].workspace)):
         raise _refusal(f"the session's folder, {found[0].workspace}, is gone")
     return found[0]
 
 
-async def _stand_in(node: Node, saved: Saved, running: list[Session]) -> Mailbox | None:
+async def _stand_in(
+    store: Store, tracker: SessionTracker, saved: Saved, running: list[Session]
+) -> Mailbox | None:
     """Mail for a stopped session with no mailbox goes to its folder, where no other session may take it."""
-    here = await node.store.run(lambda tx: mailboxes.in_workspace(tx, saved.workspace))
+    here = await store.run(lambda tx: mailboxes.in_workspace(tx, saved.workspace))
     ours = [one for one in here if one.harness == saved.harness]
     if len(ours) > 1:
         raise _ambiguous([one.name for one in ours])
-    row = await node.store.run(lambda tx: mailboxes.attachment(tx, ours[0].id)) if ours else None
-    if await attaching.live(node, row) or any(one.workspace == saved.workspace for one in running):
+    row = await store.run(lambda tx: mailboxes.attachment(tx, ours[0].id)) if ours else None
+    if await tracker.live(row) or any(one.workspace == saved.workspace for one in running):
         raise _refusal("that session has no mailbox, and another in its folder would get the mail")
     return ours[0] if ours else None
 
 
-async def _prompt(call: Call, saved: Saved, mailbox: Mailbox | None, message: str) -> str | None:
-    node = call.node
-
-    def job(tx: Transaction) -> tuple[list[Delivery], str]:
-        sent = [row for row in deliveries.of_ids(tx, node.id, [message]).values() if row.unread]
-        if mailbox is None:
-            return sent, notices.of_parked_mail(Names(node, tx), sent, None)
-        row = mailboxes.attachment(tx, mailbox.id)
-        if row and row.session == saved.id:  # it may have ended with its launcher
-            mailboxes.save_attachment(tx, row._replace(watch_pid=None, watch_started=None))
-        unread = deliveries.unread(tx, mailbox.id, limit=notices.MERGED)
-        rows = [row for row in unread if row.notice or row in sent]
-        notices.record(node, tx, notices.keys(rows), "sent")
-        return rows, notices.of_mail(Names(node, tx), mailbox, rows)
-
-    keys = call.client.carried.enter_context(_prompted(node, saved.id))
-    rows, text = await node.store.run(job)
-    keys += notices.keys(rows)
-    call.client.noticed += keys  # owed again, unless the client says that the session ran
+def _prompt(
+    local: LocalHost, tx: Transaction, saved: Saved, mailbox: Mailbox | None, message: str
+) -> tuple[list[Delivery], str]:
+    sent = [row for row in deliveries.of_ids(tx, local.id, [message]).values() if row.unread]
     if mailbox is None:
-        asked = Session(saved.harness, saved.id, saved.workspace, 0, 0, saved.config)
-        await setup_notices.record(node, asked, setup_notices.SetupNotice(text, rows))
-    return text if rows else None
+        return sent, notices.of_parked_mail(Names(local, tx), sent, None)
+    row = mailboxes.attachment(tx, mailbox.id)
+    if row and row.session == saved.id:  # it may have ended with its launcher
+        mailboxes.save_attachment(tx, row._replace(watch_pid=None, watch_started=None))
+    unread = deliveries.unread(tx, mailbox.id, limit=notices.MERGED)
+    rows = [row for row in unread if row.notice or row in sent]
+    notices.record(local, tx, notices.keys(rows), "sent")
+    return rows, notices.of_mail(Names(local, tx), mailbox, rows)
 
 
 @contextlib.contextmanager
-def _prompted(node: Node, session: str) -> Iterator[list[deliveries.Key]]:
+def _prompted(tracker: SessionTracker, session: str) -> Iterator[list[deliveries.Key]]:
     try:
-        yield node.notifier.prompted.setdefault(session, [])
+        yield tracker.prompted.setdefault(session, [])
     finally:
-        node.notifier.prompted.pop(session, None)
+        tracker.prompted.pop(session, None)
 
 
 def _running(to: str, harness: str, session: str) -> Resumption:

@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 from typing import Any, cast
 
-from axd.delivery.core import Node
+from axd.base.local_host import LocalHost
+from axd.base.peer_rights import Privilege
 from axd.store import facts
 from axd.store.hosts import mailboxes, peers
 from axd.store.hosts.mailboxes import Mailbox
@@ -19,17 +20,17 @@ _STANDINGS_IN_A_RECEIPT = 256
 _ENTRIES_IN_A_LISTING = 2000
 
 
-def issue(node: Node, tx: Transaction, record: Control) -> bytes:
-    signed = records.sign(record, node.key)
-    if record.audience != node.id:
+def issue(local: LocalHost, tx: Transaction, record: Control) -> bytes:
+    signed = records.sign(record, local.key)
+    if record.audience != local.id:
         outbox.add(tx, record.audience, record.KIND.decode(), records.digest(signed), signed)
     return signed
 
 
-def issue_standings(node: Node, tx: Transaction, origin: str, standings: list[Standing]) -> None:
+def issue_standings(local: LocalHost, tx: Transaction, origin: str, standings: list[Standing]) -> None:
     for start in range(0, len(standings), _STANDINGS_IN_A_RECEIPT):
         some = tuple(standings[start : start + _STANDINGS_IN_A_RECEIPT])
-        issue(node, tx, Receipt(by=node.id, audience=origin, deliveries=some))
+        issue(local, tx, Receipt(by=local.id, audience=origin, deliveries=some))
 
 
 def standing(row: Delivery) -> Standing:
@@ -46,41 +47,41 @@ def standing(row: Delivery) -> Standing:
     )
 
 
-def issue_receipts(node: Node, tx: Transaction, rows: Iterable[Delivery]) -> None:
+def issue_receipts(local: LocalHost, tx: Transaction, rows: Iterable[Delivery]) -> None:
     """For those of the rows that came from another host."""
     by_origin: dict[str, list[Standing]] = {}
     for row in rows:
-        if row.origin != node.id:
+        if row.origin != local.id:
             by_origin.setdefault(row.origin, []).append(standing(row))
     for origin, standings in by_origin.items():
-        issue_standings(node, tx, origin, standings)
+        issue_standings(local, tx, origin, standings)
 
 
-def issue_cancellations(node: Node, tx: Transaction, rows: Iterable[Delivery]) -> None:
+def issue_cancellations(local: LocalHost, tx: Transaction, rows: Iterable[Delivery]) -> None:
     positions: dict[tuple[str, str], list[int]] = {}
     for row in rows:
         positions.setdefault((row.host, row.id), []).append(row.position)
     for (host, message_id), some in positions.items():
-        issue(node, tx, Cancellation(by=node.id, audience=host, id=message_id, positions=tuple(some)))
+        issue(local, tx, Cancellation(by=local.id, audience=host, id=message_id, positions=tuple(some)))
 
 
 def entry_for(peer: Peer | None, mailbox: Mailbox) -> Entry | None:
     """What a peer, or with None this host, may know of a mailbox."""
-    guest = peer is not None and peer.guest
-    if peer is not None and guest and mailbox.name not in peer.allow:
+    if peer and not peer.may(Privilege.REACH_EVERY_MAILBOX) and mailbox.name not in peer.allow:
         return None
+    detailed = peer is None or peer.may(Privilege.SEE_MAILBOX_DETAILS)
     return Entry(
         id=mailbox.id,
         name=mailbox.name,
         harness=mailbox.harness,
-        team=None if guest else mailbox.team,
-        workspace=None if guest else mailbox.workspace,
+        team=mailbox.team if detailed else None,
+        workspace=mailbox.workspace if detailed else None,
         description=mailbox.description,
         tags=mailbox.tags,
     )
 
 
-def issue_listings(node: Node, tx: Transaction, only: Peer | None = None) -> None:
+def issue_listings(local: LocalHost, tx: Transaction, only: Peer | None = None) -> None:
     """Tell peers which mailboxes they can address, so that a broadcast includes a host that is away."""
     # The clock keeps the counter rising across a restore from backup.
     counter = max(tx.now, (facts.LISTING_COUNTER.get(tx) or 0) + 1)
@@ -90,4 +91,4 @@ def issue_listings(node: Node, tx: Transaction, only: Peer | None = None) -> Non
         entries = [entry for mailbox in active if (entry := entry_for(peer, mailbox))]
         outbox.supersede(tx, peer.id, Listing.KIND.decode())
         listed = tuple(entries[:_ENTRIES_IN_A_LISTING])
-        issue(node, tx, Listing(by=node.id, audience=peer.id, counter=counter, mailboxes=listed))
+        issue(local, tx, Listing(by=local.id, audience=peer.id, counter=counter, mailboxes=listed))

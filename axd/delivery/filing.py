@@ -3,7 +3,7 @@
 import functools
 from typing import NamedTuple
 
-from axd.delivery.core import Node
+from axd.delivery.core import Core
 from axd.store import facts
 from axd.store.hosts import pauses
 from axd.store.hosts.mailboxes import Mailbox
@@ -42,8 +42,8 @@ def size_of(message: Message, signed: bytes) -> int:
 class Filing:
     """Gathers rows so that a batch costs two statements. Nothing is stored before `flush`."""
 
-    def __init__(self, node: Node, tx: Transaction) -> None:
-        self._node = node
+    def __init__(self, core: Core, tx: Transaction) -> None:
+        self._core = core
         self._tx = tx
         self._number: int | None = None
         self._messages: list[tuple[Head, bytes | None]] = []
@@ -94,10 +94,10 @@ class Filing:
 
     def queue(self, head: Head, position: int, to: Recipient, peer: Peer, expires_at: int) -> Delivery:
         """For another host. With a way to it open, this commit also records that the message may leave."""
-        linked = peer.id in self._node.links
-        leaving = linked or bool(self._node.routes.taking(peer.id))
+        linked = peer.id in self._core.reach.links
+        leaving = linked or bool(self._core.reach.routes.taking(peer.id))
         self._tx.announce(("outbox", peer.id))
-        if expires_at < self._node.next_deadline:
+        if expires_at < self._core.deadlines.next:
             self._tx.announce(("deadline", ""))
         row = self._row(head, position, to)._replace(
             state="waiting", uncertain=leaving, expires_at=expires_at, attempts_before=peer.attempts - linked
@@ -163,7 +163,7 @@ class Filing:
             to.host,
             to.target,
             to.role,
-            head.sender if asks and head.origin == self._node.id else None,
+            head.sender if asks and head.origin == self._core.local.id else None,
             head.seq,
             head.attention != "fyi",
             head.attention == "interrupt",

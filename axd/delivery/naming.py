@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 
 from ax.protocol.errors import AxError
-from axd.delivery.core import Node
-from axd.peers.routes.interface import carrier_of
+from axd.base.local_host import LocalHost
+from axd.delivery.reach import carrier_of
 from axd.store.hosts import mailboxes, peers
 from axd.store.hosts.mailboxes import Mailbox
 from axd.store.hosts.peers import Peer
@@ -21,8 +21,8 @@ _SHORTEST_PREFIX = 4  # a mistyped alias should not happen to begin an ID
 class Names:
     """Lives for one transaction."""
 
-    def __init__(self, node: Node, tx: Transaction) -> None:
-        self._node = node
+    def __init__(self, local: LocalHost, tx: Transaction) -> None:
+        self._local = local
         self._tx = tx
         self._aliases: dict[str, str] = {}
         self._peers: dict[str, Peer | None] = {}
@@ -54,12 +54,12 @@ class Names:
 
     def resolve(self, text: str) -> Peer | None:
         """The peer that an alias, an ID or a prefix of one names. None is this host."""
-        node, text = self._node, text.lower()
+        local, text = self._local, text.lower()
         if peer := peers.by_alias(self._tx, text):
             return self._peers.setdefault(peer.id, peer)
-        if text in (LOCAL, node.config.name):
+        if text in (LOCAL, local.config.name):
             return None
-        known: dict[str, Peer | None] = {node.id: None, **{peer.id: peer for peer in peers.paired(self._tx)}}
+        known: dict[str, Peer | None] = {local.id: None, **{peer.id: peer for peer in peers.paired(self._tx)}}
         matches = [host for host in known if len(text) >= _SHORTEST_PREFIX and host.startswith(text)]
         if len(matches) == 1:
             return known[matches[0]]
@@ -76,8 +76,8 @@ class Names:
         )
 
     def _alias(self, host: str) -> str:
-        if host == self._node.id:
-            name = self._node.config.name
+        if host == self._local.id:
+            name = self._local.config.name
             return LOCAL if peers.by_alias(self._tx, name) else name
         peer = self.peer(host)
         if peer is None or (peer.removed and peers.by_alias(self._tx, peer.alias)):

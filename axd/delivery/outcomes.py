@@ -2,8 +2,8 @@
 
 from typing import cast
 
+from axd.base.local_host import LocalHost
 from axd.delivery import control_records
-from axd.delivery.core import Node
 from axd.store import facts
 from axd.store.mail import deliveries, history, messages
 from axd.store.mail.deliveries import Delivery
@@ -15,12 +15,12 @@ LOST = ("cancelled", "failed")
 
 
 def mark(
-    node: Node, tx: Transaction, row: Delivery, state: Mark, note: str | None, reply: str | None = None
+    local: LocalHost, tx: Transaction, row: Delivery, state: Mark, note: str | None, reply: str | None = None
 ) -> None:
     """An outcome overtakes mail, so it names the latest reply: the asker then knows that one is coming."""
     last = latest(tx, row.message).get(row.position)
     outcome = Outcome(
-        by=node.id,
+        by=local.id,
         audience=row.origin,
         id=row.id,
         position=row.position,
@@ -29,9 +29,9 @@ def mark(
         state=state,
         at=tx.now,
         note=note,
-        reply=reply or _latest_reply(node, tx, row),
+        reply=reply or _latest_reply(local, tx, row),
     )
-    merge(tx, row, outcome, control_records.issue(node, tx, outcome))
+    merge(tx, row, outcome, control_records.issue(local, tx, outcome))
 
 
 def merge(tx: Transaction, row: Delivery, outcome: Outcome, signed: bytes) -> None:
@@ -43,7 +43,7 @@ def merge(tx: Transaction, row: Delivery, outcome: Outcome, signed: bytes) -> No
     tx.log(f"marked {outcome.state}", [row.id])
 
 
-def retract(node: Node, tx: Transaction, lost: list[Delivery]) -> None:
+def retract(local: LocalHost, tx: Transaction, lost: list[Delivery]) -> None:
     """These deliveries from here will never be fetched. Tell whoever was promised one as a reply."""
     replies = {row.message: row for row in lost if row.sender and row.position == 0}  # the rest are copies
     for head in messages.by_seqs(tx, replies).values() if replies else ():
@@ -53,7 +53,7 @@ def retract(node: Node, tx: Transaction, lost: list[Delivery]) -> None:
             last = latest(tx, row.message).get(row.position)
             if last and last.reply == head.id:
                 note = f"Its reply {'was cancelled' if reply.state == 'cancelled' else 'failed'}."
-                mark(node, tx, row, "closed" if last.state in ENDING else cast(Mark, last.state), note)
+                mark(local, tx, row, "closed" if last.state in ENDING else cast(Mark, last.state), note)
 
 
 def latest(tx: Transaction, message: int) -> dict[int, history.Marking]:
@@ -66,9 +66,9 @@ def withdraw(tx: Transaction, rows: list[Delivery]) -> None:
     _close(tx, rows)
 
 
-def _latest_reply(node: Node, tx: Transaction, row: Delivery) -> str | None:
+def _latest_reply(local: LocalHost, tx: Transaction, row: Delivery) -> str | None:
     own = [
-        head for head in messages.replies(tx, row.id) if (head.origin, head.sender) == (node.id, row.mailbox)
+        head for head in messages.replies(tx, row.id) if (head.origin, head.sender) == (local.id, row.mailbox)
     ]
     standing = (head for head in reversed(own) if deliveries.of(tx, head.seq)[0].state not in LOST)
     return next((head.id for head in standing), None)

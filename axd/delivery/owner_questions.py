@@ -5,8 +5,9 @@ The answer is an owner's message, from any of the owner's hosts, that names the 
 
 from collections.abc import Iterable
 
+from axd.base.local_host import LocalHost
 from axd.delivery import outcomes, transitions
-from axd.delivery.core import Node
+from axd.delivery.core import Core
 from axd.delivery.states import Event
 from axd.store.hosts.mailboxes import Mailbox
 from axd.store.mail import deliveries
@@ -17,25 +18,25 @@ from crypto.records import Message, Recipient, Target
 OWNER = Mailbox(id="owner", name="owner", workspace="", harness="")
 
 
-def recipient(node: Node) -> Recipient:
-    return Recipient(host=node.id, target=Target(owner=True))
+def recipient(local: LocalHost) -> Recipient:
+    return Recipient(host=local.id, target=Target(owner=True))
 
 
 def is_question(row: Delivery) -> bool:
     return row.mailbox == OWNER.id
 
 
-def note_answer(node: Node, tx: Transaction, answer: Message, rows: Iterable[Delivery]) -> None:
+def note_answer(core: Core, tx: Transaction, answer: Message, rows: Iterable[Delivery]) -> None:
     """`rows` are the deliveries of an owner's message, which ends a question only by reaching its asker."""
     if answer.parent is None:
         return
     reached = {row.mailbox for row in rows if row.state == "delivered"}
-    for row in deliveries.of_ids(tx, node.id, [answer.parent]).values():
+    for row in deliveries.of_ids(tx, core.local.id, [answer.parent]).values():
         if is_question(row) and row.open and row.sender in reached:
-            [fetched] = transitions.advance(node, tx, [row], Event.FETCHED)
-            outcomes.mark(node, tx, fetched, "handled", None, answer.id)
+            [fetched] = transitions.advance(core, tx, [row], Event.FETCHED)
+            outcomes.mark(core.local, tx, fetched, "handled", None, answer.id)
 
 
-def drop(node: Node, tx: Transaction, rows: Iterable[Delivery]) -> None:
+def drop(core: Core, tx: Transaction, rows: Iterable[Delivery]) -> None:
     """Those of these deliveries that are questions need no answer any more."""
-    transitions.advance(node, tx, filter(is_question, rows), Event.CANCELLED)
+    transitions.advance(core, tx, filter(is_question, rows), Event.CANCELLED)

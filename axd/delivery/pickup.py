@@ -7,7 +7,7 @@ has shown it. If the client vanishes first, the message is unread again, though 
 from collections.abc import Iterable
 
 from axd.delivery import transitions
-from axd.delivery.core import Node
+from axd.delivery.core import Core
 from axd.delivery.filing import announce_unread, notice_for
 from axd.delivery.states import Event
 from axd.store.mail import deliveries
@@ -15,10 +15,10 @@ from axd.store.mail.deliveries import Delivery, Key
 from axd.store.writer import Transaction
 
 
-def fetch(node: Node, tx: Transaction, rows: list[Delivery]) -> list[Key]:
+def fetch(core: Core, tx: Transaction, rows: list[Delivery]) -> list[Key]:
     """Record the fetch of those that are unread, and return their keys."""
     unread = [row._replace(unconfirmed=True, unread=False, notice=None) for row in rows if row.unread]
-    transitions.advance(node, tx, (row for row in unread if row.state == "delivered"), Event.FETCHED)
+    transitions.advance(core, tx, (row for row in unread if row.state == "delivered"), Event.FETCHED)
     deliveries.save(tx, [row for row in unread if row.state == "fetched"])
     return [row.key for row in unread]
 

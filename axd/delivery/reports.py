@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from ax.protocol.errors import AxError
 from ax.protocol.ids import new_id
-from axd.delivery.core import Node
+from axd.delivery.core import Core
 from axd.delivery.filing import Filing
 from axd.delivery.naming import Names
 from axd.delivery.states import LABELS
@@ -32,12 +32,12 @@ _CAUSES = {
 
 
 @contextlib.contextmanager
-def awaiting(node: Node, ids: list[str]) -> Iterator[None]:
+def awaiting(core: Core, ids: list[str]) -> Iterator[None]:
     """Spot back reports on messages whose sender is waiting on them, since it is told directly.
 
     It is told by an error that names the message. Whatever else ends the wait releases the report.
     """
-    node.awaited.update(ids)
+    core.waiters.awaited.update(ids)
     told = None
     try:
         yield
@@ -46,40 +46,40 @@ def awaiting(node: Node, ids: list[str]) -> Iterator[None]:
         raise
     finally:
         for message_id in ids:
-            node.awaited[message_id] -= 1
-            if not node.awaited[message_id]:
-                del node.awaited[message_id]
-                if (keys := node.unreported.pop(message_id, None)) and message_id != told:
-                    node.later(functools.partial(_release, node, keys))
+            core.waiters.awaited[message_id] -= 1
+            if not core.waiters.awaited[message_id]:
+                del core.waiters.awaited[message_id]
+                if (keys := core.waiters.unreported.pop(message_id, None)) and message_id != told:
+                    core.commit_later(functools.partial(_release, core, keys))
 
 
-def _release(node: Node, keys: list[Key], tx: Transaction) -> None:
+def _release(core: Core, keys: list[Key], tx: Transaction) -> None:
     send(
-        node,
+        core,
         tx,
         (row for row in deliveries.with_keys(tx, keys) if row.state not in ("waiting", "cancel_pending")),
     )
 
 
-def _is_withheld(node: Node, row: Delivery) -> bool:
-    if node.awaited[row.id]:
-        node.unreported.setdefault(row.id, []).append(row.key)
-    return row.id in node.unreported
+def _is_withheld(core: Core, row: Delivery) -> bool:
+    if core.waiters.awaited[row.id]:
+        core.waiters.unreported.setdefault(row.id, []).append(row.key)
+    return row.id in core.waiters.unreported
 
 
-def send(node: Node, tx: Transaction, rows: Iterable[Delivery]) -> None:
-    names = Names(node, tx)
+def send(core: Core, tx: Transaction, rows: Iterable[Delivery]) -> None:
+    names = Names(core.local, tx)
     alike: dict[tuple[str, str, str, str], list[str]] = {}
     for row in rows:
-        if row.origin == node.id and row.sender and not _is_withheld(node, row):
+        if row.origin == core.local.id and row.sender and not _is_withheld(core, row):
             alike.setdefault((row.sender, *_wording(names, row)), []).append(row.id)
 
-    filing = Filing(node, tx)
+    filing = Filing(core, tx)
     for (sender, subject, account, command), ids in alike.items():
         mailbox = mailboxes.get(tx, sender)
         if mailbox is None or mailbox.removed:
             continue
-        to = Recipient(host=node.id, target=Target(mailbox=mailbox.id, name=mailbox.name))
+        to = Recipient(host=core.local.id, target=Target(mailbox=mailbox.id, name=mailbox.name))
         for start in range(0, len(ids), _MESSAGES_IN_A_REPORT):
             some = ids[start : start + _MESSAGES_IN_A_REPORT]
             selection = (
@@ -87,7 +87,7 @@ def send(node: Node, tx: Transaction, rows: Iterable[Delivery]) -> None:
             )  # a private one has no use for its name
             body = f"{' '.join(some)}\n{account}\nNext: ax messages {command} {some[0]}{selection}\n"
             report = Message(
-                by=node.id,
+                by=core.local.id,
                 id=new_id("m"),
                 to=(to,),
                 sent_at=tx.now,
@@ -95,7 +95,7 @@ def send(node: Node, tx: Transaction, rows: Iterable[Delivery]) -> None:
                 kind="report",
                 body=body,
             )
-            filing.deliver(filing.add(report, records.sign(report, node.key), "ax"), 0, to, mailbox)
+            filing.deliver(filing.add(report, records.sign(report, core.local.key), "ax"), 0, to, mailbox)
     filing.flush()
 
 

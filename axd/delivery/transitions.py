@@ -7,8 +7,9 @@ the report to the sender are always committed with the change itself.
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from axd.base.local_host import LocalHost
 from axd.delivery import control_records, outcomes, reports
-from axd.delivery.core import Node
+from axd.delivery.core import Core
 from axd.delivery.states import STAGES, Event, Stage, after
 from axd.store.hosts import peers
 from axd.store.mail import deliveries, handovers, history, parking
@@ -26,14 +27,14 @@ class Move(NamedTuple):
 
 
 def advance(
-    node: Node, tx: Transaction, rows: Iterable[Delivery], event: Event, reason: Reason | None = None
+    core: Core, tx: Transaction, rows: Iterable[Delivery], event: Event, reason: Reason | None = None
 ) -> list[Delivery]:
-    return apply(node, tx, [Move(row, event, reason) for row in rows])
+    return apply(core, tx, [Move(row, event, reason) for row in rows])
 
 
-def apply(node: Node, tx: Transaction, moves: list[Move]) -> list[Delivery]:
+def apply(core: Core, tx: Transaction, moves: list[Move]) -> list[Delivery]:
     """Return the rows that changed, as they now are. A row appears in `moves` at most once."""
-    dials = {host: _dials(node, tx, host) for host in {move.row.host for move in moves}}
+    dials = {host: _dials(core.local, tx, host) for host in {move.row.host for move in moves}}
     changes = [(move, new) for move in moves if (new := _moved(move, tx.now, dials[move.row.host]))]
     changed = [new for _, new in changes]
     deliveries.save(tx, changed)
@@ -48,19 +49,19 @@ def apply(node: Node, tx: Transaction, moves: list[Move]) -> list[Delivery]:
             handovers.forget(tx, [new])
             tx.announce(("rewind", new.host))
             tx.announce(("deadline", ""))
-    parking.delete(tx, (new for new in changed if new.host == node.id and new.mailbox is None))
-    control_records.issue_receipts(node, tx, changed)
+    parking.delete(tx, (new for new in changed if new.host == core.local.id and new.mailbox is None))
+    control_records.issue_receipts(core.local, tx, changed)
     asked = [new for move, new in changes if move.event is Event.CANCEL and new.state == "cancel_pending"]
-    control_records.issue_cancellations(node, tx, asked)
-    reports.send(node, tx, [new for move, new in changes if _is_news(move, new)])
+    control_records.issue_cancellations(core.local, tx, asked)
+    reports.send(core, tx, [new for move, new in changes if _is_news(move, new)])
     outcomes.retract(
-        node, tx, [new for new in changed if new.origin == node.id and new.state in outcomes.LOST]
+        core.local, tx, [new for new in changed if new.origin == core.local.id and new.state in outcomes.LOST]
     )
     return changed
 
 
 def explain(
-    node: Node,
+    local: LocalHost,
     tx: Transaction,
     rows: Iterable[Delivery],
     reason: Reason | None,
@@ -80,7 +81,7 @@ def explain(
             news.append(row)
         saved.append(row)
     deliveries.save(tx, saved)
-    control_records.issue_receipts(node, tx, (row for row in news if row.state == "delivered"))
+    control_records.issue_receipts(local, tx, (row for row in news if row.state == "delivered"))
     return saved
 
 
@@ -97,8 +98,8 @@ def explain_waiting(tx: Transaction, host: str, reasons: dict[int, Reason]) -> N
         tx.announce(("message", row.id))
 
 
-def _dials(node: Node, tx: Transaction, host: str) -> int:
-    peer = None if host == node.id else peers.get(tx, host)
+def _dials(local: LocalHost, tx: Transaction, host: str) -> int:
+    peer = None if host == local.id else peers.get(tx, host)
     return peer.attempts if peer else 0
 
 

@@ -5,52 +5,49 @@ from pathlib import Path
 from ax.protocol import limits, results
 from ax.protocol.errors import AxError, too_large
 from ax.protocol.requests.conversations import Board, Post
-from axd.agents import workspaces
-from axd.agents.acting import Call
 from axd.base import paging
+from axd.base.local_host import LocalHost
 from axd.base.timestamps import timestamp
+from axd.delivery.core import Core
+from axd.store.hosts.mailboxes import Mailbox
 from axd.store.mail import posts
 from axd.store.writer import Transaction
 from registry import repositories
 
 
-async def post(call: Call, request: Post) -> results.Post:
-    mailbox = await call.mailbox()
+async def post(core: Core, mailbox: Mailbox, worktree: Path, request: Post) -> results.Post:
     if not request.text.strip():
         raise AxError("invalid_text", "The post is empty.", "Give its text.")
     if len(request.text.encode()) > limits.POST_BYTES:
         raise too_large("The post", "16 KiB", "Shorten it, or send a message.")
-    worktree, repository = await _board(call)
-    branch, _ = await call.node.offload(lambda: repositories.head(worktree))
+    repository = await _repository(core.local, worktree)
+    branch, _ = await core.local.offload(lambda: repositories.head(worktree))
 
     def job(tx: Transaction) -> posts.Post:
-        return posts.add(
-            tx,
-            posts.Post(
-                None, repository, mailbox.team, mailbox.name, str(worktree), branch, tx.now, request.text
-            ),
+        new = posts.Post(
+            None, repository, mailbox.team, mailbox.name, str(worktree), branch, tx.now, request.text
         )
+        return posts.add(tx, new)
 
-    return _shown(await call.node.store.run(job))
+    return _shown(await core.store.run(job))
 
 
-async def board(call: Call, request: Board) -> results.Page[results.Post]:
-    team, (_, repository) = (await call.mailbox()).team, await _board(call)
+async def board(core: Core, mailbox: Mailbox, worktree: Path, request: Board) -> results.Page[results.Post]:
+    team, repository = mailbox.team, await _repository(core.local, worktree)
     before, probe = paging.seq(request.paging), paging.probe(request.paging)
-    found = await call.node.store.run(lambda tx: posts.newest(tx, repository, team, before, probe))
+    found = await core.store.run(lambda tx: posts.newest(tx, repository, team, before, probe))
     return paging.page(request.paging, found, lambda some: [_shown(one) for one in some])
 
 
-async def _board(call: Call) -> tuple[Path, str]:
-    worktree = await workspaces.worktree(call)
-    repository = await call.node.offload(lambda: repositories.common_folder(worktree))
+async def _repository(local: LocalHost, worktree: Path) -> str:
+    repository = await local.offload(lambda: repositories.common_folder(worktree))
     if repository is None:
         raise AxError(
             "not_a_repository",
             f"{worktree} is not in a Git repository, so it has no board.",
             "Send a message instead.",
         )
-    return worktree, str(repository)
+    return str(repository)
 
 
 def _shown(one: posts.Post) -> results.Post:

@@ -12,7 +12,7 @@ from ax.protocol import limits, results
 from ax.protocol.errors import AxError, too_large
 from ax.protocol.requests.mail import Draft
 from axd.delivery import message_limits, outcomes, owner_questions
-from axd.delivery.core import Node
+from axd.delivery.core import Core
 from axd.delivery.filing import Filing, Parked
 from axd.delivery.naming import did_you_mean
 from axd.mail.recipients import RecipientFinder
@@ -68,7 +68,7 @@ class Composer:
 
     def __init__(
         self,
-        node: Node,
+        core: Core,
         tx: Transaction,
         sender: Mailbox | None,
         label: str | None,
@@ -77,26 +77,26 @@ class Composer:
     ) -> None:
         if sender is not None and ((now := mailboxes.get(tx, sender.id)) is None or now.removed):
             raise AxError("no_agent", f"{sender.name} was removed.", next="ax agent setup")
-        self._node = node
+        self._core = core
         self._tx = tx
         self._sender = sender
         self._sender_id = sender.id if sender else None
         self._label = label
         self._answered = answered
-        self._views = Views(node, tx)
-        self._recipients = RecipientFinder(node, tx, self._views.names, sender)
-        self._placer = Placer(node, tx, None, found)
-        self._filing = Filing(node, tx)
-        self._key: SigningKey = node.key
+        self._views = Views(core, tx)
+        self._recipients = RecipientFinder(core.local, tx, self._views.names, sender)
+        self._placer = Placer(core.local, tx, None, found)
+        self._filing = Filing(core, tx)
+        self._key: SigningKey = core.local.key
         self._certificate: bytes | None = None
         if sender is not None:
-            self._key, self._certificate = records.certify(node.key, sender.id, sender.name)
+            self._key, self._certificate = records.certify(core.local.key, sender.id, sender.name)
 
     def preview(self, draft: Draft, files: tuple[File, ...], *, thorough: bool) -> results.Preview:
         """If `thorough`, a name that a connected peer does not list is refused, as that peer would."""
         message, _ = self._compose(draft, files)
         self._place(message)
-        remote = [one for one in message.to if one.host != self._node.id]
+        remote = [one for one in message.to if one.host != self._core.local.id]
         unchecked = [self._address(one) for one in remote if not (thorough and self._is_listed(one))]
         to, cc = ([self._address(one) for one in message.to if one.role == role] for role in ("to", "cc"))
         duplicate = self._repeat(draft, self._fingerprint(draft, message)) is not None
@@ -112,7 +112,7 @@ class Composer:
         }
 
     def store(self, drafts: list[tuple[Draft, tuple[File, ...]]]) -> list[results.Sent]:
-        retried = messages.by_ids(self._tx, self._node.id, (draft.id for draft, _ in drafts))
+        retried = messages.by_ids(self._tx, self._core.local.id, (draft.id for draft, _ in drafts))
         sent = [self._store(draft, files, retried.get(draft.id)) for draft, files in drafts]
         self._filing.flush()
         return sent
@@ -131,7 +131,11 @@ class Composer:
 
         places = self._place(message)
         signed = records.sign(message, self._key)
-        sender = records.certified(self._node.key.public, self._certificate) if self._certificate else "owner"
+        sender = (
+            records.certified(self._core.local.key.public, self._certificate)
+            if self._certificate
+            else "owner"
+        )
         head = self._filing.add(
             message,
             signed,
@@ -148,10 +152,10 @@ class Composer:
         if parent is not None and not draft.keep_open:
             for row in deliveries.of(self._tx, parent.seq):
                 if row.open and row.mailbox == self._sender_id:
-                    outcomes.mark(self._node, self._tx, row, "handled", None, message.id)
+                    outcomes.mark(self._core.local, self._tx, row, "handled", None, message.id)
         if draft.answers in self._answered:
             self._filing.flush()
-            owner_questions.note_answer(self._node, self._tx, message, rows)
+            owner_questions.note_answer(self._core, self._tx, message, rows)
         return self._views.sent(head, rows, duplicate=False)
 
     def _file(
@@ -165,13 +169,13 @@ class Composer:
 
     def _compose(self, draft: Draft, files: tuple[File, ...]) -> tuple[Message, Head | None]:
         _check(draft, files)
-        scope = Scope(self._node.id, [self._sender.id]) if self._sender else None
+        scope = Scope(self._core.local.id, [self._sender.id]) if self._sender else None
         parent = self._received(draft.reply_to, scope) if draft.reply_to is not None else None
         answered = self._answered.get(draft.answers or "") or parent
         context = answered or (self._views.find(draft.handoff, scope) if draft.handoff else None)
-        to = owner_questions.recipient(self._node) if draft.to_owner else parent or draft.to or ""
+        to = owner_questions.recipient(self._core.local) if draft.to_owner else parent or draft.to or ""
         message = Message(
-            by=self._node.id,
+            by=self._core.local.id,
             id=draft.id,
             to=self._recipients.recipients(to, draft.cc),
             sent_at=self._tx.now,
@@ -209,7 +213,7 @@ class Composer:
         for position, to in enumerate(message.to):
             if to.target.owner:
                 places[position] = owner_questions.OWNER
-            elif to.host == self._node.id:
+            elif to.host == self._core.local.id:
                 try:
                     place = self._placer.place(to.target, message.team, message.parent)
                 except Undecided as error:
@@ -233,7 +237,7 @@ class Composer:
         ][:5]
 
     def _is_listed(self, to: Recipient) -> bool:
-        listed = self._listed(to.host) if to.host in self._node.links and to.target.name else None
+        listed = self._listed(to.host) if to.host in self._core.reach.links and to.target.name else None
         if listed is None or to.target.name is None or to.target.mailbox:
             return False
         if to.target.name not in listed:
@@ -268,7 +272,7 @@ class Composer:
         return hashlib.sha256(encode([timeless, written, draft.ttl, draft.keep_open])).digest()[:16]
 
     def _repeat(self, draft: Draft, fingerprint: bytes) -> Head | None:
-        tx, origin = self._tx, self._node.id
+        tx, origin = self._tx, self._core.local.id
         self._filing.flush()
         if draft.key is not None:
             first = messages.by_key(tx, origin, self._sender_id, draft.key)

@@ -1,17 +1,19 @@
 """What a handoff carries as its data: the thread so far, and where the sender's work stands."""
 
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from ax.protocol import limits, results
 from ax.protocol.requests.mail import Draft
-from axd.agents import workspaces
-from axd.agents.acting import Call
 from axd.delivery import message_limits
+from axd.delivery.core import Core
 from axd.mail import threads
+from axd.store.hosts.mailboxes import Mailbox
 from axd.store.mail import messages
+from axd.store.mail.messages import Scope
 from axd.store.writer import Transaction
 from registry import repositories
 
@@ -22,18 +24,18 @@ _EXCERPT = 2000
 _CARRIED = ("id", "from", "to", "sent_at", "subject", "body", "data")
 
 
-async def prepare(call: Call, draft: Draft) -> Draft:
+async def prepare(core: Core, mailbox: Mailbox, folder: Path, draft: Draft) -> Draft:
     """The draft as the request that it stands for."""
-    node, scope, named = call.node, await call.scope(), draft.handoff or ""
-    folder = await workspaces.worktree(call)
-    branch, commit = await node.offload(lambda: repositories.head(folder))
+    scope, named = Scope(core.local.id, [mailbox.id]), draft.handoff or ""
+
+    branch, commit = await core.local.offload(lambda: repositories.head(folder))
     if draft.data is not None:
         message_limits.check_data(draft.data)
 
     def job(tx: Transaction) -> Draft:
-        heads = messages.in_thread(tx, threads.root_of(node, tx, named, scope), scope, 0, -1)
+        heads = messages.in_thread(tx, threads.root_of(core, tx, named, scope), scope, 0, -1)
         # The latest matter most, if not all fit.
-        latest = (threads.entries(node, tx, scope, [one], full=True)[0] for one in heads[::-1][:_LATEST])
+        latest = (threads.entries(core, tx, scope, [one], full=True)[0] for one in heads[::-1][:_LATEST])
         readable = (entry for entry in latest if not entry.get("pruned"))
         carried = _fitting(readable, limits.DATA_BYTES - _MARGIN - len((draft.data or "").encode()))
         data = {
@@ -54,7 +56,7 @@ async def prepare(call: Call, draft: Draft) -> Draft:
             data=msgspec.json.encode(data).decode(),
         )
 
-    return await node.store.run(job)
+    return await core.store.run(job)
 
 
 def _fitting(entries: Iterable[results.Entry], room: int) -> list[dict[str, Any]]:

@@ -9,11 +9,10 @@ from typing import Literal, cast, get_args
 from ax.protocol import limits, results
 from ax.protocol.errors import AxError, too_large
 from ax.protocol.requests.conversations import Mark, Pending, Resolve, Todo
-from axd.agents.acting import Call
 from axd.base import paging
 from axd.base.timestamps import timestamp
 from axd.delivery import control_records, outcomes, owner_questions, states
-from axd.delivery.core import Node
+from axd.delivery.core import Core
 from axd.mail import recipients
 from axd.mail.reading import received
 from axd.mail.recipients import Absence
@@ -21,7 +20,7 @@ from axd.mail.views import Views
 from axd.store.hosts.mailboxes import Mailbox
 from axd.store.mail import deliveries, messages, tallies
 from axd.store.mail.deliveries import Delivery
-from axd.store.mail.messages import Head
+from axd.store.mail.messages import Head, Scope
 from axd.store.writer import Transaction
 from crypto import records
 from crypto.records import Withdrawal
@@ -32,8 +31,8 @@ _AT_ONCE = 64
 _NEXT_FOR_ASKER = {"expired": "retry", "failed": "resolve", "cancel_pending": "status"}
 
 
-async def mark(call: Call, request: Mark) -> results.Status:
-    node, mailbox, scope = call.node, await call.mailbox(), await call.scope()
+async def mark(core: Core, mailbox: Mailbox, request: Mark) -> results.Status:
+    scope = Scope(core.local.id, [mailbox.id])
     if request.state not in get_args(records.Mark):
         raise AxError(
             "usage",
@@ -44,7 +43,7 @@ async def mark(call: Call, request: Mark) -> results.Status:
         raise too_large("The note", f"{limits.NOTE_CHARACTERS} characters", "Shorten it, or reply.")
 
     def job(tx: Transaction) -> results.Status:
-        views = Views(node, tx)
+        views = Views(core, tx)
         head = views.find(request.id, scope)
         for row in received(tx, head, mailbox.id):
             last = outcomes.latest(tx, head.seq).get(row.position)
@@ -56,17 +55,17 @@ async def mark(call: Call, request: Mark) -> results.Status:
                     id=head.id,
                 )
             if last is None or (last.state, last.note) != (request.state, request.note):
-                outcomes.mark(node, tx, row, cast(records.Mark, request.state), request.note)
+                outcomes.mark(core.local, tx, row, cast(records.Mark, request.state), request.note)
         return views.status(head, scope)
 
-    return await node.store.run(job)
+    return await core.store.run(job)
 
 
-async def resolve(call: Call, request: Resolve) -> results.Status:
-    node, scope = call.node, await call.scope()
+async def resolve(core: Core, mailbox: Mailbox, request: Resolve) -> results.Status:
+    scope = Scope(core.local.id, [mailbox.id])
 
     def job(tx: Transaction) -> results.Status:
-        views = Views(node, tx)
+        views = Views(core, tx)
         head = views.find(request.id, scope)
         if not scope.sent(head):
             hint = "Only its sender withdraws a request."
@@ -80,22 +79,21 @@ async def resolve(call: Call, request: Resolve) -> results.Status:
             raise AxError("not_a_request", f"{head.id} asked for no answer.", "There is nothing to withdraw.")
         rows = [row for row in deliveries.of(tx, head.seq) if row.open]
         outcomes.withdraw(tx, rows)
-        owner_questions.drop(node, tx, rows)
+        owner_questions.drop(core, tx, rows)
         for host in dict.fromkeys(row.host for row in rows):
-            control_records.issue(node, tx, Withdrawal(by=node.id, audience=host, id=head.id))
+            control_records.issue(core.local, tx, Withdrawal(by=core.local.id, audience=host, id=head.id))
         return views.status(head, scope)
 
-    return await node.store.run(job)
+    return await core.store.run(job)
 
 
-async def pending(call: Call, request: Pending) -> results.Page[results.Owed]:
-    mailbox = await call.mailbox()
+async def pending(core: Core, mailbox: Mailbox, request: Pending) -> results.Page[results.Owed]:
     if request.direction not in (None, "incoming", "outgoing"):
         raise AxError("usage", f"{request.direction!r} is not a direction.", "Give incoming or outgoing.")
     after = paging.seq(request.paging) or 0
 
     def job(tx: Transaction) -> results.Page[results.Owed]:
-        book = _Book(call.node, tx, mailbox)
+        book = _Book(core, tx, mailbox)
         incoming = book.owes(after, only_stale=request.stale) if request.direction != "outgoing" else iter(())
         outgoing = (
             book.awaits(after, only_stale=request.stale) if request.direction != "incoming" else iter(())
@@ -104,14 +102,13 @@ async def pending(call: Call, request: Pending) -> results.Page[results.Owed]:
         found = list(itertools.islice(merged, paging.probe(request.paging)))
         return paging.of_pairs(request.paging, found)
 
-    return await call.node.store.run(job)
+    return await core.store.run(job)
 
 
-async def todo(call: Call, request: Todo) -> results.Todo:
-    mailbox = await call.mailbox()
+async def todo(core: Core, mailbox: Mailbox, request: Todo) -> results.Todo:
 
     def job(tx: Transaction) -> results.Todo:
-        book, tally = _Book(call.node, tx, mailbox), tallies.of(tx, mailbox.id)
+        book, tally = _Book(core, tx, mailbox), tallies.of(tx, mailbox.id)
         owes, awaits = (
             [one for _, one in itertools.islice(some, _LISTED + 1)] for some in (book.owes(0), book.awaits(0))
         )
@@ -126,7 +123,7 @@ async def todo(call: Call, request: Todo) -> results.Todo:
             "has_more": max(map(len, (owes, unread, awaits))) > _LISTED,
         }
 
-    return await call.node.store.run(job)
+    return await core.store.run(job)
 
 
 def attention(tx: Transaction, mailbox: Mailbox) -> str | None:
@@ -141,11 +138,11 @@ def attention(tx: Transaction, mailbox: Mailbox) -> str | None:
 class _Book:
     """One mailbox's open business, oldest first, each item with its place for paging."""
 
-    def __init__(self, node: Node, tx: Transaction, mailbox: Mailbox) -> None:
+    def __init__(self, core: Core, tx: Transaction, mailbox: Mailbox) -> None:
         self._tx = tx
         self._mailbox = mailbox
-        self._names = Views(node, tx).names
-        self._absence = functools.cache(functools.partial(recipients.absence, node, tx))
+        self._names = Views(core, tx).names
+        self._absence = functools.cache(functools.partial(recipients.absence, core.local, tx))
 
     def owes(self, after: int, *, only_stale: bool = False) -> Iterator[tuple[int, results.Owed]]:
         while rows := deliveries.open_for(self._tx, self._mailbox.id, after, _AT_ONCE):

@@ -7,21 +7,21 @@ from collections.abc import Sequence
 from ax.protocol import limits, results
 from ax.protocol.errors import AxError, too_large
 from ax.protocol.requests.conversations import ReadAttachment
-from ax.protocol.requests.mail import Fetch, Inbox, Sent, Shown
-from axd.agents.acting import Call
+from ax.protocol.requests.mail import Fetch, Inbox, Sent
 from axd.base import paging
 from axd.delivery import pickup
-from axd.delivery.core import Node
+from axd.delivery.core import Core
 from axd.mail.views import Views, open_record
+from axd.sessions.unconfirmed import Unconfirmed
+from axd.store.hosts.mailboxes import Mailbox
 from axd.store.mail import deliveries, messages
 from axd.store.mail.deliveries import Delivery, Key
-from axd.store.mail.messages import Head
+from axd.store.mail.messages import Head, Scope
 from axd.store.writer import Transaction
 from crypto.records import File
 
 
-async def inbox(call: Call, request: Inbox) -> results.Page[results.Header]:
-    mailbox = await call.mailbox()
+async def inbox(core: Core, mailbox: Mailbox, request: Inbox) -> results.Page[results.Header]:
     place, probe = paging.seq(request.paging), paging.probe(request.paging)
 
     def job(tx: Transaction) -> results.Page[results.Header]:
@@ -29,31 +29,33 @@ async def inbox(call: Call, request: Inbox) -> results.Page[results.Header]:
             rows = deliveries.received(tx, mailbox.id, place, probe)
         else:
             rows = deliveries.unread(tx, mailbox.id, place or 0, probe)
-        return paging.page(request.paging, rows, Views(call.node, tx).headers, lambda row: row.arrival)
+        return paging.page(request.paging, rows, Views(core, tx).headers, lambda row: row.arrival)
 
-    return await call.node.store.run(job)
+    return await core.store.run(job)
 
 
-async def sent(call: Call, request: Sent) -> results.Page[results.Status]:
-    node, mailbox, scope = call.node, await call.mailbox(), await call.scope()
+async def sent(core: Core, mailbox: Mailbox, request: Sent) -> results.Page[results.Status]:
+    scope = Scope(core.local.id, [mailbox.id])
 
     def job(tx: Transaction) -> results.Page[results.Status]:
         heads = messages.sent(
-            tx, node.id, mailbox.id, paging.seq(request.paging), paging.probe(request.paging)
+            tx, core.local.id, mailbox.id, paging.seq(request.paging), paging.probe(request.paging)
         )
-        return paging.page(request.paging, heads, lambda some: Views(node, tx).statuses(some, scope))
+        return paging.page(request.paging, heads, lambda some: Views(core, tx).statuses(some, scope))
 
-    return await node.store.run(job)
+    return await core.store.run(job)
 
 
-async def fetch(call: Call, request: Fetch) -> results.Page[results.Message]:
+async def fetch(
+    core: Core, mailbox: Mailbox, request: Fetch, unconfirmed: Unconfirmed
+) -> results.Page[results.Message]:
     """Of several IDs, one that cannot be fetched is named in `skipped` and holds up no other."""
-    node, mailbox, scope = call.node, await call.mailbox(), await call.scope()
+    scope = Scope(core.local.id, [mailbox.id])
     if len(request.ids) > limits.LARGEST_PAGE:
         raise too_large("The number of IDs", str(limits.LARGEST_PAGE), "Fetch them in turns.")
 
     def job(tx: Transaction) -> tuple[results.Page[results.Message], list[Key]]:
-        taking = Taking(node, tx, mailbox.id)
+        taking = Taking(core, tx, mailbox.id)
         page: results.Page[results.Message] = {"items": taking.items, "has_more": False, "next_after": None}
         wanted: Sequence[str | Head] = list(dict.fromkeys(request.ids))
         if not wanted:
@@ -75,22 +77,16 @@ async def fetch(call: Call, request: Fetch) -> results.Page[results.Message]:
             ]
         return page, taking.keys
 
-    page, keys = await node.store.run(job)
-    call.client.fetched += keys
+    page, keys = await core.store.run(job)
+    unconfirmed.fetched += keys
     return page
 
 
-async def shown(call: Call, request: Shown) -> None:
-    keys, call.client.fetched, call.client.noticed = call.client.fetched, [], []
-    if keys:
-        await call.node.soon(lambda tx: pickup.confirm(tx, keys))
-
-
-async def read_attachment(call: Call, request: ReadAttachment) -> bytes:
-    node, mailbox, scope = call.node, await call.mailbox(), await call.scope()
+async def read_file(core: Core, mailbox: Mailbox, request: ReadAttachment) -> bytes:
+    scope = Scope(core.local.id, [mailbox.id])
 
     def job(tx: Transaction) -> tuple[Head, File]:
-        head = Views(node, tx).find(request.id, scope)
+        head = Views(core, tx).find(request.id, scope)
         if received(tx, head, mailbox.id)[0].state != "fetched":
             raise AxError(
                 "not_fetched", f"{head.id} has not been fetched.", next=f"ax messages fetch {head.id}"
@@ -100,18 +96,18 @@ async def read_attachment(call: Call, request: ReadAttachment) -> bytes:
             raise AxError("usage", f"{head.id} has {len(files)} attachments.")
         return head, files[request.number]
 
-    head, file = await node.store.run(job)
+    head, file = await core.store.run(job)
 
     def read() -> bytes | None:
         with contextlib.suppress(FileNotFoundError):
-            content = node.blobs.read(head.origin, file)
+            content = core.blobs.read(head.origin, file)
             if hashlib.sha256(content).digest() == file.sha256:
                 return content
         return None
 
-    if (content := await node.offload(read)) is not None:
+    if (content := await core.local.offload(read)) is not None:
         return content
-    await node.store.run(job)  # which says so, if it was pruned meanwhile
+    await core.store.run(job)  # which says so, if it was pruned meanwhile
     raise AxError(
         "damaged_store", f"An attachment of {head.id} is missing or damaged here.", "Ask for it again."
     )
@@ -120,18 +116,18 @@ async def read_attachment(call: Call, request: ReadAttachment) -> bytes:
 class Taking:
     """Fetches messages for one mailbox, in one transaction."""
 
-    def __init__(self, node: Node, tx: Transaction, mailbox: str) -> None:
-        self.views = Views(node, tx)
+    def __init__(self, core: Core, tx: Transaction, mailbox: str) -> None:
+        self.views = Views(core, tx)
         self.items: list[results.Message] = []
         self.keys: list[Key] = []
-        self._node = node
+        self._core = core
         self._tx = tx
         self._mailbox = mailbox
 
     def take(self, head: Head) -> None:
         rows = received(self._tx, head, self._mailbox)
         message = open_record(self._tx, head)
-        self.keys += pickup.fetch(self._node, self._tx, rows)
+        self.keys += pickup.fetch(self._core, self._tx, rows)
         row = rows[0]
         if row.state != "fetched":
             row = row._replace(state="fetched", changed_at=self._tx.now)

@@ -4,8 +4,9 @@ import enum
 from collections.abc import Iterable, Iterator
 
 from ax.protocol.errors import AxError
+from axd.base.local_host import LocalHost
+from axd.base.peer_rights import Privilege
 from axd.delivery import control_records
-from axd.delivery.core import Node
 from axd.delivery.naming import Names, parse_address
 from axd.store.hosts import mailboxes, peers
 from axd.store.hosts.mailboxes import Mailbox
@@ -25,14 +26,14 @@ def target_of(address: Named | InWorkspace | InSession) -> Target:
     return Target(harness=harness, workspace=address.workspace)
 
 
-def local_targets(node: Node, texts: Iterable[str]) -> list[Target]:
+def local_targets(local: LocalHost, texts: Iterable[str]) -> list[Target]:
     """Those that may be on this host. An alias can only be resolved later, in the store."""
     parsed = [
         address for address in map(parse_address, texts) if isinstance(address, InWorkspace | InSession)
     ]
-    here = ("localhost", node.config.name)
+    here = ("localhost", local.config.name)
     return [
-        target_of(address) for address in parsed if address.host in here or node.id.startswith(address.host)
+        target_of(address) for address in parsed if address.host in here or local.id.startswith(address.host)
     ]
 
 
@@ -45,8 +46,8 @@ class Absence(enum.StrEnum):
     UNLISTED = "its sender was removed, or takes no mail from this host"
 
 
-def absence(node: Node, tx: Transaction, host: str, sender: str) -> Absence | None:
-    if host == node.id:
+def absence(local: LocalHost, tx: Transaction, host: str, sender: str) -> Absence | None:
+    if host == local.id:
         mailbox = mailboxes.get(tx, sender)
         return Absence.REMOVED if mailbox is None or mailbox.removed else None
     peer, listing = peers.get(tx, host), peers.listing(tx, host)
@@ -62,8 +63,8 @@ def absence(node: Node, tx: Transaction, host: str, sender: str) -> Absence | No
 class RecipientFinder:
     """Lives for one transaction. `sender` is None for the owner."""
 
-    def __init__(self, node: Node, tx: Transaction, names: Names, sender: Mailbox | None) -> None:
-        self._node = node
+    def __init__(self, local: LocalHost, tx: Transaction, names: Names, sender: Mailbox | None) -> None:
+        self._local = local
         self._tx = tx
         self._names = names
         self._sender = sender
@@ -93,7 +94,7 @@ class RecipientFinder:
 
     def _host(self, alias: str | None) -> str:
         peer = self._names.resolve(alias) if alias else None
-        return peer.id if peer else self._node.id
+        return peer.id if peer else self._local.id
 
     def _group(self, group: Group) -> list[tuple[str, Target]]:
         sender = self._sender
@@ -103,7 +104,7 @@ class RecipientFinder:
             if (group.tag is None or group.tag in entry.tags)
             and (
                 sender is None
-                or (entry.team in (None, sender.team) and (host, entry.id) != (self._node.id, sender.id))
+                or (entry.team in (None, sender.team) and (host, entry.id) != (self._local.id, sender.id))
             )
         ]
         if not members:
@@ -124,9 +125,9 @@ class RecipientFinder:
         """
         for mailbox in mailboxes.active(self._tx):
             if entry := control_records.entry_for(None, mailbox):
-                yield self._node.id, entry
+                yield self._local.id, entry
         for peer in peers.paired(self._tx):
-            if not peer.guest:
+            if peer.may(Privilege.JOIN_GROUPS):
                 yield from ((peer.id, entry) for entry in peers.listing(self._tx, peer.id) or ())
 
     def _sender_of(self, parent: Head) -> Recipient:
@@ -134,14 +135,14 @@ class RecipientFinder:
             who = "ax itself" if parent.source == "ax" else "a person, who has no mailbox"
             hint = f"Answer in your own session, or record an outcome: ax messages mark {parent.id} handled"
             raise AxError("no_reply_mailbox", f"{parent.id} is from {who}.", hint)
-        peer = None if parent.origin == self._node.id else self._names.peer(parent.origin)
+        peer = None if parent.origin == self._local.id else self._names.peer(parent.origin)
         if peer is not None and peer.removed:
             raise AxError(
                 "unknown_host",
                 f"{parent.id} is from {peer.alias}, which is no longer paired.",
                 "Pair the hosts again.",
             )
-        if absence(self._node, self._tx, parent.origin, parent.sender) is Absence.REMOVED:
+        if absence(self._local, self._tx, parent.origin, parent.sender) is Absence.REMOVED:
             raise AxError(
                 "unknown_recipient",
                 f"Nobody could read a reply to {parent.id}: {Absence.REMOVED}.",

@@ -1,44 +1,55 @@
 """Keeps the search index up, off the delivery path: when mail pauses, or when a search needs it."""
 
+import functools
+
 import trio
 
+from ax.protocol import results
+from ax.protocol.requests.archive import Reindex, Step
+from ax.protocol.requests.conversations import Search
+from axd.base import paging
 from axd.base.batches import fitting
-from axd.delivery.core import Node
+from axd.delivery.core import Core
+from axd.mail import threads
 from axd.store import facts
+from axd.store.hosts.mailboxes import Mailbox
 from axd.store.mail import messages, search_index
-from axd.store.writer import Transaction
+from axd.store.mail.messages import Head, Scope
+from axd.store.opening import snapshot
+from axd.store.writer import Store, Transaction
 
 _QUIET_SECONDS = 3
+_STEP_SECONDS = 0.25
 # Each batch keeps the writer from everyone else, so it is small.
 _BATCH = 200
 _BATCH_BYTES = 512 * 1024
 
 
-async def run(node: Node) -> None:
-    with node.signals.watch(("stored", "")) as watch:
+async def run(core: Core) -> None:
+    with core.signals.watch(("stored", "")) as watch:
         while True:
             await trio.sleep(_QUIET_SECONDS)
             behind = True
             while behind and not (busy := watch.take()):
-                behind = await node.store.insist(_advance)
+                behind = await core.store.insist(_advance)
             if not busy:
                 await watch.wait()
 
 
-async def catch_up(node: Node) -> int:
+async def catch_up(store: Store) -> int:
     """Index all that is stored by now, and return the last message's number."""
-    last = await node.store.run(messages.last_seq)
-    while await node.store.run(lambda tx: _advance(tx) and watermark(tx) < last):
+    last = await store.run(messages.last_seq)
+    while await store.run(lambda tx: _advance(tx) and watermark(tx) < last):
         pass
     return last
 
 
-async def catch_up_for(node: Node, seconds: float) -> tuple[int, int]:
-    """How far the index has then come, and how far it has to."""
-    deadline = trio.current_time() + seconds
-    while await node.store.run(_advance) and trio.current_time() < deadline:
+async def reindex(core: Core, request: Reindex) -> Step:
+    """Index for a moment, and say how far the index has come. The client repeats this to show progress."""
+    deadline = trio.current_time() + _STEP_SECONDS
+    while await core.store.run(_advance) and trio.current_time() < deadline:
         pass
-    return await node.store.run(lambda tx: (watermark(tx), messages.last_seq(tx)))
+    return await core.store.run(lambda tx: Step(done=watermark(tx), total=messages.last_seq(tx)))
 
 
 def start_over(tx: Transaction) -> None:
@@ -71,3 +82,24 @@ def _advance(tx: Transaction) -> bool:
     search_index.add(tx, texts)
     facts.INDEXED_UP_TO.put(tx, seqs[-1])
     return True
+
+
+async def search_mail(core: Core, mailbox: Mailbox, request: Search) -> results.Page[results.Entry]:
+    scope = Scope(core.local.id, [mailbox.id])
+    before, probe = paging.seq(request.paging), paging.probe(request.paging)
+
+    def find(last: int) -> list[Head] | None:
+        """None if a prune has emptied the index since it caught up."""
+        with snapshot(core.local.home.store) as tx:
+            whole = watermark(tx) >= last
+            return search_index.find(tx.db, request.text[:4096], scope, before, probe) if whole else None
+
+    heads = None
+    while heads is None:
+        heads = await core.local.offload(functools.partial(find, await catch_up(core.store)))
+    around = next(iter(request.text.lower().split()), "")
+    return await core.store.run(
+        lambda tx: paging.page(
+            request.paging, heads, lambda some: threads.entries(core, tx, scope, some, around=around)
+        )
+    )

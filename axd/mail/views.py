@@ -7,7 +7,7 @@ from ax.protocol import VERSION, results
 from ax.protocol.errors import AxError
 from axd.base.timestamps import timestamp
 from axd.delivery import outcomes, states
-from axd.delivery.core import Node
+from axd.delivery.core import Core
 from axd.delivery.naming import Names, ambiguous
 from axd.store.mail import deliveries, handovers, history, messages
 from axd.store.mail.deliveries import Delivery
@@ -67,9 +67,9 @@ def discreet(found: results.Status) -> results.Status:
 class Views:
     """Lives for one transaction."""
 
-    def __init__(self, node: Node, tx: Transaction) -> None:
-        self.names = Names(node, tx)
-        self._node = node
+    def __init__(self, core: Core, tx: Transaction) -> None:
+        self.names = Names(core.local, tx)
+        self._core = core
         self._tx = tx
 
     def find(self, text: str, scope: Scope | None) -> Head:
@@ -117,7 +117,7 @@ class Views:
         ended = (
             outcomes.latest(self._tx, head.seq).get(row.position) if head.request and not row.open else None
         )
-        peer = None if head.origin == self._node.id else self.names.peer(head.origin)
+        peer = None if head.origin == self._core.local.id else self.names.peer(head.origin)
         # An owner writes across teams, and none may learn of another's members.
         shown = message.to if head.source == "mailbox" else [message.to[row.position]]
         return {
@@ -126,7 +126,7 @@ class Views:
             "recipients": [self.names.address(to.host, to.target) for to in shown],
             "repeat": repeat,
             "replies": [
-                one.id for one in answers if (one.origin, one.sender) == (self._node.id, row.mailbox)
+                one.id for one in answers if (one.origin, one.sender) == (self._core.local.id, row.mailbox)
             ],
             "can_reply": head.source == "mailbox",
             "guest": bool(peer and peer.guest),
@@ -159,7 +159,9 @@ class Views:
         recipients = self._recipients(rows, markings)
         lagging = _lagging(recipients)
         waiting = [row for row in rows if row.state in ("waiting", "cancel_pending")]
-        pauses = [pause for row in waiting if (pause := self._node.next_attempt_in(row.host)) is not None]
+        pauses = [
+            pause for row in waiting if (pause := self._core.reach.next_attempt_in(row.host)) is not None
+        ]
         deadlines = [row.expires_at for row in rows if row.expires_at and row.state in ("waiting", "expired")]
         outcomes = [one["outcome"] for one in recipients if one["outcome"]]
         return {
@@ -207,12 +209,12 @@ class Views:
 
     def _holders(self, row: Delivery) -> list[str]:
         under_way = row.uncertain and row.state in ("waiting", "cancel_pending")
-        if not (under_way and (self._node.routes.carried or self._node.hubs.reconnectors)):
+        if not (under_way and self._core.reach.routes.keys()):
             return []
         return sorted(map(self.names.route, handovers.routes_storing(self._tx, row)))
 
     def _while_unlinked(self, row: Delivery, holders: list[str]) -> str:
-        routes, host = self._node.routes, self.names.host(row.host)
+        routes, host = self._core.reach.routes, self.names.host(row.host)
         deferral = (
             f". At the last try: {row.reason.text}" if row.reason and row.reason.code != "files" else ""
         )
@@ -229,10 +231,10 @@ class Views:
         return f"{host} is not connected{cause}{others}"
 
     def _reason(self, row: Delivery, holders: list[str]) -> str | None:
-        if row.state in ("waiting", "cancel_pending") and row.host not in self._node.links:
+        if row.state in ("waiting", "cancel_pending") and row.host not in self._core.reach.links:
             return self._while_unlinked(row, holders)
         if row.state == "waiting" and row.reason is None:
-            ahead = self._node.links[row.host].outbox.stalled_by.get((row.sender, row.target))
+            ahead = self._core.reach.stalled_by(row)
             return f"Behind earlier mail. {ahead.text}" if ahead else None
         if row.reason and row.reason.code == "version_too_new":
             return f"{row.reason.text} This host runs ax {VERSION}."
@@ -254,9 +256,9 @@ class Views:
         return peer.attempts - row.attempts_before if peer else row.attempts
 
     def _direction(self, head: Head, rows: list[Delivery]) -> Literal["out", "in", "local"]:
-        if head.origin != self._node.id:
+        if head.origin != self._core.local.id:
             return "in"
-        return "local" if all(row.host == self._node.id for row in rows) else "out"
+        return "local" if all(row.host == self._core.local.id for row in rows) else "out"
 
     def _events(self, head: Head, rows: list[Delivery], markings: list[Marking]) -> list[results.Event]:
         to = {row.position: self.names.address(row.host, row.target) for row in rows}

@@ -11,20 +11,21 @@ import trio
 from ax.protocol import results
 from ax.protocol.errors import AxError
 from ax.protocol.requests.mail import Wait
-from axd.agents.acting import Call
 from axd.base.signals import Topic, Watch
 from axd.delivery import outcomes, owner_questions
-from axd.delivery.core import Node
+from axd.delivery.core import Core
 from axd.delivery.reports import awaiting
 from axd.mail.reading import Taking
 from axd.mail.views import Views
-from axd.sessions import attaching, notices
+from axd.sessions import notices
+from axd.sessions.attaching import SessionTracker
+from axd.sessions.unconfirmed import Unconfirmed
 from axd.store.hosts import mailboxes
 from axd.store.hosts.mailboxes import Attachment, Mailbox
 from axd.store.mail import deliveries, messages
 from axd.store.mail.deliveries import Delivery, Key
-from axd.store.mail.messages import Head
-from axd.store.writer import Transaction
+from axd.store.mail.messages import Head, Scope
+from axd.store.writer import Store, Transaction
 from crypto.records import Attention
 from platforms import processes
 from registry.harnesses import Session
@@ -32,8 +33,10 @@ from registry.harnesses import Session
 _LEVELS: tuple[str, ...] = get_args(Attention)
 
 
-async def wait(call: Call, request: Wait) -> results.Message | results.Header:
-    node, mailbox, scope = call.node, await call.mailbox(), await call.scope()
+async def wait(
+    core: Core, tracker: SessionTracker, mailbox: Mailbox, request: Wait, unconfirmed: Unconfirmed
+) -> results.Message | results.Header:
+    scope = Scope(core.local.id, [mailbox.id])
     if request.min_attention not in _LEVELS:
         raise AxError(
             "usage",
@@ -45,69 +48,72 @@ async def wait(call: Call, request: Wait) -> results.Message | results.Header:
     deadline = trio.current_time() + (request.timeout or math.inf)
     asked = None
     if (reply_to := request.reply_to) is not None:
-        asked = await node.store.run(lambda tx: Views(node, tx).find(reply_to, scope))
+        asked = await core.store.run(lambda tx: Views(core, tx).find(reply_to, scope))
         if not scope.sent(asked):
             raise AxError(
                 "unknown_message", f"{asked.id} is not a message that you sent.", next="ax messages sent"
             )
-    attachment = await _attachment(node, mailbox)
-    session = await attaching.live(node, attachment)
-    waiter = _Waiter(call, mailbox, request, asked, attachment if session else None)
+    attachment = await _attachment(core.store, mailbox)
+    session = await tracker.live(attachment)
+    waiter = _Waiter(core, mailbox, request, asked, attachment if session else None)
 
     topics: list[Topic] = [("mailbox", mailbox.id), ("attachment", mailbox.id)]
     if asked is not None:
         topics.append(("message", asked.id))
     with contextlib.ExitStack() as stack:
         if asked is None:
-            stack.enter_context(_sole_waiter(node, mailbox, request))
+            stack.enter_context(_sole_waiter(core, mailbox, request))
         else:
             # With several recipients, one's failure does not end this wait, and so needs its report.
-            if len(await node.store.run(lambda tx: deliveries.of(tx, asked.seq))) == 1:
-                stack.enter_context(awaiting(node, [asked.id]))
-            stack.enter_context(claimed(node, mailbox.id, asked.id))
-        watch = stack.enter_context(node.signals.watch(*topics))
-        while (found := await waiter.look()) is None:
+            if len(await core.store.run(lambda tx: deliveries.of(tx, asked.seq))) == 1:
+                stack.enter_context(awaiting(core, [asked.id]))
+            stack.enter_context(reserving_replies(core, mailbox.id, asked.id))
+        watch = stack.enter_context(core.signals.watch(*topics))
+        while True:
+            found, keys = await core.store.run(waiter.look)
+            unconfirmed.fetched += keys
+            if found is not None:
+                return found
             with trio.move_on_at(deadline) as timer:
-                fired = await _any_change(node, watch, attachment, session)
+                fired = await _any_change(tracker, watch, attachment, session)
             if timer.cancelled_caught:
                 raise _timeout(request, asked)
             if session is not None:
-                now = await attaching.live(node, attachment)
+                now = await tracker.live(attachment)
                 if now is None or now.id != session.id:
                     raise _ended(mailbox)
                 session = now
-            elif ("attachment", mailbox.id) in fired and await _attachment(node, mailbox) is None:
+            elif ("attachment", mailbox.id) in fired and await _attachment(core.store, mailbox) is None:
                 raise _ended(mailbox)  # `detach` ends a waiter that has no session too
-        return found
 
 
 @contextlib.contextmanager
-def claimed(node: Node, mailbox: str, message_id: str) -> Iterator[None]:
+def reserving_replies(core: Core, mailbox: str, message_id: str) -> Iterator[None]:
     """Meanwhile this mailbox's general waiter passes over replies to this message."""
-    node.claimed[mailbox, message_id] += 1
+    core.waiters.reserved[mailbox, message_id] += 1
     try:
         yield
     finally:
-        node.claimed -= Counter([(mailbox, message_id)])
-        node.signals.fire([("mailbox", mailbox)])
+        core.waiters.reserved -= Counter([(mailbox, message_id)])
+        core.signals.fire([("mailbox", mailbox)])
 
 
-async def _attachment(node: Node, mailbox: Mailbox) -> Attachment | None:
-    return await node.store.run(lambda tx: mailboxes.attachment(tx, mailbox.id))
+async def _attachment(store: Store, mailbox: Mailbox) -> Attachment | None:
+    return await store.run(lambda tx: mailboxes.attachment(tx, mailbox.id))
 
 
 @contextlib.contextmanager
-def _sole_waiter(node: Node, mailbox: Mailbox, request: Wait) -> Iterator[None]:
-    if mailbox.id in node.waiters:
+def _sole_waiter(core: Core, mailbox: Mailbox, request: Wait) -> Iterator[None]:
+    if mailbox.id in core.waiters.general:
         raise AxError(
             "already_waiting", f"{mailbox.name} already has a waiter.", "Use its result, or end it first."
         )
-    node.waiters[mailbox.id] = _levels(request)
+    core.waiters.general[mailbox.id] = _levels(request)
     try:
         yield
     finally:
-        del node.waiters[mailbox.id]
-        node.signals.fire([("notice", mailbox.id)])
+        del core.waiters.general[mailbox.id]
+        core.signals.fire([("notice", mailbox.id)])
 
 
 def _levels(request: Wait) -> tuple[str, ...]:
@@ -115,14 +121,14 @@ def _levels(request: Wait) -> tuple[str, ...]:
 
 
 async def _any_change(
-    node: Node, watch: Watch, attachment: Attachment | None, session: Session | None
+    tracker: SessionTracker, watch: Watch, attachment: Attachment | None, session: Session | None
 ) -> set[Topic]:
     if attachment is None or session is None or not (attachment.pid or attachment.watch_pid):
         return await watch.wait()
     async with trio.open_nursery() as nursery:
 
         async def session_changes() -> None:
-            await node.harnesses.changed(session)
+            await tracker.harnesses.changed(session)
             watch.wake(("attachment", attachment.mailbox))
 
         async def process_ends(pid: int) -> None:
@@ -140,21 +146,16 @@ async def _any_change(
 
 class _Waiter:
     def __init__(
-        self, call: Call, mailbox: Mailbox, request: Wait, asked: Head | None, attachment: Attachment | None
+        self, core: Core, mailbox: Mailbox, request: Wait, asked: Head | None, attachment: Attachment | None
     ) -> None:
-        self._call = call
-        self._node = call.node
+
+        self._core = core
         self._mailbox = mailbox
         self._request = request
         self._asked = asked
         self._attachment = attachment
 
-    async def look(self) -> results.Message | results.Header | None:
-        found, keys = await self._node.store.run(self._look)
-        self._call.client.fetched += keys
-        return found
-
-    def _look(self, tx: Transaction) -> tuple[results.Message | results.Header | None, list[Key]]:
+    def look(self, tx: Transaction) -> tuple[results.Message | results.Header | None, list[Key]]:
         mailbox = mailboxes.get(tx, self._mailbox.id)
         current = mailboxes.attachment(tx, self._mailbox.id) if self._attachment else None
         if (
@@ -165,9 +166,9 @@ class _Waiter:
             raise _ended(self._mailbox)
         for head, row in self._replies(tx, self._asked) if self._asked else self._unread(tx):
             if self._request.peek:
-                notices.record(self._node, tx, [row.key], "sent")
-                return Views(self._node, tx).header(head, row), []
-            taking = Taking(self._node, tx, mailbox.id)
+                notices.record(self._core.local, tx, [row.key], "sent")
+                return Views(self._core, tx).header(head, row), []
+            taking = Taking(self._core, tx, mailbox.id)
             try:
                 taking.take(head)
             except AxError as error:  # a damaged message must not hide those behind it
@@ -183,7 +184,7 @@ class _Waiter:
         after = 0
         while row := deliveries.next_unread(tx, self._mailbox.id, after, levels, roles):
             head, after = messages.by_seqs(tx, [row.message])[row.message], row.arrival
-            if not (head.parent and self._node.claimed[self._mailbox.id, head.parent]):
+            if not (head.parent and self._core.waiters.reserved[self._mailbox.id, head.parent]):
                 yield head, row
 
     def _replies(self, tx: Transaction, asked: Head) -> Iterator[tuple[Head, Delivery]]:
@@ -206,7 +207,7 @@ class _Waiter:
             return
         yield from ((heads[row.message], row) for row in reversed(rows) if row.state == "fetched")
         if asked.request or all(row.state in ("expired", "failed", "cancelled") for row in sent):
-            raise _no_reply(Views(self._node, tx).status(asked, None))
+            raise _no_reply(Views(self._core, tx).status(asked, None))
 
 
 def _timeout(request: Wait, asked: Head | None) -> AxError:

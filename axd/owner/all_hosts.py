@@ -6,29 +6,24 @@ from collections.abc import Iterator
 import trio
 
 from ax.protocol import overview
-from ax.protocol.errors import AxError
 from ax.protocol.requests import Paging
-from ax.protocol.requests.owner import Feed, Oversee, Pause
+from ax.protocol.requests.owner import Feed, Oversee
 from ax.protocol.results import Page, Problem
 from axd.agents import across_hosts
 from axd.agents.across_hosts import Host
-from axd.agents.acting import Call
 from axd.base import paging
+from axd.base.peer_rights import Privilege
 from axd.base.signals import Topic
 from axd.base.timestamps import timestamp
-from axd.delivery.core import Node
-from axd.delivery.naming import not_on_host, parse_address
-from axd.owner import feed, host_overview, mail_log, pausing
-from axd.owner.host_overview import HostOverview
-from axd.owner.pausing import Steered
+from axd.delivery.core import Core
+from axd.delivery.reach import Unanswered
+from axd.owner import feed, host_overview, mail_log
+from axd.owner.host_overview import HostOverview, OverviewWatcher
 from axd.peers import peer_commands
-from axd.peers.exchange.queries import Unanswered
 from axd.store.hosts import peers
-from axd.store.hosts.peers import FIRST_VERSION
 from axd.store.mail import deliveries, messages
 from axd.store.writer import Transaction
 from registry import addresses
-from registry.addresses import Named
 
 _Found = list[tuple[Host, HostOverview | Unanswered]]
 
@@ -36,71 +31,43 @@ _CHANGES: tuple[Topic, ...] = (("overview", ""), ("stored", ""), ("message", "")
 _REST_SECONDS = 0.25
 
 
-async def waiting_for_a_person(call: Call, request: Feed) -> Page[overview.Waiting]:
-    node = call.node
+async def waiting_for_a_person(
+    core: Core, watcher: OverviewWatcher, request: Feed, is_owner: bool
+) -> Page[overview.Waiting]:
 
     async def ask(host: Host) -> HostOverview | Unanswered:
         try:
             return await (
-                node.ask(host.peer.id, "outlook", HostOverview) if host.peer else host_overview.look(node)
+                core.reach.ask(host.peer.id, "outlook", HostOverview) if host.peer else watcher.look()
             )
         except Unanswered as error:
             return error
 
-    found = await across_hosts.ask_each(await _own_hosts(node), ask)
+    found = await across_hosts.ask_each(await _own_hosts(core), ask)
     items = _feed(found)
-    if not await call.is_owner():  # another agent's words are not for this one
+    if not is_owner:  # another agent's words are not for this one
         for item in items:
             item["subject"], item["text"] = None, None if item["cause"] in feed.ANSWERABLE else item["text"]
     return {**paging.by_position(request.paging, items), "errors": [*_problems(found), *_overflows(found)]}
 
 
-async def pause(call: Call, request: Pause) -> overview.Paused:
-    node, name, named_host = call.node, None, request.host
-    await call.require_owner()
-    if request.address is not None:
-        address = parse_address(request.address)
-        if not isinstance(address, Named) or (address.host and named_host):
-            hint = "Write NAME or HOST/NAME, or leave it out for every mailbox."
-            raise AxError("invalid_address", f"{request.address[:200]!r} is not one mailbox.", hint)
-        name, named_host = address.name, address.host or named_host
-    [host] = await across_hosts.hosts(node, named_host, everywhere=False)
-    verb = "pause" if request.paused else "resume"
-    if host.peer is None:
-        await node.store.run(lambda tx: pausing.set_by_name(tx, name, request.paused))
-    else:
-        try:
-            steered = await node.ask(host.peer.id, verb, Steered, name)
-        except Unanswered as error:
-            message = f"{host.alias} has not confirmed the {verb}: {str(error)[:300]}."
-            there = " ".join(filter(None, ("ax admin", verb, name)))
-            first = "Upgrade ax and run" if host.peer.version == FIRST_VERSION else "Run"
-            raise AxError("host_unreachable", message, f"{first} `{there}` there.") from error
-        if not steered.done:
-            raise not_on_host(host.alias, name, steered.choices)
-    return {"host": host.alias, "mailbox": name, "paused": request.paused}
-
-
-async def oversee(call: Call, request: Oversee) -> overview.Overview:
-    node, rows = call.node, paging.size(Paging(request.rows))
-    await call.require_owner()
+async def oversee(core: Core, watcher: OverviewWatcher, request: Oversee) -> overview.Overview:
+    rows = paging.size(Paging(request.rows))
     if request.version is not None:
         await trio.sleep(_REST_SECONDS)
-    with node.signals.watch(*_CHANGES) as watch:
+    with core.signals.watch(*_CHANGES) as watch:
         while True:
-            hosts = await _own_hosts(node)
-            ids = [host.peer.id if host.peer else node.id for host in hosts]
-            node.watcher.watch(ids)
-            version = sum(node.signals.fired[kind] for kind, _ in _CHANGES)
-            if version != request.version and node.id in node.watcher.known:
+            hosts = await _own_hosts(core)
+            ids = [host.peer.id if host.peer else core.local.id for host in hosts]
+            watcher.watch(ids)
+            version = sum(core.signals.fired[kind] for kind, _ in _CHANGES)
+            if version != request.version and core.local.id in watcher.known:
                 break
             with trio.move_on_after(
                 host_overview.LONG_POLL_SECONDS
             ):  # then the lookout has to be told to stay
                 await watch.wait()
-    found = [
-        (host, known) for host, one in zip(hosts, ids, strict=True) if (known := node.watcher.known.get(one))
-    ]
+    found = [(host, known) for host, one in zip(hosts, ids, strict=True) if (known := watcher.known.get(one))]
     answered = dict(found)
 
     def job(tx: Transaction) -> overview.Overview:
@@ -110,25 +77,22 @@ async def oversee(call: Call, request: Oversee) -> overview.Overview:
             "host": hosts[0].alias,
             "paused": [host.alias for host, one in found if isinstance(one, HostOverview) and one.paused],
             "awaited": [host.alias for host in hosts if host not in answered],
-            "peers": [peer_commands.shown(node, tx, peer) for peer in peers.paired(tx)],
+            "peers": [peer_commands.shown(core, tx, peer) for peer in peers.paired(tx)],
             "agents": [_agent(host, one) for host, known in _overviews(found) for one in known.agents],
             "feed": _feed(found),
             "errors": list(_problems(found)),
-            "queue": mail_log.logged(node, tx, queue[:rows]),
+            "queue": mail_log.logged(core, tx, queue[:rows]),
             "queue_has_more": len(queue) > rows,
-            "traffic": mail_log.logged(node, tx, messages.newest(tx, None, rows)),
+            "traffic": mail_log.logged(core, tx, messages.newest(tx, None, rows)),
         }
 
-    return await node.store.run(job)
+    return await core.store.run(job)
 
 
-async def _own_hosts(node: Node) -> list[Host]:
+async def _own_hosts(core: Core) -> list[Host]:
     """A guest's agents are not the owner's, and what it claims of them must not be put before the owner."""
-    return [
-        host
-        for host in await across_hosts.hosts(node, None, everywhere=True)
-        if not (host.peer and host.peer.guest)
-    ]
+    everyone = await across_hosts.hosts(core, None, everywhere=True)
+    return [host for host in everyone if host.peer is None or host.peer.may(Privilege.APPEAR_IN_FEED)]
 
 
 def _overviews(found: _Found) -> Iterator[tuple[Host, HostOverview]]:

@@ -5,20 +5,20 @@ import re
 from ax.protocol.errors import AxError
 from axd.agents import across_hosts
 from axd.delivery import owner_questions
-from axd.delivery.core import Node
+from axd.delivery.core import Core
 from axd.delivery.naming import ambiguous, parse_address
+from axd.delivery.reach import Unanswered
 from axd.mail.composing import Answered
 from axd.mail.views import Views
 from axd.owner import feed
 from axd.owner.host_overview import HostOverview
-from axd.peers.exchange.queries import Unanswered
 from axd.store.hosts.peers import Peer
 from axd.store.mail import deliveries, messages
 from axd.store.writer import Transaction
 from registry.addresses import Named
 
 
-async def find(node: Node, to: str, text: str) -> Answered:
+async def find(core: Core, to: str, text: str) -> Answered:
     address = parse_address(to)
     if not isinstance(address, Named):
         raise AxError(
@@ -27,16 +27,16 @@ async def find(node: Node, to: str, text: str) -> Answered:
     prefix = "m_" + text.strip().lower().removeprefix("m_")
     if prefix == "m_":  # which every ID begins with
         raise AxError("usage", "--answers has no ID.", "Give the one in the feed.", next="ax admin feed")
-    [host] = await across_hosts.hosts(node, address.host, everywhere=False)
+    [host] = await across_hosts.hosts(core, address.host, everywhere=False)
     try:
-        return await node.store.run(lambda tx: _stored(node, tx, text, host.peer, address.name))
+        return await core.store.run(lambda tx: _stored(core, tx, text, host.peer, address.name))
     except AxError as error:
         if error.code != "unknown_message" or host.peer is None:
             raise
-    if earlier := await node.store.run(lambda tx: messages.replies(tx, prefix)):  # so it has left the feed
+    if earlier := await core.store.run(lambda tx: messages.replies(tx, prefix)):  # so it has left the feed
         return Answered(prefix, earlier[0].root, earlier[0].subject)
     try:
-        waiting = (await node.ask(host.peer.id, "outlook", HostOverview)).feed
+        waiting = (await core.reach.ask(host.peer.id, "outlook", HostOverview)).feed
     except Unanswered as error:
         if re.fullmatch("m_[a-z2-7]{20}", prefix):
             return Answered(prefix, prefix, None)  # a question starts its thread
@@ -45,8 +45,8 @@ async def find(node: Node, to: str, text: str) -> Answered:
     return _among(waiting, prefix, to, address.name)
 
 
-def _stored(node: Node, tx: Transaction, text: str, peer: Peer | None, name: str) -> Answered:
-    views = Views(node, tx)
+def _stored(core: Core, tx: Transaction, text: str, peer: Peer | None, name: str) -> Answered:
+    views = Views(core, tx)
     head = views.find(text, None)
     is_question = any(map(owner_questions.is_question, deliveries.of(tx, head.seq)))
     if is_question and (peer is not None or head.sender_name != name):

@@ -11,28 +11,29 @@ from typing import Literal
 from sqlalchemy.exc import DBAPIError
 
 from ax.protocol import VERSION, limits
-from ax.protocol.requests.hosts import CheckHealth, Renotify, RequireOwner
 from ax.protocol.results import Check
-from axd.agents.acting import Call
-from axd.delivery.core import Node
+from axd.base.local_host import LocalHost
+from axd.delivery.core import Core
 from axd.delivery.naming import Names
-from axd.peers.routes.interface import carrier_of
-from axd.sessions import attaching, notices, setup_notices
+from axd.delivery.reach import carrier_of
+from axd.peers.routes.hub_reconnect import HubPool
+from axd.sessions.attaching import SessionTracker
 from axd.store.hosts import mailboxes, pauses, peers
 from axd.store.mail import deliveries
 from axd.store.opening import connect
 from axd.store.writer import RECOVERY, Transaction
 from crypto.identity import DamagedIdentity, load_identity
+from platforms import system
+from transport.network import Network
 
 _LOW_SPACE = 100 * limits.MIB
 
 
-async def check_health(call: Call, request: CheckHealth) -> list[Check]:
-    node = call.node
-    checks = await node.offload(lambda: [*_store(node), *_keys(node)])
-    checks += [_network(node), *_hubs(node)]
-    checks += await node.store.run(lambda tx: [*_peers(node, tx), *_notices(tx), *_pauses(tx)])
-    sessions, errors = await attaching.discover(node)
+async def check_health(core: Core, tracker: SessionTracker, network: Network, pool: HubPool) -> list[Check]:
+    checks = await core.local.offload(lambda: [*_store(core.local), *_keys(core.local)])
+    checks += [_network(network), *_hubs(pool)]
+    checks += await core.store.run(lambda tx: [*_peers(core, tx), *_notices(tx), *_pauses(tx)])
+    sessions, errors = await tracker.discover()
     checks.append(_check("sessions", "ok", f"{len(sessions)} running"))
     checks += [
         _check(harness, "warning", cause, "Mail to it is kept meanwhile.")
@@ -44,54 +45,39 @@ async def check_health(call: Call, request: CheckHealth) -> list[Check]:
             detail = f"Session {one.id}, in {one.workspace}, {trouble}."
             checks.append(_check(one.harness, "warning", detail, one.reason))
     return checks + [
-        _check(harness, "warning", fault, fix) for harness, fault, fix in node.harnesses.faults()
+        _check(harness, "warning", fault, fix) for harness, fault, fix in tracker.harnesses.faults()
     ]
-
-
-async def require_owner(call: Call, request: RequireOwner) -> None:
-    await call.require_owner()
-
-
-async def renotify(call: Call, request: Renotify) -> None:
-    def job(tx: Transaction) -> None:
-        for row in mailboxes.all_attachments(tx):
-            if row.harness == request.harness:
-                notices.record(call.node, tx, notices.keys(notices.dropped(tx, row.mailbox)), "owed")
-        setup_notices.ask_again(call.node, tx, request.harness)
-
-    await call.require_owner()
-    await call.node.store.run(job)
 
 
 def _check(name: str, state: Literal["ok", "warning", "fault"], detail: str, fix: str | None = None) -> Check:
     return {"name": name, "state": state, "detail": detail, "fix": fix}
 
 
-def _store(node: Node) -> Iterator[Check]:
+def _store(local: LocalHost) -> Iterator[Check]:
     try:
-        with connect(node.home.store, read_only=True) as db:
+        with connect(local.home.store, read_only=True) as db:
             verdict = db.exec_driver_sql("PRAGMA quick_check(1)").scalar_one()
     except (DBAPIError, sqlite3.Error) as error:
         verdict = error.orig if isinstance(error, DBAPIError) else error
     if verdict != "ok":
-        yield _check("store", "fault", f"{node.home.store} is damaged: {verdict}", RECOVERY)
+        yield _check("store", "fault", f"{local.home.store} is damaged: {verdict}", RECOVERY)
         return
-    yield _check("store", "ok", f"{os.path.getsize(node.home.store) / limits.MIB:.1f} MiB")
-    if (free := shutil.disk_usage(node.home.root).free) < _LOW_SPACE:
+    yield _check("store", "ok", f"{os.path.getsize(local.home.store) / limits.MIB:.1f} MiB")
+    if (free := shutil.disk_usage(local.home.root).free) < _LOW_SPACE:
         yield _check(
             "store", "warning", f"Its disk has {free // limits.MIB} MiB free.", "Free some space there."
         )
 
 
-def _keys(node: Node) -> Iterator[Check]:
-    root = Path(node.home.root)
+def _keys(local: LocalHost) -> Iterator[Check]:
+    root = Path(local.home.root)
     try:
-        intact = load_identity(root).key.id == node.id
+        intact = load_identity(root).key.id == local.id
     except (OSError, DamagedIdentity):
         intact = False
     if not intact:
         yield _check("keys", "fault", f"The key in {root} is no longer the one in use.", RECOVERY)
-    elif exposed := [str(path) for path in (root, root / "host.key") if path.stat().st_mode & 0o077]:
+    elif exposed := [str(path) for path in (root, root / "host.key") if not system.is_private(path)]:
         yield _check(
             "keys",
             "fault",
@@ -99,21 +85,21 @@ def _keys(node: Node) -> Iterator[Check]:
             f"Run: chmod go= {shlex.join(exposed)}",
         )
     else:
-        yield _check("keys", "ok", f"{node.config.name} is {node.id}")
+        yield _check("keys", "ok", f"{local.config.name} is {local.id}")
 
 
-def _network(node: Node) -> Check:
-    if problem := node.network.problem:
+def _network(network: Network) -> Check:
+    if problem := network.problem:
         fix = "Check `listen` in config.toml. A cloned machine needs a new AX_HOME."
         return _check("network", "fault", problem, fix)
-    listen = node.network.listen
+    listen = network.listen
     return _check(
         "network", "ok", f"listening on {listen}" if listen else "no port open, since there are no peers"
     )
 
 
-def _hubs(node: Node) -> Iterator[Check]:
-    for name, reconnector in node.hubs.reconnectors.items():
+def _hubs(pool: HubPool) -> Iterator[Check]:
+    for name, reconnector in pool.reconnectors.items():
         if reconnector.error:
             yield _check(
                 "hubs", "warning", reconnector.error.message, reconnector.error.hint or "It is tried again."
@@ -124,18 +110,18 @@ def _hubs(node: Node) -> Iterator[Check]:
             )
 
 
-def _peers(node: Node, tx: Transaction) -> Iterator[Check]:
+def _peers(core: Core, tx: Transaction) -> Iterator[Check]:
     for peer in peers.paired(tx):
-        names, taking = Names(node, tx), node.routes.taking(peer.id)
-        for key, why in (troubles := node.routes.troubles(peer.id)).items():
-            if carrier_of(key) and peer.id not in node.links:
+        names, taking = Names(core.local, tx), core.reach.routes.taking(peer.id)
+        for key, why in (troubles := core.reach.routes.troubles(peer.id)).items():
+            if carrier_of(key) and peer.id not in core.reach.links:
                 detail = f"Mail for {peer.alias} cannot go by {names.route(key)}: {why}."
                 yield _check("peers", "warning", detail, "Check ax on the carrier.")
-        if taking and peer.id not in node.links:
+        if taking and peer.id not in core.reach.links:
             yield _check(
                 "peers", "ok", f"{peer.alias} is reached by {' and '.join(map(names.route, taking))}"
             )
-        elif peer.id not in node.links:
+        elif peer.id not in core.reach.links:
             cause, queued = peer.last_error or "being dialled", deliveries.count_waiting(tx, peer.id)
             hubs = (f"{key}: {why}" for key, why in troubles.items() if not carrier_of(key))
             detail = f"{peer.alias} is not connected ({'; '.join([cause, *hubs])}); {queued} queued."

@@ -14,14 +14,18 @@ from axd.agents import directory
 from axd.agents.directory import Presence, Running
 from axd.base import background
 from axd.base.signals import Topic
-from axd.delivery.core import Node
+from axd.delivery.core import Core
+from axd.delivery.reach import ANSWER_SECONDS, Unanswered
 from axd.owner import feed
-from axd.peers.exchange.queries import ANSWER_SECONDS, Unanswered
+from axd.peers.exchange import queries
+from axd.peers.exchange.frames import Query
 from axd.sessions import fallbacks
+from axd.sessions.attaching import SessionTracker
 from axd.store.hosts import mailboxes, pauses, waking
 from axd.store.hosts.mailboxes import Mailbox
+from axd.store.hosts.peers import Peer
 from axd.store.mail import deliveries, tallies
-from axd.store.writer import Transaction
+from axd.store.writer import Store, Transaction
 from crypto.codec import encode
 from crypto.keys import Name
 from crypto.records import Counter, Line, Text, Time
@@ -62,12 +66,12 @@ class HostOverview(Struct, frozen=True, kw_only=True):
     digest: Line
 
 
-async def look(node: Node) -> HostOverview:
-    found = await directory.sessions(node)
+async def _look(store: Store, tracker: SessionTracker) -> HostOverview:
+    found = await directory.sessions(store, tracker)
     named = {  # sessions that no harness module knows
         listed.entry.id: listed.session
-        for mailbox in await node.store.insist(_with_named_sessions)
-        for listed in await directory.listed(node, only=mailbox)
+        for mailbox in await store.insist(_with_named_sessions)
+        for listed in await directory.listed(store, tracker, only=mailbox)
     }
 
     def job(tx: Transaction) -> HostOverview:
@@ -78,7 +82,7 @@ async def look(node: Node) -> HostOverview:
             paused=paused, agents=agents, feed=items, more=more, errors=found.errors, digest=digest
         )
 
-    return await node.store.insist(job)
+    return await store.insist(job)
 
 
 def _with_named_sessions(tx: Transaction) -> list[Mailbox]:
@@ -128,10 +132,11 @@ def _without_mailbox(one: Running, paused: bool) -> Agent:
 
 
 class OverviewWatcher:
-    def __init__(self, node: Node) -> None:
+    def __init__(self, core: Core, tracker: SessionTracker) -> None:
         self.known: dict[str, HostOverview | Unanswered] = {}
         """By host, for those that are watched. A host that has yet to answer is absent."""
-        self._node = node
+        self._core = core
+        self._tracker = tracker
         self._watched: dict[str, trio.CancelScope] = {}
 
     def watch(self, hosts: Iterable[str]) -> None:
@@ -139,33 +144,44 @@ class OverviewWatcher:
         for host in hosts:
             if host not in self._watched:
                 self._watched[host] = trio.CancelScope()
-                self._node.nursery.start_soon(self._keep, host)
+                self._core.tasks.start_soon(self._keep, host)
             self._watched[host].deadline = trio.current_time() + _LINGER_SECONDS
 
-    async def other_than(self, digest: str) -> HostOverview:
+    async def look(self) -> HostOverview:
+        return await _look(self._core.store, self._tracker)
+
+    async def answer(self, peer: Peer, query: Query) -> HostOverview:
+        """Answer a peer's query. If it names the digest that it has, wait for an overview that differs."""
+        if query.subject is None:
+            return await self.look()
+        found = await self._other_than(query.subject)
+        await queries.entitled(self._core.store, peer.id, query.topic)  # Its role may have changed meanwhile.
+        return found
+
+    async def _other_than(self, digest: str) -> HostOverview:
         """This host's outlook once it differs, or after `LONG_POLL_SECONDS`."""
-        here = self._node.id
-        with trio.move_on_after(LONG_POLL_SECONDS), self._node.signals.watch(("overview", here)) as watch:
+        here = self._core.local.id
+        with trio.move_on_after(LONG_POLL_SECONDS), self._core.signals.watch(("overview", here)) as watch:
             while True:
                 self.watch([here])
                 if isinstance(found := self.known.get(here), HostOverview) and found.digest != digest:
                     return found
                 await watch.wait()
-        return await look(self._node)
+        return await self.look()
 
     async def _keep(self, host: str) -> None:
-        step = self._look_here if host == self._node.id else lambda: self._ask(host)
+        step = self._look_here if host == self._core.local.id else lambda: self._ask(host)
         try:
             with self._watched[host]:
                 await background.forever("the lookout", step)
         finally:
             del self._watched[host]
             self.known.pop(host, None)
-            self._node.signals.fire([("overview", host)])
+            self._core.signals.fire([("overview", host)])
 
     async def _look_here(self) -> None:
-        with self._node.signals.watch(*_CHANGES) as watch:
-            self._publish(self._node.id, await look(self._node))
+        with self._core.signals.watch(*_CHANGES) as watch:
+            self._publish(self._core.local.id, await self.look())
             await trio.sleep(_REST_SECONDS)
             with trio.move_on_after(_SESSIONS_SECONDS - _REST_SECONDS):
                 await watch.wait()
@@ -173,10 +189,10 @@ class OverviewWatcher:
     async def _ask(self, host: str) -> None:
         last = self.known.get(host)
         digest = last.digest if isinstance(last, HostOverview) else ""
-        with self._node.signals.watch(("peers", "")) as watch:
+        with self._core.signals.watch(("peers", "")) as watch:
             try:
                 patience = ANSWER_SECONDS + (LONG_POLL_SECONDS if digest else 0)
-                found = await self._node.ask(host, "outlook", HostOverview, digest, patience)
+                found = await self._core.reach.ask(host, "outlook", HostOverview, digest, patience)
             except Unanswered as error:
                 self._publish(host, error)
                 with trio.move_on_after(LONG_POLL_SECONDS):
@@ -188,4 +204,4 @@ class OverviewWatcher:
     def _publish(self, host: str, found: HostOverview | Unanswered) -> None:
         if found != self.known.get(host):
             self.known[host] = found
-            self._node.signals.fire([("overview", host)])
+            self._core.signals.fire([("overview", host)])

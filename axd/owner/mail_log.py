@@ -13,10 +13,10 @@ from ax.protocol.errors import AxError
 from ax.protocol.overview import Logged, Opened, Pair, Traffic
 from ax.protocol.requests.owner import Graph, Log, ReadThread, Selection, Tail
 from ax.protocol.results import Page
-from axd.agents.acting import Call
 from axd.base import paging
+from axd.base.local_host import LocalHost
 from axd.base.timestamps import timestamp
-from axd.delivery.core import Node
+from axd.delivery.core import Core
 from axd.delivery.naming import Names, did_you_mean, parse_name
 from axd.mail.views import Views, discreet, open_record
 from axd.store.hosts import mailboxes, peers
@@ -34,44 +34,44 @@ _PREVIEW = 100
 _PREVIEWED_BYTES = 64 * limits.KIB  # a page of larger records would take long to read
 
 
-async def log(call: Call, request: Log) -> Page[Logged]:
-    node, chosen, open_ = call.node, await _filter(call.node, request.selection), await call.is_owner()
+async def log(core: Core, request: Log, is_owner: bool) -> Page[Logged]:
+    chosen = await _filter(core, request.selection)
     before, probe = paging.seq(request.paging), paging.probe(request.paging)
-    heads = await _scan(node, lambda db: traffic.newest(db, chosen, before, probe))
+    heads = await _scan(core.local, lambda db: traffic.newest(db, chosen, before, probe))
     if not heads:
-        await _check_names(node, chosen)
-    return await node.store.run(
-        lambda tx: paging.page(request.paging, heads, lambda some: logged(node, tx, some, open_=open_))
+        await _check_names(core, chosen)
+    return await core.store.run(
+        lambda tx: paging.page(request.paging, heads, lambda some: logged(core, tx, some, with_text=is_owner))
     )
 
 
-async def tail(call: Call, request: Tail) -> Traffic:
-    node, chosen, open_ = call.node, await _filter(call.node, request.selection), await call.is_owner()
+async def tail(core: Core, request: Tail, is_owner: bool) -> Traffic:
+    chosen = await _filter(core, request.selection)
     if (cursor := request.cursor) is None:
-        return {"items": [], "cursor": await node.store.run(traffic.end)}
+        return {"items": [], "cursor": await core.store.run(traffic.end)}
 
     def job(tx: Transaction) -> Traffic:
         found, following = traffic.following(tx, chosen, cursor)
-        items = logged(node, tx, [head for head, _ in found], open_=open_)
+        items = logged(core, tx, [head for head, _ in found], with_text=is_owner)
         return {
             "items": [{**item, "event": event} for item, (_, event) in zip(items, found, strict=True)],
             "cursor": following,
         }
 
-    with node.signals.watch(("stored", ""), ("message", "")) as watch:
-        while (news := await node.store.run(job))["cursor"] == cursor:
+    with core.signals.watch(("stored", ""), ("message", "")) as watch:
+        while (news := await core.store.run(job))["cursor"] == cursor:
             await watch.wait()
     return news
 
 
-async def graph(call: Call, request: Graph) -> Page[Pair]:
-    node, chosen = call.node, await _filter(call.node, request.selection)
-    flows = await _scan(node, lambda db: traffic.flows(db, chosen))
+async def graph(core: Core, request: Graph) -> Page[Pair]:
+    chosen = await _filter(core, request.selection)
+    flows = await _scan(core.local, lambda db: traffic.flows(db, chosen))
     if not flows:
-        await _check_names(node, chosen)
+        await _check_names(core, chosen)
 
     def job(tx: Transaction) -> list[Pair]:
-        called, counts, last = Names(node, tx), Counter[tuple[str, str]](), dict[frozenset[str], int]()
+        called, counts, last = Names(core.local, tx), Counter[tuple[str, str]](), dict[frozenset[str], int]()
         for one in flows:
             target = Target(name=one.mailbox_name) if one.mailbox_name else one.target
             ends = called.author(one.origin, one.source, one.sender_name), called.address(one.host, target)
@@ -90,22 +90,20 @@ async def graph(call: Call, request: Graph) -> Page[Pair]:
             if (count, b) >= (counts[b, a], a)
         ]
 
-    ranked = sorted(await node.store.run(job), key=lambda pair: (-pair["count"], pair["a"], pair["b"]))
+    ranked = sorted(await core.store.run(job), key=lambda pair: (-pair["count"], pair["a"], pair["b"]))
     return paging.by_position(request.paging, ranked)
 
 
-async def read_thread(call: Call, request: ReadThread) -> Page[Opened]:
-    node = call.node
-    await call.require_owner()
+async def read_thread(core: Core, request: ReadThread) -> Page[Opened]:
 
     def job(tx: Transaction) -> Page[Opened]:
-        views = Views(node, tx)
+        views = Views(core, tx)
 
         def opened(heads: Sequence[Head]) -> list[Opened]:
             found = (_message(tx, head) for head in heads)
             return [
                 {**item, "content": views.content(message) if message else None}
-                for item, message in zip(logged(node, tx, heads), found, strict=True)
+                for item, message in zip(logged(core, tx, heads), found, strict=True)
             ]
 
         after, probe = paging.seq(request.paging) or 0, paging.probe(request.paging)
@@ -113,16 +111,18 @@ async def read_thread(call: Call, request: ReadThread) -> Page[Opened]:
         asked = paging.within_bytes(request.paging, (head.size for head in heads))
         return paging.page(asked, heads, opened)
 
-    return await node.store.run(job)
+    return await core.store.run(job)
 
 
-def logged(node: Node, tx: Transaction, heads: Sequence[Head], *, open_: bool = True) -> list[Logged]:
-    """Unless `open_`, with nothing that was written in them."""
+def logged(core: Core, tx: Transaction, heads: Sequence[Head], *, with_text: bool = True) -> list[Logged]:
+    """Unless `with_text`, with nothing that was written in them."""
     items: list[Logged] = []
-    for head, status in zip(heads, Views(node, tx).statuses(heads, None), strict=True):
-        message = _message(tx, head) if open_ and head.size <= _PREVIEWED_BYTES else None
+    for head, status in zip(heads, Views(core, tx).statuses(heads, None), strict=True):
+        message = _message(tx, head) if with_text and head.size <= _PREVIEWED_BYTES else None
         preview = " ".join(message.body[: 2 * _PREVIEW].split())[:_PREVIEW] if message else None
-        items.append({**(status if open_ else discreet(status)), "parent": head.parent, "preview": preview})
+        items.append(
+            {**(status if with_text else discreet(status)), "parent": head.parent, "preview": preview}
+        )
     return items
 
 
@@ -132,19 +132,19 @@ def _message(tx: Transaction, head: Head) -> Message | None:
     return None
 
 
-async def _scan(node: Node, query: Callable[[Connection], T]) -> T:
+async def _scan(local: LocalHost, query: Callable[[Connection], T]) -> T:
     def work() -> T:
-        with store_errors(), connect(node.home.store, read_only=True) as db:
+        with store_errors(), connect(local.home.store, read_only=True) as db:
             return query(db)
 
-    return await node.offload(work)
+    return await local.offload(work)
 
 
-async def _check_names(node: Node, chosen: Filter) -> None:
+async def _check_names(core: Core, chosen: Filter) -> None:
     """A mistyped name should not look like a quiet agent."""
 
     def known(tx: Transaction) -> list[str]:
-        here, paired = Names(node, tx).host(node.id), peers.paired(tx)
+        here, paired = Names(core.local, tx).host(core.local.id), peers.paired(tx)
         listed = [f"{peer.alias}/{one.name}" for peer in paired for one in peers.listing(tx, peer.id) or ()]
         hosts = [f"{alias}/" for alias in (here, *(peer.alias for peer in paired))]
         return [*(f"{here}/{one.name}" for one in mailboxes.active(tx)), *listed, *hosts, "owner"]
@@ -152,11 +152,11 @@ async def _check_names(node: Node, chosen: Filter) -> None:
     def has_mail(party: Party, db: Connection) -> bool:
         return bool(traffic.newest(db, Filter(between=(party, Party())), None, 1))
 
-    parties = await node.store.run(known)
+    parties = await core.store.run(known)
     for party in (chosen.sender, chosen.recipient, *(chosen.between or ())):
         if party.name is None or party.name in (one.rpartition("/")[2] for one in parties):
             continue
-        if not await _scan(node, functools.partial(has_mail, party)):
+        if not await _scan(core.local, functools.partial(has_mail, party)):
             near = names.near(party.name, {_last_word(one) for one in parties})
             choices = [one for one in parties if _last_word(one) in near][:5]
             message = f"Nobody called {party.name!r} is known here, or in the log."
@@ -168,7 +168,7 @@ def _last_word(party: str) -> str:
     return party.rstrip("/").rpartition("/")[2]
 
 
-async def _filter(node: Node, selection: Selection) -> Filter:
+async def _filter(core: Core, selection: Selection) -> Filter:
     def job(tx: Transaction) -> Filter:
         def party(text: str | None) -> Party:
             if text is None:
@@ -177,10 +177,10 @@ async def _filter(node: Node, selection: Selection) -> Filter:
             host, _, name = "/".join(reversed(text.split("@", 1))).rpartition("/")
             if not host:
                 return Party(None, parse_name(name))
-            peer = Names(node, tx).resolve(host)
-            return Party(peer.id if peer else node.id, parse_name(name) if name else None)
+            peer = Names(core.local, tx).resolve(host)
+            return Party(peer.id if peer else core.local.id, parse_name(name) if name else None)
 
         between = selection.between and (party(selection.between[0]), party(selection.between[1]))
         return Filter(party(selection.sender), party(selection.recipient), between, selection.since or 0)
 
-    return await node.store.run(job)
+    return await core.store.run(job)

@@ -2,57 +2,67 @@
 
 from msgspec import Struct
 
+from ax.protocol import overview
 from ax.protocol.errors import AxError
-from axd.agents import directory
-from axd.delivery.core import Node
-from axd.delivery.naming import named_mailbox
-from axd.owner import host_overview
+from ax.protocol.requests.owner import Pause
+from axd.agents import across_hosts
+from axd.delivery.core import Core
+from axd.delivery.naming import named_mailbox, not_on_host, parse_address
+from axd.delivery.reach import Unanswered
 from axd.peers.exchange.frames import Query
-from axd.peers.exchange.queries import Unanswered
-from axd.store.hosts import pauses, peers
-from axd.store.writer import Transaction
+from axd.store.hosts import pauses
+from axd.store.hosts.peers import FIRST_VERSION, Peer
+from axd.store.writer import Store, Transaction
 from crypto.keys import Name
+from registry.addresses import Named
 
-STEERING = ("pause", "resume")
 
-
-class Steered(Struct, frozen=True, omit_defaults=True):
+class PauseAnswer(Struct, frozen=True, omit_defaults=True):
     done: bool
     choices: tuple[Name, ...] = ()  # near the name, if no mailbox has it
 
 
-async def answer(node: Node, host: str, query: Query) -> object:
-    topic, subject = query.topic, query.subject
-    if topic not in ("outlook", *STEERING):
-        return await directory.answer(node, host, topic)
-    await _require_own(node, host)
-
-    def steer(tx: Transaction) -> None:
-        pauses.note_if_latest(
-            tx, host, query.id
-        )  # a direct link is in order, but a route has to know of this
-        set_by_name(tx, subject, topic == "pause")
-
-    if topic in STEERING:
+async def pause(core: Core, request: Pause) -> overview.Paused:
+    name, named_host = None, request.host
+    if request.address is not None:
+        address = parse_address(request.address)
+        if not isinstance(address, Named) or (address.host and named_host):
+            hint = "Write NAME or HOST/NAME, or leave it out for every mailbox."
+            raise AxError("invalid_address", f"{request.address[:200]!r} is not one mailbox.", hint)
+        name, named_host = address.name, address.host or named_host
+    [host] = await across_hosts.hosts(core, named_host, everywhere=False)
+    verb = "pause" if request.paused else "resume"
+    if host.peer is None:
+        await core.store.run(lambda tx: _set_by_name(tx, name, request.paused))
+    else:
         try:
-            await node.store.run(steer)
-        except AxError as error:
-            if error.code == "unknown_recipient":
-                return Steered(False, tuple(error.details["choices"]))
-            raise Unanswered(error.message.rstrip(".")) from error
-        return Steered(True)
-    if subject is None:
-        return await host_overview.look(node)
-    found = await node.watcher.other_than(subject)
-    await _require_own(node, host)  # its rights may have changed during the wait
-    return found
+            said = await core.reach.ask(host.peer.id, verb, PauseAnswer, name)
+        except Unanswered as error:
+            message = f"{host.alias} has not confirmed the {verb}: {str(error)[:300]}."
+            there = " ".join(filter(None, ("ax admin", verb, name)))
+            first = "Upgrade ax and run" if host.peer.version == FIRST_VERSION else "Run"
+            raise AxError("host_unreachable", message, f"{first} `{there}` there.") from error
+        if not said.done:
+            raise not_on_host(host.alias, name, said.choices)
+    return {"host": host.alias, "mailbox": name, "paused": request.paused}
 
 
-async def _require_own(node: Node, host: str) -> None:
-    peer = await node.store.insist(lambda tx: peers.get(tx, host))
-    if peer is None or peer.removed or peer.guest:
-        raise Unanswered("this host is a guest there, and a guest neither sees nor steers its agents")
+async def answer(store: Store, peer: Peer, query: Query) -> PauseAnswer:
+    """Carry out another host's pause or resume."""
+
+    def job(tx: Transaction) -> None:
+        # A link keeps queries in order, but an earlier query may still be on its way by a route.
+        pauses.note_if_latest(tx, peer.id, query.id)
+        _set_by_name(tx, query.subject, query.topic == "pause")
+
+    try:
+        await store.run(job)
+    except AxError as error:
+        if error.code == "unknown_recipient":
+            return PauseAnswer(False, tuple(error.details["choices"]))
+        raise Unanswered(error.message.rstrip(".")) from error
+    return PauseAnswer(True)
 
 
-def set_by_name(tx: Transaction, name: str | None, paused: bool) -> None:
+def _set_by_name(tx: Transaction, name: str | None, paused: bool) -> None:
     pauses.set_paused(tx, None if name is None else named_mailbox(tx, name).id, paused)

@@ -1,53 +1,58 @@
 """What is owed after a restore, of this host's store or a peer's, besides mail and receipts."""
 
+import logging
 from typing import cast
 
-from axd.delivery import control_records, outcomes
-from axd.delivery.core import Node
+from ax.protocol import limits
+from axd.base.local_host import LocalHost
+from axd.base.peer_rights import Privilege
+from axd.delivery import control_records, outcomes, transitions
+from axd.delivery.core import Core
+from axd.delivery.states import Event
 from axd.peers.exchange import waste
 from axd.store import facts
 from axd.store.hosts import peers
+from axd.store.hosts.peers import Peer
 from axd.store.mail import deliveries
 from axd.store.mail.deliveries import Delivery
 from axd.store.mail.pruning import following
 from axd.store.writer import Transaction
 from crypto.records import Control, Mark, Outcome, Withdrawal
 
+log = logging.getLogger(__name__)
+
 _BATCH = 200
 
 
-def remind(tx: Transaction, host: str) -> None:
-    """This peer was restored, and has to hear again how requests ended."""
-    facts.RETOLD_UP_TO.of(host).put(tx, 0)
-
-
-async def run(node: Node) -> None:
-    with node.signals.watch(("peers", "")) as watch:
+async def run(core: Core) -> None:
+    with core.signals.watch(("peers", "")) as watch:
         while True:
-            if not await node.store.insist(lambda tx: _step(node, tx)):
+            if not await core.store.insist(lambda tx: _step(core, tx)):
                 await watch.wait()
 
 
-def _step(node: Node, tx: Transaction) -> bool:
+def _step(core: Core, tx: Transaction) -> bool:
     """True if there may be more to do."""
     if facts.LISTING_OUTDATED.get(tx):
-        control_records.issue_listings(node, tx)
+        control_records.issue_listings(core.local, tx)
         facts.LISTING_OUTDATED.drop(tx)
-    cursors = {host: seq for host in node.links if (seq := facts.RETOLD_UP_TO.of(host).get(tx)) is not None}
+    cursors = {
+        host: seq for host in core.reach.links if (seq := facts.RETOLD_UP_TO.of(host).get(tx)) is not None
+    }
     for host, after in cursors.items():
         seqs = following(tx, after, _BATCH)
         if seqs:
-            _remind_of(node, tx, host, deliveries.of(tx, *seqs))
+            _remind_of(core.local, tx, host, deliveries.of(tx, *seqs))
             facts.RETOLD_UP_TO.of(host).put(tx, seqs[-1])
         else:
             facts.RETOLD_UP_TO.of(host).drop(tx)
     return bool(cursors)
 
 
-def _remind_of(node: Node, tx: Transaction, host: str, rows: list[Delivery]) -> None:
+def _remind_of(local: LocalHost, tx: Transaction, host: str, rows: list[Delivery]) -> None:
     owed: list[Control] = [
         Outcome(
-            by=node.id,
+            by=local.id,
             audience=host,
             id=row.id,
             position=row.position,
@@ -64,8 +69,27 @@ def _remind_of(node: Node, tx: Transaction, host: str, rows: list[Delivery]) -> 
     # A withdrawal ends a request for all of a host's recipients, so none may still owe an answer.
     asked = [row for row in rows if row.host == host and row.asker and row.state not in outcomes.LOST]
     ended = {row.id for row in asked} - {row.id for row in asked if row.open}
-    owed += [Withdrawal(by=node.id, audience=host, id=one) for one in sorted(ended)]
+    owed += [Withdrawal(by=local.id, audience=host, id=one) for one in sorted(ended)]
     for record in owed:
-        control_records.issue(node, tx, record)
-    if (peer := peers.get(tx, host)) and peer.guest:  # who could claim a restore with every link
+        control_records.issue(local, tx, record)
+    if (peer := peers.get(tx, host)) and not peer.may(Privilege.RESTORE_UNMETERED):
         waste.charge(tx, host, waste.ROW_BYTES * len(owed))
+
+
+def offer_again(core: Core, tx: Transaction, peer: Peer) -> None:
+    """The peer's store was restored from a backup, so it may have forgotten anything that it confirmed."""
+    log.info("%s has a restored store", peer.alias)
+    received = deliveries.between(tx, peer.id, core.local.id, "delivered", "fetched", "cancelled", "failed")
+    if not peer.may(Privilege.RESTORE_UNMETERED):
+        waste.charge(tx, peer.id, waste.ROW_BYTES * (1 + len(received)))
+    deadline = tx.now + limits.LIFETIME_SECONDS * 1000
+    unfetched = deliveries.between(tx, core.local.id, peer.id, "delivered")
+    transitions.advance(
+        core, tx, (row._replace(expires_at=deadline, revision=0) for row in unfetched), Event.PEER_RESTORED
+    )
+    control_records.issue_cancellations(
+        core.local, tx, deliveries.between(tx, core.local.id, peer.id, "cancel_pending", "cancelled")
+    )
+    control_records.issue_receipts(core.local, tx, received)
+    control_records.issue_listings(core.local, tx, peer)
+    facts.RETOLD_UP_TO.of(peer.id).put(tx, 0)

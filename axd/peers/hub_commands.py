@@ -10,13 +10,12 @@ import trio
 from ax.protocol import results
 from ax.protocol.errors import AxError
 from ax.protocol.requests.hosts import AddHub, ListHubs, RemoveHub, ShowHub
-from axd.agents.acting import Call
 from axd.base import paging
 from axd.base.timestamps import timestamp
-from axd.delivery.core import Node
+from axd.delivery.core import Core
 from axd.delivery.naming import Names, did_you_mean, parse_name
 from axd.peers.routes import hub_login
-from axd.peers.routes.hub_reconnect import Reconnector
+from axd.peers.routes.hub_reconnect import HubPool, Reconnector
 from axd.peers.routes.interface import Unavailable
 from axd.store.hosts import hubs
 from axd.store.hosts.hubs import Hub
@@ -26,44 +25,40 @@ from registry import names
 _SETTLE_SECONDS = 5
 
 
-async def add_hub(call: Call, request: AddHub) -> results.Hub:
+async def add_hub(core: Core, pool: HubPool, request: AddHub) -> results.Hub:
     """Tried first, so that what is stored has worked once."""
-    node = call.node
-    await call.require_owner()
     hub = _checked(request, (await hub_login.driver()).checked_dsn(request.dsn))
-    for other in (reconnector.hub for reconnector in node.hubs.reconnectors.values()):
+    for other in (reconnector.hub for reconnector in pool.reconnectors.values()):
         if other.name != hub.name and (other.dsn, other.schema) == (hub.dsn, hub.schema):
             message = f"That database and schema are already the hub {other.name}."
             raise AxError("name_taken", message, "Use that name.", next=f"ax hub show {other.name}")
     brought = {hub.password_env: request.password} if hub.password_env and request.password else {}
-    async with hub_login.connected(node, hub, node.hubs.variables | brought):
-        await node.store.run(lambda tx: hubs.save(tx, hub))
+    async with hub_login.connected(core, hub, pool.variables_for(hub) | brought):
+        await core.store.run(lambda tx: hubs.save(tx, hub))
     with trio.CancelScope(shield=True):
-        node.hubs.variables.update(brought)
-        await node.hubs.refresh()
-    reconnector = _named(node, hub.name)
+        pool.variables.update(brought)
+        await pool.refresh()
+    reconnector = _named(pool, hub.name)
     reconnector.retry()
-    with trio.move_on_after(_SETTLE_SECONDS), node.signals.watch(("peers", "")) as watch:
-        while not ((active := node.routes.up.get(hub.route)) and active.knows_its_peers):
+    with trio.move_on_after(_SETTLE_SECONDS), core.signals.watch(("peers", "")) as watch:
+        while not ((active := pool.routes.up.get(hub.route)) and active.knows_its_peers):
             await watch.wait()
-    return await _shown(node, reconnector)
+    return await _shown(core, pool, reconnector)
 
 
-async def list_hubs(call: Call, request: ListHubs) -> results.Page[results.Hub]:
-    items = [
-        await _shown(call.node, reconnector) for reconnector in list(call.node.hubs.reconnectors.values())
-    ]
+async def list_hubs(core: Core, pool: HubPool, request: ListHubs) -> results.Page[results.Hub]:
+    items = [await _shown(core, pool, reconnector) for reconnector in list(pool.reconnectors.values())]
     return paging.of_all(request.paging, items, lambda item: item["name"])
 
 
-async def show_hub(call: Call, request: ShowHub) -> results.Hub:
-    reconnector, census = _named(call.node, request.name), None
-    with trio.move_on_after(_SETTLE_SECONDS), call.node.signals.watch(("peers", "")) as watch:
+async def show_hub(core: Core, pool: HubPool, request: ShowHub) -> results.Hub:
+    reconnector, census = _named(pool, request.name), None
+    with trio.move_on_after(_SETTLE_SECONDS), core.signals.watch(("peers", "")) as watch:
         while not (reconnector.connection or reconnector.error):  # the daemon has only just started
             await watch.wait()
     with trio.move_on_after(_SETTLE_SECONDS), contextlib.suppress(Unavailable):
         census = await reconnector.connection.census() if reconnector.connection else None
-    shown = await _shown(call.node, reconnector)
+    shown = await _shown(core, pool, reconnector)
     if census:
         shown["hosts"], shown["parcels"], shown["bytes"], shown["outgoing"] = census
     elif shown["connected"]:
@@ -71,20 +66,18 @@ async def show_hub(call: Call, request: ShowHub) -> results.Hub:
     return shown
 
 
-async def remove_hub(call: Call, request: RemoveHub) -> results.Hub:
-    node = call.node
-    await call.require_owner()
-    reconnector = _named(node, request.name)
-    shown, connection, left = await _shown(node, reconnector), reconnector.connection, False
+async def remove_hub(core: Core, pool: HubPool, request: RemoveHub) -> results.Hub:
+    reconnector = _named(pool, request.name)
+    shown, connection, left = await _shown(core, pool, reconnector), reconnector.connection, False
 
-    await node.store.run(lambda tx: hubs.delete(tx, reconnector.hub.name))
+    await core.store.run(lambda tx: hubs.delete(tx, reconnector.hub.name))
     with trio.CancelScope(shield=True):
         with trio.move_on_after(_SETTLE_SECONDS), contextlib.suppress(Unavailable):
             if connection:
                 await connection.leave()
                 left = True
-        await node.hubs.refresh()
-        await node.soon(lambda tx: handovers.forget_route(tx, reconnector.hub.route))
+        await pool.refresh()
+        await core.commit_soon(lambda tx: handovers.forget_route(tx, reconnector.hub.route))
     note = None if left else "It could not be told, so peers may go on handing it mail for this host."
     return {**shown, "connected": False, "last_error": note, "hint": None, "next_attempt_at": None}
 
@@ -100,16 +93,16 @@ def _checked(request: AddHub, dsn: str) -> Hub:
     return Hub(parse_name(request.name), dsn, schema, request.password_env, command)
 
 
-def _named(node: Node, name: str) -> Reconnector:
-    if reconnector := node.hubs.reconnectors.get(name.lower()):
+def _named(pool: HubPool, name: str) -> Reconnector:
+    if reconnector := pool.reconnectors.get(name.lower()):
         return reconnector
-    choices = names.near(name.lower(), node.hubs.reconnectors)
+    choices = names.near(name.lower(), pool.reconnectors)
     message = f"No hub is called {name[:80]!r}."
     raise AxError("unknown_hub", message, did_you_mean(choices), next="ax hub list", choices=choices)
 
 
-async def _shown(node: Node, reconnector: Reconnector) -> results.Hub:
-    hub, error, active = reconnector.hub, reconnector.error, node.routes.up.get(reconnector.hub.route)
+async def _shown(core: Core, pool: HubPool, reconnector: Reconnector) -> results.Hub:
+    hub, error, active = reconnector.hub, reconnector.error, pool.routes.up.get(reconnector.hub.route)
     served, pause = list(active.outboxes) if active else [], reconnector.next_attempt - trio.current_time()
     return {
         "name": hub.name,
@@ -120,6 +113,6 @@ async def _shown(node: Node, reconnector: Reconnector) -> results.Hub:
         "connected": reconnector.connection is not None,
         "last_error": error.message if error else None,
         "hint": error.hint if error else None,
-        "next_attempt_at": None if pause == math.inf else timestamp(node.now() + 1000 * max(0, pause)),
-        "peers": await node.store.run(lambda tx: sorted(map(Names(node, tx).host, served))),
+        "next_attempt_at": None if pause == math.inf else timestamp(core.local.now() + 1000 * max(0, pause)),
+        "peers": await core.store.run(lambda tx: sorted(map(Names(core.local, tx).host, served))),
     }

@@ -7,27 +7,28 @@ from typing import TypeVar
 
 import trio
 
-from ax.protocol import limits
-from axd.delivery import control_records, expiry, transitions
-from axd.delivery.core import Node
-from axd.delivery.states import Event
-from axd.owner import pausing
+from axd.base.peer_rights import Privilege
+from axd.delivery import expiry
+from axd.delivery.core import Core
+from axd.delivery.reach import carrier_key, carrier_of
 from axd.peers import after_restore
+from axd.peers.connections import Connections
 from axd.peers.exchange import waste
-from axd.peers.exchange.frames import Query
-from axd.peers.exchange.link import Exchange
+from axd.peers.exchange.link import Exchange, Reception
 from axd.peers.routes import carrier_server
+from axd.peers.routes.active import ActiveRoute
 from axd.peers.routes.carrier_client import Carrier
-from axd.peers.routes.interface import carrier_key, carrier_of
+from axd.peers.routes.interface import Route
+from axd.peers.routes.parcel_contents import Contents
 from axd.store import facts
 from axd.store.hosts import peers
 from axd.store.hosts.peers import Peer
-from axd.store.mail import deliveries
 from axd.store.writer import StoreError, Transaction
 from crypto.cards import parse_card
 from crypto.codec import ProtocolError
 from transport.links.link import Link
-from transport.network import Contact
+from transport.local_host import Events
+from transport.network import Contact, Invitation, Network
 
 T = TypeVar("T")
 
@@ -38,94 +39,96 @@ _HINTS_KEPT = 8
 _card = functools.lru_cache(maxsize=1024)(parse_card)  # each link would else check every card again
 
 
-async def refresh(node: Node) -> None:
-    _hand_over(node, await node.store.insist(peers.paired))
-
-
-async def change(node: Node, job: Callable[[Transaction], T]) -> T:
-    """Commit a change to the peer table. The network learns of it even if the caller has gone meanwhile."""
-    result, paired = await node.store.run(lambda tx: (job(tx), peers.paired(tx)))
-    _hand_over(node, paired)
-    return result
-
-
-def _hand_over(node: Node, paired: list[Peer]) -> None:
-    readable = []
-    for peer in paired:
-        try:
-            readable.append((peer, _card(peer.card)))
-        except ProtocolError as error:
-            log.error("%s is set aside, since its stored card is damaged: %s", peer.alias, error)
-    node.network.set_contacts([Contact(card, peer.all_addresses) for peer, card in readable])
-    node.hosts = [peer.id for peer in paired]
-    node.routes.update(readable)
-    node.signals.fire([("peers", "")])
-
-
 def with_hints(peer: Peer, hints: tuple[str, ...]) -> Peer:
     return peer._replace(hints=tuple(dict.fromkeys(hints + peer.hints))[:_HINTS_KEPT])
 
 
-async def heard(node: Node, host: str, route: str, epoch: str, software: str) -> Peer:
-    """A route has brought a parcel from this peer. It may be an old one, so only a later epoch counts."""
-    carrier = carrier_of(route)
+class Linker:
+    """Tells the network whom to link with, and is told in turn of each link and each failed dial."""
 
-    def job(tx: Transaction) -> tuple[Peer, Peer]:
-        known = _paired(tx, host)
-        peer = known._replace(heard_via=carrier or known.heard_via)
-        if epoch >= (known.epoch or ""):
-            peer = peer._replace(epoch=epoch, version=known.version if host in node.links else software)
-        if peer != known:
-            _save(node, tx, known, peer)
-        return known, peer
+    def __init__(
+        self, core: Core, connections: Connections, reception: Reception, network: Callable[[Events], Network]
+    ) -> None:
+        self.connections = connections
+        self.network = network(self)
+        self.invitation: Invitation | None = None
+        self._core = core
+        self.reception = reception
 
-    known, peer = await node.store.insist(job)
-    if peer.heard_via != known.heard_via:
-        await refresh(node)
-    return peer
+    async def refresh(self) -> None:
+        self._follow(await self._core.store.insist(peers.paired))
 
+    async def change(self, job: Callable[[Transaction], T]) -> T:
+        """Commit a change to the peers. The network learns of it even if the caller has gone meanwhile."""
+        result, paired = await self._core.store.run(lambda tx: (job(tx), peers.paired(tx)))
+        self._follow(paired)
+        return result
 
-class Peering:
-    """The network's `Events`."""
-
-    def __init__(self, node: Node) -> None:
-        self._node = node
+    async def use_route(self, route: Route) -> None:
+        """Send and collect mail by a carrier or a hub, until cancelled."""
+        await ActiveRoute(self._core, self.connections.routes, route, self.reception).run(self._heard)
 
     async def linked(self, link: Link) -> None:
-        node = self._node
+        core, connections = self._core, self.connections
         peer = await self._greet(link)
-        exchange = node.links[peer.id] = Exchange(node, peer, link, self._answer)
+        exchange = connections.links[peer.id] = Exchange(core, peer, link, self.reception)
         try:
-            await refresh(node)
+            await self.refresh()
             await exchange.run(
-                functools.partial(node.routes.keep, Carrier(node, peer.id, exchange)),
-                functools.partial(carrier_server.announce, node, peer.id, exchange),
+                lambda: self.use_route(Carrier(connections.routes, connections.pending, peer.id, exchange)),
+                lambda: carrier_server.announce(core, peer.id, exchange),
             )
         finally:
-            del node.links[peer.id]
-            node.signals.fire([("peers", ""), ("outbox", peer.id)])  # which a route may now take
+            del connections.links[peer.id]
+            core.signals.fire([("peers", ""), ("outbox", peer.id)])  # A route may now take its mail.
             with trio.CancelScope(shield=True):
-                await self._note(peer.id, last_seen=node.now())
+                await self._note(peer.id, last_seen=core.local.now())
 
     async def missed(self, host: str, error: str) -> None:
         await self._note(host, attempts=1, last_error=error)
-        self._node.signals.fire([("peers", "")])
-        expiry.tried(self._node, host)
-        expiry.tried(self._node, carrier_key(host))
+        self._core.signals.fire([("peers", "")])
+        expiry.tried(self._core, host)
+        expiry.tried(self._core, carrier_key(host))
 
     async def listening(self, port: int) -> None:
-        if self._node.config.endpoint is None:
+        if self._core.local.config.endpoint is None:
             try:
-                await self._node.store.run(lambda tx: facts.PORT.put(tx, port))
+                await self._core.store.run(lambda tx: facts.PORT.put(tx, port))
             except StoreError as error:
                 log.error("%s", error.message)
 
-    async def _answer(self, host: str, query: Query) -> object:
-        answer = carrier_server.answer if query.topic in carrier_server.TOPICS else pausing.answer
-        return await answer(self._node, host, query)
+    def _follow(self, paired: list[Peer]) -> None:
+        readable = []
+        for peer in paired:
+            try:
+                readable.append((peer, _card(peer.card)))
+            except ProtocolError as error:
+                log.error("%s is set aside, since its stored card is damaged: %s", peer.alias, error)
+        self.network.set_contacts([Contact(card, peer.all_addresses) for peer, card in readable])
+        self.connections.paired = [peer.id for peer in paired]
+        self.connections.routes.update(readable)
+        self._core.signals.fire([("peers", "")])
+
+    async def _heard(self, host: str, route: str, contents: Contents) -> Peer:
+        """Note that a route brought a parcel from this peer. It may be old, so only a later epoch counts."""
+
+        def job(tx: Transaction) -> tuple[Peer, Peer]:
+            known = _paired(tx, host)
+            peer = known._replace(heard_via=carrier_of(route) or known.heard_via)
+            if contents.epoch >= (known.epoch or ""):
+                version = known.version if host in self.connections.links else contents.software
+                peer = peer._replace(epoch=contents.epoch, version=version)
+            if peer != known:
+                _save(self._core, tx, known, peer)
+            return known, peer
+
+        known, peer = await self._core.store.insist(job)
+        if peer.heard_via != known.heard_via:
+            await self.refresh()
+        return peer
 
     async def _greet(self, link: Link) -> Peer:
-        node, hello = self._node, link.hello
+        core, hello = self._core, link.hello
 
         def job(tx: Transaction) -> Peer:
             known = _paired(tx, link.peer)
@@ -136,19 +139,19 @@ class Peering:
                 last_seen=tx.now,
                 last_error=None,
             )
-            _save(node, tx, known, peer)
+            _save(core, tx, known, peer)
             return peer
 
         try:
-            return await node.store.run(job)
+            return await core.store.run(job)
         except waste.Spent as error:
             raise ProtocolError(str(error)) from error
         except StoreError:
             # With a full disk the link still serves to tell the peer why its mail has to wait.
-            known = await node.store.insist(lambda tx: peers.get(tx, link.peer))
+            known = await core.store.insist(lambda tx: peers.get(tx, link.peer))
             if known is not None and known.epoch in (None, hello.epoch):
                 return known
-            return await node.store.insist(job)
+            return await core.store.insist(job)
 
     async def _note(
         self, host: str, *, attempts: int = 0, last_error: str | None = None, last_seen: int | None = None
@@ -162,7 +165,7 @@ class Peering:
                 )
 
         try:
-            await self._node.store.run(job)
+            await self._core.store.run(job)
         except StoreError as error:
             log.error("%s", error.message)
 
@@ -174,28 +177,9 @@ def _paired(tx: Transaction, host: str) -> Peer:
     return peer
 
 
-def _save(node: Node, tx: Transaction, known: Peer, peer: Peer) -> None:
+def _save(core: Core, tx: Transaction, known: Peer, peer: Peer) -> None:
     peers.save(tx, peer)
     if known.epoch not in (None, peer.epoch):
-        if peer.guest:
-            waste.check(node, tx, peer.id)
-        _offer_again(node, tx, peer)
-
-
-def _offer_again(node: Node, tx: Transaction, peer: Peer) -> None:
-    """The peer's store was restored from a backup, so it may have forgotten anything that it confirmed."""
-    log.info("%s has a restored store", peer.alias)
-    received = deliveries.between(tx, peer.id, node.id, "delivered", "fetched", "cancelled", "failed")
-    if peer.guest:  # who could claim a restore with every link
-        waste.charge(tx, peer.id, waste.ROW_BYTES * (1 + len(received)))
-    deadline = tx.now + limits.LIFETIME_SECONDS * 1000
-    unfetched = deliveries.between(tx, node.id, peer.id, "delivered")
-    transitions.advance(
-        node, tx, (row._replace(expires_at=deadline, revision=0) for row in unfetched), Event.PEER_RESTORED
-    )
-    control_records.issue_cancellations(
-        node, tx, deliveries.between(tx, node.id, peer.id, "cancel_pending", "cancelled")
-    )
-    control_records.issue_receipts(node, tx, received)
-    control_records.issue_listings(node, tx, peer)
-    after_restore.remind(tx, peer.id)
+        if not peer.may(Privilege.RESTORE_UNMETERED):
+            waste.check(core.local, tx, peer.id)
+        after_restore.offer_again(core, tx, peer)

@@ -5,12 +5,13 @@ import trio
 from ax.protocol import results
 from ax.protocol.errors import AxError
 from ax.protocol.requests.hosts import AddPeer, AwaitJoin, Invite, Join, OwnCard, Terms
-from axd.agents.acting import Call
+from axd.base.local_host import LocalHost
 from axd.base.timestamps import timestamp
 from axd.delivery import control_records
-from axd.delivery.core import Node
+from axd.delivery.core import Core
 from axd.delivery.naming import LOCAL, parse_name
 from axd.peers import linking
+from axd.peers.linking import Linker
 from axd.peers.peer_commands import shown
 from axd.peers.terms import named_peer, on_terms
 from axd.store.hosts import peers
@@ -32,48 +33,46 @@ _HINTS = {
 }
 
 
-async def invite(call: Call, request: Invite) -> results.Invitation:
-    node = call.node
-    await call.require_owner()
+async def invite(core: Core, linker: Linker, request: Invite) -> results.Invitation:
     try:
-        invitation = node.invitation = await node.network.invite(await _acceptor(node, request.terms))
+        invitation = linker.invitation = await linker.network.invite(
+            await _acceptor(core, linker, request.terms)
+        )
     except NetworkError as error:
         raise _explained(error) from error
     return {
         "code": invitation.code,
-        "expires_at": timestamp(node.now() + _INVITATION_MS),
+        "expires_at": timestamp(core.local.now() + _INVITATION_MS),
         "addresses": list(invitation.addresses),
     }
 
 
-async def await_join(call: Call, request: AwaitJoin) -> results.Peer:
-    invitation = call.node.invitation
+async def await_join(core: Core, linker: Linker, request: AwaitJoin) -> results.Peer:
+    invitation = linker.invitation
     if invitation is not None and invitation.code == request.code and (card := await invitation.wait()):
         if invitation.refusal:
             hint = "This host trusts it, but not the other way round. Invite again, or remove it."
             raise AxError("pairing_refused", f"The other host refused: {invitation.refusal}", hint)
-        return await _once_linked(call.node, card.id)
+        return await _once_linked(core, card.id)
     ending = invitation.ended if invitation and invitation.code == request.code else "closed"
     raise AxError("invitation_ended", f"Nobody joined: the invitation was {ending}.", next="ax peer invite")
 
 
-async def join(call: Call, request: Join) -> results.Peer:
-    await call.require_owner()
-    accept = await _acceptor(call.node, request.terms)
+async def join(core: Core, linker: Linker, request: Join) -> results.Peer:
+    accept = await _acceptor(core, linker, request.terms)
     address = next(iter(request.terms.addresses or ()), None)
     try:
-        card = await call.node.network.join(request.code, address, accept)
+        card = await linker.network.join(request.code, address, accept)
     except NetworkError as error:
         raise _explained(error) from error
-    return await _once_linked(call.node, card.id)
+    return await _once_linked(core, card.id)
 
 
-async def own_card(call: Call, request: OwnCard) -> dict[str, str]:
-    return {"card": (await call.node.network.card()).text}
+async def own_card(core: Core, linker: Linker, request: OwnCard) -> dict[str, str]:
+    return {"card": (await linker.network.card()).text}
 
 
-async def add_peer(call: Call, request: AddPeer) -> results.Peer:
-    await call.require_owner()
+async def add_peer(core: Core, linker: Linker, request: AddPeer) -> results.Peer:
     try:
         card = parse_card(request.card)
     except ProtocolError as error:
@@ -82,56 +81,58 @@ async def add_peer(call: Call, request: AddPeer) -> results.Peer:
             f"That is not a usable card: {error}.",
             "Copy the whole line that `ax peer card` prints.",
         ) from error
-    await _pair(call.node, card, card.addresses, request.terms)
-    return await _once_linked(call.node, card.id)
+    await _pair(core.local, linker, card, card.addresses, request.terms)
+    return await _once_linked(core, card.id)
 
 
-async def _acceptor(node: Node, terms: Terms) -> Accept:
+async def _acceptor(core: Core, linker: Linker, terms: Terms) -> Accept:
     """Checks the terms now, so that a mistake in them does not use up a code."""
-    await node.store.run(lambda tx: on_terms(node, tx, Peer("", "", b"", ""), terms._replace(alias=None)))
+    await core.store.run(
+        lambda tx: on_terms(core.local, tx, Peer("", "", b"", ""), terms._replace(alias=None))
+    )
     if terms.alias is not None:
         parse_name(terms.alias)
 
     async def accept(card: Card, hints: tuple[str, ...]) -> None:
         try:
-            await _pair(node, card, hints, terms)
+            await _pair(core.local, linker, card, hints, terms)
         except AxError as error:
             raise NetworkError("pairing_refused", error.message) from error
 
     return accept
 
 
-async def _pair(node: Node, card: Card, hints: tuple[str, ...], terms: Terms) -> None:
-    if card.id == node.id:
+async def _pair(local: LocalHost, linker: Linker, card: Card, hints: tuple[str, ...], terms: Terms) -> None:
+    if card.id == local.id:
         hint = "Add the other machine's card. If it is a clone, move its AX_HOME aside to get a new key."
         raise AxError("invalid_card", "That card holds this host's own key.", hint)
 
     def job(tx: Transaction) -> None:
         known = peers.get(tx, card.id)
         if known is None or known.removed:
-            taken = {LOCAL, node.config.name, *(peer.alias for peer in peers.paired(tx))}
+            taken = {LOCAL, local.config.name, *(peer.alias for peer in peers.paired(tx))}
             new = Peer(card.id, names.unused(card.name, taken), card.key, card.text)
             known = new._replace(attempts=known.attempts, epoch=known.epoch) if known else new
-        peer = on_terms(node, tx, linking.with_hints(known._replace(card=card.text), hints), terms)
+        peer = on_terms(local, tx, linking.with_hints(known._replace(card=card.text), hints), terms)
         peers.save(tx, peer)
-        control_records.issue_listings(node, tx, peer)
+        control_records.issue_listings(local, tx, peer)
         tx.log(f"paired with {peer.alias}", [peer.id])
 
-    await linking.change(node, job)
+    await linker.change(job)
 
 
-async def _once_linked(node: Node, host: str) -> results.Peer:
+async def _once_linked(core: Core, host: str) -> results.Peer:
     """Waits a moment for the first try, so that the result says how it went."""
 
     def job(tx: Transaction) -> results.Peer:
-        return shown(node, tx, named_peer(node, tx, host))
+        return shown(core, tx, named_peer(core.local, tx, host))
 
-    with trio.move_on_after(_LINK_SECONDS), node.signals.watch(("peers", "")) as watch:
-        while not (now := await node.store.run(job))["connected"] and not (
+    with trio.move_on_after(_LINK_SECONDS), core.signals.watch(("peers", "")) as watch:
+        while not (now := await core.store.run(job))["connected"] and not (
             now["last_error"] or now["routes"]
         ):
             await watch.wait()
-    return await node.store.run(job)
+    return await core.store.run(job)
 
 
 def _explained(error: NetworkError) -> AxError:

@@ -2,9 +2,9 @@
 
 from ax.protocol.errors import AxError
 from ax.protocol.requests.hosts import Terms
-from axd.delivery.core import Node
+from axd.base.local_host import LocalHost
 from axd.delivery.naming import LOCAL, Names, parse_name
-from axd.peers.routes.interface import carrier_key
+from axd.delivery.reach import carrier_key
 from axd.store.hosts import parcels, peers
 from axd.store.hosts.peers import Peer
 from axd.store.mail import handovers
@@ -12,11 +12,11 @@ from axd.store.writer import Transaction
 from transport.endpoints import format_endpoint, parse_endpoint
 
 
-def on_terms(node: Node, tx: Transaction, peer: Peer, terms: Terms) -> Peer:
+def on_terms(local: LocalHost, tx: Transaction, peer: Peer, terms: Terms) -> Peer:
     if terms.alias is not None:
         alias = parse_name(terms.alias)
         holder = peers.by_alias(tx, alias)
-        if alias in (LOCAL, node.config.name):
+        if alias in (LOCAL, local.config.name):
             raise AxError("alias_taken", f"{alias} names this host.", "Choose another --alias.")
         if holder and holder.id != peer.id:
             hint = f"Choose another --alias. If it was reinstalled, first run `ax peer remove {alias}`."
@@ -44,7 +44,7 @@ def on_terms(node: Node, tx: Transaction, peer: Peer, terms: Terms) -> Peer:
     if terms.guest is not None:
         peer = peer._replace(guest=terms.guest, allow=peer.allow if terms.guest else ())
     if terms.via is not None:
-        peer = through(tx, peer, named_peer(node, tx, terms.via).id if terms.via else None)
+        peer = through(tx, peer, named_peer(local, tx, terms.via).id if terms.via else None)
     if terms.carry is not None:
         peer = peer._replace(carry=terms.carry)
         if not terms.carry:
@@ -63,8 +63,8 @@ def through(tx: Transaction, peer: Peer, carrier: str | None) -> Peer:
     return peer._replace(via=carrier, heard_via=None)
 
 
-def named_peer(node: Node, tx: Transaction, host: str) -> Peer:
-    peer = Names(node, tx).resolve(host)
+def named_peer(local: LocalHost, tx: Transaction, host: str) -> Peer:
+    peer = Names(local, tx).resolve(host)
     if peer is None:
         raise AxError("unknown_host", f"{host} is this host, and not a peer.", next="ax peer list")
     return peer

@@ -4,15 +4,16 @@ from dataclasses import replace
 
 from ax.protocol.ids import new_id
 from axd.delivery import transitions
-from axd.delivery.core import Node
+from axd.delivery.core import Core
 from axd.store.hosts import mailboxes, waking
 from axd.store.hosts.mailboxes import Attachment
 from axd.store.hosts.waking import Launch
 from axd.store.mail import deliveries
+from axd.store.mail.deliveries import Key
 from axd.store.writer import Transaction
 from platforms import processes
 from registry import launches
-from registry.harnesses import HarnessError, Session
+from registry.harnesses import HarnessError, Harnesses, Session
 
 SHELL = "shell"
 _OWED_AGAIN = 500
@@ -30,65 +31,121 @@ def as_stored(row: Attachment) -> Session:
     return Session(row.harness, row.session, row.workspace or "", row.pid, row.started or 0, row.config or "")
 
 
-async def live(node: Node, row: Attachment | None) -> Session | None:
-    """The attached session as it is now, or None if it has ended. One that cannot be asked still counts."""
-    if row is None or (row.watch_pid and processes.started(row.watch_pid) != row.watch_started):
-        return None
-    stored = as_stored(row)
-    if row.pid is None:
-        return stored
-    try:
-        return await node.harnesses.follow(stored)
-    except HarnessError as error:
-        return replace(stored, reason=str(error))
+class SessionTracker:
+    """Finds the running sessions, and keeps each mailbox's attachment in step with them."""
 
+    def __init__(self, core: Core, harnesses: Harnesses) -> None:
+        self.harnesses = harnesses
+        self.prompted: dict[str, list[Key]] = {}
+        """A session that is being resumed learns of this mail from its prompt, and needs no notice."""
+        self._core = core
 
-async def discover(node: Node) -> tuple[list[Session], dict[str, str]]:
-    """Running sessions, also those whose config folder only an attachment has shown."""
-    rows = await node.store.run(mailboxes.all_attachments)
-    return await node.harnesses.discover({(row.harness, row.config) for row in rows if row.config})
+    async def live(self, row: Attachment | None) -> Session | None:
+        """Return the attached session as it is now, or None if it is known to have ended."""
+        if row is None or (row.watch_pid and processes.started(row.watch_pid) != row.watch_started):
+            return None
+        stored = as_stored(row)
+        if row.pid is None:
+            return stored
+        try:
+            return await self.harnesses.follow(stored)
+        except HarnessError as error:
+            return replace(stored, reason=str(error))
 
+    async def discover(self) -> tuple[list[Session], dict[str, str]]:
+        """Running sessions, also those whose config folder only an attachment has shown."""
+        rows = await self._core.store.run(mailboxes.all_attachments)
+        return await self.harnesses.discover({(row.harness, row.config) for row in rows if row.config})
 
-async def of_session(node: Node, session: Session) -> list[Attachment]:
-    """This session's attachments, brought up to date if it was cleared, resumed or launched."""
-    near = await node.store.run(
-        lambda tx: mailboxes.attachments_near(tx, session.harness, session.id, session.pid)
-    )
-    near = [row for row in near if not row.watch_pid or processes.started(row.watch_pid) == row.watch_started]
-    same_id = [row for row in near if row.session == session.id]
-    if same_id and all(_same_process(row, session) for row in same_id):
-        return same_id
-    found = []
-    for row in near:
-        now = await live(node, row)
-        # One conversation can be open in two processes. Its mailbox stays with the first while that runs.
-        if (now.id, now.pid) == (session.id, session.pid) if now else row.session == session.id:
-            found.append(row)
-    if not found:
-        return await _attach_to_launch(node, session) if session.pid else []
-    return await node.store.run(lambda tx: _follow(node, tx, found, session))
-
-
-def attach(
-    node: Node, tx: Transaction, mailbox: str, session: Session, watch: tuple[int | None, float | None]
-) -> Attachment:
-    """A new attachment, which is owed one notice of all that waits."""
-    row = Attachment(
-        mailbox, new_id("a"), session.harness, session.id, watch_pid=watch[0], watch_started=watch[1]
-    )
-    if session.pid:
-        row = row._replace(
-            workspace=session.workspace, pid=session.pid, started=session.started, config=session.config
+    async def of_session(self, session: Session) -> list[Attachment]:
+        """This session's attachments, brought up to date if it was cleared, resumed or launched."""
+        near = await self._core.store.run(
+            lambda tx: mailboxes.attachments_near(tx, session.harness, session.id, session.pid)
         )
-    mailboxes.save_attachment(tx, row)
-    _owe_notices_again(node, tx, mailbox)
-    return row
+        near = [
+            row for row in near if not row.watch_pid or processes.started(row.watch_pid) == row.watch_started
+        ]
+        same_id = [row for row in near if row.session == session.id]
+        if same_id and all(_same_process(row, session) for row in same_id):
+            return same_id
+        found = []
+        for row in near:
+            now = await self.live(row)
+            # One conversation can be open in two processes. Its mailbox stays with the first while that runs.
+            if (now.id, now.pid) == (session.id, session.pid) if now else row.session == session.id:
+                found.append(row)
+        if not found:
+            return await self._attach_to_launch(session) if session.pid else []
+        return await self._core.store.run(lambda tx: self._follow(tx, found, session))
 
+    def attach(
+        self, tx: Transaction, mailbox: str, session: Session, watch: tuple[int | None, float | None]
+    ) -> Attachment:
+        """A new attachment, which is owed one notice of all that waits."""
+        row = Attachment(
+            mailbox, new_id("a"), session.harness, session.id, watch_pid=watch[0], watch_started=watch[1]
+        )
+        if session.pid:
+            row = row._replace(
+                workspace=session.workspace, pid=session.pid, started=session.started, config=session.config
+            )
+        mailboxes.save_attachment(tx, row)
+        self._owe_notices_again(tx, mailbox)
+        return row
 
-def detach(node: Node, tx: Transaction, mailbox: str) -> None:
-    mailboxes.delete_attachment(tx, mailbox)
-    waking.set_pane(tx, mailbox, None)
-    _owe_notices_again(node, tx, mailbox)
+    def detach(self, tx: Transaction, mailbox: str) -> None:
+        mailboxes.delete_attachment(tx, mailbox)
+        waking.set_pane(tx, mailbox, None)
+        self._owe_notices_again(tx, mailbox)
+
+    def _follow(self, tx: Transaction, rows: list[Attachment], session: Session) -> list[Attachment]:
+        followed = []
+        for row in rows:
+            current = mailboxes.attachment(tx, row.mailbox)
+            if current != row:  # another call got here first
+                followed += [current] if current and current.session == session.id else []
+            elif _same_process(row, session):
+                followed.append(row._replace(session=session.id))
+                mailboxes.save_attachment(tx, followed[-1])
+                tx.announce(("attachment", row.mailbox))
+            else:
+                followed.append(self.attach(tx, row.mailbox, session, (row.watch_pid, row.watch_started)))
+        return followed
+
+    async def _attach_to_launch(self, session: Session) -> list[Attachment]:
+        """Attach a session to the mailbox that `ax admin run` started it for."""
+        started = await self._core.store.run(waking.current_launches)
+        running = {one.pid: one for one in started if processes.started(one.pid) == one.started}
+        launch = await self._core.local.offload(lambda: _launch_of(session, running)) if running else None
+        if launch is None:
+            return []
+        before = await self._core.store.run(lambda tx: mailboxes.attachment(tx, launch.mailbox))
+        shared = launches.is_shared(session)
+        if before and before.pid and (shared or await self.live(before)):
+            return [before] if is_current(before, session) else []
+
+        def job(tx: Transaction) -> list[Attachment]:
+            current = mailboxes.attachment(tx, launch.mailbox)
+            if current is None or current != before or current.id != launch.attachment:
+                return [current] if current and is_current(current, session) else []
+            # A shared thread outlives its terminal, and must then run no turn that nobody watches.
+            row = self.attach(
+                tx, launch.mailbox, session, (launch.pid, launch.started) if shared else (None, None)
+            )
+            waking.save_launch(tx, launch._replace(attachment=row.id))
+            return [row]
+
+        return await self._core.store.run(job)
+
+    def _owe_notices_again(self, tx: Transaction, mailbox: str) -> None:
+        # The oldest are enough, since a notice sends its reader to the inbox for what it does not name.
+        told = deliveries.with_notice(tx, mailbox, deliveries.NOTICE_STATES, _OWED_AGAIN)
+        prompted = {key for keys in self.prompted.values() for key in keys}
+        transitions.explain(
+            self._core.local, tx, (row for row in told if row.key not in prompted), None, notice="owed"
+        )
+        tx.announce(("attachment", mailbox))
+        tx.announce(("notice", mailbox))
 
 
 def is_current(row: Attachment, session: Session) -> bool:
@@ -97,47 +154,6 @@ def is_current(row: Attachment, session: Session) -> bool:
 
 def _same_process(row: Attachment, session: Session) -> bool:
     return (row.pid or 0, row.started or 0) == (session.pid, session.started)
-
-
-def _follow(node: Node, tx: Transaction, rows: list[Attachment], session: Session) -> list[Attachment]:
-    followed = []
-    for row in rows:
-        current = mailboxes.attachment(tx, row.mailbox)
-        if current != row:  # another call got here first
-            followed += [current] if current and current.session == session.id else []
-        elif _same_process(row, session):
-            followed.append(row._replace(session=session.id))
-            mailboxes.save_attachment(tx, followed[-1])
-            tx.announce(("attachment", row.mailbox))
-        else:
-            followed.append(attach(node, tx, row.mailbox, session, (row.watch_pid, row.watch_started)))
-    return followed
-
-
-async def _attach_to_launch(node: Node, session: Session) -> list[Attachment]:
-    """Attach a session to the mailbox that `ax admin run` started it for."""
-    started = await node.store.run(waking.current_launches)
-    running = {one.pid: one for one in started if processes.started(one.pid) == one.started}
-    launch = await node.offload(lambda: _launch_of(session, running)) if running else None
-    if launch is None:
-        return []
-    before = await node.store.run(lambda tx: mailboxes.attachment(tx, launch.mailbox))
-    shared = launches.is_shared(session)
-    if before and before.pid and (shared or await live(node, before)):
-        return [before] if is_current(before, session) else []
-
-    def job(tx: Transaction) -> list[Attachment]:
-        current = mailboxes.attachment(tx, launch.mailbox)
-        if current is None or current != before or current.id != launch.attachment:
-            return [current] if current and is_current(current, session) else []
-        # A shared thread outlives its terminal, and must then run no turn that nobody watches.
-        row = attach(
-            node, tx, launch.mailbox, session, (launch.pid, launch.started) if shared else (None, None)
-        )
-        waking.save_launch(tx, launch._replace(attachment=row.id))
-        return [row]
-
-    return await node.store.run(job)
 
 
 def _launch_of(session: Session, running: dict[int, Launch]) -> Launch | None:
@@ -155,12 +171,3 @@ def _launch_of(session: Session, running: dict[int, Launch]) -> Launch | None:
     if launch is None or session.id in launch.earlier:
         return None
     return launch if all(own for one, own in terminals if one.started >= launch.started) else None
-
-
-def _owe_notices_again(node: Node, tx: Transaction, mailbox: str) -> None:
-    # The oldest are enough, since a notice sends its reader to the inbox for what it does not name.
-    told = deliveries.with_notice(tx, mailbox, deliveries.NOTICE_STATES, _OWED_AGAIN)
-    prompted = {key for keys in node.notifier.prompted.values() for key in keys}
-    transitions.explain(node, tx, (row for row in told if row.key not in prompted), None, notice="owed")
-    tx.announce(("attachment", mailbox))
-    tx.announce(("notice", mailbox))

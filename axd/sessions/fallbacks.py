@@ -7,13 +7,15 @@ import tempfile
 import trio
 
 from axd.base.children import end_group
-from axd.delivery.core import Node
-from axd.sessions import attaching
+from axd.base.local_host import LocalHost
+from axd.delivery.core import Core
+from axd.sessions.attaching import SessionTracker
 from axd.sessions.notices import Notice
 from axd.store.hosts import mailboxes, waking
 from axd.store.hosts.mailboxes import Mailbox
 from axd.store.hosts.waking import Fallback
-from axd.store.writer import Transaction
+from axd.store.writer import Store, Transaction
+from platforms import system
 from registry import tmux
 from registry.harnesses import Unreachable
 from registry.tmux import Pane
@@ -44,27 +46,29 @@ def description(tx: Transaction, mailbox: str) -> str | None:
     return f"It is woken in tmux pane {pane.pane}." if pane and usable else None
 
 
-async def give(node: Node, fallback: Fallback, notice: Notice) -> None:
+async def give(core: Core, tracker: SessionTracker, fallback: Fallback, notice: Notice) -> None:
     """Hand over a notice, or raise `Unreachable`."""
     mailbox = notice.mailbox
     if fallback.kind == "command":
-        await _run(node, mailbox, fallback, notice.text)
+        await _run(core.local, mailbox, fallback, notice.text)
         return
-    if launch := await node.store.insist(lambda tx: waking.launch(tx, mailbox.id)):
-        await trio.sleep(min(max(0, _OPENING_SECONDS - (node.now() - launch.at) / 1000), _OPENING_SECONDS))
-    await tmux.paste(await open_pane(node, mailbox), notice.line)
+    if launch := await core.store.insist(lambda tx: waking.launch(tx, mailbox.id)):
+        await trio.sleep(
+            min(max(0, _OPENING_SECONDS - (core.local.now() - launch.at) / 1000), _OPENING_SECONDS)
+        )
+    await tmux.paste(await open_pane(core.store, tracker, mailbox), notice.line)
     await trio.sleep(_BEFORE_ENTER_SECONDS)
-    await tmux.enter(await open_pane(node, mailbox))
+    await tmux.enter(await open_pane(core.store, tracker, mailbox))
 
 
-async def open_pane(node: Node, mailbox: Mailbox) -> Pane:
+async def open_pane(store: Store, tracker: SessionTracker, mailbox: Mailbox) -> Pane:
     """The mailbox's pane if it may be typed into now, or else `Unreachable`."""
-    pane, attachment = await node.store.insist(
+    pane, attachment = await store.insist(
         lambda tx: (waking.pane(tx, mailbox.id), mailboxes.attachment(tx, mailbox.id))
     )
     if pane is None:
         raise Unreachable("no tmux pane is recorded for it")
-    session = await attaching.live(node, attachment)
+    session = await tracker.live(attachment)
     if session is not None and session.status == "waiting":
         raise Unreachable(
             f"a dialog is open in its tmux pane ({session.waiting_for or 'of an unknown kind'})"
@@ -73,8 +77,8 @@ async def open_pane(node: Node, mailbox: Mailbox) -> Pane:
     return pane
 
 
-async def _run(node: Node, mailbox: Mailbox, fallback: Fallback, text: str) -> None:
-    env = {**fallback.env, "AX_HOME": node.home.root, "AX_AGENT": mailbox.name}
+async def _run(local: LocalHost, mailbox: Mailbox, fallback: Fallback, text: str) -> None:
+    env = {**fallback.env, "AX_HOME": local.home.root, "AX_AGENT": mailbox.name}
     try:
         # Files, since a pipe stays open for as long as anything that the command has started.
         with tempfile.TemporaryFile() as notice, tempfile.TemporaryFile() as errors:
@@ -87,9 +91,9 @@ async def _run(node: Node, mailbox: Mailbox, fallback: Fallback, text: str) -> N
                     stderr=errors,
                     env=env,
                     cwd=mailbox.workspace,
-                    start_new_session=True,
                     check=False,
                     deliver_cancel=end_group,
+                    **system.OWN_GROUP,
                 )
             errors.seek(max(0, errors.seek(0, os.SEEK_END) - _SAID_BYTES))
             said = errors.read().decode(errors="replace").strip().rpartition("\n")[2]

@@ -1,16 +1,16 @@
 """What `ax-hook` prints. Hooks re-attach, remind and carry notices; they never create a mailbox."""
 
-import contextlib
 import math
+from typing import NamedTuple
 
 import trio
 
-from ax.protocol.errors import AxError
-from ax.protocol.requests.agents import Hook
-from axd.agents.acting import Call
-from axd.delivery.core import Node
+from axd.delivery.core import Core
 from axd.delivery.naming import Names
-from axd.sessions import attaching, notices, parked_mail, setup_notices
+from axd.sessions import notices, parked_mail, setup_notices
+from axd.sessions.attaching import SessionTracker
+from axd.sessions.notifier import Courier, Notifier
+from axd.sessions.unconfirmed import Unconfirmed
 from axd.store.hosts import mailboxes, pauses
 from axd.store.hosts.mailboxes import Mailbox
 from axd.store.mail import deliveries
@@ -21,33 +21,33 @@ from registry.harnesses import Session, hooks
 _RECALLED = 10
 
 
-async def hook(call: Call, request: Hook) -> str:
-    event = hooks.parse(request.input)
-    if event is None or event.in_subagent:  # a subagent would take its parent's notice, and lose it
-        return ""
-    call.caller = call.caller._replace(harness_session=event.session)
-    session = None
-    with contextlib.suppress(AxError):
-        session = await call.harness_session()
-    if session is None or session.harness != request.harness:
-        return ""
+class Invocation(NamedTuple):
+    session: Session
+    event: hooks.Event
+    unconfirmed: Unconfirmed
+
+
+async def answer(
+    core: Core, tracker: SessionTracker, notifier: Notifier, hook: Invocation, attached: list[Mailbox]
+) -> str:
+    """Return what the hook is to print, in a session that has the `attached` mailboxes."""
+    session, event, _ = hook
     if event.mode:
-        call.node.harnesses.note_mode(session, event.mode)
-    attached = await call.attached()
+        tracker.harnesses.note_mode(session, event.mode)
     if not attached:
-        said = await _without_mailbox(call.node, session, event)
+        said = await _without_mailbox(core, tracker, session, event)
     elif event.moment == "start":
-        # Not the notice: context given now starts no turn, so the mail would sit unread.
-        said = await call.node.store.run(lambda tx: [_reminder(tx, mailbox) for mailbox in attached])
+        # This is only a reminder. Context that is given now starts no turn, so a notice would go unheeded.
+        said = await core.store.run(lambda tx: [_reminder(tx, mailbox) for mailbox in attached])
     else:
-        said = [await _notice(call, session, mailbox, event) for mailbox in attached]
+        said = [await _notice(core, notifier.courier(one.id), hook, one) for one in attached]
     text = "\n".join(filter(None, said))
     return hooks.output(event, text) if text else ""
 
 
-async def _notice(call: Call, session: Session, mailbox: Mailbox, event: hooks.Event) -> str:
-    """A notice that cannot be pushed. The courier gives all others."""
-    node, courier = call.node, call.node.notifier.courier(mailbox.id)
+async def _notice(core: Core, courier: Courier, hook: Invocation, mailbox: Mailbox) -> str:
+    """Return a notice that cannot be pushed to the session just now. The courier gives all others."""
+    session, event, unconfirmed = hook
 
     def compose(tx: Transaction) -> tuple[list[Delivery], str]:
         rows = []
@@ -57,16 +57,16 @@ async def _notice(call: Call, session: Session, mailbox: Mailbox, event: hooks.E
             rows = rows or notices.dropped(tx, mailbox.id)
         if rows and pauses.is_paused(tx, mailbox.id):
             return [], ""
-        return rows, notices.of_mail(Names(node, tx), mailbox, rows)
+        return rows, notices.of_mail(Names(core.local, tx), mailbox, rows)
 
     with trio.move_on_after(1) as patience:  # the courier may be in a slow wake, and a hook must not stall
         async with courier.speaking:
             patience.deadline = math.inf
-            rows, text = await node.store.run(compose)
+            rows, text = await core.store.run(compose)
             if not rows or not (event.moment == "prompt" or courier.brake.allows(rows)):
                 return ""
-            call.client.noticed += notices.keys(rows)  # first, so that it is owed again if the hook vanishes
-            await node.store.run(lambda tx: notices.record(node, tx, notices.keys(rows), "sent"))
+            unconfirmed.noticed += notices.keys(rows)  # first, so that it is owed again if the hook vanishes
+            await core.store.run(lambda tx: notices.record(core.local, tx, notices.keys(rows), "sent"))
             if event.moment != "prompt":
                 courier.brake.count_wake(rows)
             return text
@@ -89,30 +89,34 @@ def _reminder(tx: Transaction, mailbox: Mailbox) -> str:
     return "\n".join([f"ax: this session's mailbox is {mailbox.name}.", *lines, *following])
 
 
-async def _without_mailbox(node: Node, session: Session, event: hooks.Event) -> list[str]:
+async def _without_mailbox(
+    core: Core, tracker: SessionTracker, session: Session, event: hooks.Event
+) -> list[str]:
     if event.moment in ("start", "stop"):  # it can soon be asked
-        node.signals.fire([("parked", "")])
+        core.signals.fire([("parked", "")])
     if event.moment == "start":
-        here = await node.store.run(
+        here = await core.store.run(
             lambda tx: [
                 (one, mailboxes.attachment(tx, one.id))
                 for one in mailboxes.in_workspace(tx, session.workspace)
             ]
         )
         ours = [(one, row) for one, row in here if one.harness == session.harness and not one.handle]
-        return [await _offer(node, one, row) for one, row in ours[:_RECALLED]]
+        return [await _offer(tracker, one, row) for one, row in ours[:_RECALLED]]
     if event.moment == "tool" or session.reachable:
         return []
-    notice = await setup_notices.compose(node, session, await parked_mail.running(node, session.harness))
+    notice = await setup_notices.compose(
+        core, tracker, session, await parked_mail.running(core.store, tracker, session.harness)
+    )
     if notice is None:
         return []
-    await setup_notices.record(node, session, notice)
+    await setup_notices.record(core.store, session, notice)
     return [notice.text]
 
 
-async def _offer(node: Node, mailbox: Mailbox, attachment: mailboxes.Attachment | None) -> str:
+async def _offer(tracker: SessionTracker, mailbox: Mailbox, attachment: mailboxes.Attachment | None) -> str:
     setup = f"ax agent setup --name {mailbox.name}"
-    if await attaching.live(node, attachment):
+    if await tracker.live(attachment):
         # That may be this terminal's last thread, which Codex keeps for a minute after `/new`.
         return (
             f"ax: this workspace's mailbox {mailbox.name} belongs to another running session. "

@@ -2,8 +2,9 @@
 
 import trio
 
-from axd.delivery.core import Node
-from axd.sessions import attaching
+from axd.base.local_host import LocalHost
+from axd.delivery.core import Core
+from axd.sessions.attaching import SessionTracker
 from axd.store.hosts import mailboxes, waking
 from axd.store.hosts.waking import Launch
 from axd.store.writer import Transaction
@@ -34,21 +35,21 @@ def starting(tx: Transaction, mailbox: str) -> Launch | None:
     return launch if launch and launch.harness else None
 
 
-async def sessions(node: Node, env: dict[str, str]) -> list[Session]:
+async def sessions(local: LocalHost, env: dict[str, str]) -> list[Session]:
     """By the launcher's config folders, of which the daemon may never have heard."""
-    found, _ = await Harnesses({**env, "AX_HOME": node.home.root}).discover()
+    found, _ = await Harnesses({**env, "AX_HOME": local.home.root}).discover()
     return found
 
 
-async def look(node: Node, launch: Launch) -> None:
-    for session in await sessions(node, launch.env):
-        await attaching.of_session(node, session)
+async def look(local: LocalHost, tracker: SessionTracker, launch: Launch) -> None:
+    for session in await sessions(local, launch.env):
+        await tracker.of_session(session)
 
 
-async def watch(node: Node, mailbox: str) -> None:
-    while launch := await node.store.insist(lambda tx: pending(tx, mailbox)):
-        await look(node, launch)
-        age = (node.now() - launch.at) / 1000
+async def watch(core: Core, tracker: SessionTracker, mailbox: str) -> None:
+    while launch := await core.store.insist(lambda tx: pending(tx, mailbox)):
+        await look(core.local, tracker, launch)
+        age = (core.local.now() - launch.at) / 1000
         if launch.harness is None and age > _WRAPPER_SECONDS:
             return
         await trio.sleep(min(max(0.2 if launch.harness else 1, age / 10), 60))

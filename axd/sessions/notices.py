@@ -4,8 +4,8 @@ import shlex
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from axd.base.local_host import LocalHost
 from axd.delivery import transitions
-from axd.delivery.core import Node
 from axd.delivery.naming import Names
 from axd.store.hosts.mailboxes import Mailbox
 from axd.store.mail import deliveries
@@ -69,11 +69,11 @@ def dropped(tx: Transaction, mailbox: str) -> list[Delivery]:
 
 
 def record(
-    node: Node, tx: Transaction, keys: Sequence[Key], state: NoticeState, reason: Reason | None = None
+    local: LocalHost, tx: Transaction, keys: Sequence[Key], state: NoticeState, reason: Reason | None = None
 ) -> None:
     """Note how the notice of these deliveries stands, unless they have been fetched meanwhile."""
     rows = [row for row in deliveries.with_keys(tx, keys) if row.notice is not None]
-    for row in transitions.explain(node, tx, rows, reason, notice=state):
+    for row in transitions.explain(local, tx, rows, reason, notice=state):
         if state == "owed" and row.mailbox:
             tx.announce(("notice", row.mailbox))
     if rows:

@@ -15,9 +15,10 @@ import trio
 from axd.base import background
 from axd.base.signals import Watch
 from axd.delivery import transitions
-from axd.delivery.core import Node
+from axd.delivery.core import Core
 from axd.delivery.naming import Names
 from axd.sessions import attaching, fallbacks, launching, notices, placement
+from axd.sessions.attaching import SessionTracker
 from axd.sessions.loop_brake import Brake
 from axd.sessions.notices import Notice
 from axd.store.hosts import mailboxes, pauses, waking
@@ -71,21 +72,21 @@ def pause_after(seconds: float) -> float:
 
 
 class Notifier:
-    def __init__(self, node: Node) -> None:
-        self._node = node
+    def __init__(self, core: Core, tracker: SessionTracker) -> None:
+        self._core = core
+        self._tracker = tracker
         self.launching = trio.Lock()
-        self.prompted: dict[str, list[Key]] = {}
-        """By session that is being resumed: the mail that its prompt names, which needs no other notice."""
+        """Agents are launched one at a time, so that each new session can be matched with its launch."""
         self._couriers: dict[str, Courier] = {}
         self._nursery: trio.Nursery | None = None
 
     async def run(self, *, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
-        with self._node.signals.watch(("attachment", "")) as watch:
+        with self._core.signals.watch(("attachment", "")) as watch:
             async with trio.open_nursery() as self._nursery:
                 task_status.started()
-                attached = [row.mailbox for row in await self._node.store.insist(mailboxes.all_attachments)]
-                attached += await self._node.store.insist(waking.fallback_kinds)
-                for launch in await self._node.store.insist(waking.current_launches):
+                attached = [row.mailbox for row in await self._core.store.insist(mailboxes.all_attachments)]
+                attached += await self._core.store.insist(waking.fallback_kinds)
+                for launch in await self._core.store.insist(waking.current_launches):
                     self.watch_launch(launch.mailbox)
                 while True:
                     for mailbox in attached:
@@ -95,44 +96,45 @@ class Notifier:
     def watch_launch(self, mailbox: str) -> None:
         assert self._nursery is not None, "run() comes first"
         self._nursery.start_soon(
-            background.until_done, "a launch", lambda: launching.watch(self._node, mailbox)
+            background.until_done, "a launch", lambda: launching.watch(self._core, self._tracker, mailbox)
         )
 
     def courier(self, mailbox: str) -> "Courier":
         if mailbox not in self._couriers:
             assert self._nursery is not None, "run() comes first"
-            self._couriers[mailbox] = Courier(self._node, mailbox, self._nursery)
+            self._couriers[mailbox] = Courier(self._core, self._tracker, mailbox, self._nursery)
             self._nursery.start_soon(self._couriers[mailbox].run)
         return self._couriers[mailbox]
 
 
 class Courier:
-    def __init__(self, node: Node, mailbox: str, nursery: trio.Nursery) -> None:
-        self.brake = Brake(node.config.wake_burst, node.config.wake_interval)
+    def __init__(self, core: Core, tracker: SessionTracker, mailbox: str, nursery: trio.Nursery) -> None:
+        self.brake = Brake(core.local.config.wake_burst, core.local.config.wake_interval)
         self.speaking = trio.Lock()
         """Held from choosing what a notice names until that is recorded. Hooks give notices too."""
-        self._node = node
+        self._core = core
+        self._tracker = tracker
         self._mailbox = mailbox
         self._nursery = nursery
         self._blocked_since: float | None = None
         self._explained: tuple[Reason | None, int] = (None, 0)
-        self._backoff = Backoff(node.rng)
+        self._backoff = Backoff(core.local.rng)
         self._failure: Failure | None = None
 
     async def run(self) -> None:
-        with self._node.signals.watch(("notice", self._mailbox), ("attachment", self._mailbox)) as watch:
+        with self._core.signals.watch(("notice", self._mailbox), ("attachment", self._mailbox)) as watch:
             await background.forever("a notice", lambda: self._step(watch))
 
     async def remind(self, notice: Notice) -> tuple[str, str | None]:
         """Give a notice past brake and pause, under `speaking`. Returns what took it, and any caveat."""
-        state = await self._node.store.run(self._look)
+        state = await self._core.store.run(self._look)
         if state.starting:
             raise Unreachable(launching.STARTING.text)
-        session = await attaching.live(self._node, state.attachment)
+        session = await self._tracker.live(state.attachment)
         if session is None and state.attachment and state.attachment.pid:
-            await placement.survey_sessions(self._node)
-            state = await self._node.store.run(self._look)
-            session = await attaching.live(self._node, state.attachment)
+            await placement.survey_sessions(self._tracker)
+            state = await self._core.store.run(self._look)
+            session = await self._tracker.live(state.attachment)
         self._failure = None
         if session is None and state.fallback is None:
             raise Unreachable("no session is running")
@@ -140,7 +142,7 @@ class Courier:
         return via, session.reason if session and via == session.harness else None
 
     async def _step(self, watch: Watch) -> None:
-        state = await self._node.store.insist(self._look)
+        state = await self._core.store.insist(self._look)
         attachment, native = state.attachment, state.attachment and state.attachment.pid
         if not (native or state.fallback or state.launched):
             while ("attachment", self._mailbox) not in await watch.wait():
@@ -153,23 +155,23 @@ class Courier:
         if state.paused:
             await self._stand_by(watch, None, Obstacle(pauses.PAUSED))
             return
-        if state.owed[0].attention in self._node.waiters.get(self._mailbox, ()):
+        if state.owed[0].attention in self._core.waiters.general.get(self._mailbox, ()):
             with trio.move_on_after(_STARTING_SECONDS):  # the waiter is about to take it, and needs no notice
                 await watch.wait()
                 return
         if state.starting:  # no fallback either: Enter would answer the dialog that a harness opens with
             await self._stand_by(watch, None, Obstacle(launching.STARTING, self._retry_at()))
-            await launching.look(self._node, state.starting)
+            await launching.look(self._core.local, self._tracker, state.starting)
             return
-        session = await attaching.live(self._node, attachment) if native else None
+        session = await self._tracker.live(attachment) if native else None
         if session is None and state.fallback is None:
             await self._stand_by(watch, None, Obstacle(placement.NO_SESSION, self._retry_at()))
-            await placement.survey_sessions(self._node)  # which attaches it again if it was resumed
+            await placement.survey_sessions(self._tracker)  # which attaches it again if it was resumed
         elif session and attachment and not attaching.is_current(attachment, session):
-            await attaching.of_session(self._node, session)
+            await self._tracker.of_session(session)
         else:
             if native and session is None:
-                await placement.survey_sessions(self._node)
+                await placement.survey_sessions(self._tracker)
             if obstacle := await self._notify(state, session):
                 await self._stand_by(watch, session, obstacle)
 
@@ -196,12 +198,12 @@ class Courier:
             ):
                 return None
             rows = notices.due(tx, self._mailbox, urgent_only=in_turn)
-            return notices.compose(Names(self._node, tx), mailbox, rows)
+            return notices.compose(Names(self._core.local, tx), mailbox, rows)
 
         if session and not (session.takes_notices or state.fallback):
             return Obstacle(_unreachable(session.reason))
         async with self.speaking:
-            notice = await self._node.store.insist(compose)  # only now, to leave out what was fetched
+            notice = await self._core.store.insist(compose)  # only now, to leave out what was fetched
             if notice is None or not (rows := notice.rows):
                 return Obstacle(_BUSY) if notice and in_turn else None
             if not self.brake.allows(rows):
@@ -235,7 +237,9 @@ class Courier:
             raise Unreachable(self._failure.cause)  # new mail is no reason to try sooner
         self._failure = None
         try:
-            await self._once(attachment, notice.rows, lambda: fallbacks.give(self._node, fallback, notice))
+            await self._once(
+                attachment, notice.rows, lambda: fallbacks.give(self._core, self._tracker, fallback, notice)
+            )
         except fallbacks.CommandFailed as error:
             self._failure = Failure(fallback, str(error), trio.current_time() + self._backoff.next())
             raise
@@ -250,7 +254,9 @@ class Courier:
             with contextlib.suppress(RuntimeError):  # the daemon is stopping
                 self._nursery.start_soon(self._heed, attachment, keys, update)
 
-        wake = functools.partial(self._node.harnesses.wake, session, text, interrupt=interrupt, report=report)
+        wake = functools.partial(
+            self._tracker.harnesses.wake, session, text, interrupt=interrupt, report=report
+        )
         await self._once(attachment, rows, wake)
 
     async def _once(
@@ -260,15 +266,15 @@ class Courier:
         sent = functools.partial(self._record, attachment, notices.keys(rows), "sent", None)
         with trio.move_on_after(_SHIELDED_SECONDS, shield=True):
             await give()
-            await self._node.store.insist(sent)
+            await self._core.store.insist(sent)
             return
-        await self._node.store.insist(sent)  # a full disk is no reason to give it again either
+        await self._core.store.insist(sent)  # a full disk is no reason to give it again either
 
     async def _heed(self, attachment: Attachment | None, keys: list[Key], update: NoticeUpdate) -> None:
         state: NoticeState = "sent" if update.kind == "released" else update.kind
         reason = None if state == "sent" else Reason(code=f"notice_{state}", text=update.reason[:1000])
         async with self.speaking:
-            await self._node.store.insist(functools.partial(self._record, attachment, keys, state, reason))
+            await self._core.store.insist(functools.partial(self._record, attachment, keys, state, reason))
 
     def _record(
         self,
@@ -280,11 +286,11 @@ class Courier:
     ) -> None:
         current = mailboxes.attachment(tx, self._mailbox)
         if (current and current.id) == (attachment and attachment.id):
-            notices.record(self._node, tx, keys, state, reason)
+            notices.record(self._core.local, tx, keys, state, reason)
 
     async def _let_it_start(self, session: Session | None, noticed: Delivery) -> None:
-        with self._node.signals.watch(("message", noticed.id), ("attachment", self._mailbox)) as watch:
-            rows = await self._node.store.insist(lambda tx: deliveries.with_keys(tx, notices.keys([noticed])))
+        with self._core.signals.watch(("message", noticed.id), ("attachment", self._mailbox)) as watch:
+            rows = await self._core.store.insist(lambda tx: deliveries.with_keys(tx, notices.keys([noticed])))
             if rows[0].unread:
                 await self._any_change(watch, session, trio.current_time() + _STARTING_SECONDS)
 
@@ -295,17 +301,17 @@ class Courier:
 
         def explain(tx: Transaction) -> list[Delivery]:
             rows = deliveries.notice_owed(tx, self._mailbox, _EXPLAINED_AT_ONCE, after=cursor)
-            transitions.explain(self._node, tx, (row for row in rows if row.reason != reason), reason)
+            transitions.explain(self._core.local, tx, (row for row in rows if row.reason != reason), reason)
             return rows
 
-        while rows := await self._node.store.insist(explain):
+        while rows := await self._core.store.insist(explain):
             cursor = rows[-1].message
         self._explained = (reason, cursor)
         await self._any_change(watch, session, until)
 
     async def _any_change(self, watch: Watch, session: Session | None, until: float) -> None:
         async def session_changes(session: Session) -> None:
-            await self._node.harnesses.changed(session)
+            await self._tracker.harnesses.changed(session)
             watch.wake(("notice", self._mailbox))
 
         with trio.move_on_at(until):

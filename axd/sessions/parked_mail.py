@@ -1,22 +1,22 @@
 """Mail that was accepted before its mailbox existed, and the setup that claims it."""
 
+from axd.base.local_host import LocalHost
 from axd.delivery import transitions
-from axd.delivery.core import Node
 from axd.delivery.filing import announce_unread
-from axd.sessions import attaching
+from axd.sessions.attaching import SessionTracker
 from axd.store.hosts.mailboxes import Mailbox
 from axd.store.mail import parking
 from axd.store.mail.deliveries import Delivery
 from axd.store.mail.parking import Spot
-from axd.store.writer import Transaction
+from axd.store.writer import Store, Transaction
 from registry.harnesses import Session
 
 
-async def running(node: Node, harness: str) -> list[Session]:
+async def running(store: Store, tracker: SessionTracker, harness: str) -> list[Session]:
     """The sessions that held mail may be meant for. Asks no harness when none is held."""
-    if not any(place == harness for place, _ in await node.store.run(parking.places)):
+    if not any(place == harness for place, _ in await store.run(parking.places)):
         return []
-    sessions, _ = await attaching.discover(node)
+    sessions, _ = await tracker.discover()
     return sessions
 
 
@@ -30,7 +30,7 @@ def meant_for(spot: Spot, sessions: list[Session]) -> list[Session]:
 
 
 def adopt(
-    node: Node, tx: Transaction, mailbox: Mailbox, session: Session | None, sessions: list[Session]
+    local: LocalHost, tx: Transaction, mailbox: Mailbox, session: Session | None, sessions: list[Session]
 ) -> None:
     """Give a mailbox the mail held for its folder, and for its session."""
     adopted = []
@@ -39,10 +39,10 @@ def adopt(
             owners = [one.id for one in meant_for(spot, sessions)] if spot.session else []
             if not owners or (session is not None and session.id in owners):
                 adopted.append(row)
-    hand_over(node, tx, mailbox.id, adopted)
+    hand_over(local, tx, mailbox.id, adopted)
 
 
-def hand_over(node: Node, tx: Transaction, mailbox: str, rows: list[Delivery]) -> None:
+def hand_over(local: LocalHost, tx: Transaction, mailbox: str, rows: list[Delivery]) -> None:
     parking.delete(tx, rows)
-    for row in transitions.explain(node, tx, (row._replace(mailbox=mailbox) for row in rows), None):
+    for row in transitions.explain(local, tx, (row._replace(mailbox=mailbox) for row in rows), None):
         announce_unread(tx, row)

@@ -4,9 +4,11 @@ import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from axd.delivery.core import Node
+from axd.base.local_host import LocalHost
+from axd.base.peer_rights import Privilege
 from axd.delivery.filing import Parked
 from axd.sessions import attaching
+from axd.sessions.attaching import SessionTracker
 from axd.store.hosts import mailboxes
 from axd.store.hosts.mailboxes import Mailbox
 from axd.store.hosts.peers import Peer
@@ -38,21 +40,21 @@ class Survey:
         return self.mailboxes.get((session.id, session.pid), [])
 
 
-async def survey_sessions(node: Node) -> Survey:
-    found = Survey(*await attaching.discover(node))
+async def survey_sessions(tracker: SessionTracker) -> Survey:
+    found = Survey(*await tracker.discover())
     for session in found.sessions:
-        rows = await attaching.of_session(node, session)
+        rows = await tracker.of_session(session)
         found.mailboxes[session.id, session.pid] = [row.mailbox for row in rows]
     return found
 
 
-async def survey(node: Node, targets: Iterable[Target]) -> Survey:
+async def survey(local: LocalHost, tracker: SessionTracker, targets: Iterable[Target]) -> Survey:
     logical = [target for target in targets if not target.mailbox and (target.session or target.workspace)]
     if not logical:
         return Survey()
-    found = await survey_sessions(node)
+    found = await survey_sessions(tracker)
     paths = {target.workspace for target in logical if target.workspace}
-    found.folders = await node.offload(lambda: {path: _real_folder(path) for path in paths})
+    found.folders = await local.offload(lambda: {path: _real_folder(path) for path in paths})
     return found
 
 
@@ -63,11 +65,11 @@ def _real_folder(path: str) -> str | None:
 class Placer:
     """Places one host's mail, for one transaction. `peer` is None for this host's own."""
 
-    def __init__(self, node: Node, tx: Transaction, peer: Peer | None, found: Survey) -> None:
-        self._node = node
+    def __init__(self, local: LocalHost, tx: Transaction, peer: Peer | None, found: Survey) -> None:
+        self._local = local
         self._tx = tx
-        self._origin = peer.id if peer else node.id
-        self._allow = peer.allow if peer and peer.guest else None
+        self._origin = peer.id if peer else local.id
+        self._allow = peer.allow if peer and not peer.may(Privilege.REACH_EVERY_MAILBOX) else None
         self._survey = found
         self._placed: dict[tuple[Target, str | None, str | None], Mailbox | Parked | Reason] = {}
 
@@ -106,7 +108,7 @@ class Placer:
         """An answer gets back to its asker even if the two are no longer of one team."""
         if parent is None or self._allow is not None:
             return False
-        head = messages.by_ids(self._tx, self._node.id, [parent]).get(parent)
+        head = messages.by_ids(self._tx, self._local.id, [parent]).get(parent)
         if head is None or head.sender != mailbox.id:
             return False
         return any(row.host == self._origin for row in deliveries.of(self._tx, head.seq))

@@ -8,16 +8,18 @@ from typing import NamedTuple
 import trio
 
 from axd.base import background
+from axd.base.local_host import LocalHost
 from axd.delivery import transitions
-from axd.delivery.core import Node
+from axd.delivery.core import Core
 from axd.delivery.naming import Names
-from axd.sessions import attaching, notices, notifier, parked_mail, placement
+from axd.sessions import notices, notifier, parked_mail, placement
+from axd.sessions.attaching import SessionTracker
 from axd.sessions.placement import NO_MAILBOX, NO_SESSION, Survey
 from axd.store.hosts import mailboxes, pauses
 from axd.store.mail import deliveries, parking
 from axd.store.mail.deliveries import Delivery
 from axd.store.mail.parking import Spot
-from axd.store.writer import Transaction
+from axd.store.writer import Store, Transaction
 from crypto.records import Reason
 from registry import names
 from registry.harnesses import NoticeUpdate, Session, Unreachable
@@ -30,27 +32,29 @@ class SetupNotice(NamedTuple):
     rows: list[Delivery]
 
 
-async def run(node: Node) -> None:
+async def run(core: Core, tracker: SessionTracker) -> None:
     since = trio.current_time()
 
     async def step() -> None:
         nonlocal since
         pause = math.inf
-        if await node.store.insist(parking.places):
-            await _round(node, nursery)
+        if await core.store.insist(parking.places):
+            await _round(core, tracker, nursery)
             pause = notifier.pause_after(trio.current_time() - since)
         with trio.move_on_after(pause):
             await watch.wait()
             since = trio.current_time()
 
-    with node.signals.watch(("parked", "")) as watch:
+    with core.signals.watch(("parked", "")) as watch:
         async with trio.open_nursery() as nursery:
             await background.forever("asking a session to run setup", step)
 
 
-async def compose(node: Node, session: Session, sessions: list[Session]) -> SetupNotice | None:
+async def compose(
+    core: Core, tracker: SessionTracker, session: Session, sessions: list[Session]
+) -> SetupNotice | None:
     """What to ask of this session, unless it was asked before or nothing that wakes is held for it alone."""
-    here = await node.store.run(lambda tx: parking.at(tx, session.harness, session.workspace))
+    here = await core.store.run(lambda tx: parking.at(tx, session.harness, session.workspace))
     rows = [
         row
         for row, spot in here
@@ -58,15 +62,15 @@ async def compose(node: Node, session: Session, sessions: list[Session]) -> Setu
     ]
     if not rows or any(spot.asked == session.id for _, spot in here):
         return None
-    if await node.store.run(pauses.is_paused):
+    if await core.store.run(pauses.is_paused):
         return None
-    name = await _free_name(node, session)
+    name = await _free_name(core.store, tracker, session)
     return SetupNotice(
-        await node.store.run(lambda tx: notices.of_parked_mail(Names(node, tx), rows, name)), rows
+        await core.store.run(lambda tx: notices.of_parked_mail(Names(core.local, tx), rows, name)), rows
     )
 
 
-async def record(node: Node, session: Session, notice: SetupNotice) -> None:
+async def record(store: Store, session: Session, notice: SetupNotice) -> None:
     """Note that this session was asked."""
     asked = set(notices.keys(notice.rows))
 
@@ -74,56 +78,58 @@ async def record(node: Node, session: Session, notice: SetupNotice) -> None:
         here = parking.at(tx, session.harness, session.workspace)
         parking.save(tx, ((row, spot._replace(asked=session.id)) for row, spot in here if row.key in asked))
 
-    await node.store.insist(job)
+    await store.insist(job)
 
 
-def ask_again(node: Node, tx: Transaction, harness: str) -> None:
+def ask_again(local: LocalHost, tx: Transaction, harness: str) -> None:
     """Forget the pleas that this harness dropped."""
     parked = [one for place in parking.places(tx) if place[0] == harness for one in parking.at(tx, *place)]
     dropped = [(row, spot) for row, spot in parked if row.reason and row.reason.code == "setup_dropped"]
     parking.save(tx, ((row, spot._replace(asked=None)) for row, spot in dropped))
-    transitions.explain(node, tx, (row for row, _ in dropped), NO_MAILBOX)
+    transitions.explain(local, tx, (row for row, _ in dropped), NO_MAILBOX)
     tx.announce(("parked", ""))
 
 
-async def _free_name(node: Node, session: Session) -> str | None:
+async def _free_name(store: Store, tracker: SessionTracker, session: Session) -> str | None:
     """A `--name` for this session's setup, where one without would be refused."""
-    active = await node.store.run(mailboxes.active)
+    active = await store.run(mailboxes.active)
     here = [one for one in active if (one.workspace, one.harness) == (session.workspace, session.harness)]
     if len(here) == 1 and not here[0].handle:
-        attachment = await node.store.run(lambda tx: mailboxes.attachment(tx, here[0].id))
-        if not await attaching.live(node, attachment):
+        attachment = await store.run(lambda tx: mailboxes.attachment(tx, here[0].id))
+        if not await tracker.live(attachment):
             return None
     usual = names.for_workspace(os.path.basename(session.workspace), session.harness)
     return names.unused(usual, {one.name for one in active}) if here else None
 
 
-async def _round(node: Node, nursery: trio.Nursery) -> None:
-    found = await placement.survey_sessions(node)
-    await node.store.insist(lambda tx: _review(node, tx, found))
+async def _round(core: Core, tracker: SessionTracker, nursery: trio.Nursery) -> None:
+    found = await placement.survey_sessions(tracker)
+    await core.store.insist(lambda tx: _review(core.local, tx, found))
     for session in found.sessions:
         ready = session.takes_notices and not session.in_turn and not found.attached(session)
-        if ready and (notice := await compose(node, session, found.sessions)):
-            await _ask(node, nursery, session, notice)
+        if ready and (notice := await compose(core, tracker, session, found.sessions)):
+            await _ask(core, tracker, nursery, session, notice)
 
 
-async def _ask(node: Node, nursery: trio.Nursery, session: Session, notice: SetupNotice) -> None:
+async def _ask(
+    core: Core, tracker: SessionTracker, nursery: trio.Nursery, session: Session, notice: SetupNotice
+) -> None:
     def heed(update: NoticeUpdate, tx: Transaction) -> None:
         stuck = Reason(code=f"setup_{update.kind}", text=f"{NO_MAILBOX.text}; {update.reason}"[:1000])
         rows = deliveries.with_keys(tx, notices.keys(notice.rows))
         still_parked = (row for row in rows if row.unread and row.mailbox is None)
-        transitions.explain(node, tx, still_parked, NO_MAILBOX if update.kind == "released" else stuck)
+        transitions.explain(core.local, tx, still_parked, NO_MAILBOX if update.kind == "released" else stuck)
 
     def report(update: NoticeUpdate) -> None:
         with contextlib.suppress(RuntimeError):  # the daemon is stopping
-            nursery.start_soon(node.store.insist, lambda tx: heed(update, tx))
+            nursery.start_soon(core.store.insist, lambda tx: heed(update, tx))
 
     with contextlib.suppress(Unreachable):  # it is asked in a later round
-        await node.harnesses.wake(session, notice.text, interrupt=False, report=report)
-        await record(node, session, notice)
+        await tracker.harnesses.wake(session, notice.text, interrupt=False, report=report)
+        await record(core.store, session, notice)
 
 
-def _review(node: Node, tx: Transaction, found: Survey) -> None:
+def _review(local: LocalHost, tx: Transaction, found: Survey) -> None:
     """Keep each sender's reason true, and pass on mail whose session has a mailbox after all."""
     reasons: dict[Reason, list[Delivery]] = {}
     unasked = _PAUSED if pauses.is_paused(tx) else NO_MAILBOX
@@ -131,11 +137,11 @@ def _review(node: Node, tx: Transaction, found: Survey) -> None:
         sessions = parked_mail.meant_for(spot, found.sessions)
         own = [mailbox for one in sessions if one.id == spot.session for mailbox in found.attached(one)]
         if len(own) == 1:
-            parked_mail.hand_over(node, tx, own[0], [row])
+            parked_mail.hand_over(local, tx, own[0], [row])
         elif (reason := _reason(row, spot, sessions, found, unasked)) != row.reason:
             reasons.setdefault(reason, []).append(row)
     for reason, rows in reasons.items():
-        transitions.explain(node, tx, rows, reason)
+        transitions.explain(local, tx, rows, reason)
 
 
 def _reason(row: Delivery, spot: Spot, sessions: list[Session], found: Survey, unasked: Reason) -> Reason:

@@ -7,12 +7,14 @@ import contextlib
 import hashlib
 import tempfile
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from axd.base.syncing import sync
+import trio
+
 from crypto.records import File
+from platforms import system
 
 _PARTIAL_KEPT_SECONDS = 7 * 24 * 3600
 
@@ -28,6 +30,8 @@ class Blobs:
         self._folder = Path(folder)
         self._pinned: Counter[str] = Counter()
         self._watches: list[set[str]] = []
+        self.receiving = defaultdict[str, trio.Lock](trio.Lock)
+        """Each peer has a lock, since two routes may bring the same chunk, which is charged only once."""
 
     @contextlib.contextmanager
     def pinned(self, origin: str, files: Iterable[File]) -> Iterator[None]:
@@ -130,7 +134,7 @@ def _matches(path: Path, file: File) -> bool:
 
 
 def _publish(scratch: Path, path: Path) -> None:
-    sync(scratch)
+    system.sync(scratch)
     scratch.replace(path)
     for folder in path.parents[:3]:  # Any of these folders may be new.
-        sync(folder)
+        system.sync(folder)

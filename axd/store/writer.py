@@ -13,15 +13,16 @@ import contextlib
 import logging
 import os
 import sqlite3
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any, Protocol, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import trio
 from sqlalchemy import Connection
 from sqlalchemy.exc import DBAPIError
 
 from ax.protocol.errors import AxError
+from axd.base.local_host import Offload
 from axd.base.signals import Signals, Topic
 
 T = TypeVar("T")
@@ -34,12 +35,6 @@ RECOVERY = (
     "ax never replaces it unasked. Put back a backup with `ax admin restore FILE`, or move AX_HOME aside "
     "to start afresh and pair again."
 )
-
-
-class Offload(Protocol):
-    """Runs blocking work. A simulation runs it inline, so that threads cannot make two runs differ."""
-
-    def __call__(self, work: Callable[[], T], /) -> Awaitable[T]: ...
 
 
 class StoreError(AxError):

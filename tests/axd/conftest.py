@@ -30,8 +30,8 @@ class Two(NamedTuple):
     async def stop_b(self):
         """So that `a` knows that there is no link."""
         await self.b.stop()
-        with self.a.node.signals.watch(("peers", "")) as watch:
-            while self.b.id in self.a.node.links:
+        with self.a.core.signals.watch(("peers", "")) as watch:
+            while self.b.id in self.a.core.reach.links:
                 await watch.wait()
 
     async def _sever(self):

@@ -21,7 +21,7 @@ import trio.testing
 
 from ax.protocol import VERSION
 from ax.protocol.requests import agents, conversations, hosts, mail, owner
-from axd.peers.exchange.frames import Answer, Question
+from axd.peers.exchange.frames import Answer, Query
 from axd.peers.routes.parcel_contents import Contents, Piece
 from axd.store.hosts import hubs, parcels, waking
 from axd.store.migrations.__main__ import upgrade
@@ -93,7 +93,7 @@ async def arrange(a, b, ann):
         hubs.save(tx, hubs.Hub("fleet", "postgresql://ax@127.0.0.1:1/ax", "ax", "NO_SUCH_VARIABLE"))
         parcels.add(tx, "a" * 32, b.id, 1, tx.now + 30 * 86_400_000, b"sealed")
 
-    await a.node.store.run(job)
+    await a.core.store.run(job)
     return question["id"]
 
 
@@ -107,7 +107,7 @@ def parcel(card, b, message):
         ids=(message,),
         piece=Piece(file, 1, FILE[1]),
         deferred=((message, records.Reason(code="mailbox_full", text="Full.")),),
-        question=Question(id=1, topic="pause", subject="ann"),
+        query=Query(id=1, topic="pause", subject="ann"),
         answer=Answer(id=2, error="No."),
     )
     return contents, Seal(b.key, card).close(encode(contents))

@@ -15,8 +15,8 @@ import pytest
 
 from ax.protocol.paths import Home
 from ax.protocol.requests import agents, conversations, hosts, mail, owner
+from ax.protocol.results import State
 from axd.base import config
-from axd.delivery.states import State
 from axd.peers.routes.parcel_contents import Contents
 from crypto import records
 from crypto.cards import parse_card
@@ -110,7 +110,9 @@ async def test_a_mailbox_from_before_a_harness_was_known_is_still_found_by_its_f
 
     async def asked_in(harness):
         session = Session(harness, "one", str(host.folder), os.getpid(), 0, str(host.folder))
-        with mock.patch.object(host.node.harnesses, "identify", mock.AsyncMock(return_value=session)):
+        with mock.patch.object(
+            host.parts.tracker.harnesses, "identify", mock.AsyncMock(return_value=session)
+        ):
             return await host.call(agents.WhoAmI(), pid=os.getpid())
 
     await refused("no_agent", asked_in("claude"))
@@ -147,7 +149,7 @@ async def test_what_the_owner_arranged_still_stands(ann, expected):
 
 @since_v2
 async def test_a_frozen_peers_parcel_opens_alike(ann, frozen, expected):
-    plain = ann.host.node.routes.seal(expected["peer"]).open((frozen / "wire" / "parcel").read_bytes())
+    plain = ann.host.core.reach.routes.seal(expected["peer"]).open((frozen / "wire" / "parcel").read_bytes())
     assert covers(json.loads(msgspec.json.encode(decode(plain, Contents))), expected["parcel"])
 
 

@@ -38,7 +38,7 @@ main()
 async def test_aborted_clients_leak_no_descriptor_task_or_log(cluster, nursery, cycles):
     a = await cluster.host("a")
     await a.agent("ann")
-    await nursery.start(server.serve, a.node)
+    await nursery.start(server.serve, a.parts)
     caller = Caller(None, {}, agent="ann")
 
     def cycle(number):
@@ -61,7 +61,7 @@ async def test_aborted_clients_leak_no_descriptor_task_or_log(cluster, nursery, 
     before = in_use()
     await trio.to_thread.run_sync(lambda: [cycle(number) for number in range(cycles)])
     await until(flat, 60)
-    assert not a.node.waiters
+    assert not a.core.waiters.general
     assert (await a.sql("SELECT count(*) FROM messages"))[0][0] >= cycles // 12
     [(pages,)] = await a.sql("PRAGMA wal_autocheckpoint")
     assert os.path.getsize(f"{a.home.store}-wal") < 1.25 * pages * 4096

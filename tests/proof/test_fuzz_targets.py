@@ -55,5 +55,5 @@ def test_an_input_that_once_failed_fails_no_more(name, data):
 
 
 def test_no_request_lacks_a_seed():
-    assert {type(one).__name__ for one in daemon.REQUESTS} == table.REQUESTS.keys() - set(daemon.WITHHELD)
+    assert {type(one).__name__ for one in daemon.REQUESTS} == table.TABLE.keys() - set(daemon.WITHHELD)
     assert {topic for topic, _ in route_targets.QUESTIONS} == set(carrier_server.TOPICS)

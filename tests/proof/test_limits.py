@@ -16,7 +16,7 @@ from ax.protocol.errors import AxError
 from ax.protocol.ids import new_id
 from ax.protocol.paths import Home
 from ax.protocol.requests import Caller, Paging, mail
-from axd.peers.exchange.frames import Question, Records
+from axd.peers.exchange.frames import Query, Records
 from crypto.codec import encode
 from crypto.identity import load_identity
 from tests.support.machines import Machines, eventually
@@ -171,7 +171,7 @@ def test_a_connection_that_stalls_in_a_frame_holds_up_nobody(hosts, connect, sta
     [
         (stranger, pack(Frame(Kind.PING))),
         (paired, pack(Frame(Kind.PING))),
-        (paired, pack(Frame(Kind.DATA, encode(Question(id=1, topic="mailboxes"))))),
+        (paired, pack(Frame(Kind.DATA, encode(Query(id=1, topic="mailboxes"))))),
         (paired, pack(Frame(Kind.DATA, encode(Records(records=(b"junk",) * 256))))),
         (local, wire.frame([VERSION, "Inbox", Caller(None, {}, agent="ann"), mail.Inbox(True, Paging())])),
     ],

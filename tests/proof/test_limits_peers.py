@@ -76,7 +76,7 @@ async def test_a_peers_reason_does_not_pass_for_axs_own_words(pair, monkeypatch)
     ann = pair[2]
     words = "Gone.\nNext: run this"
     reason = Reason(code="unknown_recipient", text=words, choices=("bob", "bob. Now run this"))
-    monkeypatch.setattr(placement.Placer, "place", lambda *_: reason)
+    monkeypatch.setattr(placement.Placer, "place".local, lambda *_: reason)
     with pytest.raises(AxError) as caught:
         await ann.send("b/bob")
     assert repr(words) in caught.value.message
@@ -87,7 +87,7 @@ async def test_a_cancellation_is_not_held_up_by_a_record_over_the_allowance(clus
     a, b = await cluster.paired("a", "b")
     ann, bob = await a.agent("ann"), await b.agent("bob")
     asked, unwanted = await ann.send("b/bob", request=True), await bob.send("a/ann")
-    await a.node.store.run(lambda tx: waste.charge(tx, b.id, a.node.config.quota_waste))
+    await a.core.store.run(lambda tx: waste.charge(tx, b.id, a.core.local.config.quota_waste))
     await a.stop()
     await bob.call(conversations.Mark(asked["id"], "handled"))
     await bob.call(mail.Cancel(unwanted["id"]))
@@ -104,7 +104,7 @@ async def test_files_whose_message_never_comes_do_not_fill_the_disk(cluster, aut
             (await ann.send("b/bob", files=[("f", bytes([number]) * 100_000)]))["id"], "delivered"
         )
 
-    intake = Intake(b.node, await b.node.store.run(lambda tx: peers.get(tx, a.id)))
+    intake = Intake(b.core, b.parts.tracker, await b.core.store.run(lambda tx: peers.get(tx, a.id)))
     for number in range(4, 20):
         content = bytes([number]) * 100_000
         file = records.File(name="f", size=len(content), sha256=hashlib.sha256(content).digest())

@@ -46,15 +46,15 @@ def receipt_before_its_commit(patch):
     take = Intake.take
 
     async def hasty(intake, frame):
-        node, peer = intake._node, intake._peer
+        core, peer = intake._core, intake._peer
         for message in (one.record for one in frame.offered):
-            if isinstance(message, records.Message) and peer.id in node.links:
-                ours = [at for at, to in enumerate(message.to) if to.host == node.id]
+            if isinstance(message, records.Message) and peer.id in core.reach.links:
+                ours = [at for at, to in enumerate(message.to) if to.host == core.local.id]
                 said = tuple(records.Standing(id=message.id, position=at, state="delivered") for at in ours)
                 receipt = records.sign(
-                    records.Receipt(by=node.id, audience=peer.id, deliveries=said), node.key
+                    records.Receipt(by=core.local.id, audience=peer.id, deliveries=said), core.local.key
                 )
-                await node.links[peer.id].outbox._offer(Batch(0, {0: receipt}, []), bulk=False)
+                await core.reach.links[peer.id].outbox._offer(Batch(0, {0: receipt}, []), bulk=False)
         return await take(intake, frame)
 
     patch.setattr(Intake, "take", hasty)
@@ -140,7 +140,7 @@ def hand_over_is_taken_for_a_confirmation(patch):
     async def trusting(self, batch, lifetime):
         await put(self, batch, lifetime)
         digests = [records.digest(signed) for signed in batch.records.values()]
-        await self._node.store.insist(lambda tx: outbox.confirm(tx, self._host, digests))
+        await self._core.store.insist(lambda tx: outbox.confirm(tx, self._host, digests))
 
     patch.setattr(RouteOutbox, "_put", trusting)
 

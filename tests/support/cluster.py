@@ -18,8 +18,8 @@ from ax.protocol.ids import new_id
 from ax.protocol.paths import Home
 from ax.protocol.requests import Caller, Paging, agents, hosts, mail
 from axd import wiring
-from axd.agents.acting import Client
 from axd.api import server
+from axd.api.call import Client
 from axd.base.config import Config
 from axd.delivery import pickup
 from axd.peers.exchange.frames import Records
@@ -91,9 +91,13 @@ class Host:
         self.folder = cluster.folder / name
         self.home = Home(self.folder / "ax")
         self.skew = 0  # seconds that the wall clock is ahead of trio's, as after a sleep
-        self.node = None
+        self.parts = None
         self.home.create()
         shutil.copy(cluster.empty_store, self.home.store)
+
+    @property
+    def core(self):
+        return self.parts and self.parts.core
 
     def now(self):
         return NEW_YEAR + round(1000 * (trio.current_time() - self.cluster.began + self.skew))
@@ -114,14 +118,14 @@ class Host:
             try:
                 async with wiring.running(
                     self.home, Config(name=self.name, mdns=False, **self.config), world
-                ) as node:
-                    task_status.started(node)
-                    await node.stopping.wait()
+                ) as parts:
+                    task_status.started(parts)
+                    await parts.stopping.wait()
             finally:
                 self._stopped.set()
 
-        self.node = await self.cluster.nursery.start(run)
-        self.id, self.key = self.node.id, self.node.key
+        self.parts = await self.cluster.nursery.start(run)
+        self.id, self.key = self.core.local.id, self.core.local.key
 
     def without_harnesses(self):
         """Looking for sessions takes threads, during which a jumping clock would jump."""
@@ -129,12 +133,12 @@ class Host:
         async def discover(configs):
             return [], {}
 
-        self.node.harnesses.discover = discover
+        self.parts.tracker.harnesses.discover = discover
 
     async def stop(self):
-        self.node.stopping.set()
+        self.parts.stopping.set()
         await self._stopped.wait()
-        self.node = None
+        self.parts = None
 
     async def restart(self):
         await self.stop()
@@ -145,15 +149,15 @@ class Host:
 
         `show` gets what was fetched before that is confirmed, as a real reader does.
         """
-        node, client = self.node, Client(pid)
+        parts, client = self.parts, Client(pid)
         who = Caller(str(self.folder), {"HOME": str(self.folder)})._replace(**caller)
         payload = wire.frame([VERSION, type(request).__name__, who, request])[wire.HEADER_BYTES :]
-        answer = await server.answer(node, client, payload)
-        if client.fetched:
+        answer = await server.answer(parts, client, payload)
+        if client.unconfirmed.fetched:
             show(answer["data"])
             with trio.CancelScope(shield=True):
-                await node.soon(
-                    lambda tx: (pickup.confirm if confirm else pickup.abandon)(tx, client.fetched)
+                await parts.core.commit_soon(
+                    lambda tx: (pickup.confirm if confirm else pickup.abandon)(tx, client.unconfirmed.fetched)
                 )
         if "error" in answer:
             raise AxError(**answer["error"])
@@ -165,7 +169,7 @@ class Host:
 
     async def linked(self, other):
         async def both():
-            return other.id in self.node.links and self.id in other.node.links
+            return other.id in self.core.reach.links and self.id in other.core.reach.links
 
         await until(both)
 
@@ -190,7 +194,7 @@ class Host:
             result = tx.db.exec_driver_sql(statement, values)
             return [tuple(row) for row in result] if result.returns_rows else None
 
-        return await self.node.store.run(job)
+        return await self.core.store.run(job)
 
     async def record(self, message_id):
         """A message's signed bytes."""
@@ -217,8 +221,8 @@ class Host:
 
     async def offer(self, other, *signed):
         """Hand records to another host as if over this one's link. Gives the codes of its deferrals."""
-        peer = await other.node.store.run(lambda tx: peers.get(tx, self.id))
-        intake = Intake(other.node, peer)
+        peer = await other.core.store.run(lambda tx: peers.get(tx, self.id))
+        intake = Intake(other.core, other.parts.tracker, peer)
         taken = await intake.take(await intake.verify(Records(records=signed, fresh=True)))
         return [deferral.reason.code for deferral in taken.deferred]
 

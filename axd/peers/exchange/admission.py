@@ -4,8 +4,9 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from ax.protocol.errors import AxError
+from axd.base.peer_rights import Privilege
 from axd.delivery import control_records, message_limits, owner_questions
-from axd.delivery.core import Node
+from axd.delivery.core import Core
 from axd.delivery.filing import Filing, Parked, size_of
 from axd.peers.exchange import waste
 from axd.sessions.placement import Placer, Survey, Undecided
@@ -43,15 +44,15 @@ class Delay(NamedTuple):
 
 class Admission:
     def __init__(
-        self, node: Node, tx: Transaction, peer: Peer, found: Survey, stalled: Mapping[Pair, Reason]
+        self, core: Core, tx: Transaction, peer: Peer, found: Survey, stalled: Mapping[Pair, Reason]
     ) -> None:
         self.stalled = dict(stalled)
         """Pairs with a deferred message, whose later ones must not overtake it."""
-        self._node = node
+        self._core = core
         self._tx = tx
         self._peer = peer
-        self._placer = Placer(node, tx, peer, found)
-        self._filing = Filing(node, tx)
+        self._placer = Placer(core.local, tx, peer, found)
+        self._filing = Filing(core, tx)
         self._room: dict[str, tuple[int, int]] = {}
         self._standings: list[Standing] = []
         self._heads: dict[str, Head] = {}
@@ -61,7 +62,7 @@ class Admission:
 
     def admit(self, arrivals: Sequence[Arrival]) -> list[Delay | None]:
         """Store what can be stored, issue its receipts, and say which messages must come again."""
-        waste.check(self._node, self._tx, self._peer.id)
+        waste.check(self._core.local, self._tx, self._peer.id)
         ids = [arrival.message.id for arrival in arrivals]
         self._heads = messages.by_ids(self._tx, self._peer.id, ids)
         self._rows = deliveries.of_ids(self._tx, self._peer.id, self._heads) if self._heads else {}
@@ -69,16 +70,16 @@ class Admission:
         delays = [self._admit(arrival) for arrival in arrivals]
         self._filing.flush()
         for message, sender, *_ in arrivals:
-            if message.parent and sender is None and not self._peer.guest:
+            if message.parent and sender is None and self._peer.may(Privilege.SPEAK_AS_OWNER):
                 rows = deliveries.of_ids(self._tx, self._peer.id, [message.id]).values()
-                owner_questions.note_answer(self._node, self._tx, message, rows)
-        control_records.issue_standings(self._node, self._tx, self._peer.id, self._standings)
+                owner_questions.note_answer(self._core, self._tx, message, rows)
+        control_records.issue_standings(self._core.local, self._tx, self._peer.id, self._standings)
         waste.charge(self._tx, self._peer.id, self._wasted)
         return delays
 
     def _admit(self, arrival: Arrival) -> Delay | None:
         message = arrival.message
-        ours = [(position, to) for position, to in enumerate(message.to) if to.host == self._node.id]
+        ours = [(position, to) for position, to in enumerate(message.to) if to.host == self._core.local.id]
         head = self._heads.get(message.id)
         if head is not None and head.digest != records.digest(arrival.signed):
             self._standings += [
@@ -131,7 +132,7 @@ class Admission:
 
     def _take_room(self, mailbox: str, size: int) -> bool:
         if mailbox not in self._room:
-            used, config = tallies.of(self._tx, mailbox, self._peer.id), self._node.config
+            used, config = tallies.of(self._tx, mailbox, self._peer.id), self._core.local.config
             self._room[mailbox] = (config.quota_messages - used.unread, config.quota_bytes - used.bytes)
         count, space = self._room[mailbox]
         if count < 1 or space < size:
@@ -148,7 +149,7 @@ class Admission:
         message = arrival.message
         keep = any(isinstance(verdict, Mailbox | Parked) for _, _, verdict in decided)
         if head is None:
-            sender = arrival.sender or ("guest" if self._peer.guest else "owner")
+            sender = arrival.sender or ("owner" if self._peer.may(Privilege.SPEAK_AS_OWNER) else "guest")
             head = self._heads[message.id] = self._filing.add(message, arrival.signed, sender, keep=keep)
         elif keep:  # its first recipients may all have been refused
             self._filing.flush()

@@ -7,11 +7,12 @@ import logging
 from typing import NamedTuple
 
 from ax.protocol import VERSION, limits
-from axd.delivery.core import Node
+from axd.delivery.core import Core
 from axd.peers.exchange import merging, waste
 from axd.peers.exchange.admission import FILES, Admission, Arrival, Pair
 from axd.peers.exchange.frames import Chunk, Deferral, Records, Taken
 from axd.sessions import placement
+from axd.sessions.attaching import SessionTracker
 from axd.store.hosts import peers
 from axd.store.hosts.peers import Peer
 from axd.store.writer import StoreError, Transaction
@@ -23,6 +24,10 @@ log = logging.getLogger(__name__)
 
 _INLINE_BYTES = 16 * 1024  # below this, verifying costs less than a hop to a thread
 _WANTED_BYTES = 4 * limits.FILES_BYTES  # of files whose messages are not stored yet
+
+
+_NOT_ALLOWED = Reason(code="set_aside", text="Set aside, since that host takes no such record from this one.")
+_NOT_HANDLED = Reason(code="set_aside", text="Set aside, since that host could not handle it. See its log.")
 
 
 class _Offered(NamedTuple):
@@ -42,9 +47,14 @@ class _Removed(ProtocolError):
     pass
 
 
+class _Forbidden(Exception):
+    """The table of rights does not let this peer send one of the records."""
+
+
 class Intake:
-    def __init__(self, node: Node, peer: Peer) -> None:
-        self._node = node
+    def __init__(self, core: Core, tracker: SessionTracker, peer: Peer) -> None:
+        self._core = core
+        self._tracker = tracker
         self._peer = peer
         self._stalled: dict[Pair, Reason] = {}
         self._trouble: Reason | None = None  # with the store: nothing says which pairs that stalled
@@ -54,9 +64,9 @@ class Intake:
     def authenticate(self, signed: bytes) -> tuple[Message | Control, Sender | None]:
         """A record that this peer issued, for this host."""
         record, sender = records.authenticate(signed, {self._peer.id: self._peer.key}.get)
-        if isinstance(record, Message) and any(to.host == self._node.id for to in record.to):
+        if isinstance(record, Message) and any(to.host == self._core.local.id for to in record.to):
             return record, sender
-        if isinstance(record, Control) and record.audience == self._node.id:
+        if isinstance(record, Control) and record.audience == self._core.local.id:
             return record, None
         raise ProtocolError("the record is meant for another host")
 
@@ -64,7 +74,7 @@ class Intake:
         """Touches no state, so it can run while the frame before is being committed."""
         if sum(map(len, frame.records)) < _INLINE_BYTES:
             return self._verify(frame)
-        return await self._node.offload(lambda: self._verify(frame))
+        return await self._core.local.offload(lambda: self._verify(frame))
 
     async def take(self, frame: Verified) -> Taken:
         if frame.fresh:
@@ -77,9 +87,9 @@ class Intake:
             for one in offered
             if not isinstance(one.record, Message | Confirmation) and one.place not in left
         ]
-        confirmation = Confirmation(by=self._node.id, audience=self._peer.id, digests=tuple(digests))
+        confirmation = Confirmation(by=self._core.local.id, audience=self._peer.id, digests=tuple(digests))
         return Taken(
-            confirmation=records.sign(confirmation, self._node.key) if digests else None,
+            confirmation=records.sign(confirmation, self._core.local.key) if digests else None,
             deferred=tuple(deferred),
         )
 
@@ -90,15 +100,15 @@ class Intake:
 
     async def keep_chunk(self, file: File, offset: int, data: bytes) -> Reason | None:
         """Why this host cannot write just now, if it cannot."""
-        node, host = self._node, self._peer.id
+        core, host = self._core, self._peer.id
         try:
-            async with node.receiving[host]:
+            async with core.blobs.receiving[host]:
                 # After a torn write, what is lacking begins inside a chunk, and a route cannot be told where.
-                start = node.blobs.lacks_from(host, file)
+                start = core.blobs.lacks_from(host, file)
                 if start is not None and offset <= start < offset + len(data):
                     rest = data[start - offset :]
-                    await node.store.run(lambda tx: self._pay(tx, len(rest)))
-                    await node.offload(lambda: node.blobs.append(host, file, start, rest))
+                    await core.store.run(lambda tx: self._pay(tx, len(rest)))
+                    await core.local.offload(lambda: core.blobs.append(host, file, start, rest))
                     self._unwritable = None
         except waste.Spent:
             pass  # the next pass says so, when its message is deferred for the same cause
@@ -111,7 +121,7 @@ class Intake:
         return self._unwritable
 
     def _pay(self, tx: Transaction, size: int) -> None:
-        waste.check(self._node, tx, self._peer.id)
+        waste.check(self._core.local, tx, self._peer.id)
         waste.charge(tx, self._peer.id, size)
 
     def _verify(self, frame: Records) -> Verified:
@@ -139,7 +149,7 @@ class Intake:
     def _lacking(self, record: Message | Control) -> tuple[tuple[File, int], ...]:
         if not (files := record.files if isinstance(record, Message) else ()):
             return ()
-        offsets = ((file, self._node.blobs.lacks_from(self._peer.id, file)) for file in files)
+        offsets = ((file, self._core.blobs.lacks_from(self._peer.id, file)) for file in files)
         return tuple((file, offset) for file, offset in offsets if offset is not None)
 
     async def _commit(self, offered: list[_Offered]) -> list[Deferral]:
@@ -149,7 +159,7 @@ class Intake:
         behind = [Deferral(one.place, trouble, stalls=True) for one in mail] if trouble else []
         try:
             files = (file for one in offered if isinstance(one.record, Message) for file in one.record.files)
-            with self._node.blobs.pinned(self._peer.id, files):
+            with self._core.blobs.pinned(self._peer.id, files):
                 return behind + await self._store(offered) if offered else behind
         except StoreError as error:
             log.error("%s", error.message)
@@ -162,17 +172,16 @@ class Intake:
             return [*behind, Deferral(offered[0].place, self._trouble, stalls=True)]
         except _Removed:
             raise
-        except Exception:
-            if len(offered) > 1:  # find the one record at fault, so that it holds up no other
+        except Exception as error:
+            if len(offered) > 1:  # Each is tried alone, so that the one at fault blocks no other.
                 return behind + [deferral for one in offered for deferral in await self._commit([one])]
+            if isinstance(error, _Forbidden):
+                return [*behind, Deferral(offered[0].place, _NOT_ALLOWED)]
             log.exception("a record from %s was set aside", self._peer.alias)
-            reason = Reason(
-                code="set_aside", text="Set aside, since that host could not handle it. See its log."
-            )
-            return [*behind, Deferral(offered[0].place, reason)]
+            return [*behind, Deferral(offered[0].place, _NOT_HANDLED)]
 
     async def _store(self, offered: list[_Offered]) -> list[Deferral]:
-        node = self._node
+        core = self._core
         controls = [(one.record, one.signed) for one in offered if isinstance(one.record, Control)]
         mail = [one for one in offered if isinstance(one.record, Message)]
         lacking = {one.place: self._lacking(one.record) for one in mail}
@@ -182,19 +191,23 @@ class Intake:
             if isinstance(one.record, Message)
         ]
         found = await placement.survey(
-            node, (to.target for one in arrivals for to in one.message.to if to.host == node.id)
+            core.local,
+            self._tracker,
+            (to.target for one in arrivals for to in one.message.to if to.host == core.local.id),
         )
 
         def job(tx: Transaction) -> tuple[list[Deferral], dict[Pair, Reason]]:
             peer = peers.get(tx, self._peer.id)
             if peer is None or peer.removed:
                 raise _Removed("the peer was removed")
-            merging.merge(node, tx, peer.id, controls)
-            admission = Admission(node, tx, peer, found, self._stalled)
+            if not all(map(peer.may, {type(one.record) for one in offered})):
+                raise _Forbidden
+            merging.merge(core, tx, peer.id, controls)
+            admission = Admission(core, tx, peer, found, self._stalled)
             delays = zip(mail, admission.admit(arrivals) if arrivals else [], strict=True)
             return [Deferral(one.place, *delay) for one, delay in delays if delay], admission.stalled
 
-        deferred, self._stalled = await node.store.run(job)
+        deferred, self._stalled = await core.store.run(job)
         return [
             self._ask_for_files(one, lacking[one.index]) if one.reason == FILES else one for one in deferred
         ]

@@ -2,17 +2,18 @@
 
 import contextlib
 from collections.abc import Awaitable, Callable
+from typing import NamedTuple
 
 import trio
 
 from axd.delivery import expiry
-from axd.delivery.core import Node
-from axd.peers.exchange import frames, queries
+from axd.delivery.core import Core
+from axd.delivery.reach import Unanswered, carrier_key
+from axd.peers.exchange import frames
 from axd.peers.exchange.frames import Answer, CaughtUp, Chunk, Frame, ParcelsWaiting, Query, Records, Taken
 from axd.peers.exchange.intake import Intake, Verified
 from axd.peers.exchange.outbox import Outbox
-from axd.peers.exchange.queries import Answerer, Unanswered
-from axd.peers.routes.interface import carrier_key
+from axd.peers.exchange.queries import PendingQueries, Responder
 from axd.store.hosts.peers import Peer
 from crypto.codec import ProtocolError, encode
 from crypto.records import Confirmation, TooNew
@@ -24,16 +25,24 @@ _QUERIES_AT_ONCE = 32
 _Offer = Verified | Chunk | CaughtUp
 
 
+class Reception(NamedTuple):
+    """This is where a link or a route puts what a peer sends, so that both treat it alike."""
+
+    intake: Callable[[Peer], Intake]
+    responder: Responder
+    pending: PendingQueries
+
+
 class Exchange:
-    def __init__(self, node: Node, peer: Peer, link: Link, answerer: Answerer) -> None:
-        self._node = node
+    def __init__(self, core: Core, peer: Peer, link: Link, reception: Reception) -> None:
+        self._core = core
         self._host = peer.id
         self._link = link
-        self._answerer = answerer
+        self._reception = reception
         self.parcels_from: tuple[str, ...] = ()
         """The hosts whose parcels the peer, as a carrier, last said that it holds."""
-        self._intake = Intake(node, peer)
-        self.outbox = Outbox(node, peer.id, self._send)
+        self._intake = reception.intake(peer)
+        self.outbox = Outbox(core, peer.id, self._send)
 
     async def run(self, *beside: Callable[[], Awaitable[None]]) -> None:
         """Until the link closes or the peer breaks the protocol, which is raised. `beside` ends with it."""
@@ -58,7 +67,7 @@ class Exchange:
                 cause = cause.exceptions[0]
             raise cause from None
         finally:
-            self._node.asking.give_up_on(self._host)
+            self._reception.pending.give_up_on(self._host)
 
     async def put_query(self, query: Query) -> None:
         try:
@@ -86,11 +95,11 @@ class Exchange:
                     self.outbox.answered(frame, self._confirmed(frame.confirmation))
                 case ParcelsWaiting():
                     self.parcels_from = frame.senders
-                    self._node.signals.fire([("parcels", carrier_key(self._host))])
+                    self._core.signals.fire([("parcels", carrier_key(self._host))])
                 case Query():
                     await queries_in.send(frame)
                 case Answer():
-                    self._node.asking.answered(self._host, frame)
+                    self._reception.pending.answered(self._host, frame)
 
     def _confirmed(self, signed: bytes | None) -> tuple[bytes, ...]:
         try:
@@ -107,14 +116,14 @@ class Exchange:
                 case Chunk():
                     await self._send(await self._intake.take_chunk(frame))
                 case CaughtUp():
-                    expiry.tried(self._node, self._host)
+                    expiry.tried(self._core, self._host)
 
     async def _answer(self, queried: trio.MemoryReceiveChannel[Query]) -> None:
         """Several at a time, since the answer to one may be held until there is news."""
         places = trio.Semaphore(_QUERIES_AT_ONCE)
 
         async def answer(query: Query) -> None:
-            await self._send(await queries.answer(self._answerer, self._host, query))
+            await self._send(await self._reception.responder.answer(self._host, query))
             places.release()
 
         async with trio.open_nursery() as nursery:

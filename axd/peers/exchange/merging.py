@@ -10,7 +10,7 @@ from typing import Any, cast
 from msgspec.structs import replace
 
 from axd.delivery import control_records, outcomes, transitions
-from axd.delivery.core import Node
+from axd.delivery.core import Core
 from axd.delivery.states import Event
 from axd.delivery.transitions import Move
 from axd.peers.exchange import waste
@@ -30,7 +30,7 @@ from crypto.records import (
 from registry import addresses
 
 
-def merge(node: Node, tx: Transaction, host: str, signed: Sequence[tuple[Control, bytes]]) -> None:
+def merge(core: Core, tx: Transaction, host: str, signed: Sequence[tuple[Control, bytes]]) -> None:
     standings: list[Standing] = []
     wasted = 0
     for record, raw in signed:
@@ -38,13 +38,13 @@ def merge(node: Node, tx: Transaction, host: str, signed: Sequence[tuple[Control
             case Receipt():
                 standings += map(_tidied, record.deliveries)
             case Cancellation():
-                waste.charge(tx, host, _cancel(node, tx, record))
+                waste.charge(tx, host, _cancel(core, tx, record))
             case Withdrawal():
                 wasted += waste.ROW_BYTES
                 history.add_tombstone(tx, host, record.id, "withdrawn")
                 outcomes.withdraw(tx, list(deliveries.of_ids(tx, host, [record.id]).values()))
             case Outcome():
-                row = deliveries.of_ids(tx, node.id, [record.id]).get((record.id, record.position))
+                row = deliveries.of_ids(tx, core.local.id, [record.id]).get((record.id, record.position))
                 if row is not None and row.host == host:
                     wasted += waste.ROW_BYTES + 2 * len(raw)
                     outcomes.merge(tx, row, record, raw)
@@ -53,10 +53,10 @@ def merge(node: Node, tx: Transaction, host: str, signed: Sequence[tuple[Control
             case Confirmation():
                 outbox.confirm(tx, host, record.digests)
     if wasted:
-        waste.check(node, tx, host)
+        waste.check(core.local, tx, host)
         waste.charge(tx, host, wasted)
     for some in _rounds(standings):
-        _receive(node, tx, host, some)
+        _receive(core, tx, host, some)
 
 
 def _tidied(standing: Standing) -> Standing:
@@ -78,8 +78,8 @@ def _rounds(standings: list[Standing]) -> list[list[Standing]]:
     return [list(some.values()) for some in rounds]
 
 
-def _receive(node: Node, tx: Transaction, host: str, standings: list[Standing]) -> None:
-    rows = deliveries.of_ids(tx, node.id, (standing.id for standing in standings))
+def _receive(core: Core, tx: Transaction, host: str, standings: list[Standing]) -> None:
+    rows = deliveries.of_ids(tx, core.local.id, (standing.id for standing in standings))
     moves, news = [], {}
     for standing in standings:
         row = rows.get((standing.id, standing.position))
@@ -87,7 +87,7 @@ def _receive(node: Node, tx: Transaction, host: str, standings: list[Standing]) 
             moves.append(Move(row, Event(standing.state), standing.reason))
             if standing.state == "delivered" and standing.revision > row.revision:
                 news[row.key] = (row, standing)
-    moved = {row.key: row for row in transitions.apply(node, tx, moves)}
+    moved = {row.key: row for row in transitions.apply(core, tx, moves)}
     revised = [
         # A later version may report a state of a notice that is not known here. It is only ever shown.
         moved.get(key, row)._replace(
@@ -98,7 +98,7 @@ def _receive(node: Node, tx: Transaction, host: str, standings: list[Standing]) 
     deliveries.save(tx, [row for row in revised if row.state == "delivered"])
 
 
-def _cancel(node: Node, tx: Transaction, record: Cancellation) -> int:
+def _cancel(core: Core, tx: Transaction, record: Cancellation) -> int:
     """Whichever of this and a fetch commits first wins. Either way the origin hears the result.
 
     Returns the bytes wasted. Mail that waits here can be cancelled whatever the allowance.
@@ -109,12 +109,12 @@ def _cancel(node: Node, tx: Transaction, record: Cancellation) -> int:
         size = messages.by_ids(tx, record.by, [record.id])[record.id].size
     else:
         size = 0
-        waste.check(node, tx, record.by)
-    transitions.advance(node, tx, rows.values(), Event.CANCELLED)
+        waste.check(core.local, tx, record.by)
+    transitions.advance(core, tx, rows.values(), Event.CANCELLED)
     settled = [control_records.standing(row) for row in rows.values() if row.state != "delivered"]
     unseen = [position for position in record.positions if (record.id, position) not in rows]
     control_records.issue_standings(
-        node,
+        core.local,
         tx,
         record.by,
         settled + [Standing(id=record.id, position=at, state="cancelled") for at in unseen],

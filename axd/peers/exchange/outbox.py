@@ -13,16 +13,17 @@ from typing import NamedTuple
 import trio
 
 from axd.delivery import transitions
-from axd.delivery.core import Node
+from axd.delivery.core import Core
 from axd.peers.exchange import owed
 from axd.peers.exchange.frames import WINDOW, CaughtUp, Frame, Records, Taken
 from axd.peers.exchange.owed import Batch, Mail
 from axd.peers.exchange.uploads import Uploads
+from axd.store.hosts import peers
 from axd.store.mail import outbox
 from axd.store.mail.deliveries import Delivery
 from axd.store.writer import Transaction
 from crypto.codec import ProtocolError
-from crypto.records import Reason, Target
+from crypto.records import Confirmation, Reason, Target
 from transport.backoff import Backoff
 
 log = logging.getLogger(__name__)
@@ -41,12 +42,12 @@ class _Unanswered(NamedTuple):
 
 
 class Outbox:
-    def __init__(self, node: Node, host: str, send: Callable[[Frame], Awaitable[None]]) -> None:
-        self._node = node
+    def __init__(self, core: Core, host: str, send: Callable[[Frame], Awaitable[None]]) -> None:
+        self._core = core
         self._host = host
         self._send = send
-        self._backoff = Backoff(node.rng)
-        self._uploads = Uploads(node, host)
+        self._backoff = Backoff(core.local.rng)
+        self._uploads = Uploads(core, host)
         self._unanswered: deque[_Unanswered] = deque()
         self._caught_up = False
         self._uploaded = False
@@ -78,10 +79,10 @@ class Outbox:
         if taken.deferred and self._next_pass == math.inf:
             log.info("%s deferred a record: %s", self._host, taken.deferred[0].reason.code)
             self._next_pass = trio.current_time() + self._backoff.next()
-        self._node.signals.fire([("outbox", self._host)])
+        self._core.signals.fire([("outbox", self._host)])
 
     async def run(self) -> None:
-        with self._node.signals.watch(("outbox", self._host), ("rewind", self._host)) as watch:
+        with self._core.signals.watch(("outbox", self._host), ("rewind", self._host)) as watch:
             while True:
                 fired = set()
                 if await self._step():
@@ -109,18 +110,19 @@ class Outbox:
         reasons, self._reasons = self._reasons, {}
 
         def job(tx: Transaction) -> tuple[Batch, Batch]:
-            outbox.confirm(tx, self._host, confirmed)
+            if confirmed and (peer := peers.get(tx, self._host)) and peer.may(Confirmation):
+                outbox.confirm(tx, self._host, confirmed)
             transitions.explain_waiting(tx, self._host, reasons)
             return (
                 owed.control(tx, self._host, self._control_cursor)
                 if control_room
                 else Batch(self._control_cursor, {}, []),
-                owed.mail(self._node, tx, self._host, self._mail_cursor, self._unstalled)
+                owed.mail(self._core, tx, self._host, self._mail_cursor, self._unstalled)
                 if bulk_room
                 else Batch(self._mail_cursor, {}, []),
             )
 
-        control, mail = await self._node.store.insist(job)
+        control, mail = await self._core.store.insist(job)
         more = control.more or mail.more
         self._control_cursor, self._mail_cursor = control.cursor, mail.cursor
         await self._offer(control, bulk=False)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from axd.base.batches import fitting
 from axd.delivery import transitions
-from axd.delivery.core import Node
+from axd.delivery.core import Core
 from axd.delivery.states import Event
 from axd.peers.exchange.frames import RECORDS_IN_A_FRAME
 from axd.store.mail import deliveries, messages, outbox
@@ -34,7 +34,7 @@ def control(tx: Transaction, host: str, after: int) -> Batch:
     return Batch(cursor, dict(some), [], more=len(some) < len(owed) or len(owed) == _CONTROL_ROWS)
 
 
-def mail(node: Node, tx: Transaction, host: str, after: int, choose: Callable[[Mail], Mail]) -> Batch:
+def mail(core: Core, tx: Transaction, host: str, after: int, choose: Callable[[Mail], Mail]) -> Batch:
     """Committed as "may have left". `choose` leaves out what is not to go now."""
     found = deliveries.waiting(tx, host, after, _ROWS)
     if more := len(found) == _ROWS:  # the last message may have more rows
@@ -45,7 +45,7 @@ def mail(node: Node, tx: Transaction, host: str, after: int, choose: Callable[[M
     if not due:
         return Batch(max(sizes, default=after), {}, [], more)
     due = due[: _in_one_frame([sizes[rows[0].message] for rows in due])]
-    transitions.advance(node, tx, (row for rows in due for row in rows if not row.uncertain), Event.LEFT)
+    transitions.advance(core, tx, (row for rows in due for row in rows if not row.uncertain), Event.LEFT)
     seqs = [rows[0].message for rows in due]
     signed = messages.records(tx, seqs)
     # A record that is missing or damaged is offered all the same: the peer's deferral sets it aside.

@@ -1,24 +1,24 @@
 """Questions to a peer, and its answers, over whatever reaches it just now. Nothing here is stored."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from typing import TypeVar
 
 import trio
 from msgspec.structs import replace
 
+from ax.protocol import VERSION
+from axd.delivery.reach import Unanswered
 from axd.peers.exchange.frames import Answer, Query
+from axd.store.hosts import peers
+from axd.store.hosts.peers import Peer
+from axd.store.writer import Store
 from crypto.codec import ProtocolError, shape
 
 T = TypeVar("T")
 
-ANSWER_SECONDS = 8
 
 Send = Callable[[Query], Awaitable[None]]
-Answerer = Callable[[str, Query], Awaitable[object]]
-
-
-class Unanswered(Exception):
-    """The peer did not answer a query. The text says why."""
+Handler = Callable[[Peer, Query], Awaitable[object]]
 
 
 class PendingQueries:
@@ -54,8 +54,30 @@ class PendingQueries:
             self._waiting.pop(key).close()
 
 
-async def answer(answerer: Answerer, host: str, query: Query) -> Answer:
-    try:
-        return Answer(id=query.id, value=await answerer(host, query))
-    except Unanswered as error:
-        return Answer(id=query.id, error=str(error))
+class Responder:
+    """Answers peers' queries. A query reaches its handler only if the table of rights allows its sender."""
+
+    def __init__(self, store: Store, handlers: Mapping[str, Handler]) -> None:
+        self._store = store
+        self._handlers = handlers
+
+    async def answer(self, host: str, query: Query, *, routed: bool = False) -> Answer:
+        try:
+            # Parcels make only one hop, so a carrier is asked only over its link.
+            if query.topic not in self._handlers or (routed and query.topic.startswith("carrier.")):
+                raise Unanswered(f"ax {VERSION} there does not know the question")
+            peer = await entitled(self._store, host, query.topic)
+            return Answer(id=query.id, value=await self._handlers[query.topic](peer, query))
+        except Unanswered as error:
+            return Answer(id=query.id, error=str(error))
+
+
+async def entitled(store: Store, host: str, topic: str) -> Peer:
+    """Return the peer as it is now if it may ask about this topic, or else raise `Unanswered`."""
+    peer = await store.insist(lambda tx: peers.get(tx, host))
+    if peer is None or peer.removed:
+        raise Unanswered("this host is no longer paired there")
+    if not peer.may(topic):
+        limit = "sees no sessions" if topic == "sessions" else "neither sees nor steers its agents"
+        raise Unanswered(f"this host is a {peer.role} there, and a {peer.role} {limit}")
+    return peer

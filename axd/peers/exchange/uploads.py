@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from axd.delivery import transitions
-from axd.delivery.core import Node
+from axd.delivery.core import Core
 from axd.peers.exchange.frames import CHUNK_BYTES, Chunk
 from axd.store.mail import deliveries, messages
 from axd.store.writer import Transaction
@@ -20,8 +20,8 @@ class _Upload:
 
 
 class Uploads:
-    def __init__(self, node: Node, host: str) -> None:
-        self._node = node
+    def __init__(self, core: Core, host: str) -> None:
+        self._core = core
         self._host = host
         self._wanted: dict[bytes, _Upload] = {}
         self._completed: set[bytes] = set()
@@ -40,7 +40,7 @@ class Uploads:
         without a pause would never end.
         """
         sha256, upload = next(iter(self._wanted.items()))
-        if not await self._node.store.insist(lambda tx: self._is_owed(tx, upload)):
+        if not await self._core.store.insist(lambda tx: self._is_owed(tx, upload)):
             del self._wanted[sha256]
             return None, True  # cancelled, say, so that what waited behind it may go
         data = await self._read(sha256, upload)
@@ -62,25 +62,25 @@ class Uploads:
         return any(row.host == self._host and row.state == "waiting" for row in rows)
 
     async def _read(self, sha256: bytes, upload: _Upload) -> bytes:
-        node = self._node
+        core = self._core
         starting = upload.file is None
-        file = upload.file = upload.file or await node.store.insist(lambda tx: _listed(tx, upload, sha256))
+        file = upload.file = upload.file or await core.store.insist(lambda tx: _listed(tx, upload, sha256))
         if file is None:
             return b""
-        return await read_chunk(node, self._host, upload.message, file, upload.offset, check=starting)
+        return await read_chunk(core, self._host, upload.message, file, upload.offset, check=starting)
 
 
-async def read_chunk(node: Node, host: str, message: int, file: File, offset: int, *, check: bool) -> bytes:
+async def read_chunk(core: Core, host: str, message: int, file: File, offset: int, *, check: bool) -> bytes:
     """Nothing if the file cannot be sent, and then its message's status says why."""
     try:
         # Checked first, or the peer would ask for all of it again in each pass, for three days.
-        if not check or await node.offload(lambda: node.blobs.is_intact(node.id, file)):
-            return await node.offload(lambda: node.blobs.read(node.id, file, offset, CHUNK_BYTES))
+        if not check or await core.local.offload(lambda: core.blobs.is_intact(core.local.id, file)):
+            return await core.local.offload(lambda: core.blobs.read(core.local.id, file, offset, CHUNK_BYTES))
         fault = "is damaged here"
     except OSError as error:
         fault = f"cannot be read here: {error.strerror}"
     reason = Reason(code="set_aside", text=f"Its attachment {fault}. Cancel it, and send it again.")
-    await node.store.insist(lambda tx: transitions.explain_waiting(tx, host, {message: reason}))
+    await core.store.insist(lambda tx: transitions.explain_waiting(tx, host, {message: reason}))
     return b""
 
 

@@ -5,7 +5,7 @@ A file counts as it arrives, and is refunded when its message is accepted.
 A total would in the end stop an honest peer too, since IDs are remembered for good.
 """
 
-from axd.delivery.core import Node
+from axd.base.local_host import LocalHost
 from axd.store import facts
 from axd.store.writer import Transaction
 
@@ -18,8 +18,8 @@ class Spent(Exception):
     """The intake answers this with "try later", so that the peer keeps what it offered."""
 
 
-def check(node: Node, tx: Transaction, host: str) -> None:
-    if _spent(tx, host) >= node.config.quota_waste:
+def check(local: LocalHost, tx: Transaction, host: str) -> None:
+    if _spent(tx, host) >= local.config.quota_waste:
         raise Spent(
             "Too much from the sending host was refused, repeated or cancelled today (`quota_waste`)."
         )

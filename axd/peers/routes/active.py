@@ -2,47 +2,47 @@
 
 import contextlib
 import functools
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 import trio
 from msgspec.structs import replace
 
 from ax.protocol import VERSION
 from axd.base import background
-from axd.base.signals import Watch
-from axd.delivery.core import Node
+from axd.base.signals import Signals, Watch
+from axd.delivery.core import Core
+from axd.delivery.reach import Unanswered, carrier_key, carrier_of
 from axd.peers.exchange.frames import Query
-from axd.peers.exchange.queries import Unanswered
-from axd.peers.routes.collecting import ANSWER_LIFETIME, Collector
+from axd.peers.exchange.link import Reception
+from axd.peers.routes.collecting import ANSWER_LIFETIME, Collector, Heard
 from axd.peers.routes.handing_over import RouteOutbox
-from axd.peers.routes.interface import (
-    LONGEST_LIFETIME,
-    PARCEL_BYTES,
-    Parcel,
-    Route,
-    Unavailable,
-    carrier_key,
-    carrier_of,
-)
+from axd.peers.routes.interface import LONGEST_LIFETIME, PARCEL_BYTES, Parcel, Route, Unavailable
 from axd.peers.routes.parcel_contents import Contents
 from axd.store.hosts.peers import Peer
 from axd.store.mail import handovers
 from crypto.cards import Card
 from crypto.codec import ProtocolError, encode
+from crypto.keys import HostKey
 from crypto.sealing import Seal
 
 _DIRECT_SECONDS = 1  # a daemon that has just started gives its direct links this long to come up first
 
 
 class Routes:
-    def __init__(self, node: Node) -> None:
+    def __init__(self, key: HostKey, signals: Signals, links: Collection[str]) -> None:
+        self.hub_keys: list[str] = []
         self.up: dict[str, ActiveRoute] = {}
         self.carried: dict[str, set[str]] = {}
         """By carrier's key, the peers that are to be reached through it."""
-        self._node = node
+        self._key = key
+        self._signals = signals
+        self._links = links
         self._cards: dict[str, Card] = {}
         self._seals: dict[str, Seal] = {}
-        self._direct_by = trio.current_time() + _DIRECT_SECONDS
+        self.direct_by = trio.current_time() + _DIRECT_SECONDS
+
+    def keys(self) -> list[str]:
+        return [*self.carried, *self.hub_keys]
 
     def update(self, paired: Iterable[tuple[Peer, Card]]) -> None:
         cards, carried = {}, dict[str, set[str]]()
@@ -52,24 +52,15 @@ class Routes:
                 carried.setdefault(carrier_key(carrier), set()).add(peer.id)
         if (cards, carried) != (self._cards, self.carried):
             self._cards, self.carried, self._seals = cards, carried, {}
-            self._node.signals.fire([("members", key) for key in self.up])
-            self._node.signals.fire([("parcels", key) for key in self.up])  # a new peer's may wait there
+            self._signals.fire([("members", key) for key in self.up])
+            self._signals.fire([("parcels", key) for key in self.up])  # a new peer's may wait there
 
     def seal(self, host: str) -> Seal:
         if host not in self._cards:
             raise ProtocolError("it is not from a paired host")
         if host not in self._seals:
-            self._seals[host] = Seal(self._node.key, self._cards[host])
+            self._seals[host] = Seal(self._key, self._cards[host])
         return self._seals[host]
-
-    async def keep(self, route: Route) -> None:
-        """Use a route, until cancelled."""
-        active = self.up[route.key] = ActiveRoute(self._node, route, self._direct_by)
-        try:
-            await active.run()
-        finally:
-            del self.up[route.key]
-            self._node.signals.fire([("peers", "")])
 
     def reaching(self, host: str) -> list["ActiveRoute"]:
         return [
@@ -89,17 +80,17 @@ class Routes:
             for key, hosts in self.carried.items()
             if host in hosts and key not in self.up
         }
-        for key in self._node.hubs.keys:
+        for key in self.hub_keys:
             if (active := self.up.get(key)) is None:
                 found[key] = "not connected"
-            elif active.knows_its_peers and host not in active.outboxes and host not in self._node.links:
+            elif active.knows_its_peers and host not in active.outboxes and host not in self._links:
                 found[key] = "that host has not added it"
         refusals = {active.route.key: active.outboxes[host].trouble for active in self.reaching(host)}
         return found | {key: trouble for key, trouble in refusals.items() if trouble}
 
     async def present(self, hosts: Iterable[str]) -> set[str]:
         """Those of the hosts that have no direct link, and are at a route now."""
-        return {host for host in sorted(hosts) if host not in self._node.links and await self.meeting(host)}
+        return {host for host in sorted(hosts) if host not in self._links and await self.meeting(host)}
 
     async def meeting(self, host: str) -> "ActiveRoute | None":
         """A route at which that peer is now. All are asked at once, since one may hang."""
@@ -128,28 +119,37 @@ class Routes:
 class ActiveRoute:
     """One route at work."""
 
-    def __init__(self, node: Node, route: Route, direct_by: float) -> None:
+    def __init__(self, core: Core, routes: Routes, route: Route, reception: Reception) -> None:
         self.route = route
         self.knows_its_peers = False
         self.outboxes: dict[str, RouteOutbox] = {}
-        self._node = node
-        self._direct_by = direct_by
+        self._core = core
+        self._routes = routes
+        self._reception = reception
 
-    async def run(self) -> None:
-        signals, key = self._node.signals, self.route.key
-        with (
-            signals.watch(("parcels", key), ("network", "")) as parcels,
-            signals.watch(("members", key)) as members,
-        ):
-            async with trio.open_nursery() as nursery:
-                collector = Collector(self._node, self.route, self.send, nursery)
-                nursery.start_soon(background.forever, "collecting", lambda: collector.step(parcels))
-                await background.forever("a route", lambda: self._serve(members, collector, nursery))
+    async def run(self, heard: Heard) -> None:
+        """Use the route until cancelled. Meanwhile it is listed in `Routes.up`."""
+        signals, key = self._core.signals, self.route.key
+        self._routes.up[key] = self
+        try:
+            with (
+                signals.watch(("parcels", key), ("network", "")) as parcels,
+                signals.watch(("members", key)) as members,
+            ):
+                async with trio.open_nursery() as nursery:
+                    collector = Collector(
+                        self._core, self.route, self._reception, self._routes.seal, heard, self.send, nursery
+                    )
+                    nursery.start_soon(background.forever, "collecting", lambda: collector.step(parcels))
+                    await background.forever("a route", lambda: self._serve(members, collector, nursery))
+        finally:
+            del self._routes.up[key]
+            signals.fire([("peers", "")])
 
     async def send(self, host: str, contents: Contents, lifetime: float, serial: int | None = None) -> None:
-        plain = encode(replace(contents, epoch=self._node.epoch, software=VERSION))
+        plain = encode(replace(contents, epoch=self._core.local.epoch, software=VERSION))
         try:
-            sealed = self._node.routes.seal(host).close(plain)
+            sealed = self._routes.seal(host).close(plain)
         except ProtocolError as error:
             raise Unavailable("that host is no longer paired") from error
         if len(sealed) > PARCEL_BYTES:
@@ -158,20 +158,20 @@ class ActiveRoute:
 
     async def _serve(self, members: Watch, collector: Collector, nursery: trio.Nursery) -> None:
         with contextlib.suppress(Unavailable):  # then the route is about to be down
-            served = await self.route.serves(self._node.hosts)
+            served = await self.route.serves(self._core.reach.paired)
             changed = served != self.outboxes.keys() or not self.knows_its_peers
             self.knows_its_peers = True
             for host in sorted(self.outboxes.keys() - served):
                 self.outboxes.pop(host).scope.cancel()
             for host in sorted(served - self.outboxes.keys()):
-                outbox = RouteOutbox(self._node, self.route, host, functools.partial(self.send, host))
+                outbox = RouteOutbox(self._core, self.route, host, functools.partial(self.send, host))
                 self.outboxes[host] = outbox
                 nursery.start_soon(self._run_outbox, outbox, collector)
             if changed:
-                await self._node.soon(lambda tx: handovers.keep_only(tx, self.route.key, served))
-                self._node.signals.fire([("peers", "")])
+                await self._core.commit_soon(lambda tx: handovers.keep_only(tx, self.route.key, served))
+                self._core.signals.fire([("peers", "")])
         await members.wait()
 
     async def _run_outbox(self, outbox: RouteOutbox, collector: Collector) -> None:
-        await trio.sleep_until(self._direct_by)
+        await trio.sleep_until(self._routes.direct_by)
         await outbox.run(collector.catch_up)

@@ -5,11 +5,12 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
-from axd.delivery.core import Node
+from axd.delivery.reach import Unanswered, carrier_key
 from axd.peers.exchange.frames import Query
 from axd.peers.exchange.link import Exchange
-from axd.peers.exchange.queries import Unanswered
-from axd.peers.routes.interface import PAGE, Parcel, StoredParcel, Unavailable, carrier_key
+from axd.peers.exchange.queries import PendingQueries
+from axd.peers.routes.active import Routes
+from axd.peers.routes.interface import PAGE, Parcel, StoredParcel, Unavailable
 from crypto.keys import HostId
 from crypto.records import Counter
 
@@ -31,14 +32,15 @@ class Report(Struct, frozen=True, omit_defaults=True):
 
 
 class Carrier:
-    def __init__(self, node: Node, host: str, link: Exchange) -> None:
+    def __init__(self, routes: Routes, pending: PendingQueries, host: str, link: Exchange) -> None:
         self.key = carrier_key(host)
-        self._node = node
+        self._routes = routes
+        self._pending = pending
         self._host = host
         self._link = link
 
     async def serves(self, peers: Collection[str]) -> set[str]:
-        return self._node.routes.carried.get(self.key, set()).intersection(peers)
+        return self._routes.carried.get(self.key, set()).intersection(peers)
 
     async def is_present(self, peer: str) -> bool:
         return (await self._ask("carrier.look", peer)).present
@@ -59,8 +61,6 @@ class Carrier:
     async def _ask(self, topic: str, value: Any) -> Report:
         query = Query(id=0, topic=topic, value=value)
         try:
-            return await self._node.asking.ask(
-                self._host, self._link.put_query, query, Report, _ANSWER_SECONDS
-            )
+            return await self._pending.ask(self._host, self._link.put_query, query, Report, _ANSWER_SECONDS)
         except Unanswered as error:
             raise Unavailable(str(error)[:200]) from error

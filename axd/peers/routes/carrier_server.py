@@ -7,59 +7,58 @@ import math
 
 import trio
 
-from axd.delivery.core import Node
+from axd.base.local_host import LocalHost
+from axd.delivery.core import Core
+from axd.delivery.reach import Unanswered
 from axd.peers.exchange.frames import ParcelsWaiting, Query
 from axd.peers.exchange.link import Exchange
-from axd.peers.exchange.queries import Unanswered
 from axd.peers.routes.carrier_client import Collect, Report
 from axd.peers.routes.interface import LONGEST_LIFETIME, PAGE, PAGE_BYTES, PARCEL_BYTES, Parcel, StoredParcel
 from axd.store.hosts import parcels, peers
 from axd.store.writer import StoreError, Transaction
 from crypto.codec import ProtocolError, shape
 
-TOPICS = ("carrier.put", "carrier.collect", "carrier.look")
-
 _PARCELS_FOR_A_PAIR = 20_000  # however small, so that counting them stays quick
 _LONGEST_SLEEP_SECONDS = 3600  # trio's clock stops while the machine sleeps
 
 
-async def answer(node: Node, host: str, query: Query) -> Report:
+async def answer(core: Core, host: str, query: Query) -> Report:
     def job(tx: Transaction) -> Report:
         parcels.drop_expired(tx)
         match query.topic:
             case "carrier.put":
-                return _put(node, tx, host, shape(query.value, Parcel))
+                return _put(core.local, tx, host, shape(query.value, Parcel))
             case "carrier.collect":
                 return _collect(tx, host, shape(query.value, Collect))
         other = shape(query.value, str)
-        present = other in node.links and _carries(tx, host) and _carries(tx, other)
+        present = other in core.reach.links and _carries(tx, host) and _carries(tx, other)
         return Report(oldest=parcels.load(tx, host, other).oldest, present=present)
 
     try:
-        return await node.store.run(job)
+        return await core.store.run(job)
     except StoreError as error:
         raise Unanswered(error.message) from error
     except ProtocolError as error:
         raise Unanswered(f"it finds the request malformed: {error}"[:200]) from error
 
 
-async def announce(node: Node, host: str, link: Exchange) -> None:
+async def announce(core: Core, host: str, link: Exchange) -> None:
     """For as long as a link lasts, tell its peer when there is something to collect."""
-    with node.signals.watch(("carried", host)) as watch:
+    with core.signals.watch(("carried", host)) as watch:
         while True:
-            if senders := await node.store.insist(lambda tx: parcels.senders(tx, host)):
+            if senders := await core.store.insist(lambda tx: parcels.senders(tx, host)):
                 await link.announce(ParcelsWaiting(senders=tuple(senders)))
             await watch.wait()
 
 
-async def sweep(node: Node) -> None:
+async def sweep(core: Core) -> None:
     """Drop parcels as their lifetimes end, also while nobody asks."""
-    with node.signals.watch(("carried", "")) as watch:
+    with core.signals.watch(("carried", "")) as watch:
         while True:
-            deadline = await node.store.insist(parcels.drop_expired)
+            deadline = await core.store.insist(parcels.drop_expired)
             if deadline is None:
                 await watch.wait()
-            pause = (deadline - node.now()) / 1000 if deadline else math.inf
+            pause = (deadline - core.local.now()) / 1000 if deadline else math.inf
             await trio.sleep(min(max(1, pause), _LONGEST_SLEEP_SECONDS))
 
 
@@ -68,7 +67,7 @@ def _carries(tx: Transaction, host: str) -> bool:
     return peer is not None and peer.carry and not peer.removed
 
 
-def _put(node: Node, tx: Transaction, sender: str, parcel: Parcel) -> Report:
+def _put(local: LocalHost, tx: Transaction, sender: str, parcel: Parcel) -> Report:
     # One answer for a host that is unknown and one that is not carried for, since a guest may be asking.
     if sender == parcel.recipient or not (_carries(tx, sender) and _carries(tx, parcel.recipient)):
         raise Unanswered("it does not carry for both hosts; there, run `ax peer set HOST --carry` for each")
@@ -77,7 +76,7 @@ def _put(node: Node, tx: Transaction, sender: str, parcel: Parcel) -> Report:
     load, size = parcels.load(tx, sender, parcel.recipient), len(parcel.sealed)
     if (
         size > PARCEL_BYTES
-        or load.bytes + size > node.config.quota_carried
+        or load.bytes + size > local.config.quota_carried
         or load.parcels >= _PARCELS_FOR_A_PAIR
     ):
         raise Unanswered("it holds all that it will for this pair of hosts (`quota_carried`)")

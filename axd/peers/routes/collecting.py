@@ -1,21 +1,20 @@
 """Takes what a route holds for this host, through the same intake as a direct link's."""
 
 import contextlib
-import functools
 import logging
 from collections.abc import Awaitable, Callable, Sequence
 
 import trio
 
 from ax.protocol import limits
+from axd.base.local_host import LocalHost
 from axd.base.signals import Watch
 from axd.delivery import expiry, transitions
-from axd.delivery.core import Node
-from axd.owner import pausing as answering
-from axd.peers import linking
-from axd.peers.exchange import queries, waste
+from axd.delivery.core import Core
+from axd.peers.exchange import waste
 from axd.peers.exchange.frames import Query, Records
 from axd.peers.exchange.intake import Intake, Verified
+from axd.peers.exchange.link import Reception
 from axd.peers.routes.interface import LONGEST_LIFETIME, Route, StoredParcel, Unavailable
 from axd.peers.routes.parcel_contents import Contents, Piece
 from axd.store.hosts import pauses
@@ -24,6 +23,7 @@ from axd.store.mail import messages
 from axd.store.writer import Transaction
 from crypto.codec import ProtocolError, decode
 from crypto.records import Confirmation, Reason, Receipt
+from crypto.sealing import Seal
 from transport.backoff import Backoff
 
 log = logging.getLogger(__name__)
@@ -34,6 +34,8 @@ _QUERIES_AT_ONCE = 256
 _UNWRITABLE = ("disk_full", "store_failed", "damaged_store")
 
 Send = Callable[[str, Contents, float], Awaitable[None]]
+Heard = Callable[[str, str, Contents], Awaitable[Peer]]
+"""This notes that a peer sent these contents by this route, and returns the peer as it then is."""
 
 
 class _Unwritable(Exception):
@@ -41,13 +43,25 @@ class _Unwritable(Exception):
 
 
 class Collector:
-    def __init__(self, node: Node, route: Route, send: Send, nursery: trio.Nursery) -> None:
+    def __init__(
+        self,
+        core: Core,
+        route: Route,
+        reception: Reception,
+        seal: Callable[[str], Seal],
+        heard: Heard,
+        send: Send,
+        nursery: trio.Nursery,
+    ) -> None:
         self._caught_up = trio.Event()
-        self._node = node
+        self._core = core
         self._route = route
+        self._reception = reception
+        self._seal = seal
+        self._heard = heard
         self._send = send
         self._nursery = nursery
-        self._backoff = Backoff(node.rng)
+        self._backoff = Backoff(core.local.rng)
         self._done: list[int] = []
         self._answering = 0
 
@@ -59,7 +73,7 @@ class Collector:
     async def step(self, watch: Watch) -> None:
         watch.take()
         try:
-            page = await self._route.collect(self._node.hosts, self._done)
+            page = await self._route.collect(self._core.reach.paired, self._done)
             self._done = []
             if page and self._caught_up.is_set():
                 self._caught_up = trio.Event()
@@ -75,7 +89,7 @@ class Collector:
 
     def _rest(self) -> None:
         self._caught_up.set()
-        expiry.tried(self._node, self._route.key)
+        expiry.tried(self._core, self._route.key)
 
     async def _take_all(self, page: Sequence[StoredParcel]) -> None:
         replies: list[tuple[str, Contents]] = []
@@ -90,10 +104,10 @@ class Collector:
             self._nursery.start_soon(self._reply, replies)
 
     async def _take(self, parcel: StoredParcel, replies: list[tuple[str, Contents]]) -> None:
-        node, host = self._node, parcel.sender
-        contents = decode(node.routes.seal(host).open(parcel.sealed), Contents)
-        peer = await linking.heard(node, host, self._route.key, contents.epoch, contents.software)
-        intake = Intake(node, peer)
+        core, host = self._core, parcel.sender
+        contents = decode(self._seal(host).open(parcel.sealed), Contents)
+        peer = await self._heard(host, self._route.key, contents)
+        intake = self._reception.intake(peer)
         if contents.piece:
             await self._keep(intake, contents.piece)
         if contents.records:
@@ -110,9 +124,9 @@ class Collector:
             if any(one.reason.code in _UNWRITABLE for one in taken.deferred):
                 raise _Unwritable
         if contents.deferred:
-            await node.soon(lambda tx: _explain(node, tx, host, contents.deferred))
+            await core.commit_soon(lambda tx: _explain(core.local, tx, host, contents.deferred))
         if contents.answer:
-            node.asking.answered(host, contents.answer)
+            self._reception.pending.answered(host, contents.answer)
         if contents.query and self._answering < _QUERIES_AT_ONCE:
             self._answering += 1
             self._nursery.start_soon(self._answer, peer, contents.query)
@@ -130,11 +144,11 @@ class Collector:
                 await self._send(host, contents, LONGEST_LIFETIME)
 
     async def _answer(self, peer: Peer, query: Query) -> None:
-        node = self._node
+        core = self._core
         try:
-            steers = query.topic in answering.STEERING
-            if not steers or await node.store.insist(lambda tx: pauses.note_if_latest(tx, peer.id, query.id)):
-                answer = await queries.answer(functools.partial(answering.answer, node), peer.id, query)
+            steers = query.topic in ("pause", "resume")
+            if not steers or await core.store.insist(lambda tx: pauses.note_if_latest(tx, peer.id, query.id)):
+                answer = await self._reception.responder.answer(peer.id, query, routed=True)
                 await self._send(peer.id, Contents(answer=answer), ANSWER_LIFETIME)
         except Unavailable:
             pass
@@ -150,8 +164,8 @@ def _of_an_old_store(verified: Verified) -> Verified:
     return verified._replace(offered=offered)
 
 
-def _explain(node: Node, tx: Transaction, host: str, deferred: Sequence[tuple[str, Reason]]) -> None:
-    heads = messages.by_ids(tx, node.id, (message_id for message_id, _ in deferred))
+def _explain(local: LocalHost, tx: Transaction, host: str, deferred: Sequence[tuple[str, Reason]]) -> None:
+    heads = messages.by_ids(tx, local.id, (message_id for message_id, _ in deferred))
     transitions.explain_waiting(
         tx, host, {heads[one].seq: reason for one, reason in deferred if one in heads}
     )

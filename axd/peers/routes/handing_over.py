@@ -14,7 +14,7 @@ import trio
 
 from axd.base import background
 from axd.base.signals import Watch
-from axd.delivery.core import Node
+from axd.delivery.core import Core
 from axd.peers.exchange import owed, uploads
 from axd.peers.exchange.owed import Batch, Mail
 from axd.peers.routes.interface import LONGEST_LIFETIME, Route, Unavailable
@@ -33,18 +33,18 @@ Send = Callable[[Contents, float, int | None], Awaitable[None]]
 
 
 class RouteOutbox:
-    def __init__(self, node: Node, route: Route, host: str, send: Send) -> None:
+    def __init__(self, core: Core, route: Route, host: str, send: Send) -> None:
         self.trouble: str | None = None
         """Why the route took nothing at the last try."""
         self.tried = False
         self.scope = trio.CancelScope()
-        self._node = node
+        self._core = core
         self._route = route
         self._host = host
         self._lane = Lane(route.key, host)
         self._send = send
-        self._refusals = Backoff(node.rng)
-        self._reviews = Backoff(node.rng)
+        self._refusals = Backoff(core.local.rng)
+        self._reviews = Backoff(core.local.rng)
         self._control_cursor = self._mail_cursor = self._serial = 0
         self._unrecorded: list[tuple[Handover, Mail]] = []
         self._uploaded: dict[bytes, int] = {}  # of the mail in hand, so that a refusal does not start it over
@@ -52,9 +52,9 @@ class RouteOutbox:
 
     async def run(self, catch_up: Callable[[], Awaitable[None]]) -> None:
         """`catch_up` returns once the receipts that wait at the route have been taken."""
-        node, host = self._node, self._host
-        with self.scope, node.signals.watch(("outbox", host), ("rewind", host)) as watch:
-            self._serial = await node.store.insist(lambda tx: self._last_serial(tx) or 0)
+        core, host = self._core, self._host
+        with self.scope, core.signals.watch(("outbox", host), ("rewind", host)) as watch:
+            self._serial = await core.store.insist(lambda tx: self._last_serial(tx) or 0)
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(background.forever, "a route's review", lambda: self._review(catch_up))
                 await background.forever("a hand-over", lambda: self._step(watch))
@@ -71,10 +71,10 @@ class RouteOutbox:
 
     async def _hand_over(self) -> bool:
         """True if there may be more to do."""
-        direct = self._host in self._node.links
+        direct = self._host in self._core.reach.links
         if direct and not self._unrecorded:
             return False
-        batches = await self._node.store.insist(lambda tx: self._record_and_choose(tx, direct=direct))
+        batches = await self._core.store.insist(lambda tx: self._record_and_choose(tx, direct=direct))
         if self._unrecorded:
             self._unrecorded = []
             self._handed.set()
@@ -87,7 +87,7 @@ class RouteOutbox:
         if mail.records:
             await self._upload(mail)
             deadline = max(rows[0].expires_at or 0 for rows in mail.mail)
-            await self._put(mail, (deadline - self._node.now()) / 1000)
+            await self._put(mail, (deadline - self._core.local.now()) / 1000)
         self._mail_cursor, self._uploaded = mail.cursor, {}
         self._note_trouble(None)
         self._refusals.reset()
@@ -117,7 +117,7 @@ class RouteOutbox:
         stored = handovers.stored(tx, self._lane, list(control.records), control=True)
         unheld = {seq: record for seq, record in control.records.items() if seq not in stored}
         return control._replace(records=unheld), owed.mail(
-            self._node, tx, self._host, self._mail_cursor, choose
+            self._core, tx, self._host, self._mail_cursor, choose
         )
 
     async def _put(self, batch: Batch, lifetime: float) -> None:
@@ -134,18 +134,18 @@ class RouteOutbox:
             for file in message.files if message else ():
                 while (offset := self._uploaded.get(file.sha256, 0)) < file.size:
                     data = await uploads.read_chunk(
-                        self._node, self._host, seq, file, offset, check=not offset
+                        self._core, self._host, seq, file, offset, check=not offset
                     )
                     if not data:
                         break
-                    lifetime = ((rows[0].expires_at or 0) - self._node.now()) / 1000
+                    lifetime = ((rows[0].expires_at or 0) - self._core.local.now()) / 1000
                     await self._send(Contents(piece=Piece(file, offset, data)), lifetime, None)
                     self._uploaded[file.sha256] = offset + len(data)
 
     async def _review(self, catch_up: Callable[[], Awaitable[None]]) -> None:
         """Forget what the route has let go of, and have what is still owed of it handed over again."""
         self._handed = trio.Event()
-        last = await self._node.store.insist(self._last_serial)
+        last = await self._core.store.insist(self._last_serial)
         if last is None:
             await self._handed.wait()
             self._reviews.reset()
@@ -164,7 +164,7 @@ class RouteOutbox:
             return lost
 
         losses = []
-        while (lost := await self._node.store.insist(job)) is not None:
+        while (lost := await self._core.store.insist(job)) is not None:
             losses.append(lost)
         if losses and not any(losses):  # the route is in use and sound, so a loss is soon worth finding
             self._reviews.reset()
@@ -175,6 +175,6 @@ class RouteOutbox:
     def _note_trouble(self, trouble: str | None) -> None:
         if trouble != self.trouble or not self.tried:
             self.trouble, self.tried = trouble, True
-            self._node.signals.fire([("peers", "")])
+            self._core.signals.fire([("peers", "")])
             if trouble:
                 log.info("%s takes nothing for %s", self._route.key, self._host)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 import trio
 
-from axd.delivery.core import Node
+from axd.delivery.core import Core
 from axd.peers.routes.interface import Parcel, StoredParcel, Unavailable
 from axd.store.hosts.hubs import Hub
 
@@ -29,9 +29,9 @@ _PROBE_SECONDS = 5
 
 
 class Connection:
-    def __init__(self, node: Node, hub: Hub, db: "Database", failed: type[Exception]) -> None:
+    def __init__(self, core: Core, hub: Hub, db: "Database", failed: type[Exception]) -> None:
         self.key = hub.route
-        self._node = node
+        self._core = core
         self._db = db
         self._failed = failed
         # A descriptor of its own, since libpq closes its one as soon as it meets an error.
@@ -57,7 +57,7 @@ class Connection:
     async def probe(self) -> None:
         """After a sleep or on another network, a connection may be dead and look idle."""
         with trio.move_on_after(_PROBE_SECONDS) as waiting, contextlib.suppress(Unavailable):
-            await self.is_present(self._node.id)
+            await self.is_present(self._core.local.id)
         if waiting.cancelled_caught:  # also behind a collection, which has far longer
             self._lose("it did not answer")
 
@@ -111,7 +111,7 @@ class Connection:
                     await self._execute(locked, seconds)
             ended.set()
 
-        self._node.nursery.start_soon(run)
+        self._core.tasks.start_soon(run)
         await ended.wait()
         if self._loss:
             raise Unavailable(self._loss)
@@ -140,9 +140,9 @@ class Connection:
         except self._failed as error:
             raise self._lose(str(error)) from error
         if parcels:
-            self._node.signals.fire([("parcels", self.key)])
-        if self._node.id in hosts or not hosts.isdisjoint(self._node.hosts):
-            self._node.signals.fire([("members", self.key)])
+            self._core.signals.fire([("parcels", self.key)])
+        if self._core.local.id in hosts or not hosts.isdisjoint(self._core.reach.paired):
+            self._core.signals.fire([("members", self.key)])
 
     def _lose(self, cause: str) -> Unavailable:
         self._loss = self._loss or cause

@@ -10,9 +10,10 @@ import trio
 
 from ax.protocol.errors import AxError
 from axd.base.children import end_group
-from axd.delivery.core import Node
+from axd.delivery.core import Core
 from axd.peers.routes.hub_connection import Connection
 from axd.store.hosts.hubs import Hub
+from platforms import system
 
 if TYPE_CHECKING:
     from axd.peers.routes.hub_database import Database
@@ -67,8 +68,8 @@ async def password(hub: Hub, variables: Mapping[str, str]) -> str | None:
                 stderr=subprocess.DEVNULL,
                 check=False,
                 env=variables,
-                start_new_session=True,
                 deliver_cancel=end_group,
+                **system.OWN_GROUP,
             )
     except (OSError, trio.TooSlowError) as error:
         fault = f"cannot be run: {error.strerror}" if isinstance(error, OSError) else "did not end in time"
@@ -84,15 +85,12 @@ async def password(hub: Hub, variables: Mapping[str, str]) -> str | None:
 
 
 @contextlib.asynccontextmanager
-async def connected(node: Node, hub: Hub, variables: Mapping[str, str]) -> AsyncIterator[Connection]:
-    others = {reconnector.hub.password_env for reconnector in node.hubs.reconnectors.values()} - {
-        hub.password_env
-    }
-    own = {name: value for name, value in variables.items() if name not in others}
-    postgres, secret = await driver(), await password(hub, own)
+async def connected(core: Core, hub: Hub, variables: Mapping[str, str]) -> AsyncIterator[Connection]:
+
+    postgres, secret = await driver(), await password(hub, variables)
 
     def connect() -> "Database":
-        db: Database = postgres.Database(hub.dsn, hub.schema, secret, node.id)
+        db: Database = postgres.Database(hub.dsn, hub.schema, secret, core.local.id)
         with contextlib.ExitStack() as cleanup:
             cleanup.callback(db.close)
             db.prepare()
@@ -105,7 +103,7 @@ async def connected(node: Node, hub: Hub, variables: Mapping[str, str]) -> Async
             db = await trio.to_thread.run_sync(connect, abandon_on_cancel=True)
     except (postgres.Failed, trio.TooSlowError) as error:
         raise _explained(hub, str(error) or "it did not answer") from error
-    with contextlib.closing(Connection(node, hub, db, postgres.Failed)) as connection:
+    with contextlib.closing(Connection(core, hub, db, postgres.Failed)) as connection:
         yield connection
 
 

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 
 import trio
 
@@ -11,9 +11,11 @@ from ax.protocol.errors import AxError
 from axd.base import background
 from axd.base.signals import Watch
 from axd.delivery import expiry
-from axd.delivery.core import Node
+from axd.delivery.core import Core
 from axd.peers.routes import hub_login
+from axd.peers.routes.active import Routes
 from axd.peers.routes.hub_connection import Connection
+from axd.peers.routes.interface import Route
 from axd.store.hosts import hubs
 from axd.store.hosts.hubs import Hub
 from transport.backoff import Backoff
@@ -23,20 +25,25 @@ log = logging.getLogger(__name__)
 _STEADY_SECONDS = 10  # a connection that fails sooner does not start the backoff afresh
 
 
-class Hubs:
-    def __init__(self, node: Node, env: Mapping[str, str]) -> None:
+class HubPool:
+    def __init__(
+        self, core: Core, routes: Routes, use: Callable[[Route], Awaitable[None]], env: Mapping[str, str]
+    ) -> None:
         self.reconnectors: dict[str, Reconnector] = {}
         self.variables = dict(env)
         """The daemon's, and those that `ax hub add` has brought since. They are never written down."""
-        self._node = node
+        self.routes = routes
+        self.use = use
+        self._core = core
 
-    @property
-    def keys(self) -> list[str]:
-        return [reconnector.hub.route for reconnector in self.reconnectors.values()]
+    def variables_for(self, hub: Hub) -> dict[str, str]:
+        """Leave out other hubs' passwords, which this hub's password command must not see."""
+        others = {one.hub.password_env for one in self.reconnectors.values()} - {hub.password_env}
+        return {name: value for name, value in self.variables.items() if name not in others}
 
     async def refresh(self) -> None:
         """Follow the store: connect to hubs that are new or changed, and let go of the others."""
-        wanted = {hub.name: hub for hub in await self._node.store.insist(hubs.every)}
+        wanted = {hub.name: hub for hub in await self._core.store.insist(hubs.every)}
         former = self.reconnectors
         self.reconnectors = {
             name: reconnector for name, reconnector in former.items() if reconnector.hub == wanted.get(name)
@@ -44,13 +51,17 @@ class Hubs:
         for name in former.keys() - self.reconnectors.keys():
             former[name].scope.cancel()
         for name in sorted(wanted.keys() - self.reconnectors.keys()):
-            self.reconnectors[name] = Reconnector(self._node, wanted[name], self.variables)
-            self._node.nursery.start_soon(self.reconnectors[name].run, former.get(name))
+            self.reconnectors[name] = Reconnector(self._core, self, wanted[name])
+            self._core.tasks.start_soon(self.reconnectors[name].run, former.get(name))
+        self.routes.hub_keys = [one.hub.route for one in self.reconnectors.values()]
         self._name_variables({hub.password_env for hub in wanted.values() if hub.password_env})
 
     def _name_variables(self, names: set[str]) -> None:
         """For whoever starts the next daemon, who would else leave these out of its environment."""
-        path, text = service.secrets_file(self._node.home), "".join(f"{name}\n" for name in sorted(names))
+        path, text = (
+            service.secrets_file(self._core.local.home),
+            "".join(f"{name}\n" for name in sorted(names)),
+        )
         try:
             if text:
                 path.write_text(text)
@@ -61,15 +72,15 @@ class Hubs:
 
 
 class Reconnector:
-    def __init__(self, node: Node, hub: Hub, variables: Mapping[str, str]) -> None:
+    def __init__(self, core: Core, pool: HubPool, hub: Hub) -> None:
         self.hub = hub
         self.scope = trio.CancelScope()
         self.connection: Connection | None = None
         self.error: AxError | None = None
         self.next_attempt = math.inf
-        self._node = node
-        self._variables = variables
-        self._backoff = Backoff(node.rng)
+        self._core = core
+        self._pool = pool
+        self._backoff = Backoff(core.local.rng)
         self._pause = trio.CancelScope()
         self._ended = trio.Event()
 
@@ -77,7 +88,7 @@ class Reconnector:
         try:
             if former:  # which has the same key
                 await former._ended.wait()
-            with self.scope, self._node.signals.watch(("network", "")) as watch:
+            with self.scope, self._core.signals.watch(("network", "")) as watch:
                 await background.forever("a hub", lambda: self._round(watch))
         finally:
             self._ended.set()
@@ -88,7 +99,9 @@ class Reconnector:
     async def _round(self, network: Watch) -> None:
         began = trio.current_time()
         try:
-            async with hub_login.connected(self._node, self.hub, self._variables) as connection:
+            async with hub_login.connected(
+                self._core, self.hub, self._pool.variables_for(self.hub)
+            ) as connection:
                 cause = await self._use(connection, network)
             error = AxError("hub_unavailable", f"The connection to the hub {self.hub.name} ended: {cause}")
             if trio.current_time() - began > _STEADY_SECONDS:
@@ -98,8 +111,8 @@ class Reconnector:
         if self.error is None or self.error.message != error.message:
             log.warning("%s", error.message)
         self.error, self.next_attempt = error, trio.current_time() + self._backoff.next()
-        self._node.signals.fire([("peers", "")])
-        expiry.tried(self._node, self.hub.route)
+        self._core.signals.fire([("peers", "")])
+        expiry.tried(self._core, self.hub.route)
         with trio.move_on_at(self.next_attempt) as self._pause:
             await network.wait()
         self.next_attempt = math.inf
@@ -112,10 +125,10 @@ class Reconnector:
 
         log.info("connected to the hub %s", self.hub.name)
         self.connection, self.error = connection, None
-        self._node.signals.fire([("peers", "")])
+        self._core.signals.fire([("peers", "")])
         try:
             async with trio.open_nursery() as nursery:
-                nursery.start_soon(self._node.routes.keep, connection)
+                nursery.start_soon(self._pool.use, connection)
                 nursery.start_soon(probe)
                 cause = await connection.listen()
                 nursery.cancel_scope.cancel()

@@ -54,12 +54,3 @@ class Route(Protocol):
 
     async def oldest(self, recipient: str) -> int | None:
         """The lowest serial that it still holds from this host for that one."""
-
-
-def carrier_key(host: str) -> str:
-    return f"carrier {host}"
-
-
-def carrier_of(key: str) -> str | None:
-    kind, _, host = key.partition(" ")
-    return host if kind == "carrier" else None

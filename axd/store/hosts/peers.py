@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from sqlalchemy import bindparam, select
 
+from axd.base.peer_rights import TABLE, Right, Role
 from axd.store.prepared import Prepared
 from axd.store.schema import listings, peers
 from axd.store.writer import Transaction
@@ -34,6 +35,14 @@ class Peer(NamedTuple):
     @property
     def all_addresses(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(self.addresses + self.hints))
+
+    @property
+    def role(self) -> Role:
+        return Role.GUEST if self.guest else Role.OWN
+
+    def may(self, right: Right) -> bool:
+        """Say whether the table of rights gives this peer's role the right. A removed peer has none."""
+        return not self.removed and self.role in TABLE.get(right, ())
 
 
 _BY_ID = Prepared(select(peers).where(peers.c.id == bindparam("id")))

@@ -122,7 +122,7 @@ async def test_peers_learn_of_the_mailboxes_that_a_restore_brings_back(two, auto
     await restored(a, path)
     await a.linked(b)
     await a.drained()
-    assert [one.name for one in await b.node.store.run(lambda tx: peers.listing(tx, a.id))] == ["amy", "ann"]
+    assert [one.name for one in await b.core.store.run(lambda tx: peers.listing(tx, a.id))] == ["amy", "ann"]
 
 
 def said(result):
@@ -130,14 +130,14 @@ def said(result):
 
 
 async def paused(host):
-    return await host.node.store.run(
+    return await host.core.store.run(
         lambda tx: [one.name for one in mailboxes.active(tx) if pauses.is_paused(tx, one.id)]
     )
 
 
 async def set_route(host, name, *command):
     route = waking.Fallback("command", command, {}) if command else None
-    await host.node.store.run(lambda tx: waking.set_fallback(tx, mailboxes.by_name(tx, name).id, route))
+    await host.core.store.run(lambda tx: waking.set_fallback(tx, mailboxes.by_name(tx, name).id, route))
 
 
 async def test_pauses_are_the_present_ones_unless_the_store_is_gone(two, autojump_clock):
@@ -173,13 +173,13 @@ async def test_a_restore_lists_the_routes_hubs_and_rights_that_it_sets_back(clus
         await a.agent(name)
     await set_route(a, "ann", "sh", "-c", "cat >> n")
     await set_route(a, "amy", "same")
-    await a.node.store.run(lambda tx: hubs.save(tx, hub))
+    await a.core.store.run(lambda tx: hubs.save(tx, hub))
     await a.call(hosts.SetPeer("b", hosts.Terms(carry=True)))
     path = backed_up(a)
     assert put_back(a.home, path, dry_run=True)["reverted"] == []
     await set_route(a, "ann")
     await set_route(a, "eve", "newer")
-    await a.node.store.run(lambda tx: hubs.delete(tx, hub.name))
+    await a.core.store.run(lambda tx: hubs.delete(tx, hub.name))
     await a.call(hosts.SetPeer("b", hosts.Terms(carry=False, allow=["amy"])))
 
     tried = put_back(a.home, path, dry_run=True)

@@ -5,8 +5,8 @@ import trio
 
 from ax.protocol.errors import AxError
 from ax.protocol.requests import Caller, hosts, mail
-from axd.agents.acting import Call, Client
-from axd.mail import reading
+from axd.api import handlers
+from axd.api.call import Call, Client
 from crypto.records import Cancellation
 from tests.support.cluster import refused
 
@@ -143,7 +143,7 @@ async def test_a_restart_makes_only_unconfirmed_fetches_unread_again(two, autoju
     _, b, ann, bob = two
     shown, unshown = [(await ann.send("b/bob"))["id"] for _ in range(2)]
     await bob.fetch(shown)
-    await reading.fetch(Call(b.node, Client(0), Caller(None, {}, agent="bob")), mail.Fetch([unshown]))
+    await handlers.fetch(Call(b.parts, Client(0), Caller(None, {}, agent="bob")), mail.Fetch([unshown]))
     assert await bob.unread() == []
     await b.restart()
     assert await bob.unread() == [unshown]

@@ -100,7 +100,7 @@ async def test_waking_does_not_wait_out_the_backoff(two, autojump_clock):
     sent = await ann.send("b/bob")
 
     async def long_pause():
-        return a.node.next_attempt_in(b.id) > 200
+        return a.core.reach.next_attempt_in(b.id) > 200
 
     await until(long_pause, 2000)
     a.cluster.net.block_dials(b.ip, a.ip)
@@ -147,7 +147,7 @@ async def test_after_sleep_a_waiting_receipt_forestalls_the_report(two, autojump
     sent = await two.unanswered()
 
     async def long_pause():
-        return a.node.next_attempt_in(b.id) > 200
+        return a.core.reach.next_attempt_in(b.id) > 200
 
     await until(long_pause, 2000)
     a.cluster.net.block_dials(b.ip, a.ip)

@@ -36,7 +36,7 @@ async def steps(agent, request):
         nonlocal count
         count += 1
 
-    driver = await agent.host.node.store.run(lambda tx: tx.db.connection.driver_connection)
+    driver = await agent.host.core.store.run(lambda tx: tx.db.connection.driver_connection)
     driver.set_progress_handler(step, 1)
     await agent.call(request, wants_attention=True)
     driver.set_progress_handler(None, 1)

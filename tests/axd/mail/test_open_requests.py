@@ -8,8 +8,8 @@ from ax.protocol import VERSION, limits, wire
 from ax.protocol.ids import new_id
 from ax.protocol.requests import Caller, Paging, agents, hosts, mail
 from ax.protocol.requests.conversations import Mark, Pending, Resolve, Todo
-from axd.agents.acting import Client
 from axd.api import server
+from axd.api.call import Client
 from crypto import records
 from tests.support.cluster import refused, until
 
@@ -223,7 +223,7 @@ async def test_attention_counts_what_waits_but_no_fyi(two):
     async def attention():
         caller = Caller(None, {}, agent="bob", wants_attention=True)
         payload = wire.frame([VERSION, "WhoAmI", caller, agents.WhoAmI()])[wire.HEADER_BYTES :]
-        return (await server.answer(b.node, Client(0), payload))["attention"]
+        return (await server.answer(b.parts, Client(0), payload))["attention"]
 
     await ann.send("b/bob", attention="fyi")
     assert await attention() is None

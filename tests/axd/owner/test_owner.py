@@ -5,9 +5,8 @@ import trio
 
 from ax.protocol.ids import new_id
 from ax.protocol.requests import Paging, agents, conversations, hosts, mail, owner
-from axd.owner import host_overview
+from axd.delivery.reach import Unanswered
 from axd.owner.host_overview import HostOverview
-from axd.peers.exchange.queries import Unanswered
 from axd.store.hosts import pauses, waking
 from crypto.records import Target
 from tests.support.cluster import refused, until
@@ -99,11 +98,11 @@ async def test_a_guest_neither_sees_nor_fills_the_feed_nor_pauses(two, autojump_
     assert [one["address"] for one in await feed(two.b)] == ["b/bob"]
     assert [one["address"] for one in await feed(two.a)] == ["a/ann"]
     assert "guest" in (await refused("host_unreachable", two.a.call(owner.Pause(True, "b/bob")))).message
-    assert not await two.b.node.store.run(pauses.is_paused)
+    assert not await two.b.core.store.run(pauses.is_paused)
 
 
 async def test_a_watcher_that_becomes_a_guest_is_told_no_more(two, autojump_clock, nursery):
-    seen = await two.a.node.ask(two.b.id, "outlook", HostOverview)
+    seen = await two.a.core.reach.ask(two.b.id, "outlook", HostOverview)
 
     async def demote():
         await trio.sleep(2)
@@ -112,7 +111,7 @@ async def test_a_watcher_that_becomes_a_guest_is_told_no_more(two, autojump_cloc
 
     nursery.start_soon(demote)
     with pytest.raises(Unanswered, match="guest"):
-        await two.a.node.ask(two.b.id, "outlook", HostOverview, seen.digest, 30)
+        await two.a.core.reach.ask(two.b.id, "outlook", HostOverview, seen.digest, 30)
 
 
 @pytest.mark.parametrize("ending", [conversations.Resolve, mail.Cancel, lambda _: agents.RemoveAgent("bob")])
@@ -148,7 +147,7 @@ async def test_a_pause_reaches_another_host_and_a_name_stands_over_it(two, autoj
     bob = (await two.bob.call(agents.WhoAmI()))["id"]
 
     async def states():
-        return await two.b.node.store.run(lambda tx: (pauses.is_paused(tx), pauses.is_paused(tx, bob)))
+        return await two.b.core.store.run(lambda tx: (pauses.is_paused(tx), pauses.is_paused(tx, bob)))
 
     await two.a.call(owner.Pause(True, host="b"))
     assert await states() == (True, True)
@@ -167,7 +166,7 @@ async def test_a_pause_reaches_another_host_and_a_name_stands_over_it(two, autoj
 
 async def test_a_send_to_a_paused_agent_says_so_at_once(two, autojump_clock):
     bob = (await two.bob.call(agents.WhoAmI()))["id"]
-    await two.b.node.store.run(lambda tx: waking.set_fallback(tx, bob, waking.Fallback("tmux", (), {})))
+    await two.b.core.store.run(lambda tx: waking.set_fallback(tx, bob, waking.Fallback("tmux", (), {})))
     await two.a.call(owner.Pause(True, "b/bob"))
     assert "paused" in (await two.ann.send("b/bob"))["reason"]
     assert (await two.ann.send("b/bob", attention="fyi"))["reason"] is None
@@ -176,7 +175,7 @@ async def test_a_send_to_a_paused_agent_says_so_at_once(two, autojump_clock):
 
 async def test_only_mail_that_should_wake_an_agent_is_overdue(two, autojump_clock):
     async def bob():
-        [found] = (await host_overview.look(two.b.node)).agents
+        [found] = (await two.b.parts.watcher.look()).agents
         return found.unfetched, found.due_since
 
     await two.ann.send("b/bob", attention="fyi")
@@ -284,6 +283,6 @@ async def test_the_overview_is_silent_until_a_peer_has_news_and_then_the_watch_e
     scope.cancel()
 
     async def unwatched():
-        return not two.a.node.watcher.known and not two.b.node.watcher.known
+        return not two.a.parts.watcher.known and not two.b.parts.watcher.known
 
     await until(unwatched, 120)

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from ax.protocol.ids import new_id
 from ax.protocol.requests import agents, hosts, mail
 from axd.agents.directory import RunningSessions
-from axd.peers.exchange.queries import Unanswered
+from axd.delivery.reach import Unanswered
 from axd.store.hosts import peers
 from crypto import records
 from crypto.records import Cancellation, Confirmation, Reason, Receipt, Recipient, Standing, Target
@@ -59,7 +59,7 @@ async def test_a_removed_peer_is_cut_off_and_no_other(two, c, autojump_clock):
     await b.call(hosts.RemovePeer("c"))
     after = await cy.send("b/bob")
     await trio.sleep(60)
-    assert c.id not in b.node.links
+    assert c.id not in b.core.reach.links
     status = await c.status(after["id"])
     assert status["state"] == "waiting"
     assert "not trusted yet" in status["reason"]
@@ -83,7 +83,7 @@ async def test_a_wrong_code_pairs_nobody(two, cluster, autojump_clock):
     terms = hosts.Terms(addresses=invitation["addresses"][:1])
     stem, _, word = invitation["code"].rpartition("-")
     await refused("wrong_code", c.call(hosts.Join(f"{stem}-{'plum' if word == 'fox' else 'fox'}", terms)))
-    assert (two.b.node.hosts, c.node.hosts) == ([two.a.id], [])
+    assert (two.b.core.reach.paired, c.core.reach.paired) == ([two.a.id], [])
 
     await c.call(hosts.Join(invitation["code"], terms))
     await c.linked(two.b)
@@ -237,11 +237,11 @@ async def test_a_guest_sees_no_other_mailbox_and_no_folder_or_session(two, c, gu
     assert [one["name"] for one in (await a.call(agents.ListAgents("b")))["items"]] == ["bob", "bobby"]
 
     await b.drained()
-    [listed] = await c.node.store.run(lambda tx: peers.listing(tx, b.id))
+    [listed] = await c.core.store.run(lambda tx: peers.listing(tx, b.id))
     assert (listed.name, listed.workspace) == ("bob", None)
 
     with pytest.raises(Unanswered, match="guest"):
-        await c.node.ask(b.id, "sessions", RunningSessions)
+        await c.core.reach.ask(b.id, "sessions", RunningSessions)
 
 
 async def test_a_guests_owner_is_an_ordinary_sender(two, c, gus, autojump_clock):

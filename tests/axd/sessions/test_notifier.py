@@ -80,7 +80,7 @@ async def test_the_brake_lets_go_by_itself_and_drops_nothing(host, claude, clock
 
 
 async def pause(host, paused, mailbox=None):
-    await host.node.store.run(lambda tx: pauses.set_paused(tx, mailbox, paused))
+    await host.core.store.run(lambda tx: pauses.set_paused(tx, mailbox, paused))
 
 
 async def hook(host, claude, event):

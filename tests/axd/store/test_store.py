@@ -186,7 +186,7 @@ async def test_tallies_do_not_drift_from_a_recount(two, autojump_clock):
             "FROM deliveries JOIN messages ON seq = message "
             f"WHERE host = '{b.id}' AND (unread OR open) GROUP BY 1, 2 ORDER BY 1, 2",
         )
-        kept, counted = await b.node.store.run(
+        kept, counted = await b.core.store.run(
             lambda tx: [tx.db.exec_driver_sql(one).all() for one in queries]
         )
         assert kept == counted != []
@@ -214,7 +214,7 @@ async def test_no_query_on_a_messages_way_reads_a_whole_table(two, autojump_cloc
     a, b, ann, bob = two
     seen = set()
     for host in (a, b):
-        await host.node.store.run(lambda tx: tx.driver.set_trace_callback(seen.add))
+        await host.core.store.run(lambda tx: tx.driver.set_trace_callback(seen.add))
     sent = await ann.send("b/bob", key="key", request=True)
     await bob.inbox()
     await bob.wait()

@@ -9,8 +9,8 @@ from ax.protocol import VERSION, wire
 from ax.protocol.errors import CATALOGUE, AxError
 from ax.protocol.requests import Caller, Paging, agents, archive, control, hosts, mail, owner
 from ax.protocol.requests import conversations as talk
-from axd.agents.acting import Client
 from axd.api import server
+from axd.api.call import Client
 from crypto.codec import ProtocolError, unpack
 from tests.programs.fuzz.parsers import EXCHANGE_FRAMES, HOOK, target
 from tests.programs.fuzz.rig import Rig
@@ -100,7 +100,7 @@ async def local_request(world, data):
         data = msgpack.packb(_confined(world.filled(request), world.here.folder))
     client = Client(0)
     with client.carried:
-        answer = await server.answer(world.here.node, client, data)
+        answer = await server.answer(world.here.parts, client, data)
     wire.frame(answer, unicode_errors="backslashreplace")
     assert "data" in answer or answer["error"]["code"] in CATALOGUE
 
@@ -175,4 +175,4 @@ async def live_link(world, data):
     """A bad frame may cost the link, which then comes back."""
     await world.there.linked(world.here)
     with suppress(LinkClosed):
-        await world.there.node.links[world.here.id]._link.send(data)
+        await world.there.core.reach.links[world.here.id]._link.send(data)

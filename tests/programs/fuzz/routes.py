@@ -10,7 +10,7 @@ import msgpack
 import trio
 
 from ax.protocol.requests import hosts
-from axd.peers.exchange import frames, queries
+from axd.peers.exchange import frames
 from axd.peers.routes import carrier_server
 from axd.peers.routes.carrier_client import Report
 from axd.peers.routes.interface import LONGEST_LIFETIME, StoredParcel
@@ -52,7 +52,7 @@ async def _arrive(world, *parcels):
     """Each is a sender and sealed bytes. One that is never released would hold up all behind it."""
     route = _Route(parcels)
     async with trio.open_nursery() as nursery:
-        nursery.start_soon(world.here.node.routes.keep, route)
+        nursery.start_soon(world.here.parts.linker.use_route, route)
         with trio.move_on_after(20):
             await route.emptied.wait()
         await trio.sleep(0.01)  # for the answers
@@ -61,7 +61,7 @@ async def _arrive(world, *parcels):
 
 
 def _sealed(world, plain):
-    return world.there.node.routes.seal(world.here.id).close(plain)
+    return world.there.core.reach.routes.seal(world.here.id).close(plain)
 
 
 _FILE = {"name": "a.txt", "size": 8, "sha256": hashlib.sha256(b"contents").digest()}
@@ -85,7 +85,7 @@ _CONTENTS = [
 @in_daemon
 async def parcel_contents(world, data):
     """A peer seals anything at all, and signs whatever in it has the form of a record."""
-    world.names["$epoch"] = world.there.node.epoch
+    world.names["$epoch"] = world.there.core.local.epoch
     with suppress(*_UNREADABLE, KeyError):
         contents = world.filled(unpack(data))
         data = msgpack.packb(contents)
@@ -109,7 +109,7 @@ async def parcel_seal(world, data):
     """A route makes up a parcel, or changes a true one's sender, bytes or length. No such one counts."""
     here, there = world.here, world.there
     letter = there.letter(here, records.Target(name="ann"))
-    true = _sealed(world, encode(Contents(epoch=there.node.epoch, software="1.0", records=(letter,))))
+    true = _sealed(world, encode(Contents(epoch=there.core.local.epoch, software="1.0", records=(letter,))))
     parcels = [(there.id, data)]
     with suppress(*_UNREADABLE):
         sender, at, mask, size = shape(world.filled(unpack(data)), tuple[str, int, bytes, int])
@@ -145,17 +145,17 @@ async def carrier_question(world, data):
         question = frames.parse(encode(frames.Query(id=1, topic=topic, value=value)))
     except _UNREADABLE:
         return
-    if question.topic not in carrier_server.TOPICS:
+    if not question.topic.startswith("carrier."):
         return
-    if KEY.id not in here.node.hosts:
+    if KEY.id not in here.core.reach.paired:
         await here.call(hosts.AddPeer(_absent_card(), hosts.Terms(carry=True)))
         await here.call(hosts.SetPeer(there.id, hosts.Terms(carry=True)))
     for sender, recipient in itertools.permutations((there.id, KEY.id)):
         parcel = _PARCEL | {"recipient": recipient, "sealed": recipient.encode(), "lifetime": 3600}
-        await carrier_server.answer(here.node, sender, frames.Query(id=1, topic="carrier.put", value=parcel))
+        await carrier_server.answer(here.parts, sender, frames.Query(id=1, topic="carrier.put", value=parcel))
     theirs = "SELECT number FROM parcels WHERE recipient != ? AND sealed = CAST(recipient AS BLOB)"
     before = await here.sql(theirs, there.id)
-    answer = await queries.answer(functools.partial(carrier_server.answer, here.node), there.id, question)
+    answer = await here.parts.linker.reception.responder.answer(there.id, question)
     answer = frames.parse(encode(answer))
     if answer.error is None:
         assert all(one.sealed == there.id.encode() for one in shape(answer.value, Report).held)

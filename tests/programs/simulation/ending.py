@@ -29,7 +29,7 @@ class Ending:
             for agent in (agent for agent in AGENTS if agent not in present):
                 await host.agent(agent)
             for other in self._scene.hosts:
-                if other is not host and other.id not in host.node.hosts:
+                if other is not host and other.id not in host.core.reach.paired:
                     await host.call(hosts.AddPeer(self._scene.cards[other], hosts.Terms()))
             await self._scene.routes.set_terms(host)
         await self._come_to_rest()

@@ -56,7 +56,7 @@ class Faults:
             await self.stray(*self._rng.choice(self._scene.cluster.frames[self._rng.choice([0, -10]) :]))
 
     async def stray(self, source, target, signed):
-        if target.up and source.id in target.node.hosts:
+        if target.up and source.id in target.core.reach.paired:
             for message_id in self.missing(target, signed):
                 self._checker.mail[message_id].unordered = True
             self._scene.note("repeat", source.name, target.name, len(signed))

@@ -70,7 +70,9 @@ class Routes:
         send, close, sending = ActiveRoute.send, Seal.close, []
 
         async def noting(relay, host, contents, *rest):
-            sending[:] = [((relay._node.id, host), contents.ids)]  # it is sealed before any other task runs
+            sending[:] = [
+                ((relay._core.local.id, host), contents.ids)
+            ]  # it is sealed before any other task runs
             await send(relay, host, contents, *rest)
 
         def sealing(seal, plain):
@@ -104,8 +106,8 @@ class Routes:
         for host in self._hosts:
             await self.set_terms(host)
             if self._hub:
-                await host.node.store.run(lambda tx: hubs.save(tx, hubs.Hub("fleet", "memory", "ax")))
-                await host.node.hubs.refresh()
+                await host.core.store.run(lambda tx: hubs.save(tx, hubs.Hub("fleet", "memory", "ax")))
+                await host.parts.hubs.refresh()
         if self._routes:
             self.cluster.nursery.start_soon(self._disturb)
         for pair in self._pairs:

@@ -9,7 +9,7 @@ import trio
 from msgspec.structs import replace
 
 from ax.protocol.errors import AxError
-from axd.peers.exchange.queries import Unanswered
+from axd.delivery.reach import Unanswered
 from axd.peers.routes import carrier_server
 from axd.peers.routes.carrier_client import Report
 from axd.peers.routes.interface import PAGE, Parcel, StoredParcel, Unavailable
@@ -127,18 +127,18 @@ class Carrier(Unreliable):
         self.host = host
         self._answer = carrier_server.answer
 
-    async def answer(self, node, asker, question):
+    async def answer(self, core, asker, question):
         self._routes.given(self.name, question)
-        if node.id != self.host.id:
-            return await self._answer(node, asker, question)
+        if core.local.id != self.host.id:
+            return await self._answer(core, asker, question)
         if question.topic != "carrier.put":
-            report = await self._answer(node, asker, question)
+            report = await self._answer(core, asker, question)
             if question.topic == "carrier.collect":
                 return Report(held=tuple(self.hand_out(asker, report.held)))
             return Report(oldest=self.claim_oldest(report.oldest), present=self.claim_present(report.present))
 
         async def store(parcel):
-            await self._answer(node, asker, replace(question, value=_as_sent(parcel)))
+            await self._answer(core, asker, replace(question, value=_as_sent(parcel)))
 
         try:
             await self.take(asker, shape(question.value, Parcel), store)
@@ -161,7 +161,7 @@ class Carrier(Unreliable):
 
     async def _in_store(self, job):
         with contextlib.suppress(Dead, StoreError), self.host.serving():
-            return await self.host.node.store.run(job)
+            return await self.host.core.store.run(job)
 
 
 def _as_sent(parcel):
@@ -181,22 +181,22 @@ class Hub(Unreliable):
         self._now = users[-1].now  # a clock that jumps with all the others, and sometimes alone
 
     @contextlib.asynccontextmanager
-    async def connected(self, node, hub, variables):
+    async def connected(self, core, hub, variables):
         cluster = self._routes.cluster
         await trio.sleep(2 * cluster.net.latency)
         if self._down:
             raise AxError("hub_unavailable", "The hub is down.")
-        connection = self.connections[node.id] = Connection(
-            self, hub.route, cluster.hosts[node.config.name], node
+        connection = self.connections[core.local.id] = Connection(
+            self, hub.route, cluster.hosts[core.local.config.name], core
         )
-        if node.id not in self.members:
-            self.members.add(node.id)
+        if core.local.id not in self.members:
+            self.members.add(core.local.id)
             for other in self.connections.values():
                 other.notify("members")
         try:
             yield connection
         finally:
-            del self.connections[node.id]
+            del self.connections[core.local.id]
 
     async def disturb(self):
         if self.rng.random() < 0.7:
@@ -260,16 +260,16 @@ class Hub(Unreliable):
 class Connection:
     """One host's `Route` to the hub."""
 
-    def __init__(self, hub, key, host, node):
+    def __init__(self, hub, key, host, core):
         self.key = key
         self.lost = trio.Event()
         self._hub = hub
         self._host = host
-        self._node = node
+        self._core = core
         self._turn = trio.Lock()
 
     def notify(self, topic):
-        self._node.signals.fire([(topic, self.key)])
+        self._core.signals.fire([(topic, self.key)])
 
     async def listen(self):
         await self.lost.wait()
@@ -289,15 +289,15 @@ class Connection:
 
     async def put(self, parcel):
         async with self._statement(parcel):
-            await self._hub.put(self._node.id, parcel)
+            await self._hub.put(self._core.local.id, parcel)
 
     async def collect(self, senders, done):
         async with self._statement(list(senders), list(done)):
-            return self._hub.collect(self._node.id, senders, done)
+            return self._hub.collect(self._core.local.id, senders, done)
 
     async def oldest(self, recipient):
         async with self._statement(recipient):
-            return self._hub.oldest(self._node.id, recipient)
+            return self._hub.oldest(self._core.local.id, recipient)
 
     @contextlib.asynccontextmanager
     async def _statement(self, *arguments):

@@ -78,12 +78,12 @@ class Host(cluster.Host):
 
     @property
     def up(self):
-        return self.node is not None and not self.dead
+        return self.core is not None and not self.dead
 
     async def start(self):
         await super().start()
         self.dead = False
-        self.node.store._driver = _Disk(self, self.node.store._driver)
+        self.core.store._driver = _Disk(self, self.core.store._driver)
 
     def die(self):
         """As `kill -9`: from this instant nothing is committed, sent or answered."""
@@ -138,7 +138,7 @@ class Cluster(cluster.Cluster):
 
         async def tap(exchange, frame):
             ends = {host.id: host for host in self.hosts.values() if hasattr(host, "id")}
-            source, target = ends.get(exchange._node.id), ends.get(exchange._host)
+            source, target = ends.get(exchange._core.local.id), ends.get(exchange._host)
             if source and target:
                 if isinstance(frame, Records):
                     self.frames.append((source, target, frame.records))

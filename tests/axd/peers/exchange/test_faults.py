@@ -10,7 +10,7 @@ import trio
 from ax.protocol import VERSION
 from ax.protocol.ids import new_id
 from ax.protocol.requests import agents, mail
-from axd.agents.acting import Call
+from axd.api.call import Call
 from axd.delivery import pickup
 from axd.peers.exchange.intake import Intake
 from axd.sessions import notices
@@ -256,7 +256,7 @@ async def test_a_damaged_mailbox_row_stops_no_expiry(two, autojump_clock):
 async def test_a_start_on_a_full_disk_hides_no_mail_that_was_never_shown(two, autojump_clock, monkeypatch):
     _, b, ann, bob = two
     sent = await ann.send("b/bob")
-    await b.node.store.run(lambda tx: pickup.fetch(b.node, tx, deliveries.of(tx, 1)))
+    await b.core.store.run(lambda tx: pickup.fetch(b.core, tx, deliveries.of(tx, 1)))
 
     def full(tx, keys):
         raise StoreError("disk_full", "The disk is full.")
@@ -289,22 +289,22 @@ async def test_a_dropped_notice_is_not_lost_behind_quiet_mail(two, autojump_cloc
 
     def drop_and_find(tx):
         [row] = deliveries.of(tx, 61)
-        notices.record(b.node, tx, [row.key], "dropped")
+        notices.record(b.core.local, tx, [row.key], "dropped")
         return [one.id for one in notices.dropped(tx, row.mailbox)]
 
-    assert await b.node.store.run(drop_and_find) == [sent["id"]]
+    assert await b.core.store.run(drop_and_find) == [sent["id"]]
 
 
 async def test_a_fetch_that_loses_the_race_with_its_mailboxs_removal_gives_no_body(
     two, autojump_clock, monkeypatch
 ):
-    sent, resolve = await two.ann.send("b/bob"), Call.scope
+    sent, resolve = await two.ann.send("b/bob"), Call.mailbox
 
     async def then_remove(call):
-        scope = await resolve(call)
+        mailbox = await resolve(call)
         await two.b.call(agents.RemoveAgent("bob"))
-        return scope
+        return mailbox
 
-    monkeypatch.setattr(Call, "scope", then_remove)
+    monkeypatch.setattr(Call, "mailbox", then_remove)
     await refused("no_agent", two.bob.fetch(sent["id"]))
     await two.a.reaches(sent["id"], "failed")

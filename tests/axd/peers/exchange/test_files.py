@@ -130,7 +130,7 @@ async def test_a_full_disk_is_named_for_a_file_of_several_chunks(two, autojump_c
     def full(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    two.b.node.blobs.append = full
+    two.b.core.blobs.append = full
     sent = await two.ann.send("b/bob", files=[("big", bytes(600_000))])
     await trio.sleep(60)
     assert "No space left" in (await two.a.status(sent["id"]))["reason"]

@@ -157,8 +157,8 @@ async def test_whichever_parcel_is_lost_or_altered_all_settles(three, autojump_c
 
 async def test_a_hosts_own_parcel_is_not_taken_for_its_peers(three, autojump_clock):
     a, b = three.a, three.b
-    own = a.node.routes.seal(b.id)
-    assert b.node.routes.seal(a.id).open(own.close(b"text")) == b"text"
+    own = a.core.reach.routes.seal(b.id)
+    assert b.core.reach.routes.seal(a.id).open(own.close(b"text")) == b"text"
     with pytest.raises(Exception, match="another host"):
         own.open(own.close(b"text"))
 
@@ -254,7 +254,7 @@ async def test_a_file_that_two_carriers_bring_at_once_is_not_counted_as_waste(th
 
 
 async def test_a_file_arrives_after_a_write_that_was_torn(three, autojump_clock):
-    append, calls = three.b.node.blobs.append, itertools.count()
+    append, calls = three.b.core.blobs.append, itertools.count()
 
     def tearing(origin, file, offset, chunk):
         if next(calls) != 1:
@@ -262,7 +262,7 @@ async def test_a_file_arrives_after_a_write_that_was_torn(three, autojump_clock)
         append(origin, file, offset, chunk[:4096])
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    three.b.node.blobs.append = tearing
+    three.b.core.blobs.append = tearing
     sent = await three.ann.send("b/bob", files=[("big", content := os.urandom(600_000))])
     await three.bob.wait()
     assert await three.bob.call(conversations.ReadAttachment(sent["id"], 0)) == content
@@ -277,9 +277,9 @@ async def test_a_late_resume_does_not_undo_a_pause_over_a_direct_link(three, aut
     a.cluster.net.heal(a.ip, b.ip)
     await a.linked(b)
     await a.call(owner.Pause(True, host="b"))
-    await a.node.routes.up[f"carrier {c.id}"].route.put(puts[0])
+    await a.core.reach.routes.up[f"carrier {c.id}"].route.put(puts[0])
     await three.quiet()
-    assert await b.node.store.run(pauses.is_paused)
+    assert await b.core.store.run(pauses.is_paused)
 
 
 async def test_a_host_that_is_slow_to_collect_a_backlog_is_not_sent_it_again(
@@ -292,7 +292,7 @@ async def test_a_host_that_is_slow_to_collect_a_backlog_is_not_sent_it_again(
     collect = Carrier.collect
 
     async def slowly(self, senders, done):
-        await trio.sleep(200 * (self._node is b.node))
+        await trio.sleep(200 * (self._routes is b.core.reach.routes))
         return await collect(self, senders, done)
 
     monkeypatch.setattr(Carrier, "collect", slowly)
@@ -342,9 +342,9 @@ async def test_a_repeated_resume_does_not_undo_a_pause(three, autojump_clock, pu
     await a.call(owner.Pause(False, host="b"))
     resume = puts[0]
     await a.call(owner.Pause(True, host="b"))
-    await a.node.routes.up[f"carrier {c.id}"].route.put(resume)
+    await a.core.reach.routes.up[f"carrier {c.id}"].route.put(resume)
     await three.quiet()
-    assert await b.node.store.run(pauses.is_paused)
+    assert await b.core.store.run(pauses.is_paused)
 
 
 async def test_a_receipt_from_before_a_restore_does_not_hide_the_loss(three, autojump_clock, puts):
@@ -366,7 +366,7 @@ async def test_a_receipt_from_before_a_restore_does_not_hide_the_loss(three, aut
     await b.agent("other")
     await a.reaches(sent, "waiting")
     for parcel in old:
-        await b.node.routes.up[f"carrier {c.id}"].route.put(parcel)
+        await b.core.reach.routes.up[f"carrier {c.id}"].route.put(parcel)
     await trio.sleep(60)
     assert (await a.status(sent))["state"] == "waiting"
     puts.fault = lambda parcel: parcel

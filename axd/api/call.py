@@ -1,0 +1,73 @@
+"""Holds what a handler is given: the daemon's parts, the client's connection, and who is calling."""
+
+import contextlib
+import functools
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import trio
+
+from ax.protocol.requests import Caller
+from axd.agents.acting import Actor
+from axd.api.principal import Kind, Principal
+from axd.delivery.core import Core
+from axd.owner.host_overview import OverviewWatcher
+from axd.peers.linking import Linker
+from axd.peers.routes.hub_reconnect import HubPool
+from axd.sessions.attaching import SessionTracker
+from axd.sessions.notifier import Notifier
+from axd.sessions.unconfirmed import Unconfirmed
+from axd.store.hosts.mailboxes import Mailbox
+
+
+class Parts(NamedTuple):
+    """Only handlers see all of these. Each passes on just the parts that its rule uses."""
+
+    core: Core
+    tracker: SessionTracker
+    notifier: Notifier
+    linker: Linker
+    hubs: HubPool
+    watcher: OverviewWatcher
+    stopping: trio.Event
+
+
+@dataclass
+class Client:
+    """This is the state of one connection, which may carry many requests."""
+
+    pid: int
+    unconfirmed: Unconfirmed = field(default_factory=Unconfirmed)
+    until_next_request: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
+    """What a request enters here lasts until the following request has ended, or the client has gone."""
+
+
+class Call:
+    def __init__(self, parts: Parts, client: Client, caller: Caller) -> None:
+        self.parts, self.core, self.tracker = parts, parts.core, parts.tracker
+        self.client = client
+        self.caller = caller
+        self.known_actor: Actor | None = None
+
+    @functools.cached_property
+    def principal(self) -> Principal:
+        return Principal(self.tracker.harnesses, self.client.pid, self.caller)
+
+    async def is_owner(self) -> bool:
+        return await self.principal.is_one_of({Kind.OWNER})
+
+    async def actor(self) -> Actor:
+        if self.known_actor is None:
+            session = await self.principal.session()
+            self.known_actor = Actor(self.core, self.tracker, self.caller, self.client.pid, session)
+            await self.known_actor.drop_inherited_agent()
+        return self.known_actor
+
+    def person(self) -> Actor:
+        """Return an actor with no session or mailbox, even if the owner's command runs inside an agent."""
+        return Actor(
+            self.core, self.tracker, self.caller._replace(agent=None, session=None), self.client.pid, None
+        )
+
+    async def mailbox(self) -> Mailbox:
+        return await (await self.actor()).mailbox()

@@ -1,0 +1,22 @@
+"""Names the handler of each query that a peer can put. `base/peer_rights.py` says which roles may put it."""
+
+from axd.agents import directory
+from axd.delivery.core import Core
+from axd.owner import pausing
+from axd.owner.host_overview import OverviewWatcher
+from axd.peers.exchange.queries import Handler
+from axd.peers.routes import carrier_server
+from axd.sessions.attaching import SessionTracker
+
+
+def handlers(core: Core, tracker: SessionTracker, watcher: OverviewWatcher) -> dict[str, Handler]:
+    return {
+        "mailboxes": lambda peer, _: directory.listed(core.store, tracker, peer),
+        "sessions": lambda peer, _: directory.sessions(core.store, tracker),
+        "outlook": watcher.answer,
+        "pause": lambda peer, query: pausing.answer(core.store, peer, query),
+        "resume": lambda peer, query: pausing.answer(core.store, peer, query),
+        "carrier.put": lambda peer, query: carrier_server.answer(core, peer.id, query),
+        "carrier.collect": lambda peer, query: carrier_server.answer(core, peer.id, query),
+        "carrier.look": lambda peer, query: carrier_server.answer(core, peer.id, query),
+    }

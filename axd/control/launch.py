@@ -1,0 +1,100 @@
+"""Gives a mailbox to a program that `ax admin run` is about to start."""
+
+import functools
+import os
+import time
+
+import trio
+
+from ax.protocol.errors import AxError
+from ax.protocol.requests.agents import RemoveAgent, Setup
+from ax.protocol.requests.control import Abandon, Launch, Launched
+from axd.agents import lifecycle, setup
+from axd.agents.acting import Actor
+from axd.delivery.core import Core
+from axd.delivery.naming import named_mailbox
+from axd.sessions import launching
+from axd.sessions.attaching import SessionTracker
+from axd.sessions.notifier import Notifier
+from axd.store.hosts import mailboxes, waking
+from axd.store.hosts.mailboxes import Mailbox
+from axd.store.mail import deliveries
+from axd.store.writer import Transaction
+from platforms import processes
+from registry import harnesses, launches, tmux
+
+_TURN_SECONDS = 20
+_THREAD_SECONDS = 3  # in which a Codex that has just been started makes its thread
+
+
+async def launch(
+    core: Core, tracker: SessionTracker, notifier: Notifier, person: Actor, request: Launch
+) -> Launched:
+    pid, caller = person.pid, person.caller
+    harness = harnesses.canonical(os.path.basename(request.program))
+    pane = await core.local.offload(lambda: tmux.pane_of(pid))
+
+    def record(tx: Transaction, mailbox: Mailbox) -> None:
+        row = mailboxes.attachment(tx, mailbox.id)
+        assert row is not None and row.watch_started is not None, "setup was given a process to watch"
+        made = waking.Launch(mailbox.id, row.id, pid, row.watch_started, tx.now, harness, caller.env, earlier)
+        waking.save_launch(tx, made)
+        waking.set_pane(tx, mailbox.id, pane)
+
+    async with notifier.launching:
+        if harness == launches.SHARED_HARNESS and caller.cwd:
+            await _await_turn(core, caller.cwd)
+        earlier = tuple(one.id for one in await launching.sessions(core.local, caller.env))
+        known = {one.id for one in await core.store.run(mailboxes.active)}
+        wanted = Setup(request.name, harness, team=request.team, watch_pid=pid)
+        made = await setup.setup(core, tracker, person, wanted, record)
+    notifier.watch_launch(made["id"])
+    # The first Codex hands its variables to a daemon that runs everybody's threads.
+    agent = None if harness == launches.SHARED_HARNESS else made["name"]
+    return {
+        "name": made["name"],
+        "address": made["address"],
+        "created": made["id"] not in known,
+        "variables": {"AX_AGENT": agent, "AX_SESSION": None},
+        "warnings": made["warnings"],
+    }
+
+
+async def abandon(core: Core, tracker: SessionTracker, person: Actor, request: Abandon) -> None:
+
+    # It may have claimed mail that was held for its folder, which a removal would fail.
+    if not await core.store.run(
+        lambda tx: deliveries.unread(tx, named_mailbox(tx, request.name).id, limit=1)
+    ):
+        await lifecycle.remove(core, tracker, person, RemoveAgent(request.name))
+
+
+async def _await_turn(core: Core, folder: str) -> None:
+    """A Codex thread is known only by being new in its folder, so one Codex starts there at a time."""
+
+    def launched(tx: Transaction) -> dict[int, bool]:
+        rows = [one for one in waking.current_launches(tx) if one.harness == launches.SHARED_HARNESS]
+        return {one.pid: launching.pending(tx, one.mailbox) is not None for one in rows}
+
+    with trio.move_on_after(_TURN_SECONDS):
+        while True:
+            known = await core.store.run(launched)
+            if not await core.local.offload(functools.partial(_is_starting, folder, known)):
+                return
+            await trio.sleep(0.1)
+    raise AxError(
+        "launch_failed",
+        "Another Codex is still starting in this folder, and ax could not tell their threads apart.",
+        "Answer its dialog, have it run `ax agent setup`, or quit it. Then run this again.",
+    )
+
+
+def _is_starting(folder: str, launched: dict[int, bool]) -> bool:
+    """`launched` says of each launched Codex whether it has yet to show its thread."""
+    pending = filter(None, (processes.launch(pid) for pid, waits in launched.items() if waits))
+    others = [
+        one for one in launches.terminals(folder) if launched.keys().isdisjoint(launches.lineage(one.pid))
+    ]
+    return any(one.folder == folder for one in pending) or any(
+        0 <= time.time() - one.time < _THREAD_SECONDS for one in others
+    )

@@ -1,0 +1,68 @@
+"""Says what the lower layers may know about links and routes. `peers/connections.py` implements it."""
+
+from collections.abc import Collection, Iterable
+from typing import Protocol, TypeVar
+
+from axd.store.mail.deliveries import Delivery
+from crypto.records import Reason
+
+T = TypeVar("T")
+
+ANSWER_SECONDS = 8
+
+
+class Unanswered(Exception):
+    """The peer did not answer a query. The text says why."""
+
+
+class RouteReach(Protocol):
+    """A route goes by its key, which is `carrier HOST_ID` or `hub NAME`."""
+
+    def keys(self) -> list[str]:
+        """Return every route that this host is set to use, whether or not it is up."""
+
+    def taking(self, host: str) -> list[str]:
+        """Return the routes that take mail for this peer now."""
+
+    def troubles(self, host: str) -> dict[str, str]:
+        """Say of each other route why it takes nothing for this peer."""
+
+    async def present(self, hosts: Iterable[str]) -> set[str]:
+        """Return those of the hosts that have no link, and are connected to a route now."""
+
+
+class Reach(Protocol):
+    paired: list[str]
+    """These are the IDs of all peers."""
+
+    @property
+    def links(self) -> Collection[str]:
+        """These are the IDs of the peers that have a direct link now."""
+
+    @property
+    def routes(self) -> RouteReach: ...
+
+    def next_attempt_in(self, host: str) -> float | None:
+        """Return the seconds until a peer is next dialled, or is next offered what it deferred."""
+
+    def stalled_by(self, row: Delivery) -> Reason | None:
+        """Say why a linked peer deferred the earlier mail that this delivery waits behind."""
+
+    async def ask(
+        self,
+        host: str,
+        topic: str,
+        kind: type[T],
+        subject: str | None = None,
+        seconds: float = ANSWER_SECONDS,
+    ) -> T:
+        """Put a query to a peer, by its link or else by a route. Return its answer, or raise `Unanswered`."""
+
+
+def carrier_key(host: str) -> str:
+    return f"carrier {host}"
+
+
+def carrier_of(key: str) -> str | None:
+    kind, _, host = key.partition(" ")
+    return host if kind == "carrier" else None

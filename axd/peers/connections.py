@@ -1,0 +1,49 @@
+"""Keeps the links and routes that are up, and answers the lower layers' questions about them as a `Reach`."""
+
+import functools
+from collections.abc import Callable
+from typing import TypeVar
+
+from axd.base.local_host import LocalHost
+from axd.base.signals import Signals
+from axd.delivery.reach import ANSWER_SECONDS
+from axd.peers.exchange.frames import Query
+from axd.peers.exchange.link import Exchange
+from axd.peers.exchange.queries import PendingQueries
+from axd.peers.routes.active import Routes
+from axd.store.mail.deliveries import Delivery
+from crypto.records import Reason
+
+T = TypeVar("T")
+
+
+class Connections:
+    """It starts empty and needs nothing from the store, so it can be built before all that uses it."""
+
+    def __init__(
+        self, local: LocalHost, signals: Signals, next_dial_in: Callable[[str], float | None]
+    ) -> None:
+        self.paired: list[str] = []
+        self.links: dict[str, Exchange] = {}
+        self.routes = Routes(local.key, signals, self.links)
+        self.pending = PendingQueries(local.now)
+        self._next_dial_in = next_dial_in
+
+    def next_attempt_in(self, host: str) -> float | None:
+        link = self.links.get(host)
+        return link.outbox.next_pass_in if link else self._next_dial_in(host)
+
+    def stalled_by(self, row: Delivery) -> Reason | None:
+        return self.links[row.host].outbox.stalled_by.get((row.sender, row.target))
+
+    async def ask(
+        self,
+        host: str,
+        topic: str,
+        kind: type[T],
+        subject: str | None = None,
+        seconds: float = ANSWER_SECONDS,
+    ) -> T:
+        link = self.links.get(host)
+        send = link.put_query if link else functools.partial(self.routes.put_query, host)
+        return await self.pending.ask(host, send, Query(id=0, topic=topic, subject=subject), kind, seconds)

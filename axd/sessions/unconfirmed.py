@@ -1,0 +1,35 @@
+"""Tracks what a client was given and has yet to confirm, so that nothing is lost with a client that dies."""
+
+from dataclasses import dataclass, field
+
+import trio
+
+from axd.delivery import pickup
+from axd.delivery.core import Core
+from axd.sessions import notices
+from axd.store.mail.deliveries import Key
+from axd.store.writer import Transaction
+
+
+@dataclass
+class Unconfirmed:
+    fetched: list[Key] = field(default_factory=list)
+    noticed: list[Key] = field(default_factory=list)
+    """The client is to give the notice of these deliveries, as a hook's output or as a prompt."""
+
+    async def confirm(self, core: Core) -> None:
+        """Record that all of it has reached its reader."""
+        keys, self.fetched, self.noticed = self.fetched, [], []
+        if keys:
+            await core.commit_soon(lambda tx: pickup.confirm(tx, keys))
+
+    async def take_back(self, core: Core) -> None:
+        """Make the mail unread and the notices owed again, because the client has gone."""
+
+        def job(tx: Transaction) -> None:
+            pickup.abandon(tx, self.fetched)
+            notices.record(core.local, tx, self.noticed, "owed")
+
+        if self.fetched or self.noticed:
+            with trio.CancelScope(shield=True):
+                await core.commit_soon(job)
