@@ -10,7 +10,7 @@ from crypto import records
 
 
 class Role(enum.StrEnum):
-    OWN = "own host"
+    OWN = "own"
     GUEST = "guest"
 
 

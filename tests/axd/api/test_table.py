@@ -1,0 +1,123 @@
+"""Walks the table of requests: each has an entry, and each entry is refused to all whom it does not list."""
+
+import importlib
+import inspect
+import pkgutil
+from typing import NamedTuple
+from unittest import mock
+
+import pytest
+
+from ax.protocol import requests
+from ax.protocol.requests import control, hosts, mail
+from axd.api import table
+from axd.api.principal import Kind
+from registry.harnesses import HarnessError, Session
+from tests.programs.fuzz.daemon import REQUESTS
+from tests.support.cluster import refused
+
+# These are written out, so that a change of rights has to be made in two places.
+OWNERS_ONLY = {
+    *("Wake", "Launch", "Abandon", "Resume", "Renotify", "ReadThread", "Pause", "Oversee", "RequireOwner"),
+    *("Invite", "Join", "AddPeer", "SetPeer", "RemovePeer", "AddHub", "RemoveHub"),
+    *("Prune", "PruneFiles", "Compact", "Reindex"),
+}
+OWNERS_WITH_A_FLAG = {"Send", "Cancel", "Retry"}
+# These tuples are fields of a request, or are given to `axd job`, so they never reach the socket alone.
+NOT_REQUESTS = {"Draft", "Terms", "Selection", "Export", "Verify", "Backup", "Restore"}
+
+SAMPLES = {
+    type(one).__name__: one
+    for one in (
+        *REQUESTS,
+        mail.Send([]),
+        hosts.Stop(),
+        hosts.AddHub("fleet", "host=nowhere", "ax"),
+        control.Wake("ann"),
+        control.Launch("codex"),
+        control.Resume("ann"),
+    )
+}
+SESSION = Session("claude", "0" * 8, "/project", pid=1, started=0, config="/config")
+
+
+class Someone(NamedTuple):
+    kind: Kind
+    identify: dict
+    as_owner: bool = False
+
+
+CALLERS = {
+    "a person": Someone(Kind.OWNER, {"return_value": None}),
+    "an agent": Someone(Kind.AGENT, {"return_value": SESSION}),
+    "an agent with --as-owner": Someone(Kind.OWNER, {"return_value": SESSION}, as_owner=True),
+    "an unknown process": Someone(Kind.AGENT, {"side_effect": HarnessError("it hangs")}),
+    "an unknown process with --as-owner": Someone(
+        Kind.OWNER, {"side_effect": HarnessError("it hangs")}, True
+    ),
+}
+
+
+@pytest.fixture
+def served(monkeypatch):
+    """Every handler is replaced by one that only says that it was reached."""
+    reached = []
+
+    async def handler(call, request):
+        reached.append(request)
+
+    for name, entry in table.TABLE.items():
+        monkeypatch.setitem(table.TABLE, name, entry._replace(handler=handler))
+    return reached
+
+
+def test_every_request_has_one_entry():
+    defined = {
+        name
+        for found in pkgutil.iter_modules(requests.__path__, f"{requests.__name__}.")
+        for name, kind in inspect.getmembers(importlib.import_module(found.name), inspect.isclass)
+        if kind.__module__ == found.name and issubclass(kind, tuple)
+    }
+    assert sorted(entry.request.__name__ for entry in table._ENTRIES) == sorted(defined - NOT_REQUESTS)
+
+
+def test_the_owners_requests_are_the_intended_ones():
+    assert {name for name, entry in table.TABLE.items() if Kind.AGENT not in entry.callers} == OWNERS_ONLY
+    assert all(Kind.OWNER in entry.callers for entry in table.TABLE.values())
+
+
+@pytest.mark.parametrize("who", CALLERS)
+async def test_each_entry_serves_only_the_callers_that_it_lists(cluster, served, who):
+    host, caller = await cluster.host("a"), CALLERS[who]
+    host.parts.tracker.harnesses.identify = mock.AsyncMock(**caller.identify)
+    cases = [(SAMPLES[name], entry.callers) for name, entry in table.TABLE.items()]
+    cases += [(SAMPLES[name]._replace(owner=True), {Kind.OWNER}) for name in OWNERS_WITH_A_FLAG]
+    for request, callers in cases:
+        served.clear()
+        if caller.kind in callers:
+            await host.call(request, as_owner=caller.as_owner)
+            assert [type(one) for one in served] == [type(request)]
+        else:
+            await refused("owner_only", host.call(request, as_owner=caller.as_owner))
+            assert served == []
+
+
+async def test_an_entry_that_leaves_out_the_owner_refuses_the_owner(cluster, served, monkeypatch):
+    host = await cluster.host("a")
+    monkeypatch.setitem(table.TABLE, "OwnCard", table.TABLE["OwnCard"]._replace(callers=frozenset()))
+    await refused("owner_only", host.call(hosts.OwnCard(), as_owner=True))
+    assert served == []
+
+
+async def test_a_request_with_no_entry_is_refused(cluster, monkeypatch):
+    host = await cluster.host("a")
+    assert await host.call(hosts.OwnCard())
+    monkeypatch.delitem(table.TABLE, "OwnCard")
+    await refused("version_mismatch", host.call(hosts.OwnCard(), as_owner=True))
+
+
+async def test_no_harness_is_asked_about_a_request_that_anyone_may_make(cluster):
+    host = await cluster.host("a")
+    identify = host.parts.tracker.harnesses.identify = mock.AsyncMock(side_effect=HarnessError("it hangs"))
+    assert (await host.call(hosts.DaemonStatus()))["running"]
+    identify.assert_not_called()
