@@ -20,11 +20,12 @@ COMMITS = {"0.1": "7a6e871", "0.2": "836c906"}
 CHECKOUT = "checkout"
 
 _ROOT = Path(__file__).parents[2]
-_PACKAGES = ("ax", "axd", "crypto", "registry", "transport")
+_RELEASED_PACKAGES = ("ax", "axd", "crypto", "registry", "transport")
+_PACKAGES = (*_RELEASED_PACKAGES, "platforms")
 _SCRIPT = "#!{python}\nimport sys\nfrom {module} import {function}\nsys.exit({function}())\n"
-_LOCATE = f"""
-import importlib.util, json, ax.protocol
-print(json.dumps([ax.protocol.VERSION, [importlib.util.find_spec(name).origin for name in {_PACKAGES}]]))
+_LOCATE = """
+import importlib.util, json, sys, ax.protocol
+print(json.dumps([ax.protocol.VERSION, [importlib.util.find_spec(name).origin for name in sys.argv[1:]]]))
 """
 
 
@@ -75,8 +76,9 @@ class Installation:
     def _install(self, release):
         """Return the version that runs, having checked that it runs from these files."""
         source = self._sources.of(release)
+        packages = _PACKAGES if release == CHECKOUT else _RELEASED_PACKAGES
         self._installed = [
-            shutil.copytree(source / name, self._site / name, copy_function=os.link) for name in _PACKAGES
+            shutil.copytree(source / name, self._site / name, copy_function=os.link) for name in packages
         ]
         for name, entry in tomllib.loads((source / "pyproject.toml").read_text())["project"][
             "scripts"
@@ -86,8 +88,9 @@ class Installation:
             script.write_text(_SCRIPT.format(python=self.python, module=module, function=function))
             script.chmod(0o755)
             self._installed.append(script)
-        version, origins = json.loads(subprocess.check_output([self.python, "-c", _LOCATE], env={}, cwd="/"))
-        assert origins == [str(self._site / name / "__init__.py") for name in _PACKAGES]
+        located = subprocess.check_output([self.python, "-c", _LOCATE, *packages], env={}, cwd="/")
+        version, origins = json.loads(located)
+        assert origins == [str(self._site / name / "__init__.py") for name in packages]
         return version
 
 
@@ -96,7 +99,7 @@ def _git(*arguments):
 
 
 def _unpack(release, folder):
-    archive = _git("archive", COMMITS[release], "pyproject.toml", *_PACKAGES)
+    archive = _git("archive", COMMITS[release], "pyproject.toml", *_RELEASED_PACKAGES)
     if archive.returncode:
         cause = archive.stderr.decode().strip()
         needs.missing(f"ax {release} is commit {COMMITS[release]}, which needs a full clone ({cause})")
