@@ -6,11 +6,12 @@ import signal
 import sys
 
 import pytest
+import trio
 from hypothesis import settings
 
 from axd.store.migrations.__main__ import upgrade
-from tests.support.cluster import Cluster
-from tests.support.forks import Forks
+from tests.support.cluster import Cluster, inline
+from tests.support.forks import DAEMON_MODULES, Forks
 from tests.support.lan import Lan
 from tests.support.machines import Forked, Machines
 
@@ -93,7 +94,12 @@ def cluster_folder(tmp_path_factory, tmp_path):
 
 
 @pytest.fixture
-async def cluster(nursery, cluster_folder, empty_store):
+async def cluster(nursery, cluster_folder, empty_store, request, monkeypatch):
+    if "autojump_clock" in request.fixturenames:
+        # While a thread worked, the clock would jump past every deadline, by as much as the load allowed.
+        monkeypatch.setattr(
+            trio.to_thread, "run_sync", lambda work, *given, **_: inline(lambda: work(*given))
+        )
     return Cluster(nursery, cluster_folder, empty_store)
 
 
@@ -105,7 +111,7 @@ def forked():
         return
     with (
         contextlib.closing(Forks("ax.cli.main")) as commands,
-        contextlib.closing(Forks("axd.main", "axd.wiring", "axd.api.server")) as daemons,
+        contextlib.closing(Forks("axd.main", *DAEMON_MODULES)) as daemons,
     ):
         yield Forked(commands, daemons)
 

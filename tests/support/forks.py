@@ -14,6 +14,9 @@ import signal
 import socket
 import sys
 
+# `axd` imports these only once it has its lock, and they bring in nearly all the rest.
+DAEMON_MODULES = ("axd.wiring", "axd.api.server")
+
 _SECONDS = 120
 _ENV = {"LANG": "C.UTF-8"}
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import signal
 import sqlite3
 import sys
 import uuid
@@ -10,13 +9,15 @@ import uuid
 import pytest
 
 from tests.support import crashing
+from tests.support.forks import DAEMON_MODULES, Forks
 from tests.support.machines import eventually
 
 pytestmark = pytest.mark.slow
 
 
 class Pair:
-    def __init__(self, machines):
+    def __init__(self, machines, crashing_daemons):
+        self._crashing_daemons = crashing_daemons
         self.sender, self.receiver = machines.paired("sender", "receiver")
         self.ann, self.bob = self.sender.agent("ann"), self.receiver.agent("bob")
         self.ids = []
@@ -52,22 +53,32 @@ class Pair:
         machine = getattr(self, victim)
         armed = machine.cwd / "armed"
         machine.ax("daemon", "stop")
-        daemon = machine.serve(sys.executable, "-I", crashing.__file__, moment, str(nth), armed)
+        arguments = [crashing.__file__, moment, str(nth), armed]
+        if self._crashing_daemons:
+            self._crashing_daemons.run([*arguments, "--detach"], machine.env, "/")
+        else:
+            machine.serve(sys.executable, "-I", *arguments)
+        pid = eventually(lambda: machine.pid)
         self.settle()
         try:
             story(self, armed.touch)
             self.settle()
         finally:
-            armed.unlink(missing_ok=True)
+            crashed = not crashing.disarm(armed)
         for host in (self.sender, self.receiver):
             stored = host.ax("admin", "status", "--all", "--limit", "1000")["items"]
             assert [one["id"] for one in stored] == self.ids[::-1]
-        return daemon.poll() == -signal.SIGKILL
+        assert (machine.pid != pid) == crashed
+        return crashed
 
 
 @pytest.fixture(scope="module")
-def pair(shared):
-    return Pair(shared)
+def pair(shared, forked):
+    if not forked:
+        yield Pair(shared, None)
+        return
+    with contextlib.closing(Forks(crashing.__name__, *DAEMON_MODULES)) as crashing_daemons:
+        yield Pair(shared, crashing_daemons)
 
 
 def fetched(pair, arm):
