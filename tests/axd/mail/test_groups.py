@@ -72,10 +72,11 @@ async def test_a_guest_cannot_list_itself_into_a_broadcast(two, cluster, autojum
 async def test_the_directory_filters_by_words_and_tags_on_every_host(two):
     a, b, ann, _ = two
     await a.agent("amy", description="Owns the Parser", tags=["rust"])
-    await b.agent("eve", description="parser tests", tags=["rust", "ci"])
+    # The folder is searched too, and its path may well have a plain "tests" in it.
+    await b.agent("eve", description="parser (tests)", tags=["rust", "ci"])
     assert await addresses(ann, match="PARSER") == ["a/amy"]
     assert await addresses(ann, match="PARSER", all_hosts=True) == ["a/amy", "b/eve"]
-    assert await addresses(ann, match="tests parser", all_hosts=True) == ["b/eve"]
+    assert await addresses(ann, match="(tests) parser", all_hosts=True) == ["b/eve"]
     assert await addresses(ann, tags=["@rust", "ci"], all_hosts=True) == ["b/eve"]
 
 

@@ -56,6 +56,8 @@ class Viewer:
     def text(self):
         """As it is drawn, toasts and dialogs included."""
         strips = self.app.screen._compositor.render_strips()
+        if not strips:  # A screen that has just been opened is not laid out yet.
+            return ""
         assert {strip.cell_length for strip in strips} == {self.app.size.width}
         shown = [strip.text for strip in strips]
         assert all(line.isprintable() for line in shown), shown
