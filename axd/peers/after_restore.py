@@ -36,20 +36,18 @@ def _step(core: Core, tx: Transaction) -> bool:
     if facts.LISTING_OUTDATED.get(tx):
         control_records.issue_listings(core.local, tx)
         facts.LISTING_OUTDATED.drop(tx)
-    cursors = {
-        host: seq for host in core.reach.links if (seq := facts.RETOLD_UP_TO.of(host).get(tx)) is not None
-    }
+    stored = {host: facts.RETOLD_UP_TO.of(host).get(tx) for host in core.reach.links}
+    cursors = {host: seq for host, seq in stored.items() if seq is not None}
     for host, after in cursors.items():
-        seqs = following(tx, after, _BATCH)
-        if seqs:
-            _remind_of(core.local, tx, host, deliveries.of(tx, *seqs))
+        if seqs := following(tx, after, _BATCH):
+            _retell(core.local, tx, host, deliveries.of(tx, *seqs))
             facts.RETOLD_UP_TO.of(host).put(tx, seqs[-1])
         else:
             facts.RETOLD_UP_TO.of(host).drop(tx)
     return bool(cursors)
 
 
-def _remind_of(local: LocalHost, tx: Transaction, host: str, rows: list[Delivery]) -> None:
+def _retell(local: LocalHost, tx: Transaction, host: str, rows: list[Delivery]) -> None:
     owed: list[Control] = [
         Outcome(
             by=local.id,
@@ -84,12 +82,10 @@ def offer_again(core: Core, tx: Transaction, peer: Peer) -> None:
         waste.charge(tx, peer.id, waste.ROW_BYTES * (1 + len(received)))
     deadline = tx.now + limits.LIFETIME_SECONDS * 1000
     unfetched = deliveries.between(tx, core.local.id, peer.id, "delivered")
-    transitions.advance(
-        core, tx, (row._replace(expires_at=deadline, revision=0) for row in unfetched), Event.PEER_RESTORED
-    )
-    control_records.issue_cancellations(
-        core.local, tx, deliveries.between(tx, core.local.id, peer.id, "cancel_pending", "cancelled")
-    )
+    renewed = (row._replace(expires_at=deadline, revision=0) for row in unfetched)
+    transitions.advance(core, tx, renewed, Event.PEER_RESTORED)
+    cancelled = deliveries.between(tx, core.local.id, peer.id, "cancel_pending", "cancelled")
+    control_records.issue_cancellations(core.local, tx, cancelled)
     control_records.issue_receipts(core.local, tx, received)
     control_records.issue_listings(core.local, tx, peer)
     facts.RETOLD_UP_TO.of(peer.id).put(tx, 0)

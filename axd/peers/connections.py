@@ -20,18 +20,16 @@ T = TypeVar("T")
 class Connections:
     """It starts empty and needs nothing from the store, so it can be built before all that uses it."""
 
-    def __init__(
-        self, local: LocalHost, signals: Signals, next_dial_in: Callable[[str], float | None]
-    ) -> None:
+    def __init__(self, local: LocalHost, signals: Signals, until_dial: Callable[[str], float | None]) -> None:
         self.paired: list[str] = []
         self.links: dict[str, Exchange] = {}
         self.routes = Routes(local.key, signals, self.links)
         self.pending = PendingQueries(local.now)
-        self._next_dial_in = next_dial_in
+        self._until_dial = until_dial
 
     def next_attempt_in(self, host: str) -> float | None:
         link = self.links.get(host)
-        return link.outbox.next_pass_in if link else self._next_dial_in(host)
+        return link.outbox.next_pass_in if link else self._until_dial(host)
 
     def stalled_by(self, row: Delivery) -> Reason | None:
         return self.links[row.host].outbox.stalled_by.get((row.sender, row.target))

@@ -18,14 +18,14 @@ from axd.peers.exchange.link import Exchange, Reception
 from axd.peers.routes import carrier_server
 from axd.peers.routes.active import ActiveRoute
 from axd.peers.routes.carrier_client import Carrier
-from axd.peers.routes.interface import Route
+from axd.peers.routes.interface import Route, StoredParcel
 from axd.peers.routes.parcel_contents import Contents
 from axd.store import facts
 from axd.store.hosts import peers
 from axd.store.hosts.peers import Peer
 from axd.store.writer import StoreError, Transaction
 from crypto.cards import parse_card
-from crypto.codec import ProtocolError
+from crypto.codec import ProtocolError, decode
 from transport.links.link import Link
 from transport.local_host import Events
 from transport.network import Contact, Invitation, Network
@@ -52,8 +52,8 @@ class Linker:
         self.connections = connections
         self.network = network(self)
         self.invitation: Invitation | None = None
-        self._core = core
         self.reception = reception
+        self._core = core
 
     async def refresh(self) -> None:
         self._follow(await self._core.store.insist(peers.paired))
@@ -66,7 +66,7 @@ class Linker:
 
     async def use_route(self, route: Route) -> None:
         """Send and collect mail by a carrier or a hub, until cancelled."""
-        await ActiveRoute(self._core, self.connections.routes, route, self.reception).run(self._heard)
+        await ActiveRoute(self._core, self.connections.routes, route, self.reception).run(self._unseal)
 
     async def linked(self, link: Link) -> None:
         core, connections = self._core, self.connections
@@ -81,21 +81,19 @@ class Linker:
         finally:
             del connections.links[peer.id]
             core.signals.fire([("peers", ""), ("outbox", peer.id)])  # A route may now take its mail.
+            now = core.local.now()
             with trio.CancelScope(shield=True):
-                await self._note(peer.id, last_seen=core.local.now())
+                await self._note(peer.id, lambda known: known._replace(last_seen=now, last_error=None))
 
     async def missed(self, host: str, error: str) -> None:
-        await self._note(host, attempts=1, last_error=error)
+        await self._note(host, lambda known: known._replace(attempts=known.attempts + 1, last_error=error))
         self._core.signals.fire([("peers", "")])
         expiry.tried(self._core, host)
         expiry.tried(self._core, carrier_key(host))
 
     async def listening(self, port: int) -> None:
         if self._core.local.config.endpoint is None:
-            try:
-                await self._core.store.run(lambda tx: facts.PORT.put(tx, port))
-            except StoreError as error:
-                log.error("%s", error.message)
+            await self._commit_or_log(lambda tx: facts.PORT.put(tx, port))
 
     def _follow(self, paired: list[Peer]) -> None:
         readable = []
@@ -109,8 +107,10 @@ class Linker:
         self.connections.routes.update(readable)
         self._core.signals.fire([("peers", "")])
 
-    async def _heard(self, host: str, route: str, contents: Contents) -> Peer:
-        """Note that a route brought a parcel from this peer. It may be old, so only a later epoch counts."""
+    async def _unseal(self, route: str, parcel: StoredParcel) -> tuple[Peer, Contents]:
+        """Unseal a parcel, and note that this route brought word from its sender."""
+        host = parcel.sender
+        contents = decode(self.connections.routes.seal(host).open(parcel.sealed), Contents)
 
         def job(tx: Transaction) -> tuple[Peer, Peer]:
             known = _paired(tx, host)
@@ -125,20 +125,15 @@ class Linker:
         known, peer = await self._core.store.insist(job)
         if peer.heard_via != known.heard_via:
             await self.refresh()
-        return peer
+        return peer, contents
 
     async def _greet(self, link: Link) -> Peer:
         core, hello = self._core, link.hello
 
         def job(tx: Transaction) -> Peer:
             known = _paired(tx, link.peer)
-            peer = with_hints(known, link.addresses)._replace(
-                attempts=known.attempts + 1,
-                epoch=hello.epoch,
-                version=hello.software,
-                last_seen=tx.now,
-                last_error=None,
-            )
+            peer = with_hints(known, link.addresses)._replace(epoch=hello.epoch, version=hello.software)
+            peer = peer._replace(attempts=known.attempts + 1, last_seen=tx.now, last_error=None)
             _save(core, tx, known, peer)
             return peer
 
@@ -153,16 +148,14 @@ class Linker:
                 return known
             return await core.store.insist(job)
 
-    async def _note(
-        self, host: str, *, attempts: int = 0, last_error: str | None = None, last_seen: int | None = None
-    ) -> None:
+    async def _note(self, host: str, change: Callable[[Peer], Peer]) -> None:
         def job(tx: Transaction) -> None:
             if peer := peers.get(tx, host):
-                seen = last_seen or peer.last_seen
-                peers.save(
-                    tx,
-                    peer._replace(attempts=peer.attempts + attempts, last_error=last_error, last_seen=seen),
-                )
+                peers.save(tx, change(peer))
+
+        await self._commit_or_log(job)
+
+    async def _commit_or_log(self, job: Callable[[Transaction], None]) -> None:
 
         try:
             await self._core.store.run(job)

@@ -13,7 +13,7 @@ from axd.delivery.naming import LOCAL, parse_name
 from axd.peers import linking
 from axd.peers.linking import Linker
 from axd.peers.peer_commands import shown
-from axd.peers.terms import named_peer, on_terms
+from axd.peers.terms import named_peer, with_terms
 from axd.store.hosts import peers
 from axd.store.hosts.peers import Peer
 from axd.store.writer import Transaction
@@ -34,10 +34,9 @@ _HINTS = {
 
 
 async def invite(core: Core, linker: Linker, request: Invite) -> results.Invitation:
+    accept = await _acceptor(core, linker, request.terms)
     try:
-        invitation = linker.invitation = await linker.network.invite(
-            await _acceptor(core, linker, request.terms)
-        )
+        invitation = linker.invitation = await linker.network.invite(accept)
     except NetworkError as error:
         raise _explained(error) from error
     return {
@@ -76,20 +75,16 @@ async def add_peer(core: Core, linker: Linker, request: AddPeer) -> results.Peer
     try:
         card = parse_card(request.card)
     except ProtocolError as error:
-        raise AxError(
-            "invalid_card",
-            f"That is not a usable card: {error}.",
-            "Copy the whole line that `ax peer card` prints.",
-        ) from error
+        hint = "Copy the whole line that `ax peer card` prints."
+        raise AxError("invalid_card", f"That is not a usable card: {error}.", hint) from error
     await _pair(core.local, linker, card, card.addresses, request.terms)
     return await _once_linked(core, card.id)
 
 
 async def _acceptor(core: Core, linker: Linker, terms: Terms) -> Accept:
     """Checks the terms now, so that a mistake in them does not use up a code."""
-    await core.store.run(
-        lambda tx: on_terms(core.local, tx, Peer("", "", b"", ""), terms._replace(alias=None))
-    )
+    nobody = Peer("", "", b"", "")
+    await core.store.run(lambda tx: with_terms(core.local, tx, nobody, terms._replace(alias=None)))
     if terms.alias is not None:
         parse_name(terms.alias)
 
@@ -113,7 +108,7 @@ async def _pair(local: LocalHost, linker: Linker, card: Card, hints: tuple[str, 
             taken = {LOCAL, local.config.name, *(peer.alias for peer in peers.paired(tx))}
             new = Peer(card.id, names.unused(card.name, taken), card.key, card.text)
             known = new._replace(attempts=known.attempts, epoch=known.epoch) if known else new
-        peer = on_terms(local, tx, linking.with_hints(known._replace(card=card.text), hints), terms)
+        peer = with_terms(local, tx, linking.with_hints(known._replace(card=card.text), hints), terms)
         peers.save(tx, peer)
         control_records.issue_listings(local, tx, peer)
         tx.log(f"paired with {peer.alias}", [peer.id])
@@ -128,11 +123,13 @@ async def _once_linked(core: Core, host: str) -> results.Peer:
         return shown(core, tx, named_peer(core.local, tx, host))
 
     with trio.move_on_after(_LINK_SECONDS), core.signals.watch(("peers", "")) as watch:
-        while not (now := await core.store.run(job))["connected"] and not (
-            now["last_error"] or now["routes"]
-        ):
+        while not _was_tried(await core.store.run(job)):
             await watch.wait()
     return await core.store.run(job)
+
+
+def _was_tried(peer: results.Peer) -> bool:
+    return bool(peer["connected"] or peer["last_error"] or peer["routes"])
 
 
 def _explained(error: NetworkError) -> AxError:

@@ -15,7 +15,7 @@ from axd.delivery.reach import carrier_key
 from axd.delivery.states import Event
 from axd.peers.linking import Linker
 from axd.peers.routes.active import Routes
-from axd.peers.terms import named_peer, on_terms, through
+from axd.peers.terms import named_peer, with_carrier, with_terms
 from axd.store.hosts import parcels, peers
 from axd.store.hosts.peers import Peer
 from axd.store.mail import deliveries, handovers
@@ -31,22 +31,17 @@ async def list_peers(core: Core, linker: Linker, request: ListPeers) -> results.
     items = list(paired.values())
     if request.nearby:
         if not core.local.config.mdns:
-            raise AxError(
-                "invalid_config",
-                "mDNS is turned off, so no host can be seen.",
-                "Check `mdns` in config.toml, and AX_MDNS.",
-            )
-        items = [
-            paired.get(one.id) or _stranger(one.name, one.id, one.addresses, core.local.now())
-            for one in await linker.network.nearby()
-        ]
+            hint = "Check `mdns` in config.toml, and AX_MDNS."
+            raise AxError("invalid_config", "mDNS is turned off, so no host can be seen.", hint)
+        nearby = await linker.network.nearby()
+        now = core.local.now()
+        items = [paired.get(one.id) or _stranger(one.name, one.id, one.addresses, now) for one in nearby]
     return paging.of_all(request.paging, items, lambda item: f"{item['alias']}/{item['id']}")
 
 
 async def set_peer(core: Core, linker: Linker, request: SetPeer) -> results.Peer:
-
     def job(tx: Transaction) -> Peer:
-        peer = on_terms(core.local, tx, named_peer(core.local, tx, request.host), request.terms)
+        peer = with_terms(core.local, tx, named_peer(core.local, tx, request.host), request.terms)
         peers.save(tx, peer)
         control_records.issue_listings(core.local, tx, peer)
         return peer
@@ -58,7 +53,6 @@ async def set_peer(core: Core, linker: Linker, request: SetPeer) -> results.Peer
 
 
 async def remove_peer(core: Core, linker: Linker, request: RemovePeer) -> results.Peer:
-
     def job(tx: Transaction) -> results.Peer:
         peer = named_peer(core.local, tx, request.host)._replace(removed=True)
         peers.save(tx, peer)
@@ -66,10 +60,9 @@ async def remove_peer(core: Core, linker: Linker, request: RemovePeer) -> result
         handovers.forget_host(tx, peer.id)
         for other in peers.paired(tx):
             if peer.id in (other.via, other.heard_via):
-                peers.save(tx, through(tx, other, None if other.via == peer.id else other.via))
-        failed = transitions.advance(
-            core, tx, deliveries.unfinished_for(tx, peer.id), Event.PEER_REMOVED, _REMOVED
-        )
+                peers.save(tx, with_carrier(tx, other, None if other.via == peer.id else other.via))
+        unfinished = deliveries.unfinished_for(tx, peer.id)
+        failed = transitions.advance(core, tx, unfinished, Event.PEER_REMOVED, _REMOVED)
         return {**shown(core, tx, peer), "connected": False, "failed": len(failed)}
 
     return await linker.change(job)
@@ -79,15 +72,14 @@ async def _once_carried(signals: Signals, routes: Routes, host: str, carrier: st
     """Waits a moment for the carrier to take or refuse the new listing, so that the result says which."""
     key = carrier_key(carrier)
     with trio.move_on_after(_CARRIER_SECONDS), signals.watch(("peers", "")) as watch:
-        while not (
-            (active := routes.up.get(key)) and host in active.outboxes and active.outboxes[host].tried
-        ):
+        while not (key in routes.up and routes.up[key].has_tried(host)):
             await watch.wait()
 
 
 def shown(core: Core, tx: Transaction, peer: Peer) -> results.Peer:
     connected, known = peer.id in core.reach.links, Names(core.local, tx)
     seen = tx.now if connected else peer.last_seen
+    troubles = core.reach.routes.troubles(peer.id)
     return {
         "alias": peer.alias,
         "id": peer.id,
@@ -101,9 +93,7 @@ def shown(core: Core, tx: Transaction, peer: Peer) -> results.Peer:
         "paired": not peer.removed,
         "version": peer.version,
         "routes": [known.route(key) for key in core.reach.routes.taking(peer.id)],
-        "route_errors": [
-            f"{known.route(key)}: {why}" for key, why in core.reach.routes.troubles(peer.id).items()
-        ],
+        "route_errors": [f"{known.route(key)}: {why}" for key, why in troubles.items()],
         "via": known.host(carrier) if (carrier := peer.via or peer.heard_via) else None,
         "carry": peer.carry,
         "carried": parcels.count_for(tx, peer.id) if peer.carry else 0,

@@ -12,7 +12,7 @@ from axd.store.writer import Transaction
 from transport.endpoints import format_endpoint, parse_endpoint
 
 
-def on_terms(local: LocalHost, tx: Transaction, peer: Peer, terms: Terms) -> Peer:
+def with_terms(local: LocalHost, tx: Transaction, peer: Peer, terms: Terms) -> Peer:
     if terms.alias is not None:
         alias = parse_name(terms.alias)
         holder = peers.by_alias(tx, alias)
@@ -24,27 +24,21 @@ def on_terms(local: LocalHost, tx: Transaction, peer: Peer, terms: Terms) -> Pee
         peer = peer._replace(alias=alias)
     if terms.addresses is not None:
         try:
-            peer = peer._replace(
-                addresses=tuple(format_endpoint(*parse_endpoint(one)) for one in terms.addresses if one)
-            )
+            addresses = tuple(format_endpoint(*parse_endpoint(one)) for one in terms.addresses if one)
         except ValueError as error:
-            raise AxError(
-                "invalid_address", f"{str(error).rstrip('.')}.", "Write HOST:PORT, or [IPv6]:PORT."
-            ) from error
+            hint = "Write HOST:PORT, or [IPv6]:PORT."
+            raise AxError("invalid_address", f"{str(error).rstrip('.')}.", hint) from error
+        peer = peer._replace(addresses=addresses)
     if terms.allow is not None:
         if terms.guest is False:
-            raise AxError(
-                "usage",
-                "--allow is for guests: your own hosts reach every mailbox.",
-                "Leave out one of the two.",
-            )
-        peer = peer._replace(
-            guest=True, allow=tuple(sorted({parse_name(name) for name in terms.allow if name}))
-        )
+            message = "--allow is for guests: your own hosts reach every mailbox."
+            raise AxError("usage", message, "Leave out one of the two.")
+        allowed = {parse_name(name) for name in terms.allow if name}
+        peer = peer._replace(guest=True, allow=tuple(sorted(allowed)))
     if terms.guest is not None:
         peer = peer._replace(guest=terms.guest, allow=peer.allow if terms.guest else ())
     if terms.via is not None:
-        peer = through(tx, peer, named_peer(local, tx, terms.via).id if terms.via else None)
+        peer = with_carrier(tx, peer, named_peer(local, tx, terms.via).id if terms.via else None)
     if terms.carry is not None:
         peer = peer._replace(carry=terms.carry)
         if not terms.carry:
@@ -52,14 +46,12 @@ def on_terms(local: LocalHost, tx: Transaction, peer: Peer, terms: Terms) -> Pee
     return peer
 
 
-def through(tx: Transaction, peer: Peer, carrier: str | None) -> Peer:
+def with_carrier(tx: Transaction, peer: Peer, carrier: str | None) -> Peer:
     if carrier == peer.id:
-        raise AxError(
-            "usage", "A host cannot be its own carrier.", "Give --via a third host, paired with both."
-        )
-    for former in {peer.via, peer.heard_via} - {carrier}:
-        if former:
-            handovers.forget_route(tx, carrier_key(former), peer.id)
+        hint = "Give --via a third host, paired with both."
+        raise AxError("usage", "A host cannot be its own carrier.", hint)
+    for former in filter(None, {peer.via, peer.heard_via} - {carrier}):
+        handovers.forget_route(tx, carrier_key(former), peer.id)
     return peer._replace(via=carrier, heard_via=None)
 
 

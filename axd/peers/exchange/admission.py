@@ -24,6 +24,7 @@ from crypto.records import Message, Reason, Recipient, Sender, Standing, Target
 # A sending mailbox (None for the owner) and a receiving one: "" while mail is held, and the
 # target itself while no harness says which it is.
 Pair = tuple[str | None, str | Target]
+_Decision = tuple[int, Recipient, Mailbox | Parked | Reason | None]
 
 FILES = Reason(code="files", text="Its attachments are on their way.")
 _FULL = Reason(code="mailbox_full", text="The mailbox holds too much unfetched mail from this host.")
@@ -39,7 +40,6 @@ class Arrival(NamedTuple):
 
 class Delay(NamedTuple):
     reason: Reason
-    stalls: bool
 
 
 class Admission:
@@ -82,18 +82,15 @@ class Admission:
         ours = [(position, to) for position, to in enumerate(message.to) if to.host == self._core.local.id]
         head = self._heads.get(message.id)
         if head is not None and head.digest != records.digest(arrival.signed):
-            self._standings += [
-                Standing(id=message.id, position=at, state="failed", reason=_CONFLICT) for at, _ in ours
-            ]
+            for at, _ in ours:
+                self._standings.append(Standing(id=message.id, position=at, state="failed", reason=_CONFLICT))
             self._wasted += waste.ROW_BYTES * len(ours)
             return None
 
         new = [(position, to) for position, to in ours if (message.id, position) not in self._rows]
         self._wasted += waste.ROW_BYTES * (len(ours) - len(new))
         verdicts = [(position, to, self._judge(arrival, to)) for position, to in new]
-        decided = [
-            (position, to, verdict) for position, to, verdict in verdicts if not isinstance(verdict, Delay)
-        ]
+        decided = [(at, to, verdict) for at, to, verdict in verdicts if not isinstance(verdict, Delay)]
         if decided:
             self._file(arrival, head, decided)
         known = (self._rows.get((message.id, position)) for position, _ in ours)
@@ -116,7 +113,7 @@ class Admission:
         except Undecided as error:
             self.stalled[as_written] = Reason(code="harness_error", text=str(error)[:200])
         if as_written in self.stalled:
-            return Delay(self.stalled[as_written], stalls=True)
+            return Delay(self.stalled[as_written])
         if isinstance(where, Reason):
             return where
         mailbox = where.id if isinstance(where, Mailbox) else ""
@@ -128,7 +125,7 @@ class Admission:
                 self.stalled[pair] = FILES
             else:
                 return where
-        return Delay(self.stalled[pair], stalls=True)
+        return Delay(self.stalled[pair])
 
     def _take_room(self, mailbox: str, size: int) -> bool:
         if mailbox not in self._room:
@@ -140,12 +137,7 @@ class Admission:
         self._room[mailbox] = (count - 1, space - size)
         return True
 
-    def _file(
-        self,
-        arrival: Arrival,
-        head: Head | None,
-        decided: list[tuple[int, Recipient, Mailbox | Parked | Reason | None]],
-    ) -> None:
+    def _file(self, arrival: Arrival, head: Head | None, decided: list[_Decision]) -> None:
         message = arrival.message
         keep = any(isinstance(verdict, Mailbox | Parked) for _, _, verdict in decided)
         if head is None:

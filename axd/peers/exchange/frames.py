@@ -73,14 +73,12 @@ class _Typed(Struct):
     type: str
 
 
-_TYPES: dict[object, type[Frame]] = {
-    kind.__struct_config__.tag: kind
-    for kind in (Records, Chunk, Taken, CaughtUp, Query, Answer, ParcelsWaiting)
-}
+_KNOWN = (Records, Chunk, Taken, CaughtUp, Query, Answer, ParcelsWaiting)
+_BY_TAG: dict[object, type[Frame]] = {kind.__struct_config__.tag: kind for kind in _KNOWN}
 
 
 def parse(payload: bytes) -> Frame | None:
     """None for a frame from a later version."""
     fields = unpack(payload)
-    kind = _TYPES.get(shape(fields, _Typed).type)
+    kind = _BY_TAG.get(shape(fields, _Typed).type)
     return shape(fields, kind) if kind else None

@@ -30,6 +30,9 @@ _NOT_ALLOWED = Reason(code="set_aside", text="Set aside, since that host takes n
 _NOT_HANDLED = Reason(code="set_aside", text="Set aside, since that host could not handle it. See its log.")
 
 
+_Lacking = tuple[tuple[File, int], ...]
+
+
 class _Offered(NamedTuple):
     place: int
     record: Message | Control
@@ -82,16 +85,11 @@ class Intake:
         offered = frame.offered
         deferred = frame.deferred + await self._commit(offered)
         left = {deferral.index for deferral in deferred}
-        digests = [
-            records.digest(one.signed)
-            for one in offered
-            if not isinstance(one.record, Message | Confirmation) and one.place not in left
-        ]
-        confirmation = Confirmation(by=self._core.local.id, audience=self._peer.id, digests=tuple(digests))
-        return Taken(
-            confirmation=records.sign(confirmation, self._core.local.key) if digests else None,
-            deferred=tuple(deferred),
-        )
+        to_confirm = (one for one in offered if not isinstance(one.record, Message | Confirmation))
+        digests = tuple(records.digest(one.signed) for one in to_confirm if one.place not in left)
+        confirmation = Confirmation(by=self._core.local.id, audience=self._peer.id, digests=digests)
+        signed = records.sign(confirmation, self._core.local.key) if digests else None
+        return Taken(confirmation=signed, deferred=tuple(deferred))
 
     async def take_chunk(self, chunk: Chunk) -> Taken:
         if file := self._wanted.get(chunk.sha256):
@@ -115,9 +113,8 @@ class Intake:
         except StoreError as error:
             self._unwritable = Reason(code=error.code, text=f"That host cannot store it. {error.message}")
         except OSError as error:
-            self._unwritable = Reason(
-                code="disk_full", text=f"Its attachments cannot be stored there: {error.strerror}."
-            )
+            text = f"Its attachments cannot be stored there: {error.strerror}."
+            self._unwritable = Reason(code="disk_full", text=text)
         return self._unwritable
 
     def _pay(self, tx: Transaction, size: int) -> None:
@@ -138,17 +135,11 @@ class Intake:
             else:
                 offered.append(_Offered(index, record, sender, signed))
         if deferred:
-            log.warning(
-                "%d records from %s were not taken: %s",
-                len(deferred),
-                self._peer.alias,
-                deferred[0].reason.code,
-            )
+            code = deferred[0].reason.code
+            log.warning("%d records from %s were not taken: %s", len(deferred), self._peer.alias, code)
         return Verified(offered, deferred, frame.fresh)
 
-    def _lacking(self, record: Message | Control) -> tuple[tuple[File, int], ...]:
-        if not (files := record.files if isinstance(record, Message) else ()):
-            return ()
+    def _lacking(self, files: tuple[File, ...]) -> _Lacking:
         offsets = ((file, self._core.blobs.lacks_from(self._peer.id, file)) for file in files)
         return tuple((file, offset) for file, offset in offsets if offset is not None)
 
@@ -165,16 +156,14 @@ class Intake:
             log.error("%s", error.message)
             self._trouble = Reason(code=error.code, text=f"That host cannot store it. {error.message}")
             return behind + [Deferral(one.place, self._trouble, stalls=True) for one in offered]
-        except waste.Spent as error:
-            if len(offered) > 1:  # receipts and cancellations still pass
-                return behind + [deferral for one in offered for deferral in await self._commit([one])]
-            self._trouble = Reason(code="too_much_waste", text=str(error))
-            return [*behind, Deferral(offered[0].place, self._trouble, stalls=True)]
         except _Removed:
             raise
         except Exception as error:
             if len(offered) > 1:  # Each is tried alone, so that the one at fault blocks no other.
                 return behind + [deferral for one in offered for deferral in await self._commit([one])]
+            if isinstance(error, waste.Spent):
+                self._trouble = Reason(code="too_much_waste", text=str(error))
+                return [*behind, Deferral(offered[0].place, self._trouble, stalls=True)]
             if isinstance(error, _Forbidden):
                 return [*behind, Deferral(offered[0].place, _NOT_ALLOWED)]
             log.exception("a record from %s was set aside", self._peer.alias)
@@ -183,18 +172,14 @@ class Intake:
     async def _store(self, offered: list[_Offered]) -> list[Deferral]:
         core = self._core
         controls = [(one.record, one.signed) for one in offered if isinstance(one.record, Control)]
-        mail = [one for one in offered if isinstance(one.record, Message)]
-        lacking = {one.place: self._lacking(one.record) for one in mail}
-        arrivals = [
-            Arrival(one.record, one.sender, one.signed, not lacking[one.place])
-            for one in mail
-            if isinstance(one.record, Message)
-        ]
-        found = await placement.survey(
-            core.local,
-            self._tracker,
-            (to.target for one in arrivals for to in one.message.to if to.host == core.local.id),
-        )
+        arrivals: list[Arrival] = []
+        lacking: dict[int, _Lacking] = {}
+        for place, record, sender, signed in offered:
+            if isinstance(record, Message):
+                lacking[place] = self._lacking(record.files) if record.files else ()
+                arrivals.append(Arrival(record, sender, signed, complete=not lacking[place]))
+        targets = (to.target for one in arrivals for to in one.message.to if to.host == core.local.id)
+        found = await placement.survey(core.local, self._tracker, targets)
 
         def job(tx: Transaction) -> tuple[list[Deferral], dict[Pair, Reason]]:
             peer = peers.get(tx, self._peer.id)
@@ -204,15 +189,13 @@ class Intake:
                 raise _Forbidden
             merging.merge(core, tx, peer.id, controls)
             admission = Admission(core, tx, peer, found, self._stalled)
-            delays = zip(mail, admission.admit(arrivals) if arrivals else [], strict=True)
-            return [Deferral(one.place, *delay) for one, delay in delays if delay], admission.stalled
+            delays = zip(lacking, admission.admit(arrivals) if arrivals else [], strict=True)
+            return [Deferral(at, one.reason, stalls=True) for at, one in delays if one], admission.stalled
 
         deferred, self._stalled = await core.store.run(job)
-        return [
-            self._ask_for_files(one, lacking[one.index]) if one.reason == FILES else one for one in deferred
-        ]
+        return [self._with_wants(one, lacking[one.index]) if one.reason == FILES else one for one in deferred]
 
-    def _ask_for_files(self, deferral: Deferral, lacking: tuple[tuple[File, int], ...]) -> Deferral:
+    def _with_wants(self, deferral: Deferral, lacking: _Lacking) -> Deferral:
         if sum(file.size for file in self._wanted.values()) >= _WANTED_BYTES or len(self._wanted) > 1024:
             return deferral
         self._wanted.update((file.sha256, file) for file, _ in lacking)

@@ -49,7 +49,7 @@ class Exchange:
         # The reader never sends, or two hosts with full buffers would wait on each other for ever.
         # A peer that keeps to its window never fills these; one that floods is simply not read.
         offers, offered = trio.open_memory_channel[_Offer](2 * frames.WINDOW + 1)
-        queries_in, queried = trio.open_memory_channel[Query](_QUERIES_AT_ONCE)
+        queries, queried = trio.open_memory_channel[Query](_QUERIES_AT_ONCE)
         try:
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(self.outbox.run)
@@ -57,7 +57,7 @@ class Exchange:
                 nursery.start_soon(self._answer, queried)
                 for task in beside:
                     nursery.start_soon(task)
-                await self._read(offers, queries_in)
+                await self._read(offers, queries)
         except ExceptionGroup as group:
             expected, other = group.split((LinkClosed, ProtocolError))
             if other or not expected:
@@ -82,9 +82,7 @@ class Exchange:
     async def _send(self, frame: Frame) -> None:
         await self._link.send(encode(frame))
 
-    async def _read(
-        self, offers: trio.MemorySendChannel[_Offer], queries_in: trio.MemorySendChannel[Query]
-    ) -> None:
+    async def _read(self, offers: trio.abc.SendChannel[_Offer], queries: trio.abc.SendChannel[Query]) -> None:
         while True:
             match frame := frames.parse(await self._link.receive()):
                 case Records():
@@ -97,7 +95,7 @@ class Exchange:
                     self.parcels_from = frame.senders
                     self._core.signals.fire([("parcels", carrier_key(self._host))])
                 case Query():
-                    await queries_in.send(frame)
+                    await queries.send(frame)
                 case Answer():
                     self._reception.pending.answered(self._host, frame)
 

@@ -113,10 +113,6 @@ def _cancel(core: Core, tx: Transaction, record: Cancellation) -> int:
     transitions.advance(core, tx, rows.values(), Event.CANCELLED)
     settled = [control_records.standing(row) for row in rows.values() if row.state != "delivered"]
     unseen = [position for position in record.positions if (record.id, position) not in rows]
-    control_records.issue_standings(
-        core.local,
-        tx,
-        record.by,
-        settled + [Standing(id=record.id, position=at, state="cancelled") for at in unseen],
-    )
+    settled += [Standing(id=record.id, position=at, state="cancelled") for at in unseen]
+    control_records.issue_standings(core.local, tx, record.by, settled)
     return size + waste.ROW_BYTES * (1 + len(rows) + len(unseen))

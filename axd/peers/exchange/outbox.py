@@ -28,15 +28,15 @@ from transport.backoff import Backoff
 
 log = logging.getLogger(__name__)
 
-_Lane = tuple[str | None, Target]  # a pair as far as this host knows it: the sender, and what it addressed
+_Pair = tuple[str | None, Target]  # a pair as far as this host knows it: the sender, and what it addressed
 
 
 class _Offer(NamedTuple):
     message: int
-    pair: _Lane | None  # None when the message has several recipients there
+    pair: _Pair | None  # None when the message has several recipients there
 
 
-class _Unanswered(NamedTuple):
+class _InFlight(NamedTuple):
     bulk: bool
     offers: tuple[_Offer, ...] = ()
 
@@ -48,10 +48,10 @@ class Outbox:
         self._send = send
         self._backoff = Backoff(core.local.rng)
         self._uploads = Uploads(core, host)
-        self._unanswered: deque[_Unanswered] = deque()
+        self._in_flight: deque[_InFlight] = deque()
         self._caught_up = False
         self._uploaded = False
-        self.stalled_by: dict[_Lane, Reason] = {}
+        self.stalled_by: dict[_Pair, Reason] = {}
         """For status: why a pair's later mail, which is not even offered, has to wait."""
         # What answers have said, until the next step commits it.
         self._confirmed: list[bytes] = []
@@ -64,9 +64,9 @@ class Outbox:
         return None if self._next_pass == math.inf else max(0, self._next_pass - trio.current_time())
 
     def answered(self, taken: Taken, confirmed: tuple[bytes, ...]) -> None:
-        if not self._unanswered:
+        if not self._in_flight:
             raise ProtocolError("an answer to nothing")
-        offers = self._unanswered.popleft().offers
+        offers = self._in_flight.popleft().offers
         self._confirmed += confirmed
         for deferral in taken.deferred:
             if deferral.index < len(offers):
@@ -84,11 +84,10 @@ class Outbox:
     async def run(self) -> None:
         with self._core.signals.watch(("outbox", self._host), ("rewind", self._host)) as watch:
             while True:
-                fired = set()
                 if await self._step():
                     fired = watch.take()
                 else:
-                    with trio.move_on_at(math.inf if self._unanswered else self._next_pass):
+                    with trio.move_on_at(math.inf if self._in_flight else self._next_pass):
                         fired = await watch.wait()
                 if ("rewind", self._host) in fired:
                     self._next_pass = -math.inf
@@ -96,14 +95,14 @@ class Outbox:
     def _begin_pass(self) -> None:
         self._control_cursor = 0
         self._mail_cursor = 0
-        self._stalled: set[_Lane] = set()
+        self._stalled: set[_Pair] = set()
         self._fresh = True
         self._next_pass = math.inf
 
     async def _step(self) -> bool:
         """Do what can be done now. True if there may be more."""
         # A pass ends only when all of it is answered, so that no deferral is taken for the next one's.
-        if trio.current_time() >= self._next_pass and not self._unanswered:
+        if trio.current_time() >= self._next_pass and not self._in_flight:
             self._begin_pass()
         control_room, bulk_room = self._has_room(bulk=False), self._has_room(bulk=True)
         confirmed, self._confirmed = self._confirmed, []
@@ -113,14 +112,12 @@ class Outbox:
             if confirmed and (peer := peers.get(tx, self._host)) and peer.may(Confirmation):
                 outbox.confirm(tx, self._host, confirmed)
             transitions.explain_waiting(tx, self._host, reasons)
-            return (
-                owed.control(tx, self._host, self._control_cursor)
-                if control_room
-                else Batch(self._control_cursor, {}, []),
-                owed.mail(self._core, tx, self._host, self._mail_cursor, self._unstalled)
-                if bulk_room
-                else Batch(self._mail_cursor, {}, []),
-            )
+            control, mail = Batch(self._control_cursor, {}, []), Batch(self._mail_cursor, {}, [])
+            if control_room:
+                control = owed.control(tx, self._host, control.cursor)
+            if bulk_room:
+                mail = owed.mail(self._core, tx, self._host, mail.cursor, self._unstalled)
+            return control, mail
 
         control, mail = await self._core.store.insist(job)
         more = control.more or mail.more
@@ -133,26 +130,26 @@ class Outbox:
         if not mail.more and self._has_room(bulk=True) and self._uploads:
             await self._upload()
             return True
-        if not more and not self._unanswered and self._next_pass == math.inf:
+        if not more and not self._in_flight and self._next_pass == math.inf:
             self._backoff.reset()
             self.stalled_by.clear()
         return more
 
     def _has_room(self, *, bulk: bool) -> bool:
-        in_flight = sum(frame.bulk == bulk for frame in self._unanswered)
+        in_flight = sum(frame.bulk == bulk for frame in self._in_flight)
         return in_flight < WINDOW and trio.current_time() < self._next_pass
 
     async def _offer(self, batch: Batch, *, bulk: bool) -> None:
         if batch.records:
             fresh, self._fresh = self._fresh, False
             offers = tuple(_Offer(rows[0].message, _pair(rows)) for rows in batch.mail)
-            self._unanswered.append(_Unanswered(bulk, offers))
+            self._in_flight.append(_InFlight(bulk, offers))
             await self._send(Records(records=tuple(batch.records.values()), fresh=fresh))
 
     async def _upload(self) -> None:
         chunk, completes = await self._uploads.next_chunk()
         if chunk is not None:
-            self._unanswered.append(_Unanswered(bulk=True))
+            self._in_flight.append(_InFlight(bulk=True))
             await self._send(chunk)
         self._uploaded |= completes
         if self._uploaded and not self._uploads:  # one pass for them all, since each offers everything anew
@@ -162,5 +159,5 @@ class Outbox:
         return [rows for rows in mail if _pair(rows) not in self._stalled]
 
 
-def _pair(rows: list[Delivery]) -> _Lane | None:
+def _pair(rows: list[Delivery]) -> _Pair | None:
     return (rows[0].sender, rows[0].target) if len(rows) == 1 else None

@@ -20,9 +20,8 @@ class Spent(Exception):
 
 def check(local: LocalHost, tx: Transaction, host: str) -> None:
     if _spent(tx, host) >= local.config.quota_waste:
-        raise Spent(
-            "Too much from the sending host was refused, repeated or cancelled today (`quota_waste`)."
-        )
+        text = "Too much from the sending host was refused, repeated or cancelled today (`quota_waste`)."
+        raise Spent(text)
 
 
 def charge(tx: Transaction, host: str, size: int) -> None:

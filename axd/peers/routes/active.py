@@ -14,7 +14,7 @@ from axd.delivery.core import Core
 from axd.delivery.reach import Unanswered, carrier_key, carrier_of
 from axd.peers.exchange.frames import Query
 from axd.peers.exchange.link import Reception
-from axd.peers.routes.collecting import ANSWER_LIFETIME, Collector, Heard
+from axd.peers.routes.collecting import ANSWER_LIFETIME, Collector, Unseal
 from axd.peers.routes.handing_over import RouteOutbox
 from axd.peers.routes.interface import LONGEST_LIFETIME, PARCEL_BYTES, Parcel, Route, Unavailable
 from axd.peers.routes.parcel_contents import Contents
@@ -62,37 +62,31 @@ class Routes:
             self._seals[host] = Seal(self._key, self._cards[host])
         return self._seals[host]
 
-    def reaching(self, host: str) -> list["ActiveRoute"]:
-        return [
-            active
-            for key, active in self.up.items()
-            if host in active.outboxes and (carrier_of(key) is None or host in self.carried.get(key, ()))
-        ]
+    def _reaching(self, host: str) -> list["ActiveRoute"]:
+        serving = [key for key, active in self.up.items() if host in active.outboxes]
+        return [self.up[key] for key in serving if not carrier_of(key) or host in self.carried.get(key, ())]
 
     def taking(self, host: str) -> list[str]:
         """The keys of the routes that take mail for this peer now."""
-        return [active.route.key for active in self.reaching(host) if active.outboxes[host].trouble is None]
+        return [active.route.key for active in self._reaching(host) if active.outboxes[host].trouble is None]
 
     def troubles(self, host: str) -> dict[str, str]:
         """By route's key, why it takes nothing for this peer."""
-        found = {
-            key: "not connected"
-            for key, hosts in self.carried.items()
-            if host in hosts and key not in self.up
-        }
+        down = [key for key, hosts in self.carried.items() if host in hosts and key not in self.up]
+        found = dict.fromkeys(down, "not connected")
         for key in self.hub_keys:
             if (active := self.up.get(key)) is None:
                 found[key] = "not connected"
             elif active.knows_its_peers and host not in active.outboxes and host not in self._links:
                 found[key] = "that host has not added it"
-        refusals = {active.route.key: active.outboxes[host].trouble for active in self.reaching(host)}
+        refusals = {active.route.key: active.outboxes[host].trouble for active in self._reaching(host)}
         return found | {key: trouble for key, trouble in refusals.items() if trouble}
 
     async def present(self, hosts: Iterable[str]) -> set[str]:
         """Those of the hosts that have no direct link, and are at a route now."""
-        return {host for host in sorted(hosts) if host not in self._links and await self.meeting(host)}
+        return {host for host in sorted(hosts) if host not in self._links and await self._find_peer(host)}
 
-    async def meeting(self, host: str) -> "ActiveRoute | None":
+    async def _find_peer(self, host: str) -> "ActiveRoute | None":
         """A route at which that peer is now. All are asked at once, since one may hang."""
         found: list[ActiveRoute] = []
 
@@ -103,12 +97,12 @@ class Routes:
                     nursery.cancel_scope.cancel()
 
         async with trio.open_nursery() as nursery:
-            for active in self.reaching(host):
+            for active in self._reaching(host):
                 nursery.start_soon(ask, active)
         return next(iter(found), None)
 
     async def put_query(self, host: str, query: Query) -> None:
-        if (active := await self.meeting(host)) is None:
+        if (active := await self._find_peer(host)) is None:
             raise Unanswered("it is not connected")
         try:
             await active.send(host, Contents(query=query), ANSWER_LIFETIME)
@@ -127,7 +121,10 @@ class ActiveRoute:
         self._routes = routes
         self._reception = reception
 
-    async def run(self, heard: Heard) -> None:
+    def has_tried(self, host: str) -> bool:
+        return host in self.outboxes and self.outboxes[host].tried
+
+    async def run(self, unseal: Unseal) -> None:
         """Use the route until cancelled. Meanwhile it is listed in `Routes.up`."""
         signals, key = self._core.signals, self.route.key
         self._routes.up[key] = self
@@ -137,9 +134,7 @@ class ActiveRoute:
                 signals.watch(("members", key)) as members,
             ):
                 async with trio.open_nursery() as nursery:
-                    collector = Collector(
-                        self._core, self.route, self._reception, self._routes.seal, heard, self.send, nursery
-                    )
+                    collector = Collector(self._core, self.route, self._reception, unseal, self.send, nursery)
                     nursery.start_soon(background.forever, "collecting", lambda: collector.step(parcels))
                     await background.forever("a route", lambda: self._serve(members, collector, nursery))
         finally:

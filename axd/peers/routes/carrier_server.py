@@ -74,11 +74,8 @@ def _put(local: LocalHost, tx: Transaction, sender: str, parcel: Parcel) -> Repo
     if (recipient := peers.get(tx, parcel.recipient)) and recipient.version == peers.FIRST_VERSION:
         raise Unanswered(f"that host runs ax {peers.FIRST_VERSION}, which collects nothing; upgrade ax there")
     load, size = parcels.load(tx, sender, parcel.recipient), len(parcel.sealed)
-    if (
-        size > PARCEL_BYTES
-        or load.bytes + size > local.config.quota_carried
-        or load.parcels >= _PARCELS_FOR_A_PAIR
-    ):
+    is_full = load.bytes + size > local.config.quota_carried or load.parcels >= _PARCELS_FOR_A_PAIR
+    if size > PARCEL_BYTES or is_full:
         raise Unanswered("it holds all that it will for this pair of hosts (`quota_carried`)")
     until = tx.now + math.ceil(1000 * min(parcel.lifetime, LONGEST_LIFETIME))
     parcels.add(tx, sender, parcel.recipient, parcel.serial, until, parcel.sealed)
@@ -87,8 +84,5 @@ def _put(local: LocalHost, tx: Transaction, sender: str, parcel: Parcel) -> Repo
 
 def _collect(tx: Transaction, recipient: str, asked: Collect) -> Report:
     parcels.release(tx, recipient, asked.done)
-    return Report(
-        held=tuple(
-            StoredParcel(*row) for row in parcels.oldest(tx, recipient, asked.senders, PAGE, PAGE_BYTES)
-        )
-    )
+    page = parcels.oldest(tx, recipient, asked.senders, PAGE, PAGE_BYTES)
+    return Report(held=tuple(StoredParcel(*row) for row in page))

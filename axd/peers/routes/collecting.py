@@ -21,9 +21,8 @@ from axd.store.hosts import pauses
 from axd.store.hosts.peers import Peer
 from axd.store.mail import messages
 from axd.store.writer import Transaction
-from crypto.codec import ProtocolError, decode
+from crypto.codec import ProtocolError
 from crypto.records import Confirmation, Reason, Receipt
-from crypto.sealing import Seal
 from transport.backoff import Backoff
 
 log = logging.getLogger(__name__)
@@ -34,8 +33,8 @@ _QUERIES_AT_ONCE = 256
 _UNWRITABLE = ("disk_full", "store_failed", "damaged_store")
 
 Send = Callable[[str, Contents, float], Awaitable[None]]
-Heard = Callable[[str, str, Contents], Awaitable[Peer]]
-"""This notes that a peer sent these contents by this route, and returns the peer as it then is."""
+Unseal = Callable[[str, StoredParcel], Awaitable[tuple[Peer, Contents]]]
+"""This opens a parcel from the route with this key, and returns its sender and its contents."""
 
 
 class _Unwritable(Exception):
@@ -44,23 +43,15 @@ class _Unwritable(Exception):
 
 class Collector:
     def __init__(
-        self,
-        core: Core,
-        route: Route,
-        reception: Reception,
-        seal: Callable[[str], Seal],
-        heard: Heard,
-        send: Send,
-        nursery: trio.Nursery,
+        self, core: Core, route: Route, reception: Reception, unseal: Unseal, send: Send, tasks: trio.Nursery
     ) -> None:
         self._caught_up = trio.Event()
         self._core = core
         self._route = route
         self._reception = reception
-        self._seal = seal
-        self._heard = heard
+        self._unseal = unseal
         self._send = send
-        self._nursery = nursery
+        self._tasks = tasks
         self._backoff = Backoff(core.local.rng)
         self._done: list[int] = []
         self._answering = 0
@@ -79,15 +70,15 @@ class Collector:
                 self._caught_up = trio.Event()
             await self._take_all(page)
         except (Unavailable, _Unwritable):
-            self._rest()
+            self._note_caught_up()
             await trio.sleep(self._backoff.next())
             return
         self._backoff.reset()
         if not page:
-            self._rest()
+            self._note_caught_up()
             await watch.wait()
 
-    def _rest(self) -> None:
+    def _note_caught_up(self) -> None:
         self._caught_up.set()
         expiry.tried(self._core, self._route.key)
 
@@ -101,20 +92,19 @@ class Collector:
                     log.warning("a parcel from %s was dropped: %s", self._route.key, error)
                 self._done.append(parcel.number)
         finally:
-            self._nursery.start_soon(self._reply, replies)
+            self._tasks.start_soon(self._reply, replies)
 
     async def _take(self, parcel: StoredParcel, replies: list[tuple[str, Contents]]) -> None:
         core, host = self._core, parcel.sender
-        contents = decode(self._seal(host).open(parcel.sealed), Contents)
-        peer = await self._heard(host, self._route.key, contents)
+        peer, contents = await self._unseal(self._route.key, parcel)
         intake = self._reception.intake(peer)
         if contents.piece:
             await self._keep(intake, contents.piece)
         if contents.records:
             verified = await intake.verify(Records(records=contents.records, fresh=True))
-            taken = await intake.take(
-                verified if contents.epoch == peer.epoch else _of_an_old_store(verified)
-            )
+            if contents.epoch != peer.epoch:
+                verified = _without_receipts(verified)
+            taken = await intake.take(verified)
             # That files are missing says nothing, and would hide why their sender could not read them.
             reasons = [one for one in taken.deferred if one.index < len(contents.ids) and not one.wants]
             deferred = tuple((contents.ids[one.index], one.reason) for one in reasons)
@@ -129,7 +119,7 @@ class Collector:
             self._reception.pending.answered(host, contents.answer)
         if contents.query and self._answering < _QUERIES_AT_ONCE:
             self._answering += 1
-            self._nursery.start_soon(self._answer, peer, contents.query)
+            self._tasks.start_soon(self._answer, peer, contents.query)
 
     async def _keep(self, intake: Intake, piece: Piece) -> None:
         if piece.file.size > limits.FILES_BYTES:
@@ -158,7 +148,7 @@ class Collector:
             self._answering -= 1
 
 
-def _of_an_old_store(verified: Verified) -> Verified:
+def _without_receipts(verified: Verified) -> Verified:
     """Its sender has since been restored from a backup, and may no longer have what it had said it had."""
     offered = [one for one in verified.offered if not isinstance(one.record, Receipt | Confirmation)]
     return verified._replace(offered=offered)
@@ -166,6 +156,5 @@ def _of_an_old_store(verified: Verified) -> Verified:
 
 def _explain(local: LocalHost, tx: Transaction, host: str, deferred: Sequence[tuple[str, Reason]]) -> None:
     heads = messages.by_ids(tx, local.id, (message_id for message_id, _ in deferred))
-    transitions.explain_waiting(
-        tx, host, {heads[one].seq: reason for one, reason in deferred if one in heads}
-    )
+    reasons = {heads[one].seq: reason for one, reason in deferred if one in heads}
+    transitions.explain_waiting(tx, host, reasons)

@@ -6,9 +6,9 @@ does hold is not, so a peer's long absence costs no traffic.
 """
 
 import contextlib
-import itertools
 import logging
 from collections.abc import Awaitable, Callable
+from itertools import takewhile
 
 import trio
 
@@ -20,6 +20,7 @@ from axd.peers.exchange.owed import Batch, Mail
 from axd.peers.routes.interface import LONGEST_LIFETIME, Route, Unavailable
 from axd.peers.routes.parcel_contents import Contents, Piece
 from axd.store.mail import handovers, messages
+from axd.store.mail.deliveries import Delivery
 from axd.store.mail.handovers import Handover, Lane
 from axd.store.writer import Transaction
 from transport.backoff import Backoff
@@ -86,59 +87,50 @@ class RouteOutbox:
         self._control_cursor = control.cursor
         if mail.records:
             await self._upload(mail)
-            deadline = max(rows[0].expires_at or 0 for rows in mail.mail)
-            await self._put(mail, (deadline - self._core.local.now()) / 1000)
+            await self._put(mail, (max(map(_deadline, mail.mail)) - self._core.local.now()) / 1000)
         self._mail_cursor, self._uploaded = mail.cursor, {}
         self._note_trouble(None)
         self._refusals.reset()
         return control.more or mail.more or bool(self._unrecorded)
 
     def _record_and_choose(self, tx: Transaction, *, direct: bool) -> tuple[Batch, Batch] | None:
-        for handover, mail in self._unrecorded:
+        for handover, handed in self._unrecorded:
             handovers.add(tx, self._lane, handover)
-            for rows in mail:
+            for rows in handed:
                 tx.announce(("message", rows[0].id))
-            if mail:
-                tx.log(f"handed to {self._route.key}", (rows[0].id for rows in mail))
+            if handed:
+                tx.log(f"handed to {self._route.key}", (rows[0].id for rows in handed))
         if direct:
             return None
 
         def choose(due: Mail) -> Mail:
             stored = handovers.stored(tx, self._lane, [rows[0].message for rows in due], control=False)
             due = [rows for rows in due if rows[0].message not in stored]
-            first = due[0][0].expires_at or 0 if due else 0
-            return list(
-                itertools.takewhile(
-                    lambda rows: abs((rows[0].expires_at or 0) - first) < _SAME_DEADLINE_MS, due
-                )
-            )
+            first = _deadline(due[0]) if due else 0
+            return list(takewhile(lambda rows: abs(_deadline(rows) - first) < _SAME_DEADLINE_MS, due))
 
         control = owed.control(tx, self._host, self._control_cursor)
         stored = handovers.stored(tx, self._lane, list(control.records), control=True)
-        unheld = {seq: record for seq, record in control.records.items() if seq not in stored}
-        return control._replace(records=unheld), owed.mail(
-            self._core, tx, self._host, self._mail_cursor, choose
-        )
+        unstored = {seq: record for seq, record in control.records.items() if seq not in stored}
+        mail = owed.mail(self._core, tx, self._host, self._mail_cursor, choose)
+        return control._replace(records=unstored), mail
 
     async def _put(self, batch: Batch, lifetime: float) -> None:
-        contents = Contents(
-            records=tuple(batch.records.values()), ids=tuple(rows[0].id for rows in batch.mail)
-        )
-        await self._send(contents, lifetime, self._serial + 1)
+        ids = tuple(rows[0].id for rows in batch.mail)
+        await self._send(Contents(records=tuple(batch.records.values()), ids=ids), lifetime, self._serial + 1)
         self._serial += 1
         self._unrecorded.append((Handover(self._serial, not batch.mail, list(batch.records)), batch.mail))
 
     async def _upload(self, batch: Batch) -> None:
+        core = self._core
         for (seq, signed), rows in zip(batch.records.items(), batch.mail, strict=True):
             message = messages.readable(signed)  # If it cannot be read, the peer's deferral sets it aside.
             for file in message.files if message else ():
                 while (offset := self._uploaded.get(file.sha256, 0)) < file.size:
-                    data = await uploads.read_chunk(
-                        self._core, self._host, seq, file, offset, check=not offset
-                    )
+                    data = await uploads.read_chunk(core, self._host, seq, file, offset, check=not offset)
                     if not data:
                         break
-                    lifetime = ((rows[0].expires_at or 0) - self._core.local.now()) / 1000
+                    lifetime = (_deadline(rows) - core.local.now()) / 1000
                     await self._send(Contents(piece=Piece(file, offset, data)), lifetime, None)
                     self._uploaded[file.sha256] = offset + len(data)
 
@@ -178,3 +170,7 @@ class RouteOutbox:
             self._core.signals.fire([("peers", "")])
             if trouble:
                 log.info("%s takes nothing for %s", self._route.key, self._host)
+
+
+def _deadline(rows: list[Delivery]) -> int:
+    return rows[0].expires_at or 0

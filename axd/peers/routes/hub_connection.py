@@ -48,7 +48,7 @@ class Connection:
             with self._listening, contextlib.suppress(Unavailable):
                 while True:
                     async with self._turn:
-                        self._heed()
+                        self._pass_on_news()
                     await trio.lowlevel.wait_readable(self._socket)
         finally:
             cause = str(self._lose("it was closed"))
@@ -128,11 +128,11 @@ class Connection:
             except Exception:
                 log.exception("a statement for %s failed", self.key)
                 self._lose("a fault in ax")
-            self._heed()
+            self._pass_on_news()
             return
         self._lose("it did not answer")
 
-    def _heed(self) -> None:
+    def _pass_on_news(self) -> None:
         if self._loss:
             raise Unavailable(self._loss)
         try:

@@ -89,49 +89,28 @@ _joined = insert(_hosts).values(id=_me).on_conflict_do_nothing().returning(_host
 _JOIN = select(func.pg_notify(_channel, _joined.c.id))
 _MEMBERS = select(_hosts.c.id).where(_hosts.c.id == any_(_hosts_given))
 
-_put = (
-    _parcels.insert()
-    .values(
-        recipient=bindparam("to"),
-        sender=_me,
-        serial=bindparam("number_of_parcel"),
-        expires_at=func.now() + bindparam("lifetime", type_=Float) * literal_column("interval '1 second'"),
-        sealed=bindparam("bytes"),
-    )
-    .returning(_p.number)
-    .cte()
+_put = _parcels.insert().values(
+    recipient=bindparam("to"),
+    sender=_me,
+    serial=bindparam("number_of_parcel"),
+    expires_at=func.now() + bindparam("lifetime", type_=Float) * literal_column("interval '1 second'"),
+    sealed=bindparam("bytes"),
 )
-_PUT = select(func.pg_notify(_channel, "")).select_from(_put)
+_PUT = select(func.pg_notify(_channel, "")).select_from(_put.returning(_p.number).cte())
 
 # A release that a crash undoes costs one repeat, so it need not wait for the server's disk.
-_released = (
-    _parcels.delete()
-    .where(_p.recipient == _me, _p.number == any_(_done))
-    .returning(func.set_config("synchronous_commit", "off", True))
-    .cte()
-)
-_first = (
-    select(_p.number, _p.sender, _p.sealed)
-    .where(_p.recipient == _me, _p.sender == any_(_hosts_given), _p.number != all_(_done), _LIVE)
-    .order_by(_p.number)
-    .limit(PAGE)
-    .subquery()
-)
+_release = _parcels.delete().where(_p.recipient == _me, _p.number == any_(_done))
+_released = _release.returning(func.set_config("synchronous_commit", "off", True)).cte()
+_waiting = (_p.recipient == _me, _p.sender == any_(_hosts_given), _p.number != all_(_done), _LIVE)
+_first = select(_p.number, _p.sender, _p.sealed).where(*_waiting).order_by(_p.number).limit(PAGE).subquery()
 _size = func.octet_length(_first.c.sealed)
 _page = select(_first, (func.sum(_size).over(order_by=_first.c.number) - _size).label("ahead")).subquery()
-_COLLECT = (
-    select(_page.c.number, _page.c.sender, _page.c.sealed)
-    .where(_page.c.ahead < PAGE_BYTES)
-    .order_by(_page.c.number)
-    .add_cte(_released)
-)
+_fitting = select(_page.c.number, _page.c.sender, _page.c.sealed).where(_page.c.ahead < PAGE_BYTES)
+_COLLECT = _fitting.order_by(_page.c.number).add_cte(_released)
 
 _swept = _parcels.delete().where(_p.sender == _me, _p.expires_at <= func.now()).cte()
-_OLDEST = (
-    select(func.min(_p.serial))
-    .where(_p.recipient == bindparam("to"), _p.sender == _me, _LIVE)
-    .add_cte(_swept)
-)
+_outgoing = (_p.recipient == bindparam("to"), _p.sender == _me, _LIVE)
+_OLDEST = select(func.min(_p.serial)).where(*_outgoing).add_cte(_swept)
 
 _locks = table("pg_locks", *map(column, ("locktype", "database", "classid", "objid")), schema="pg_catalog").c
 _databases = table("pg_database", column("oid"), column("datname"), schema="pg_catalog").c
@@ -199,7 +178,7 @@ class Database:
             self._db = engine.connect().execution_options(schema_translate_map={None: schema})
         driver = self._db.connection.driver_connection
         assert isinstance(driver, psycopg.Connection)
-        driver.add_notify_handler(lambda notice: self._heard.append((notice.channel, notice.payload)))
+        driver.add_notify_handler(lambda event: self._heard.append((event.channel, event.payload)))
         self._driver = driver
         self.fileno = driver.fileno()
 
@@ -238,13 +217,12 @@ class Database:
         """Whether parcels were announced, and which hosts joined or left. This alone does not block."""
         with _failures():
             self._driver.pgconn.consume_input()
-        while notice := self._driver.pgconn.notifies():
-            self._heard.append((notice.relname.decode(), notice.extra.decode(errors="replace")))
+        while event := self._driver.pgconn.notifies():
+            self._heard.append((event.relname.decode(), event.extra.decode(errors="replace")))
         heard, self._heard = self._heard, []
         hosts = self._channel("hosts")
-        return any(channel != hosts for channel, _ in heard), {
-            who for channel, who in heard if channel == hosts
-        }
+        joined_or_left = {who for channel, who in heard if channel == hosts}
+        return any(channel != hosts for channel, _ in heard), joined_or_left
 
     def members(self, hosts: Collection[str]) -> set[str]:
         """Asked whenever a peer joins, so hosts put each other back after the table was emptied."""

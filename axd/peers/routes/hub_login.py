@@ -41,12 +41,9 @@ async def driver() -> ModuleType:
     try:
         return await trio.to_thread.run_sync(load)
     except ImportError as error:
-        raise AxError(
-            "missing_extra",
-            "A hub needs psycopg, which this installation of ax lacks.",
-            "Install ax again with its postgres extra, as in `uv tool install '.[postgres]'`.",
-            next="ax daemon restart",
-        ) from error
+        message = "A hub needs psycopg, which this installation of ax lacks."
+        hint = "Install ax again with its postgres extra, as in `uv tool install '.[postgres]'`."
+        raise AxError("missing_extra", message, hint, next="ax daemon restart") from error
 
 
 async def password(hub: Hub, variables: Mapping[str, str]) -> str | None:
@@ -86,7 +83,6 @@ async def password(hub: Hub, variables: Mapping[str, str]) -> str | None:
 
 @contextlib.asynccontextmanager
 async def connected(core: Core, hub: Hub, variables: Mapping[str, str]) -> AsyncIterator[Connection]:
-
     postgres, secret = await driver(), await password(hub, variables)
 
     def connect() -> "Database":

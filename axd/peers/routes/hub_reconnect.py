@@ -45,23 +45,19 @@ class HubPool:
         """Follow the store: connect to hubs that are new or changed, and let go of the others."""
         wanted = {hub.name: hub for hub in await self._core.store.insist(hubs.every)}
         former = self.reconnectors
-        self.reconnectors = {
-            name: reconnector for name, reconnector in former.items() if reconnector.hub == wanted.get(name)
-        }
+        self.reconnectors = {name: one for name, one in former.items() if one.hub == wanted.get(name)}
         for name in former.keys() - self.reconnectors.keys():
             former[name].scope.cancel()
         for name in sorted(wanted.keys() - self.reconnectors.keys()):
             self.reconnectors[name] = Reconnector(self._core, self, wanted[name])
             self._core.tasks.start_soon(self.reconnectors[name].run, former.get(name))
         self.routes.hub_keys = [one.hub.route for one in self.reconnectors.values()]
-        self._name_variables({hub.password_env for hub in wanted.values() if hub.password_env})
+        self._record_variable_names({hub.password_env for hub in wanted.values() if hub.password_env})
 
-    def _name_variables(self, names: set[str]) -> None:
+    def _record_variable_names(self, names: set[str]) -> None:
         """For whoever starts the next daemon, who would else leave these out of its environment."""
-        path, text = (
-            service.secrets_file(self._core.local.home),
-            "".join(f"{name}\n" for name in sorted(names)),
-        )
+        path = service.secrets_file(self._core.local.home)
+        text = "".join(f"{name}\n" for name in sorted(names))
         try:
             if text:
                 path.write_text(text)
@@ -98,10 +94,9 @@ class Reconnector:
 
     async def _round(self, network: Watch) -> None:
         began = trio.current_time()
+        variables = self._pool.variables_for(self.hub)
         try:
-            async with hub_login.connected(
-                self._core, self.hub, self._pool.variables_for(self.hub)
-            ) as connection:
+            async with hub_login.connected(self._core, self.hub, variables) as connection:
                 cause = await self._use(connection, network)
             error = AxError("hub_unavailable", f"The connection to the hub {self.hub.name} ended: {cause}")
             if trio.current_time() - began > _STEADY_SECONDS:
