@@ -1,4 +1,4 @@
-"""What is owed after a restore, of this host's store or a peer's, besides mail and receipts."""
+"""Sends again what a restore from backup, of this host's store or a peer's, may have lost."""
 
 import logging
 from typing import cast
@@ -25,6 +25,7 @@ _BATCH = 200
 
 
 async def run(core: Core) -> None:
+    """Send this host's listings after its own restore, and tell restored peers again how requests ended."""
     with core.signals.watch(("peers", "")) as watch:
         while True:
             if not await core.store.insist(lambda tx: _step(core, tx)):
@@ -32,7 +33,7 @@ async def run(core: Core) -> None:
 
 
 def _step(core: Core, tx: Transaction) -> bool:
-    """True if there may be more to do."""
+    """Do one batch of the work, and return True if there may be more."""
     if facts.LISTING_OUTDATED.get(tx):
         control_records.issue_listings(core.local, tx)
         facts.LISTING_OUTDATED.drop(tx)
@@ -48,6 +49,7 @@ def _step(core: Core, tx: Transaction) -> bool:
 
 
 def _retell(local: LocalHost, tx: Transaction, host: str, rows: list[Delivery]) -> None:
+    """Issue again the latest outcomes of the peer's messages, and withdraw ended requests to it."""
     owed: list[Control] = [
         Outcome(
             by=local.id,
@@ -63,7 +65,7 @@ def _retell(local: LocalHost, tx: Transaction, host: str, rows: list[Delivery]) 
         for row in rows
         if row.origin == host and (last := outcomes.latest(tx, row.message).get(row.position))
     ]
-    # Also those that the peer itself answered, which its agent would otherwise be asked to answer twice.
+    # Requests that the peer itself answered are withdrawn too, or its agent would be asked to answer twice.
     # A withdrawal ends a request for all of a host's recipients, so none may still owe an answer.
     asked = [row for row in rows if row.host == host and row.asker and row.state not in outcomes.LOST]
     ended = {row.id for row in asked} - {row.id for row in asked if row.open}
@@ -75,7 +77,10 @@ def _retell(local: LocalHost, tx: Transaction, host: str, rows: list[Delivery]) 
 
 
 def offer_again(core: Core, tx: Transaction, peer: Peer) -> None:
-    """The peer's store was restored from a backup, so it may have forgotten anything that it confirmed."""
+    """Offer a restored peer everything again, since it may have forgotten anything that it confirmed.
+
+    A guest pays for this from its `quota_waste`, because it could claim a restore with every link.
+    """
     log.info("%s has a restored store", peer.alias)
     received = deliveries.between(tx, peer.id, core.local.id, "delivered", "fetched", "cancelled", "failed")
     if not peer.may(Privilege.RESTORE_UNMETERED):

@@ -1,4 +1,4 @@
-"""`ax hub`."""
+"""Carries out `ax hub add`, `list`, `show` and `remove`."""
 
 import contextlib
 import math
@@ -26,7 +26,7 @@ _SETTLE_SECONDS = 5
 
 
 async def add_hub(core: Core, pool: HubPool, request: AddHub) -> results.Hub:
-    """Tried first, so that what is stored has worked once."""
+    """Connect to the hub before storing it, so that stored settings have worked at least once."""
     hub = _checked(request, (await hub_login.driver()).checked_dsn(request.dsn))
     for other in (reconnector.hub for reconnector in pool.reconnectors.values()):
         if other.name != hub.name and (other.dsn, other.schema) == (hub.dsn, hub.schema):
@@ -54,7 +54,7 @@ async def list_hubs(core: Core, pool: HubPool, request: ListHubs) -> results.Pag
 async def show_hub(core: Core, pool: HubPool, request: ShowHub) -> results.Hub:
     reconnector, census = _named(pool, request.name), None
     with trio.move_on_after(_SETTLE_SECONDS), core.signals.watch(("peers", "")) as watch:
-        while not (reconnector.connection or reconnector.error):  # the daemon has only just started
+        while not (reconnector.connection or reconnector.error):  # The daemon has only just started.
             await watch.wait()
     with trio.move_on_after(_SETTLE_SECONDS), contextlib.suppress(Unavailable):
         census = await reconnector.connection.census() if reconnector.connection else None

@@ -1,4 +1,4 @@
-"""Between the peer table and the network: whom to link with, and what became of each try."""
+"""Links this host with its stored peers, and records what each link, failed dial and parcel shows."""
 
 import functools
 import logging
@@ -36,10 +36,12 @@ log = logging.getLogger(__name__)
 
 _HINTS_KEPT = 8
 
-_card = functools.lru_cache(maxsize=1024)(parse_card)  # each link would else check every card again
+# Without this cache, each new link would verify every peer's card again.
+_card = functools.lru_cache(maxsize=1024)(parse_card)
 
 
 def with_hints(peer: Peer, hints: tuple[str, ...]) -> Peer:
+    """Return the peer with these newly learned addresses ahead of those that were learned before."""
     return peer._replace(hints=tuple(dict.fromkeys(hints + peer.hints))[:_HINTS_KEPT])
 
 
@@ -56,6 +58,7 @@ class Linker:
         self._core = core
 
     async def refresh(self) -> None:
+        """Pass the stored peers on to the network and the routes."""
         self._follow(await self._core.store.insist(peers.paired))
 
     async def change(self, job: Callable[[Transaction], T]) -> T:
@@ -69,6 +72,7 @@ class Linker:
         await ActiveRoute(self._core, self.connections.routes, route, self.reception).run(self._unseal)
 
     async def linked(self, link: Link) -> None:
+        """Exchange records over a new link, and use its peer as a carrier, until the link ends."""
         core, connections = self._core, self.connections
         peer = await self._greet(link)
         exchange = connections.links[peer.id] = Exchange(core, peer, link, self.reception)
@@ -108,7 +112,10 @@ class Linker:
         self._core.signals.fire([("peers", "")])
 
     async def _unseal(self, route: str, parcel: StoredParcel) -> tuple[Peer, Contents]:
-        """Unseal a parcel, and note that this route brought word from its sender."""
+        """Unseal a parcel, and note that this route brought word from its sender.
+
+        The parcel may be old, so its epoch and version count only if that epoch is not an earlier one.
+        """
         host = parcel.sender
         contents = decode(self.connections.routes.seal(host).open(parcel.sealed), Contents)
 
@@ -128,6 +135,7 @@ class Linker:
         return peer, contents
 
     async def _greet(self, link: Link) -> Peer:
+        """Store what the peer's hello says, and return the peer as it then is."""
         core, hello = self._core, link.hello
 
         def job(tx: Transaction) -> Peer:
@@ -171,6 +179,7 @@ def _paired(tx: Transaction, host: str) -> Peer:
 
 
 def _save(core: Core, tx: Transaction, known: Peer, peer: Peer) -> None:
+    """Save the peer. A changed epoch means that it was restored, so it is offered everything again."""
     peers.save(tx, peer)
     if known.epoch not in (None, peer.epoch):
         if not peer.may(Privilege.RESTORE_UNMETERED):

@@ -1,4 +1,4 @@
-"""Pairing, by code or by card."""
+"""Pairs this host with another, by a code (`ax peer invite` and `join`) or by a card (`ax peer add`)."""
 
 import trio
 
@@ -82,7 +82,10 @@ async def add_peer(core: Core, linker: Linker, request: AddPeer) -> results.Peer
 
 
 async def _acceptor(core: Core, linker: Linker, terms: Terms) -> Accept:
-    """Checks the terms now, so that a mistake in them does not use up a code."""
+    """Return the callback that pairs on these terms.
+
+    The terms are checked now, so that a mistake in them does not use up a code.
+    """
     nobody = Peer("", "", b"", "")
     await core.store.run(lambda tx: with_terms(core.local, tx, nobody, terms._replace(alias=None)))
     if terms.alias is not None:
@@ -117,7 +120,7 @@ async def _pair(local: LocalHost, linker: Linker, card: Card, hints: tuple[str, 
 
 
 async def _once_linked(core: Core, host: str) -> results.Peer:
-    """Waits a moment for the first try, so that the result says how it went."""
+    """Return the peer after waiting a moment for the first dial, so that the result says how it went."""
 
     def job(tx: Transaction) -> results.Peer:
         return shown(core, tx, named_peer(core.local, tx, host))

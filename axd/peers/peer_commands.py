@@ -1,4 +1,4 @@
-"""`ax peer list`, `set` and `remove`."""
+"""Carries out `ax peer list`, `set` and `remove`."""
 
 import trio
 
@@ -69,7 +69,7 @@ async def remove_peer(core: Core, linker: Linker, request: RemovePeer) -> result
 
 
 async def _once_carried(signals: Signals, routes: Routes, host: str, carrier: str) -> None:
-    """Waits a moment for the carrier to take or refuse the new listing, so that the result says which."""
+    """Wait a moment for the carrier to take or refuse the new listing, so that the result says which."""
     key = carrier_key(carrier)
     with trio.move_on_after(_CARRIER_SECONDS), signals.watch(("peers", "")) as watch:
         while not (key in routes.up and routes.up[key].has_tried(host)):
@@ -77,6 +77,7 @@ async def _once_carried(signals: Signals, routes: Routes, host: str, carrier: st
 
 
 def shown(core: Core, tx: Transaction, peer: Peer) -> results.Peer:
+    """Describe a peer as `ax peer list` shows it."""
     connected, known = peer.id in core.reach.links, Names(core.local, tx)
     seen = tx.now if connected else peer.last_seen
     troubles = core.reach.routes.troubles(peer.id)
@@ -101,6 +102,7 @@ def shown(core: Core, tx: Transaction, peer: Peer) -> results.Peer:
 
 
 def _stranger(name: str, host: str, addresses: tuple[str, ...], now: int) -> results.Peer:
+    """Describe a nearby host that is not paired."""
     return {
         "alias": name,
         "id": host,

@@ -1,4 +1,4 @@
-"""The terms on which a peer is kept: its alias, addresses, rights and carrier."""
+"""Checks and applies the terms on which a peer is kept: its alias, addresses, rights and carrier."""
 
 from ax.protocol.errors import AxError
 from ax.protocol.requests.hosts import Terms
@@ -13,6 +13,7 @@ from transport.endpoints import format_endpoint, parse_endpoint
 
 
 def with_terms(local: LocalHost, tx: Transaction, peer: Peer, terms: Terms) -> Peer:
+    """Return the peer with these terms applied, for the caller to save. A term of None changes nothing."""
     if terms.alias is not None:
         alias = parse_name(terms.alias)
         holder = peers.by_alias(tx, alias)
@@ -47,6 +48,7 @@ def with_terms(local: LocalHost, tx: Transaction, peer: Peer, terms: Terms) -> P
 
 
 def with_carrier(tx: Transaction, peer: Peer, carrier: str | None) -> Peer:
+    """Return the peer with this carrier or with none, and forget what was handed to its former carriers."""
     if carrier == peer.id:
         hint = "Give --via a third host, paired with both."
         raise AxError("usage", "A host cannot be its own carrier.", hint)

@@ -1,1 +1,1 @@
-"""What two daemons say over a link: the outbox offers records, and the intake takes them."""
+"""Exchanges records between two daemons: the outbox offers them, and the intake takes them."""

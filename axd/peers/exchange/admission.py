@@ -1,4 +1,4 @@
-"""Admitting a peer's messages: exactly once, in order, within its quota. One transaction a batch."""
+"""Admits a peer's messages exactly once, in order and within its quota. A batch is one transaction."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -21,8 +21,8 @@ from crypto import records
 from crypto.codec import encode
 from crypto.records import Message, Reason, Recipient, Sender, Standing, Target
 
-# A sending mailbox (None for the owner) and a receiving one: "" while mail is held, and the
-# target itself while no harness says which it is.
+# A pair is a sending mailbox (None for the owner) and a receiving one. The second is "" for parked mail, and
+# is the target as written while no harness can say which mailbox it means.
 Pair = tuple[str | None, str | Target]
 _Decision = tuple[int, Recipient, Mailbox | Parked | Reason | None]
 
@@ -35,10 +35,12 @@ class Arrival(NamedTuple):
     message: Message
     sender: Sender | None
     signed: bytes
-    complete: bool  # all of its files are here
+    complete: bool  # All of its files are here.
 
 
 class Delay(NamedTuple):
+    """The message has to be offered again, and so has all later mail of its pair."""
+
     reason: Reason
 
 
@@ -47,7 +49,7 @@ class Admission:
         self, core: Core, tx: Transaction, peer: Peer, found: Survey, stalled: Mapping[Pair, Reason]
     ) -> None:
         self.stalled = dict(stalled)
-        """Pairs with a deferred message, whose later ones must not overtake it."""
+        """These pairs have a deferred message, which their later messages must not overtake."""
         self._core = core
         self._tx = tx
         self._peer = peer
@@ -98,7 +100,7 @@ class Admission:
         return next((verdict for _, _, verdict in verdicts if isinstance(verdict, Delay)), None)
 
     def _judge(self, arrival: Arrival, to: Recipient) -> Mailbox | Parked | Reason | Delay | None:
-        """A place, a reason to refuse it for good, a delay, or None if it was cancelled before it came."""
+        """Return its place, a reason to refuse it for good, a delay, or None if it was cancelled first."""
         message = arrival.message
         if (message.id, "cancelled") in self._tombstones:
             return None
@@ -143,7 +145,7 @@ class Admission:
         if head is None:
             sender = arrival.sender or ("owner" if self._peer.may(Privilege.SPEAK_AS_OWNER) else "guest")
             head = self._heads[message.id] = self._filing.add(message, arrival.signed, sender, keep=keep)
-        elif keep:  # its first recipients may all have been refused
+        elif keep:  # If its earlier recipients were all refused, its record was not kept then.
             self._filing.flush()
             messages.keep_record(self._tx, head.seq, arrival.signed)
         if keep and message.files:

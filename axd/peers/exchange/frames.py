@@ -1,4 +1,4 @@
-"""The frames of an exchange. None changes a delivery's state: only the signed records inside do."""
+"""Defines the frames of a link. No frame changes a delivery's state: only the signed records inside do."""
 
 from typing import Annotated, Any
 
@@ -10,7 +10,7 @@ from crypto.records import Counter, Digest, Line, Reason, Text
 
 CHUNK_BYTES = 256 * 1024
 RECORDS_IN_A_FRAME = 256
-WINDOW = 4  # frames of control records, and of bulk, that may await their answers
+WINDOW = 4  # This many frames of control records, and as many of mail and files, may await their answers.
 
 
 class Frame(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="type"):
@@ -18,7 +18,7 @@ class Frame(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="ty
 
 
 class Records(Frame, frozen=True, tag="records"):
-    """`fresh` begins a new pass over the outbox, from its oldest record."""
+    """This offers signed records. `fresh` marks a new pass over the outbox, from its oldest record."""
 
     records: Annotated[tuple[bytes, ...], Meta(max_length=RECORDS_IN_A_FRAME)]
     fresh: bool = False
@@ -31,16 +31,18 @@ class Chunk(Frame, frozen=True, tag="chunk"):
 
 
 class Deferral(Struct, frozen=True, omit_defaults=True):
-    """The record at `index` was not taken, or not for all of its recipients. Offer it in the next pass."""
+    """The record at `index` was not taken for all of its recipients, and is to come in the next pass."""
 
     index: Counter
     reason: Reason
-    stalls: bool = False  # so is all later mail from that sender to that recipient, in this pass
-    wants: tuple[tuple[Digest, Counter], ...] = ()  # files, each from an offset
+    # If this is set, all later mail from that sender to that recipient is deferred too, for this pass.
+    stalls: bool = False
+    # The peer is asked to send these files, each from the given offset.
+    wants: tuple[tuple[Digest, Counter], ...] = ()
 
 
 class Taken(Frame, frozen=True, tag="taken"):
-    """Answers each `Records` and each `Chunk`, in order, after its commit."""
+    """This answers each `Records` and each `Chunk`, in order, after its commit."""
 
     confirmation: bytes | None = None
     deferred: tuple[Deferral, ...] = ()
@@ -51,6 +53,8 @@ class CaughtUp(Frame, frozen=True, tag="caught_up"):
 
 
 class Query(Frame, frozen=True, tag="question"):
+    """This asks the peer about a topic. The wire keeps the older tag "question"."""
+
     id: Counter
     topic: Line
     subject: Line | None = None
@@ -64,7 +68,7 @@ class Answer(Frame, frozen=True, tag="answer"):
 
 
 class ParcelsWaiting(Frame, frozen=True, tag="holding"):
-    """A carrier holds parcels from these hosts."""
+    """A carrier stores parcels from these hosts for the receiver. The wire keeps the older tag "holding"."""
 
     senders: tuple[HostId, ...]
 
@@ -78,7 +82,7 @@ _BY_TAG: dict[object, type[Frame]] = {kind.__struct_config__.tag: kind for kind 
 
 
 def parse(payload: bytes) -> Frame | None:
-    """None for a frame from a later version."""
+    """Return the frame, or None if its type comes from a later version of ax."""
     fields = unpack(payload)
     kind = _BY_TAG.get(shape(fields, _Typed).type)
     return shape(fields, kind) if kind else None

@@ -1,4 +1,4 @@
-"""The intake: verifies what one peer offers, commits it, and only then answers.
+"""Verifies what one peer offers, commits it, and only then answers.
 
 A record that is not taken is deferred, never dropped: its sender keeps it and offers it again.
 """
@@ -22,8 +22,9 @@ from crypto.records import Confirmation, Control, File, Message, Reason, Sender,
 
 log = logging.getLogger(__name__)
 
-_INLINE_BYTES = 16 * 1024  # below this, verifying costs less than a hop to a thread
-_WANTED_BYTES = 4 * limits.FILES_BYTES  # of files whose messages are not stored yet
+_INLINE_BYTES = 16 * 1024  # Below this size, verifying costs less than a hop to a thread.
+# This limits the files that are asked for before their messages are stored.
+_WANTED_BYTES = 4 * limits.FILES_BYTES
 
 
 _NOT_ALLOWED = Reason(code="set_aside", text="Set aside, since that host takes no such record from this one.")
@@ -47,7 +48,7 @@ class Verified(NamedTuple):
 
 
 class _Removed(ProtocolError):
-    pass
+    """The peer was removed while it was sending, so its link has to end."""
 
 
 class _Forbidden(Exception):
@@ -60,12 +61,14 @@ class Intake:
         self._tracker = tracker
         self._peer = peer
         self._stalled: dict[Pair, Reason] = {}
-        self._trouble: Reason | None = None  # with the store: nothing says which pairs that stalled
+        # After a refusal by the store or by `quota_waste`, all mail is deferred until the next pass, since
+        # nothing says which pairs were affected.
+        self._trouble: Reason | None = None
         self._wanted: dict[bytes, File] = {}
         self._unwritable: Reason | None = None
 
     def authenticate(self, signed: bytes) -> tuple[Message | Control, Sender | None]:
-        """A record that this peer issued, for this host."""
+        """Return the record and its sender if this peer issued it for this host, and otherwise raise."""
         record, sender = records.authenticate(signed, {self._peer.id: self._peer.key}.get)
         if isinstance(record, Message) and any(to.host == self._core.local.id for to in record.to):
             return record, sender
@@ -74,12 +77,13 @@ class Intake:
         raise ProtocolError("the record is meant for another host")
 
     async def verify(self, frame: Records) -> Verified:
-        """Touches no state, so it can run while the frame before is being committed."""
+        """Check the signatures. This touches no state, so it can run while the frame before is committed."""
         if sum(map(len, frame.records)) < _INLINE_BYTES:
             return self._verify(frame)
         return await self._core.local.offload(lambda: self._verify(frame))
 
     async def take(self, frame: Verified) -> Taken:
+        """Commit the records, and return the answer that confirms or defers them."""
         if frame.fresh:
             self._stalled, self._trouble, self._wanted = {}, None, {}
         offered = frame.offered
@@ -97,11 +101,12 @@ class Intake:
         return Taken()
 
     async def keep_chunk(self, file: File, offset: int, data: bytes) -> Reason | None:
-        """Why this host cannot write just now, if it cannot."""
+        """Store part of a file. Return the reason if this host cannot write just now."""
         core, host = self._core, self._peer.id
         try:
             async with core.blobs.receiving[host]:
-                # After a torn write, what is lacking begins inside a chunk, and a route cannot be told where.
+                # After a torn write, the missing part begins inside a chunk. A route cannot be asked for that
+                # offset, so the start of the chunk is skipped here.
                 start = core.blobs.lacks_from(host, file)
                 if start is not None and offset <= start < offset + len(data):
                     rest = data[start - offset :]
@@ -109,7 +114,7 @@ class Intake:
                     await core.local.offload(lambda: core.blobs.append(host, file, start, rest))
                     self._unwritable = None
         except waste.Spent:
-            pass  # the next pass says so, when its message is deferred for the same cause
+            pass  # The peer learns of this in the next pass, when the message is deferred for the same cause.
         except StoreError as error:
             self._unwritable = Reason(code=error.code, text=f"That host cannot store it. {error.message}")
         except OSError as error:
@@ -140,6 +145,7 @@ class Intake:
         return Verified(offered, deferred, frame.fresh)
 
     def _lacking(self, files: tuple[File, ...]) -> _Lacking:
+        """Return the files that are not complete here, each with the offset at which it is to go on."""
         offsets = ((file, self._core.blobs.lacks_from(self._peer.id, file)) for file in files)
         return tuple((file, offset) for file, offset in offsets if offset is not None)
 
@@ -159,7 +165,9 @@ class Intake:
         except _Removed:
             raise
         except Exception as error:
-            if len(offered) > 1:  # Each is tried alone, so that the one at fault blocks no other.
+            # Each is tried alone, so that the one at fault blocks no other, and so that receipts and
+            # cancellations still pass when `quota_waste` is spent.
+            if len(offered) > 1:
                 return behind + [deferral for one in offered for deferral in await self._commit([one])]
             if isinstance(error, waste.Spent):
                 self._trouble = Reason(code="too_much_waste", text=str(error))
@@ -196,6 +204,7 @@ class Intake:
         return [self._with_wants(one, lacking[one.index]) if one.reason == FILES else one for one in deferred]
 
     def _with_wants(self, deferral: Deferral, lacking: _Lacking) -> Deferral:
+        """Make the deferral ask for the missing files, unless too many are asked for already."""
         if sum(file.size for file in self._wanted.values()) >= _WANTED_BYTES or len(self._wanted) > 1024:
             return deferral
         self._wanted.update((file.sha256, file) for file, _ in lacking)

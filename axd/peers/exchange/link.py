@@ -1,4 +1,4 @@
-"""One live link to a peer: its outbox, its intake, and the queries that each side asks."""
+"""Runs one live link to a peer: its outbox, its intake, and the queries that each side asks."""
 
 import contextlib
 from collections.abc import Awaitable, Callable
@@ -40,14 +40,17 @@ class Exchange:
         self._link = link
         self._reception = reception
         self.parcels_from: tuple[str, ...] = ()
-        """The hosts whose parcels the peer, as a carrier, last said that it holds."""
+        """The peer, as a carrier, last said that it stores parcels from these hosts."""
         self._intake = reception.intake(peer)
         self.outbox = Outbox(core, peer.id, self._send)
 
     async def run(self, *beside: Callable[[], Awaitable[None]]) -> None:
-        """Until the link closes or the peer breaks the protocol, which is raised. `beside` ends with it."""
+        """Run until the link closes or the peer breaks the protocol, and raise that error.
+
+        The tasks in `beside` run for as long as the link lasts.
+        """
         # The reader never sends, or two hosts with full buffers would wait on each other for ever.
-        # A peer that keeps to its window never fills these; one that floods is simply not read.
+        # A peer that keeps to its window never fills these channels; one that floods is simply not read.
         offers, offered = trio.open_memory_channel[_Offer](2 * frames.WINDOW + 1)
         queries, queried = trio.open_memory_channel[Query](_QUERIES_AT_ONCE)
         try:
@@ -117,7 +120,7 @@ class Exchange:
                     expiry.tried(self._core, self._host)
 
     async def _answer(self, queried: trio.MemoryReceiveChannel[Query]) -> None:
-        """Several at a time, since the answer to one may be held until there is news."""
+        """Answer several queries at a time, since the answer to one may wait until there is news."""
         places = trio.Semaphore(_QUERIES_AT_ONCE)
 
         async def answer(query: Query) -> None:

@@ -1,7 +1,7 @@
-"""Applying a peer's control records. Each may come twice, late or early, to the same effect.
+"""Applies a peer's control records. Each may come twice, late or early, to the same effect.
 
-Only a message's origin cancels or withdraws it, and only a delivery's host speaks for it: every
-lookup here is by the record's issuer, so a third host's word changes nothing.
+Only a message's origin cancels or withdraws it, and only a delivery's host speaks for it: every lookup here
+is by the record's issuer, so a third host's word changes nothing.
 """
 
 from collections.abc import Sequence
@@ -60,7 +60,7 @@ def merge(core: Core, tx: Transaction, host: str, signed: Sequence[tuple[Control
 
 
 def _tidied(standing: Standing) -> Standing:
-    """A choice is offered to the sender as a thing to type, so it has to look like one."""
+    """Drop the choices that do not look like addresses, since the sender is invited to type them."""
     if standing.reason is None or not standing.reason.choices:
         return standing
     choices = tuple(one for one in standing.reason.choices if addresses.is_place(one))
@@ -68,7 +68,7 @@ def _tidied(standing: Standing) -> Standing:
 
 
 def _rounds(standings: list[Standing]) -> list[list[Standing]]:
-    """Batches, in order, in none of which a delivery appears twice."""
+    """Split the standings into ordered batches, in none of which a delivery appears twice."""
     rounds: list[dict[tuple[str, int], Standing]] = []
     for standing in standings:
         key = (standing.id, standing.position)
@@ -79,6 +79,7 @@ def _rounds(standings: list[Standing]) -> list[list[Standing]]:
 
 
 def _receive(core: Core, tx: Transaction, host: str, standings: list[Standing]) -> None:
+    """Move deliveries as the peer's receipts say, and keep its latest word on those still unfetched."""
     rows = deliveries.of_ids(tx, core.local.id, (standing.id for standing in standings))
     moves, news = [], {}
     for standing in standings:
@@ -99,9 +100,10 @@ def _receive(core: Core, tx: Transaction, host: str, standings: list[Standing]) 
 
 
 def _cancel(core: Core, tx: Transaction, record: Cancellation) -> int:
-    """Whichever of this and a fetch commits first wins. Either way the origin hears the result.
+    """Cancel what has not been fetched yet, and return the bytes that count as waste.
 
-    Returns the bytes wasted. Mail that waits here can be cancelled whatever the allowance.
+    Whichever of this and a fetch commits first wins, and either way the origin hears the result. Mail that
+    waits here can be cancelled even when `quota_waste` is spent.
     """
     history.add_tombstone(tx, record.by, record.id, "cancelled")
     rows = deliveries.of_ids(tx, record.by, [record.id])

@@ -1,7 +1,7 @@
-"""The outbox: offers one peer everything that it is owed, for as long as a link lasts.
+"""Offers one peer everything that it is owed, for as long as a link lasts.
 
-The store says what is owed; only the cursors live here. A pass offers each record once, in order.
-Whatever the peer defers waits for the next pass, which starts again from the oldest.
+The store says what is owed; only the cursors live here. A pass offers each record once, in order. Whatever
+the peer defers waits for the next pass, which starts again from the oldest.
 """
 
 import logging
@@ -28,15 +28,18 @@ from transport.backoff import Backoff
 
 log = logging.getLogger(__name__)
 
-_Pair = tuple[str | None, Target]  # a pair as far as this host knows it: the sender, and what it addressed
+# The sending host knows a pair only as the sending mailbox and the target that it addressed.
+_Pair = tuple[str | None, Target]
 
 
 class _Offer(NamedTuple):
     message: int
-    pair: _Pair | None  # None when the message has several recipients there
+    pair: _Pair | None  # This is None when the message has several recipients on that host.
 
 
 class _InFlight(NamedTuple):
+    """This frame awaits its answer. Mail and files are `bulk`, and have a window of their own."""
+
     bulk: bool
     offers: tuple[_Offer, ...] = ()
 
@@ -52,8 +55,8 @@ class Outbox:
         self._caught_up = False
         self._uploaded = False
         self.stalled_by: dict[_Pair, Reason] = {}
-        """For status: why a pair's later mail, which is not even offered, has to wait."""
-        # What answers have said, until the next step commits it.
+        """This tells `ax status` why a pair's later mail, which is not even offered, has to wait."""
+        # These two keep what the peer's answers have said, until the next step commits it.
         self._confirmed: list[bytes] = []
         self._reasons: dict[int, Reason] = {}
         self._next_pass = math.inf
@@ -64,6 +67,7 @@ class Outbox:
         return None if self._next_pass == math.inf else max(0, self._next_pass - trio.current_time())
 
     def answered(self, taken: Taken, confirmed: tuple[bytes, ...]) -> None:
+        """Take the peer's answer to the oldest frame in flight."""
         if not self._in_flight:
             raise ProtocolError("an answer to nothing")
         offers = self._in_flight.popleft().offers
@@ -100,7 +104,7 @@ class Outbox:
         self._next_pass = math.inf
 
     async def _step(self) -> bool:
-        """Do what can be done now. True if there may be more."""
+        """Do what can be done now, and return True if there may be more."""
         # A pass ends only when all of it is answered, so that no deferral is taken for the next one's.
         if trio.current_time() >= self._next_pass and not self._in_flight:
             self._begin_pass()
@@ -152,7 +156,8 @@ class Outbox:
             self._in_flight.append(_InFlight(bulk=True))
             await self._send(chunk)
         self._uploaded |= completes
-        if self._uploaded and not self._uploads:  # one pass for them all, since each offers everything anew
+        # One new pass serves all the files, since each pass offers everything again.
+        if self._uploaded and not self._uploads:
             self._uploaded, self._next_pass = False, -math.inf
 
     def _unstalled(self, mail: Mail) -> Mail:

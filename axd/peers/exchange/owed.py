@@ -1,4 +1,4 @@
-"""The next records that a peer is owed, a frame's worth at a time, whatever is to carry them."""
+"""Picks the next records that a peer is owed, a frame's worth at a time, for a link or a route."""
 
 import itertools
 from collections.abc import Callable
@@ -13,18 +13,18 @@ from axd.store.mail import deliveries, messages, outbox
 from axd.store.mail.deliveries import Delivery
 from axd.store.writer import Transaction
 
-_FRAME_BYTES = 384 * 1024  # a control record waits behind no more than a window of these
-_ROWS = 257  # more than one message can have
+_FRAME_BYTES = 384 * 1024  # A control record waits behind at most one window of frames of this size.
+_ROWS = 257  # This is more deliveries than one message can have.
 _CONTROL_ROWS = 64
 
-Mail = list[list[Delivery]]  # each message's deliveries to one host
+Mail = list[list[Delivery]]  # Each inner list has one message's deliveries to one host.
 
 
 class Batch(NamedTuple):
     cursor: int
-    records: dict[int, bytes]  # by `seq`, in order
+    records: dict[int, bytes]  # They are keyed by `seq`, in order.
     mail: Mail
-    more: bool = False  # may be owed beyond the cursor
+    more: bool = False  # More may be owed beyond the cursor.
 
 
 def control(tx: Transaction, host: str, after: int) -> Batch:
@@ -35,9 +35,9 @@ def control(tx: Transaction, host: str, after: int) -> Batch:
 
 
 def mail(core: Core, tx: Transaction, host: str, after: int, choose: Callable[[Mail], Mail]) -> Batch:
-    """Committed as "may have left". `choose` leaves out what is not to go now."""
+    """Return the next mail, and mark it as "may have left". `choose` leaves out what is not to go now."""
     found = deliveries.waiting(tx, host, after, _ROWS)
-    if more := len(found) == _ROWS:  # the last message may have more rows
+    if more := len(found) == _ROWS:  # The limit may have cut the last message's rows short.
         found = [item for item in found if item[0].message != found[-1][0].message]
     sizes = {row.message: size for row, size in found}
     groups = (list(rows) for _, rows in itertools.groupby((row for row, _ in found), lambda row: row.message))

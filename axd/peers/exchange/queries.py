@@ -1,4 +1,4 @@
-"""Questions to a peer, and its answers, over whatever reaches it just now. Nothing here is stored."""
+"""Matches a peer's answers to this host's queries, and answers the peer's queries. Nothing is stored."""
 
 from collections.abc import Awaitable, Callable, Mapping
 from typing import TypeVar
@@ -28,7 +28,8 @@ class PendingQueries:
         self._waiting: dict[tuple[str, int], trio.MemorySendChannel[Answer]] = {}
 
     async def ask(self, host: str, send: Send, query: Query, kind: type[T], seconds: float) -> T:
-        # By the clock, so that no number comes twice, and an old answer fits no later query.
+        """Send the query, and return its answer as a `kind`, or raise `Unanswered`."""
+        # The number follows the clock, so that even after a restart an old answer fits no later query.
         number = self._last = max(self._last + 1, 1000 * self._now())
         self._waiting[host, number], answers = trio.open_memory_channel[Answer](1)
         try:

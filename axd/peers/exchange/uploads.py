@@ -1,4 +1,4 @@
-"""Files that a peer has asked for, read from disk one chunk at a time."""
+"""Reads the files that a peer has asked for from disk, one chunk at a time."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -34,15 +34,15 @@ class Uploads:
             self._wanted.setdefault(sha256, _Upload(message, offset))
 
     async def next_chunk(self) -> tuple[Chunk | None, bool]:
-        """A chunk, and whether the mail that was deferred for its file is worth offering again at once.
+        """Return a chunk, and whether the mail that was deferred for its file is worth offering at once.
 
-        It is not if the peer has had the whole file before: then it cannot keep it, and sending it
-        without a pause would never end.
+        It is not if the peer has had the whole file before: then it cannot keep it, and sending it without a
+        pause would never end.
         """
         sha256, upload = next(iter(self._wanted.items()))
         if not await self._core.store.insist(lambda tx: self._is_owed(tx, upload)):
             del self._wanted[sha256]
-            return None, True  # cancelled, say, so that what waited behind it may go
+            return None, True  # The message was perhaps cancelled, so what waited behind it may go.
         data = await self._read(sha256, upload)
         if upload.file is None or not data:
             del self._wanted[sha256]
@@ -57,7 +57,7 @@ class Uploads:
         return chunk, first_time
 
     def _is_owed(self, tx: Transaction, upload: _Upload) -> bool:
-        """A peer gets only the files of mail that still waits for it."""
+        """Say whether the message still waits for this peer, which may have the files of no other mail."""
         rows = deliveries.of(tx, upload.message)
         return any(row.host == self._host and row.state == "waiting" for row in rows)
 
@@ -71,9 +71,9 @@ class Uploads:
 
 
 async def read_chunk(core: Core, host: str, message: int, file: File, offset: int, *, check: bool) -> bytes:
-    """Nothing if the file cannot be sent, and then its message's status says why."""
+    """Return a chunk, or no bytes if the file cannot be sent. Its message's status then says why."""
     try:
-        # Checked first, or the peer would ask for all of it again in each pass, for three days.
+        # The file is checked first, or the peer would ask for all of a damaged one in each pass.
         if not check or await core.local.offload(lambda: core.blobs.is_intact(core.local.id, file)):
             return await core.local.offload(lambda: core.blobs.read(core.local.id, file, offset, CHUNK_BYTES))
         fault = "is damaged here"

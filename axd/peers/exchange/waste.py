@@ -1,21 +1,21 @@
-"""A daily allowance for what a peer leaves in the store outside its quota of unfetched mail.
+"""Keeps a daily allowance for what a peer leaves in the store outside its quota of unfetched mail.
 
-Refused, repeated and cancelled messages, tombstones and outcomes all take room, and no fetch frees it.
-A file counts as it arrives, and is refunded when its message is accepted.
-A total would in the end stop an honest peer too, since IDs are remembered for good.
+Refused, repeated and cancelled messages, tombstones and outcomes all take room, and no fetch frees it. A file
+counts as it arrives, and is refunded when its message is accepted. The allowance is daily because IDs are
+remembered for good, so a lifetime total would in the end stop an honest peer too.
 """
 
 from axd.base.local_host import LocalHost
 from axd.store import facts
 from axd.store.writer import Transaction
 
-ROW_BYTES = 512  # a row, its index entries and its receipt, apart from any text
+ROW_BYTES = 512  # This covers a row, its index entries and its receipt, apart from any text.
 
 _DAY_MS = 24 * 3600 * 1000
 
 
 class Spent(Exception):
-    """The intake answers this with "try later", so that the peer keeps what it offered."""
+    """Today's allowance is used up. The intake defers what was offered, so that the peer keeps it."""
 
 
 def check(local: LocalHost, tx: Transaction, host: str) -> None:
@@ -25,7 +25,7 @@ def check(local: LocalHost, tx: Transaction, host: str) -> None:
 
 
 def charge(tx: Transaction, host: str, size: int) -> None:
-    """A negative size is a refund."""
+    """Count these bytes against today's allowance. A negative size is a refund."""
     if size:
         facts.WASTE.of(host).put(tx, f"{tx.now // _DAY_MS} {max(0, _spent(tx, host) + size)}")
 

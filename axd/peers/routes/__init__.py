@@ -1,4 +1,5 @@
-"""Ways to a peer besides a direct link: a carrier, or a hub. Each holds sealed parcels, and is not trusted.
+"""Reaches peers that have no direct link, by a carrier or a hub. Neither is trusted: parcels are sealed.
 
-`interface` is all that a route has to do. `dispatch` and `collecting` do the rest, the same for each.
+`interface` says all that a route has to do. `handing_over` and `collecting` do the rest, in the same way for
+both kinds.
 """

@@ -1,4 +1,4 @@
-"""The routes that are up, and the peers that each reaches."""
+"""Tracks which routes are up and which peers each reaches, and runs each route while it is up."""
 
 import contextlib
 import functools
@@ -25,15 +25,18 @@ from crypto.codec import ProtocolError, encode
 from crypto.keys import HostKey
 from crypto.sealing import Seal
 
-_DIRECT_SECONDS = 1  # a daemon that has just started gives its direct links this long to come up first
+# A daemon that has just started gives its direct links this long to come up before it uses a route.
+_DIRECT_SECONDS = 1
 
 
 class Routes:
+    """Knows every route and each peer's seal. `RouteReach` says what the lower layers may ask of it."""
+
     def __init__(self, key: HostKey, signals: Signals, links: Collection[str]) -> None:
         self.hub_keys: list[str] = []
         self.up: dict[str, ActiveRoute] = {}
         self.carried: dict[str, set[str]] = {}
-        """By carrier's key, the peers that are to be reached through it."""
+        """For each carrier's key, these are the peers that are to be reached through it."""
         self._key = key
         self._signals = signals
         self._links = links
@@ -45,6 +48,7 @@ class Routes:
         return [*self.carried, *self.hub_keys]
 
     def update(self, paired: Iterable[tuple[Peer, Card]]) -> None:
+        """Follow a change to the peers, which may bring new cards or other carriers."""
         cards, carried = {}, dict[str, set[str]]()
         for peer, card in paired:
             cards[peer.id] = card
@@ -53,7 +57,8 @@ class Routes:
         if (cards, carried) != (self._cards, self.carried):
             self._cards, self.carried, self._seals = cards, carried, {}
             self._signals.fire([("members", key) for key in self.up])
-            self._signals.fire([("parcels", key) for key in self.up])  # a new peer's may wait there
+            # Parcels from a new peer may already be waiting.
+            self._signals.fire([("parcels", key) for key in self.up])
 
     def seal(self, host: str) -> Seal:
         if host not in self._cards:
@@ -67,11 +72,11 @@ class Routes:
         return [self.up[key] for key in serving if not carrier_of(key) or host in self.carried.get(key, ())]
 
     def taking(self, host: str) -> list[str]:
-        """The keys of the routes that take mail for this peer now."""
+        """Return the keys of the routes that take mail for this peer now."""
         return [active.route.key for active in self._reaching(host) if active.outboxes[host].trouble is None]
 
     def troubles(self, host: str) -> dict[str, str]:
-        """By route's key, why it takes nothing for this peer."""
+        """Return, by each route's key, why it takes nothing for this peer."""
         down = [key for key, hosts in self.carried.items() if host in hosts and key not in self.up]
         found = dict.fromkeys(down, "not connected")
         for key in self.hub_keys:
@@ -83,11 +88,11 @@ class Routes:
         return found | {key: trouble for key, trouble in refusals.items() if trouble}
 
     async def present(self, hosts: Iterable[str]) -> set[str]:
-        """Those of the hosts that have no direct link, and are at a route now."""
+        """Return those of the hosts that have no direct link, and are connected to a route now."""
         return {host for host in sorted(hosts) if host not in self._links and await self._find_peer(host)}
 
     async def _find_peer(self, host: str) -> "ActiveRoute | None":
-        """A route at which that peer is now. All are asked at once, since one may hang."""
+        """Return a route that the peer is connected to now. All are asked at once, since one may hang."""
         found: list[ActiveRoute] = []
 
         async def ask(active: ActiveRoute) -> None:
@@ -111,7 +116,7 @@ class Routes:
 
 
 class ActiveRoute:
-    """One route at work."""
+    """Runs one route: a collector for what it brings, and an outbox for each peer that it serves."""
 
     def __init__(self, core: Core, routes: Routes, route: Route, reception: Reception) -> None:
         self.route = route
@@ -122,6 +127,7 @@ class ActiveRoute:
         self._reception = reception
 
     def has_tried(self, host: str) -> bool:
+        """Say whether a hand-over for this peer has succeeded or failed yet."""
         return host in self.outboxes and self.outboxes[host].tried
 
     async def run(self, unseal: Unseal) -> None:
@@ -142,6 +148,7 @@ class ActiveRoute:
             signals.fire([("peers", "")])
 
     async def send(self, host: str, contents: Contents, lifetime: float, serial: int | None = None) -> None:
+        """Seal the contents for this peer and give the parcel to the route, or raise `Unavailable`."""
         plain = encode(replace(contents, epoch=self._core.local.epoch, software=VERSION))
         try:
             sealed = self._routes.seal(host).close(plain)
@@ -152,7 +159,8 @@ class ActiveRoute:
         await self.route.put(Parcel(host, sealed, min(max(0, lifetime), LONGEST_LIFETIME), serial))
 
     async def _serve(self, members: Watch, collector: Collector, nursery: trio.Nursery) -> None:
-        with contextlib.suppress(Unavailable):  # then the route is about to be down
+        """Keep one outbox for each peer that the route serves, and wait until those may have changed."""
+        with contextlib.suppress(Unavailable):  # If this fails, the route is about to go down.
             served = await self.route.serves(self._core.reach.paired)
             changed = served != self.outboxes.keys() or not self.knows_its_peers
             self.knows_its_peers = True

@@ -1,4 +1,4 @@
-"""A carrier as a route: a paired host that holds parcels, and is asked over its direct link."""
+"""Uses a carrier as a route. A carrier is a paired host that stores parcels, and is asked over its link."""
 
 from collections.abc import Collection, Sequence
 from typing import Annotated, Any
@@ -19,12 +19,14 @@ _ANSWER_SECONDS = 300
 
 
 class Collect(Struct, frozen=True):
+    """This asks a carrier to drop the parcels that are `done`, and to return more from `senders`."""
+
     senders: tuple[HostId, ...]
     done: tuple[Counter, ...]
 
 
 class Report(Struct, frozen=True, omit_defaults=True):
-    """A carrier's answer to anything."""
+    """This is a carrier's answer to any query. The wire keeps the name `held` for collected parcels."""
 
     held: Annotated[tuple[StoredParcel, ...], Meta(max_length=PAGE)] = ()
     oldest: Counter | None = None
@@ -49,7 +51,7 @@ class Carrier:
         await self._ask("carrier.put", parcel)
 
     async def collect(self, senders: Collection[str], done: Collection[int]) -> Sequence[StoredParcel]:
-        # Only hosts that it knows of already: any peer can claim to be a carrier, and need learn no others.
+        # Any peer can claim to be a carrier, so it is told of no hosts but those that it knows already.
         known = sorted((await self.serves(senders)).union(set(self._link.parcels_from).intersection(senders)))
         if not known and not done:
             return ()

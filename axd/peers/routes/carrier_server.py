@@ -1,4 +1,4 @@
-"""Being a carrier: holding sealed parcels between peers that the owner agreed to carry for.
+"""Acts as a carrier, which stores sealed parcels between peers that the owner agreed to carry for.
 
 A parcel comes in over its sender's direct link and leaves over its recipient's, so it makes one hop.
 """
@@ -18,11 +18,13 @@ from axd.store.hosts import parcels, peers
 from axd.store.writer import StoreError, Transaction
 from crypto.codec import ProtocolError, shape
 
-_PARCELS_FOR_A_PAIR = 20_000  # however small, so that counting them stays quick
-_LONGEST_SLEEP_SECONDS = 3600  # trio's clock stops while the machine sleeps
+_PARCELS_FOR_A_PAIR = 20_000  # Even small parcels are limited, so that counting them stays quick.
+_LONGEST_SLEEP_SECONDS = 3600  # A sleep is limited because trio's clock stops while the machine sleeps.
 
 
 async def answer(core: Core, host: str, query: Query) -> Report:
+    """Answer a peer's `carrier.put`, `carrier.collect` or `carrier.look`."""
+
     def job(tx: Transaction) -> Report:
         parcels.drop_expired(tx)
         match query.topic:
@@ -68,7 +70,7 @@ def _carries(tx: Transaction, host: str) -> bool:
 
 
 def _put(local: LocalHost, tx: Transaction, sender: str, parcel: Parcel) -> Report:
-    # One answer for a host that is unknown and one that is not carried for, since a guest may be asking.
+    # An unknown host gets the same answer as one that is not carried for, since a guest may be asking.
     if sender == parcel.recipient or not (_carries(tx, sender) and _carries(tx, parcel.recipient)):
         raise Unanswered("it does not carry for both hosts; there, run `ax peer set HOST --carry` for each")
     if (recipient := peers.get(tx, parcel.recipient)) and recipient.version == peers.FIRST_VERSION:

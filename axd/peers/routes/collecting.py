@@ -1,4 +1,4 @@
-"""Takes what a route holds for this host, through the same intake as a direct link's."""
+"""Collects the parcels that a route stores for this host, and gives them to the same intake as a link's."""
 
 import contextlib
 import logging
@@ -57,11 +57,12 @@ class Collector:
         self._answering = 0
 
     async def catch_up(self) -> None:
-        """Wait until the route holds nothing more for this host, unless parcels just keep coming."""
+        """Wait until the route has nothing more for this host, or give up if parcels keep coming."""
         with trio.move_on_after(_CATCH_UP_SECONDS):
             await self._caught_up.wait()
 
     async def step(self, watch: Watch) -> None:
+        """Take one page of parcels. If there is none, wait until there may be more."""
         watch.take()
         try:
             page = await self._route.collect(self._core.reach.paired, self._done)
@@ -105,7 +106,7 @@ class Collector:
             if contents.epoch != peer.epoch:
                 verified = _without_receipts(verified)
             taken = await intake.take(verified)
-            # That files are missing says nothing, and would hide why their sender could not read them.
+            # A deferral for missing files is not sent back, as it would hide why the sender cannot read them.
             reasons = [one for one in taken.deferred if one.index < len(contents.ids) and not one.wants]
             deferred = tuple((contents.ids[one.index], one.reason) for one in reasons)
             if taken.confirmation or deferred:
@@ -128,12 +129,13 @@ class Collector:
             raise _Unwritable
 
     async def _reply(self, replies: list[tuple[str, Contents]]) -> None:
-        """None is kept: a record that goes unconfirmed comes again."""
+        """Send the replies once. None is retried, because a record that goes unconfirmed comes again."""
         for host, contents in replies:
             with contextlib.suppress(Unavailable):
                 await self._send(host, contents, LONGEST_LIFETIME)
 
     async def _answer(self, peer: Peer, query: Query) -> None:
+        """Answer a query. A pause or resume that a later one has overtaken is ignored."""
         core = self._core
         try:
             steers = query.topic in ("pause", "resume")
@@ -149,7 +151,10 @@ class Collector:
 
 
 def _without_receipts(verified: Verified) -> Verified:
-    """Its sender has since been restored from a backup, and may no longer have what it had said it had."""
+    """Drop the receipts and confirmations of a parcel that predates its sender's restore from backup.
+
+    The sender may no longer have what it then said that it had.
+    """
     offered = [one for one in verified.offered if not isinstance(one.record, Receipt | Confirmation)]
     return verified._replace(offered=offered)
 

@@ -1,8 +1,8 @@
 """Hands one route what one peer is owed, while there is no direct link.
 
-A hand-over settles nothing: a record stays owed until the peer's own receipt or confirmation. What the
-route no longer holds and is still owed was lost, altered or deferred, and is handed over again. What it
-does hold is not, so a peer's long absence costs no traffic.
+A hand-over settles nothing: a record stays owed until the peer's own receipt or confirmation. What the route
+no longer stores and is still owed was lost, altered or deferred, and is handed over again. What it still
+stores is not, so a peer's long absence costs no traffic.
 """
 
 import contextlib
@@ -27,8 +27,10 @@ from transport.backoff import Backoff
 
 log = logging.getLogger(__name__)
 
-_RECEIPT_SECONDS = 3  # from a parcel's collection until its receipt is here, on a busy route
-_SAME_DEADLINE_MS = 60_000  # a parcel has one lifetime, so it holds only mail that expires together
+# On a busy route, a receipt may take this long to arrive after its parcel was collected.
+_RECEIPT_SECONDS = 3
+# A parcel has one lifetime, so it takes only mail that expires at about the same time.
+_SAME_DEADLINE_MS = 60_000
 
 Send = Callable[[Contents, float, int | None], Awaitable[None]]
 
@@ -36,7 +38,7 @@ Send = Callable[[Contents, float, int | None], Awaitable[None]]
 class RouteOutbox:
     def __init__(self, core: Core, route: Route, host: str, send: Send) -> None:
         self.trouble: str | None = None
-        """Why the route took nothing at the last try."""
+        """This says why the route took nothing at the last try."""
         self.tried = False
         self.scope = trio.CancelScope()
         self._core = core
@@ -48,11 +50,12 @@ class RouteOutbox:
         self._reviews = Backoff(core.local.rng)
         self._control_cursor = self._mail_cursor = self._serial = 0
         self._unrecorded: list[tuple[Handover, Mail]] = []
-        self._uploaded: dict[bytes, int] = {}  # of the mail in hand, so that a refusal does not start it over
+        # This counts the bytes sent of each file in the current batch, so that a refusal does not restart it.
+        self._uploaded: dict[bytes, int] = {}
         self._handed = trio.Event()
 
     async def run(self, catch_up: Callable[[], Awaitable[None]]) -> None:
-        """`catch_up` returns once the receipts that wait at the route have been taken."""
+        """Run until `scope` is cancelled. `catch_up` returns once the receipts at the route are taken."""
         core, host = self._core, self._host
         with self.scope, core.signals.watch(("outbox", host), ("rewind", host)) as watch:
             self._serial = await core.store.insist(lambda tx: self._last_serial(tx) or 0)
@@ -71,7 +74,7 @@ class RouteOutbox:
             self._control_cursor = self._mail_cursor = 0
 
     async def _hand_over(self) -> bool:
-        """True if there may be more to do."""
+        """Hand over one batch of control records and one of mail. Return True if there may be more to do."""
         direct = self._host in self._core.reach.links
         if direct and not self._unrecorded:
             return False
@@ -94,6 +97,7 @@ class RouteOutbox:
         return control.more or mail.more or bool(self._unrecorded)
 
     def _record_and_choose(self, tx: Transaction, *, direct: bool) -> tuple[Batch, Batch] | None:
+        """Record the last hand-overs. Return the next control records and mail, unless a link is up."""
         for handover, handed in self._unrecorded:
             handovers.add(tx, self._lane, handover)
             for rows in handed:
@@ -135,7 +139,7 @@ class RouteOutbox:
                     self._uploaded[file.sha256] = offset + len(data)
 
     async def _review(self, catch_up: Callable[[], Awaitable[None]]) -> None:
-        """Forget what the route has let go of, and have what is still owed of it handed over again."""
+        """Forget the parcels that the route has let go of, so that what is still owed goes again."""
         self._handed = trio.Event()
         last = await self._core.store.insist(self._last_serial)
         if last is None:
@@ -158,7 +162,8 @@ class RouteOutbox:
         losses = []
         while (lost := await self._core.store.insist(job)) is not None:
             losses.append(lost)
-        if losses and not any(losses):  # the route is in use and sound, so a loss is soon worth finding
+        # The route is in use and has lost nothing, so it is worth reviewing again soon.
+        if losses and not any(losses):
             self._reviews.reset()
 
     def _last_serial(self, tx: Transaction) -> int | None:

@@ -1,4 +1,4 @@
-"""A hub as a route: one connection to a PostgreSQL database, from its opening to its loss."""
+"""Uses a hub as a route, over one connection to its PostgreSQL database, until that connection is lost."""
 
 import contextlib
 import logging
@@ -21,7 +21,7 @@ T = TypeVar("T")
 
 log = logging.getLogger(__name__)
 
-# TCP finds a dead line. These find a server that has frozen, and leave time for a parcel on a slow line.
+# TCP finds a dead line. These limits find a frozen server, and leave time for a parcel on a slow line.
 _STATEMENT_SECONDS = 15
 _COLLECT_SECONDS = 300
 _SLOWEST_BYTES_A_SECOND = 10_000
@@ -34,16 +34,17 @@ class Connection:
         self._core = core
         self._db = db
         self._failed = failed
-        # A descriptor of its own, since libpq closes its one as soon as it meets an error.
+        # The descriptor is duplicated, since libpq closes its own as soon as it meets an error.
         self._socket = socket.socket(fileno=os.dup(db.fileno))
         self._turn = trio.Lock()
-        self._in_use = threading.Lock()  # by a thread, which outlasts a call that is cancelled
+        # A statement's thread takes this lock, and may outlast a call that is cancelled.
+        self._in_use = threading.Lock()
         self._loss: str | None = None
         self._listening = trio.CancelScope()
         self._statement = trio.CancelScope()
 
     async def listen(self) -> str:
-        """Pass on what the server announces. Returns why the connection ended."""
+        """Pass on what the server announces until the connection ends, and return why it ended."""
         try:
             with self._listening, contextlib.suppress(Unavailable):
                 while True:
@@ -55,10 +56,11 @@ class Connection:
         return cause
 
     async def probe(self) -> None:
-        """After a sleep or on another network, a connection may be dead and look idle."""
+        """Test the connection, which after a sleep or on another network may be dead and look idle."""
         with trio.move_on_after(_PROBE_SECONDS) as waiting, contextlib.suppress(Unavailable):
             await self.is_present(self._core.local.id)
-        if waiting.cancelled_caught:  # also behind a collection, which has far longer
+        # This also applies if the probe waited behind a collection, which has a far longer limit.
+        if waiting.cancelled_caught:
             self._lose("it did not answer")
 
     def close(self) -> None:
@@ -69,7 +71,7 @@ class Connection:
         self._lose("it was closed")
         if self._in_use.locked():
             with contextlib.suppress(OSError):
-                self._socket.shutdown(socket.SHUT_RDWR)  # which frees the thread
+                self._socket.shutdown(socket.SHUT_RDWR)  # This frees the blocked thread.
         trio.lowlevel.notify_closing(self._socket)
         self._socket.close()
         threading.Thread(target=finish, daemon=True).start()
@@ -97,7 +99,7 @@ class Connection:
         await self._call(self._db.leave)
 
     async def _call(self, work: Callable[[], T], seconds: float = _STATEMENT_SECONDS) -> T:
-        """In a task of its own: to abandon a statement with its caller would cost all the connection."""
+        """Run a statement in its own task, since cancelling it with its caller would end the connection."""
         results: list[T] = []
         ended = trio.Event()
 
@@ -145,6 +147,7 @@ class Connection:
             self._core.signals.fire([("members", self.key)])
 
     def _lose(self, cause: str) -> Unavailable:
+        """End the connection, and return the error for it. Only the first cause is kept."""
         self._loss = self._loss or cause
         self._listening.cancel()
         self._statement.cancel()

@@ -1,7 +1,7 @@
-"""A hub's tables, and one connection to them. Everything here blocks, and needs the `postgres` extra.
+"""Defines a hub's tables and the statements on them. Calls here block, and need the `postgres` extra.
 
 One connection both listens and asks, since a server's connections are few and a fleet's hosts many. Each
-statement is a transaction of its own, and so one round trip.
+statement is a transaction of its own, and so takes one round trip.
 """
 
 import contextlib
@@ -51,7 +51,7 @@ from axd.peers.routes.interface import PAGE, PAGE_BYTES, Parcel, StoredParcel
 
 FORMAT = 1
 
-# Unless the DSN says otherwise. An idle connection has only TCP to tell it that the server has gone.
+# The DSN can override these. An idle connection has only TCP to tell it that the server has gone.
 _DEFAULTS = {
     "application_name": "ax",
     "client_encoding": "utf8",
@@ -131,15 +131,15 @@ class Census(NamedTuple):
     hosts: int
     parcels: int
     bytes: int
-    outgoing: int  # parcels from this host
+    outgoing: int  # This counts the parcels from this host.
 
 
 class Failed(Exception):
-    """The server's or the network's own words."""
+    """The database could not be used. The text is usually the server's or the network's own."""
 
 
 def checked_dsn(text: str) -> str:
-    """Never quotes the text, which may hold a password."""
+    """Return the DSN in its standard form. No error quotes the text, which may hold a password."""
     dsn = re.sub(r"(?i)\Apostgres(ql)?(\+\w+)?://", "postgresql://", text.strip())
     try:
         settings = conninfo_to_dict(dsn)
@@ -147,7 +147,7 @@ def checked_dsn(text: str) -> str:
         raise AxError("invalid_dsn", "That is not a PostgreSQL connection string.", _FORMS) from None
     if not settings:
         raise AxError("invalid_dsn", "The connection string is empty.", _FORMS)
-    # Also a password with an unescaped slash, which would be read as part of the database's name.
+    # The pattern catches a password with an unescaped slash, which would be read as the database's name.
     if settings.keys() & _SECRETS or re.match(r"postgresql://[^/@]*:[^?]*@", dsn):
         hint = "Leave it out, and give --password-env or --password-command."
         raise AxError("invalid_dsn", "The connection string holds a password, and ax stores none.", hint)
@@ -164,7 +164,7 @@ class Database:
         self._space = _key(schema)
         self._heard: list[tuple[str, str]] = []
         self._has_left = False
-        # With none given, libpq would take PGPASSWORD, which may be another hub's.
+        # If no password were given, libpq would take PGPASSWORD, which may be another hub's.
         settings: dict[str, Any] = _DEFAULTS | conninfo_to_dict(dsn) | {"password": password or ""}
         engine = create_engine(
             "postgresql+psycopg://",
@@ -187,7 +187,7 @@ class Database:
             self._db.close()
 
     def prepare(self) -> None:
-        """Create the tables if there are none, and check that they are of use."""
+        """Create the tables if there are none, check their format, and drop expired parcels."""
         with _failures():
             if not inspect(self._db).has_table(_format.name, self._schema):
                 self._create()
@@ -199,7 +199,7 @@ class Database:
         self._run(_parcels.delete().where(_p.expires_at <= func.now()))
 
     def join(self) -> None:
-        """Listening comes first, so that whatever is put after the first collection is announced."""
+        """Enrol this host. It listens first, so that every parcel after the first collection is announced."""
         with _failures():
             for name in (self._me, "hosts"):
                 self._db.exec_driver_sql(f"LISTEN {self._channel(name)}")
@@ -214,7 +214,7 @@ class Database:
         self._run(select(func.pg_notify(_channel, gone.c.id)), channel=self._channel("hosts"))
 
     def news(self) -> tuple[bool, set[str]]:
-        """Whether parcels were announced, and which hosts joined or left. This alone does not block."""
+        """Say whether parcels were announced, and which hosts joined or left. This call does not block."""
         with _failures():
             self._driver.pgconn.consume_input()
         while event := self._driver.pgconn.notifies():
@@ -225,7 +225,11 @@ class Database:
         return any(channel != hosts for channel, _ in heard), joined_or_left
 
     def members(self, hosts: Collection[str]) -> set[str]:
-        """Asked whenever a peer joins, so hosts put each other back after the table was emptied."""
+        """Return those of the hosts that use this hub.
+
+        This host enrols again each time. That happens whenever a peer joins, so hosts put each other back
+        after the table was emptied.
+        """
         self._enrol()
         return {host for (host,) in self._run(_MEMBERS, hosts=list(hosts))}
 
@@ -262,12 +266,14 @@ class Database:
     def _create(self) -> None:
         db = self._db
         db.exec_driver_sql("BEGIN")
-        db.execute(select(func.pg_advisory_xact_lock(self._space, 0)))  # a fleet may start all at once
+        # The lock is needed because a fleet's hosts may all start at once.
+        db.execute(select(func.pg_advisory_xact_lock(self._space, 0)))
         if not inspect(db).has_table(_format.name, self._schema):
-            if not inspect(db).has_schema(self._schema):  # IF NOT EXISTS would need the right to create one
+            # IF NOT EXISTS would need the right to create a schema even when there is one.
+            if not inspect(db).has_schema(self._schema):
                 db.execute(CreateSchema(self._schema))
             _metadata.create_all(db, checkfirst=False)
-            # They belong to this role. Hosts that each have their own share the schema owner's rights.
+            # The tables belong to this role. Hosts with other roles reach them through the schema's owner.
             owner = sql.Identifier(db.execute(_OWNER, {"schema": self._schema}).scalar_one())
             for one in _metadata.tables:
                 named = sql.Identifier(self._schema, one)
@@ -284,7 +290,7 @@ class Database:
 
 
 def _key(name: str) -> int:
-    """For an advisory lock, which takes two positive 32-bit numbers."""
+    """Return a positive 32-bit number for the name, since an advisory lock takes two of those."""
     return int.from_bytes(hashlib.sha256(name.encode()).digest()[:4]) >> 1 or 1
 
 

@@ -1,4 +1,4 @@
-"""Opening a connection to a hub: its driver, its password, and why it failed."""
+"""Opens a connection to a hub: loads the driver, gets the password, and explains a failure."""
 
 import contextlib
 import subprocess
@@ -22,7 +22,7 @@ _PASSWORD_SECONDS = 30
 _CONNECT_SECONDS = 60
 
 _USUAL_HINT = "Check the connection string, and that the server runs."
-_HINTS = {  # by the server's words
+_HINTS = {  # Each key is a phrase to look for in the cause of the failure.
     "permission denied": "Use the role that owns the schema or a member of it, or one that may create it.",
     "read-only": "Name the primary server, and a role that may write.",
     "too many": "Each host holds one connection. Raise max_connections, or the role's limit.",
@@ -33,6 +33,8 @@ _HINTS = {  # by the server's words
 
 
 async def driver() -> ModuleType:
+    """Return the module `hub_database`. It is imported late and in a thread, as it is optional and slow."""
+
     def load() -> ModuleType:
         from axd.peers.routes import hub_database
 
@@ -47,7 +49,7 @@ async def driver() -> ModuleType:
 
 
 async def password(hub: Hub, variables: Mapping[str, str]) -> str | None:
-    """Asked for at each connection, since a token soon runs out."""
+    """Return the hub's password. It is fetched for each connection, since a token soon runs out."""
     if hub.password_env:
         if not (found := variables.get(hub.password_env)):
             message = f"The daemon has no variable {hub.password_env}, for the password of {hub.name}."

@@ -22,22 +22,24 @@ from transport.backoff import Backoff
 
 log = logging.getLogger(__name__)
 
-_STEADY_SECONDS = 10  # a connection that fails sooner does not start the backoff afresh
+_STEADY_SECONDS = 10  # A connection that fails sooner than this does not reset the backoff.
 
 
 class HubPool:
+    """Keeps one `Reconnector` running for each stored hub."""
+
     def __init__(
         self, core: Core, routes: Routes, use: Callable[[Route], Awaitable[None]], env: Mapping[str, str]
     ) -> None:
         self.reconnectors: dict[str, Reconnector] = {}
         self.variables = dict(env)
-        """The daemon's, and those that `ax hub add` has brought since. They are never written down."""
+        """These are the daemon's environment and the passwords from `ax hub add`. No value is stored."""
         self.routes = routes
         self.use = use
         self._core = core
 
     def variables_for(self, hub: Hub) -> dict[str, str]:
-        """Leave out other hubs' passwords, which this hub's password command must not see."""
+        """Return the variables without other hubs' passwords, which this hub's command must not see."""
         others = {one.hub.password_env for one in self.reconnectors.values()} - {hub.password_env}
         return {name: value for name, value in self.variables.items() if name not in others}
 
@@ -55,7 +57,7 @@ class HubPool:
         self._record_variable_names({hub.password_env for hub in wanted.values() if hub.password_env})
 
     def _record_variable_names(self, names: set[str]) -> None:
-        """For whoever starts the next daemon, who would else leave these out of its environment."""
+        """Write down the names, so that whoever starts the next daemon keeps these variables for it."""
         path = service.secrets_file(self._core.local.home)
         text = "".join(f"{name}\n" for name in sorted(names))
         try:
@@ -68,6 +70,8 @@ class HubPool:
 
 
 class Reconnector:
+    """Connects to one hub, uses it as a route, and after a loss connects again with backoff."""
+
     def __init__(self, core: Core, pool: HubPool, hub: Hub) -> None:
         self.hub = hub
         self.scope = trio.CancelScope()
@@ -82,7 +86,7 @@ class Reconnector:
 
     async def run(self, former: "Reconnector | None") -> None:
         try:
-            if former:  # which has the same key
+            if former:  # It has the same route key, so it must end first.
                 await former._ended.wait()
             with self.scope, self._core.signals.watch(("network", "")) as watch:
                 await background.forever("a hub", lambda: self._round(watch))
@@ -113,6 +117,8 @@ class Reconnector:
         self.next_attempt = math.inf
 
     async def _use(self, connection: Connection, network: Watch) -> str:
+        """Use the connection as a route until it is lost, and return why it was."""
+
         async def probe() -> None:
             while True:
                 await network.wait()

@@ -1,4 +1,4 @@
-"""What ax needs of a route. It may lose, repeat, reorder or alter what it is given: that costs only time."""
+"""Says what ax needs of a route. It may lose, repeat, reorder or alter parcels, which costs only time."""
 
 from collections.abc import Collection, Sequence
 from typing import Annotated, Protocol
@@ -10,7 +10,7 @@ from crypto.records import Counter
 
 LONGEST_LIFETIME = 30 * 24 * 3600
 PARCEL_BYTES = 3 * 1024 * 1024
-# One collection
+# These limit the parcels and the bytes of one collection.
 PAGE = 64
 PAGE_BYTES = 1024 * 1024
 
@@ -23,9 +23,9 @@ class Parcel(Struct, frozen=True):
     recipient: HostId
     sealed: bytes
     lifetime: Annotated[float, Meta(ge=0)]
-    """Seconds from now. A duration, since no decision uses another host's clock."""
+    """This is in seconds from now. It is a duration because no decision uses another host's clock."""
     serial: Counter | None = None
-    """Rises with each parcel that its sender would have to send again. Others have none."""
+    """This rises with each parcel that its sender would have to send again if lost. Others have none."""
 
 
 class StoredParcel(Struct, frozen=True):
@@ -35,22 +35,22 @@ class StoredParcel(Struct, frozen=True):
 
 
 class Route(Protocol):
-    """While it is up, it fires the topics `parcels` and `members` with its `key`."""
+    """A route that is up fires the topics `parcels` and `members` with its `key`."""
 
     @property
     def key(self) -> str: ...
 
     async def serves(self, peers: Collection[str]) -> set[str]:
-        """Those of the peers to send to this way."""
+        """Return those of the peers that are to be sent to by this route."""
 
     async def is_present(self, peer: str) -> bool:
-        """Whether that peer is there now, to collect at once."""
+        """Say whether that peer is connected now, and so would collect at once."""
 
     async def put(self, parcel: Parcel) -> None:
-        """Returns once the parcel is stored durably."""
+        """Return once the parcel is stored durably."""
 
     async def collect(self, senders: Collection[str], done: Collection[int]) -> Sequence[StoredParcel]:
-        """Drop the parcels that are `done`, and give the oldest others, within a page."""
+        """Drop the parcels that are `done`, and return a page of the oldest others from these senders."""
 
     async def oldest(self, recipient: str) -> int | None:
-        """The lowest serial that it still holds from this host for that one."""
+        """Return the lowest serial of the parcels that the route still stores from this host for that one."""

@@ -1,4 +1,4 @@
-"""What is inside a parcel's seal. Only the signed records in it change a delivery's state."""
+"""Defines what is inside a parcel's seal. Only the signed records in it change a delivery's state."""
 
 from typing import Annotated
 
@@ -10,7 +10,7 @@ from transport.links.hello import Label
 
 
 class Piece(Struct, frozen=True):
-    """Files go ahead of their message unasked, since their recipient may never be there to ask."""
+    """This is part of a file. Files go ahead of their message, as the recipient may never be there to ask."""
 
     file: File
     offset: Counter
@@ -21,7 +21,8 @@ class Contents(Struct, frozen=True, kw_only=True, omit_defaults=True):
     epoch: Label = ""
     software: Label = ""
     records: Annotated[tuple[bytes, ...], Meta(max_length=RECORDS_IN_A_FRAME)] = ()
-    ids: tuple[MessageId, ...] = ()  # of the records, so that one which cannot be read can still be named
+    # These are the IDs of the messages in `records`, so that one which cannot be read can still be named.
+    ids: tuple[MessageId, ...] = ()
     piece: Piece | None = None
     deferred: tuple[tuple[MessageId, Reason], ...] = ()
     query: Query | None = field(default=None, name="question")
