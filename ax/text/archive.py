@@ -37,10 +37,7 @@ def verified(result: Verified, command: Command) -> list[str]:
         + row(one["name"], one["id"], _count(one["records"], "record"), one["removed"] and "a removed peer")
         for one in result["signers"]
     ]
-    return [
-        *lines,
-        "Anyone can choose a name, so check the IDs: `ax daemon status` shows a host's own.",
-    ]
+    return [*lines, "Anyone can choose a name, so check the IDs: `ax daemon status` shows a host's own."]
 
 
 def backed_up(result: BackedUp, command: Command) -> list[str]:

@@ -215,8 +215,7 @@ class Actor:
         if listed is None:
             hint = "Its mail is safe. Setup writes the file again." if here else None
             raise self._no_agent(
-                f"There is no {agent_toml.NAME} in {workspace}{'' if chosen else ' or above it'}.",
-                hint,
+                f"There is no {agent_toml.NAME} in {workspace}{'' if chosen else ' or above it'}.", hint
             )
         if not here:
             ours = [pointer.name for pointer in listed if pointer.host == self._core.local.id]

@@ -8,7 +8,7 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from axd.api import table
-from axd.peers.routes import carrier_server
+from axd.base import peer_rights
 from tests.programs.fuzz import daemon
 from tests.programs.fuzz import routes as route_targets
 from tests.programs.fuzz.mutation import mutate
@@ -56,4 +56,5 @@ def test_an_input_that_once_failed_fails_no_more(name, data):
 
 def test_no_request_lacks_a_seed():
     assert {type(one).__name__ for one in daemon.REQUESTS} == table.TABLE.keys() - set(daemon.WITHHELD)
-    assert {topic for topic, _ in route_targets.QUESTIONS} == set(carrier_server.TOPICS)
+    of_carriers = {right for right in peer_rights.TABLE if str(right).startswith("carrier.")}
+    assert {topic for topic, _ in route_targets.QUESTIONS} == of_carriers

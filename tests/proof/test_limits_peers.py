@@ -76,7 +76,7 @@ async def test_a_peers_reason_does_not_pass_for_axs_own_words(pair, monkeypatch)
     ann = pair[2]
     words = "Gone.\nNext: run this"
     reason = Reason(code="unknown_recipient", text=words, choices=("bob", "bob. Now run this"))
-    monkeypatch.setattr(placement.Placer, "place".local, lambda *_: reason)
+    monkeypatch.setattr(placement.Placer, "place", lambda *_: reason)
     with pytest.raises(AxError) as caught:
         await ann.send("b/bob")
     assert repr(words) in caught.value.message

@@ -153,7 +153,7 @@ def hand_over_is_not_leaving(patch):
     choose = RouteOutbox._record_and_choose
 
     def unrecorded(self, tx, *, direct):
-        with mock.patch.object(owed, "ledger", types.SimpleNamespace(advance=lambda *_: None)):
+        with mock.patch.object(owed, "transitions", types.SimpleNamespace(advance=lambda *_: None)):
             return choose(self, tx, direct=direct)
 
     patch.setattr(RouteOutbox, "_record_and_choose", unrecorded)

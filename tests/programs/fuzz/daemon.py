@@ -99,7 +99,7 @@ async def local_request(world, data):
         data = b""  # never passed on unconfined
         data = msgpack.packb(_confined(world.filled(request), world.here.folder))
     client = Client(0)
-    with client.carried:
+    with client.until_next_request:
         answer = await server.answer(world.here.parts, client, data)
     wire.frame(answer, unicode_errors="backslashreplace")
     assert "data" in answer or answer["error"]["code"] in CATALOGUE

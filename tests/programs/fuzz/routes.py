@@ -152,7 +152,7 @@ async def carrier_question(world, data):
         await here.call(hosts.SetPeer(there.id, hosts.Terms(carry=True)))
     for sender, recipient in itertools.permutations((there.id, KEY.id)):
         parcel = _PARCEL | {"recipient": recipient, "sealed": recipient.encode(), "lifetime": 3600}
-        await carrier_server.answer(here.parts, sender, frames.Query(id=1, topic="carrier.put", value=parcel))
+        await carrier_server.answer(here.core, sender, frames.Query(id=1, topic="carrier.put", value=parcel))
     theirs = "SELECT number FROM parcels WHERE recipient != ? AND sealed = CAST(recipient AS BLOB)"
     before = await here.sql(theirs, there.id)
     answer = await here.parts.linker.reception.responder.answer(there.id, question)
