@@ -50,11 +50,11 @@ def run(home: Home, request: str) -> int:
 
 def _interrupt(*_: object) -> None:
     """Only once, so that nothing cuts short the removal of a draft, which holds the key."""
-    _go_on_regardless()
+    _ignore_interruptions()
     raise KeyboardInterrupt
 
 
-def _go_on_regardless() -> None:
+def _ignore_interruptions() -> None:
     for number in system.ENDING_SIGNALS:
         signal.signal(number, lambda *_: None)
 
@@ -69,9 +69,8 @@ def _perform(home: Home, request: str) -> object:
             except BrokenPipeError:
                 sys.exit(CLOSED_PIPE)
             except OSError as error:
-                raise file_error(
-                    "read" if error.filename else "write", error.filename or "the export", error
-                ) from error
+                action, what = ("read", error.filename) if error.filename else ("write", "the export")
+                raise file_error(action, what, error) from error
             return None
         case ["Verify", *fields]:
             return verify(Verify(*fields), sys.stdin.buffer, progress)
@@ -82,7 +81,7 @@ def _perform(home: Home, request: str) -> object:
             if not wanted.as_owner and trio.run(_in_a_harness, wanted.caller_env):
                 hint = "It is for the person to run. Add --as-owner only if they told you to."
                 raise AxError("owner_only", "A restore was asked for inside a coding agent.", hint)
-            return restore(home, wanted, progress, committing=_go_on_regardless)
+            return restore(home, wanted, progress, committing=_ignore_interruptions)
     raise AxError("protocol_error", "There is no such job.")
 
 

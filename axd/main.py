@@ -42,7 +42,7 @@ def main() -> None:
         system.detach()
     os.chdir("/")
     try:
-        _run(home, _let_go if detach else lambda: None, echo=not detach)
+        _run(home, _close_output if detach else lambda: None, echo=not detach)
     except AxError as error:
         if detach:
             print(json.dumps(error.as_dict()))
@@ -84,7 +84,7 @@ def _lock(home: Home) -> None:
         os.pwrite(descriptor, f"{os.getpid():<10}\n".encode(), 0)
 
 
-def _let_go() -> None:
+def _close_output() -> None:
     with open(os.devnull, "wb") as null:
         os.dup2(null.fileno(), sys.stdout.fileno())
         os.dup2(null.fileno(), sys.stderr.fileno())

@@ -90,13 +90,11 @@ async def running(home: Home, config: Config, world: World) -> AsyncIterator[Par
         identity, epoch, port = await store.run(lambda tx: _identify(tx, home, loaded, world))
         orphaned = [row.key for row in await store.run(deliveries.unconfirmed)]  # Their clients are gone.
         blobs.drop_abandoned()
-        local = LocalHost(
-            identity.key.id, identity.key, epoch, home, config, world.now, world.offload, world.rng
-        )
+        key = identity.key
+        local = LocalHost(key.id, key, epoch, home, config, world.now, world.offload, world.rng)
         address, port = config.endpoint or ("", port)
-        settings = Settings(
-            config.name, VERSION, epoch, address, port, fixed=config.endpoint is not None, mdns=config.mdns
-        )
+        fixed = config.endpoint is not None
+        settings = Settings(config.name, VERSION, epoch, address, port, fixed=fixed, mdns=config.mdns)
         network = functools.partial(Network, identity, settings, sockets=world.sockets, rng=world.rng)
         async with trio.open_nursery() as nursery:
             connections = Connections(local, signals, lambda host: parts.linker.network.next_attempt_in(host))

@@ -23,11 +23,9 @@ class Host(NamedTuple):
 
 async def hosts(core: Core, named: str | None, *, everywhere: bool) -> list[Host]:
     def job(tx: Transaction) -> list[Host]:
-        known = Names(core.local, tx)
-        found = (
-            [known.resolve(named)] if named is not None else [None, *(peers.paired(tx) if everywhere else [])]
-        )
-        return [Host(peer.alias if peer else known.host(core.local.id), peer) for peer in found]
+        names = Names(core.local, tx)
+        found = [None, *(peers.paired(tx) if everywhere else [])] if named is None else [names.resolve(named)]
+        return [Host(peer.alias if peer else names.host(core.local.id), peer) for peer in found]
 
     return await core.store.run(job)
 

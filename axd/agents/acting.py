@@ -44,11 +44,8 @@ class Actor:
         self._tracker = tracker
 
     async def drop_inherited_agent(self) -> None:
-        if (
-            (session := self.harness_session)
-            and self.caller.agent
-            and await self._is_inherited(session, self.caller.agent)
-        ):
+        session, agent = self.harness_session, self.caller.agent
+        if session and agent and await self._is_inherited(session, agent):
             self.caller = self.caller._replace(agent=None)
 
     async def workspace(self) -> str | None:
@@ -85,10 +82,9 @@ class Actor:
             return {one.team for one in viewers}
         if self.harness_session:
             return {mailboxes.DEFAULT_TEAM}
-        folder = await self._folder()
-        here = (
-            await self._core.store.run(lambda tx: mailboxes.in_workspace(tx, str(folder))) if folder else []
-        )
+        if (folder := await self._folder()) is None:
+            return None
+        here = await self._core.store.run(lambda tx: mailboxes.in_workspace(tx, str(folder)))
         return {one.team for one in here} or None
 
     async def check_paths(self, paths: list[str]) -> list[str]:
@@ -102,9 +98,8 @@ class Actor:
                 try:
                     file_access.check(Path(real), Path(session.workspace), private)
                 except file_access.OutOfBounds as error:
-                    raise AxError(
-                        "file_not_allowed", str(error), "Use a path in this session's folder."
-                    ) from error
+                    hint = "Use a path in this session's folder."
+                    raise AxError("file_not_allowed", str(error), hint) from error
             return real
 
         return await self._core.local.offload(lambda: [check(path) for path in paths])
@@ -129,7 +124,6 @@ class Actor:
         return launches.is_shared(session) or await self._tracker.live(row) is not None
 
     async def _resolve(self) -> Mailbox:
-
         if self.caller.agent is not None:
             return await self._named(self.caller.agent)
         attached = await self.attached()
@@ -150,20 +144,16 @@ class Actor:
         if session.harness not in ("claude", "codex"):
             with contextlib.suppress(AxError):
                 mailbox = await self._only_one_here()
-                return bool(
-                    await self._core.store.run(lambda tx: facts.FOUND_BY_FOLDER.of(mailbox.id).get(tx))
-                )
+                return bool(await self._core.store.run(facts.FOUND_BY_FOLDER.of(mailbox.id).get))
         return False
 
     async def _named(self, agent: str) -> Mailbox:
+        def find(tx: Transaction) -> tuple[Mailbox | None, bool]:
+            named = mailboxes.by_name(tx, agent.lower())
+            return named or mailboxes.by_handle(tx, handle_hash(agent)), named is None
+
         store, workspace = self._core.store, await self.workspace()
-        named, by_handle = await store.run(
-            lambda tx: (
-                m := mailboxes.by_name(tx, agent.lower()),
-                None if m else mailboxes.by_handle(tx, handle_hash(agent)),
-            )
-        )
-        mailbox = named or by_handle
+        mailbox, by_handle = await store.run(find)
         if mailbox is None:
             teams = {one.team for one in await self.attached(anywhere=True)} or {mailboxes.DEFAULT_TEAM}
             known = [one.name for one in await store.run(mailboxes.active) if one.team in teams]
@@ -188,12 +178,9 @@ class Actor:
             return True
         row = await self._core.store.run(lambda tx: mailboxes.attachment(tx, mailbox.id))
         if await self._tracker.live(row):
-            raise AxError(
-                "not_your_mailbox",
-                f"{mailbox.name} belongs to another running session.",
-                "Use this session's own mailbox, or set one up with `ax agent setup --name NAME`.",
-                next="ax agent list",
-            )
+            message = f"{mailbox.name} belongs to another running session."
+            hint = "Use this session's own mailbox, or set one up with `ax agent setup --name NAME`."
+            raise AxError("not_your_mailbox", message, hint, next="ax agent list")
         return False
 
     async def _folder(self) -> Path | None:
@@ -214,15 +201,13 @@ class Actor:
         here = await self._core.store.run(lambda tx: mailboxes.in_workspace(tx, workspace))
         if listed is None:
             hint = "Its mail is safe. Setup writes the file again." if here else None
-            raise self._no_agent(
-                f"There is no {agent_toml.NAME} in {workspace}{'' if chosen else ' or above it'}.", hint
-            )
+            message = f"There is no {agent_toml.NAME} in {workspace}{'' if chosen else ' or above it'}."
+            raise self._no_agent(message, hint)
         if not here:
             ours = [pointer.name for pointer in listed if pointer.host == self._core.local.id]
             move = shlex.join(["ax", "agent", "move", ours[0], "--workspace", workspace]) if ours else None
-            raise self._no_agent(
-                f"{workspace} has no mailbox on this host.", move and f"If this folder was moved: {move}"
-            )
+            hint = move and f"If this folder was moved: {move}"
+            raise self._no_agent(f"{workspace} has no mailbox on this host.", hint)
         public = [one for one in here if not one.handle]
         if not public:
             raise handle_required(here[0])
@@ -232,13 +217,9 @@ class Actor:
 
     def _no_agent(self, message: str, hint: str | None = None, choices: list[str] | None = None) -> AxError:
         workspace = ["--workspace", self.caller.workspace] if self.caller.workspace else []
-        return AxError(
-            "no_agent",
-            message,
-            hint or "Set up a mailbox, or select one with --agent.",
-            next="ax agent list" if choices else shlex.join(["ax", "agent", "setup", *workspace]),
-            choices=choices or [],
-        )
+        hint = hint or "Set up a mailbox, or select one with --agent."
+        command = "ax agent list" if choices else shlex.join(["ax", "agent", "setup", *workspace])
+        return AxError("no_agent", message, hint, next=command, choices=choices or [])
 
 
 def real_path(path: str) -> str:
@@ -246,9 +227,8 @@ def real_path(path: str) -> str:
         real = os.path.realpath(path)
         real.encode()
     except ValueError as error:
-        raise AxError(
-            "invalid_text", f"{path!r} is not a usable path.", "ax needs paths to be UTF-8."
-        ) from error
+        message = f"{path!r} is not a usable path."
+        raise AxError("invalid_text", message, "ax needs paths to be UTF-8.") from error
     return real
 
 
@@ -265,12 +245,10 @@ def read_pointers(workspace: Path) -> list[agent_toml.Pointer] | None:
 
 def ambiguous_agent(message: str, candidates: list[Mailbox], flag: str = "--agent") -> AxError:
     choices = [one.name for one in candidates]
-    return AxError(
-        "ambiguous_agent", message, f"Choose one with {flag}: {', '.join(choices)}.", choices=choices
-    )
+    hint = f"Choose one with {flag}: {', '.join(choices)}."
+    return AxError("ambiguous_agent", message, hint, choices=choices)
 
 
 def handle_required(mailbox: Mailbox) -> AxError:
-    return AxError(
-        "handle_required", f"{mailbox.name} is private.", "Give --agent the handle that its setup printed."
-    )
+    hint = "Give --agent the handle that its setup printed."
+    return AxError("handle_required", f"{mailbox.name} is private.", hint)

@@ -3,9 +3,10 @@
 from typing import Annotated, NamedTuple
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from axd.base.peer_rights import Privilege
-from axd.delivery import control_records
+from axd.delivery.control_records import entry_for
 from axd.sessions import fallbacks, launching, placement
 from axd.sessions.attaching import SessionTracker
 from axd.store.hosts import mailboxes, pauses, waking
@@ -53,7 +54,7 @@ class RunningSessions(Struct, frozen=True):
     errors: dict[str, Text]
 
 
-class Remark(NamedTuple):
+class _Waking(NamedTuple):
     reachable: bool
     reason: str
 
@@ -61,74 +62,58 @@ class Remark(NamedTuple):
 async def listed(
     store: Store, tracker: SessionTracker, peer: Peer | None = None, only: Mailbox | None = None
 ) -> list[Listed]:
-    def read(tx: Transaction) -> list[tuple[Entry, Attachment | None, int, float | None]]:
-        entries = filter(
-            None, (control_records.entry_for(peer, one) for one in ([only] if only else mailboxes.active(tx)))
-        )
+    def job(tx: Transaction) -> list[tuple[Listed, Attachment | None, _Waking | None]]:
+        some = [only] if only else mailboxes.active(tx)
+        entries = [entry for one in some if (entry := entry_for(peer, one))][: _LISTED if peer else None]
+        if peer and not peer.may(Privilege.SEE_MAILBOX_DETAILS):
+            return [(Listed(entry), None, None) for entry in entries]
+        kinds, others = _other_waking(tx)
         return [
-            (one, mailboxes.attachment(tx, one.id), tallies.of(tx, one.id).unread, _age(tx, one.id))
+            (_with_details(tx, one, kinds.get(one.id)), mailboxes.attachment(tx, one.id), others.get(one.id))
             for one in entries
         ]
 
-    rows = (await store.run(read))[: _LISTED if peer else None]
-    if peer and not peer.may(Privilege.SEE_MAILBOX_DETAILS):
-        return [Listed(entry) for entry, *_ in rows]
-    routes, remarks = await store.run(_arrangements)
-    paused = await store.run(lambda tx: {one.id: pauses.is_paused(tx, one.id) for one, *_ in rows})
     return [
-        Listed(
-            entry,
-            unread,
-            age,
-            presence(session, remarks.get(entry.id)) if (session := await tracker.live(attachment)) else None,
-            routes.get(entry.id),
-            paused[entry.id],
-        )
-        for entry, attachment, unread, age in rows
+        replace(one, session=_presence(session, other)) if (session := await tracker.live(row)) else one
+        for one, row, other in await store.run(job)
     ]
 
 
 async def sessions(store: Store, tracker: SessionTracker) -> RunningSessions:
     found = await placement.survey_sessions(tracker)
     active = await store.run(mailboxes.active)
-    entries = {one.id: control_records.entry_for(None, one) for one in active}
-    _, remarks = await store.run(_arrangements)
-    running = [
-        Running(
-            session.harness,
-            session.workspace,
-            presence(session, next(filter(None, map(remarks.get, found.attached(session))), None)),
-            tuple(filter(None, map(entries.get, found.attached(session)))),
-            found.attached(session)
-            == [
-                one.id
-                for one in active
-                if (one.workspace, one.harness) == (session.workspace, session.harness)
-            ],
-            session.waiting_for,
-            session.pane,
+    entries = {one.id: entry_for(None, one) for one in active}
+    _, others = await store.run(_other_waking)
+
+    def running(session: Session) -> Running:
+        attached, place = found.attached(session), (session.workspace, session.harness)
+        presence = _presence(session, next(filter(None, map(others.get, attached)), None))
+        own = tuple(filter(None, map(entries.get, attached)))
+        sole = attached == [one.id for one in active if (one.workspace, one.harness) == place]
+        return Running(
+            session.harness, session.workspace, presence, own, sole, session.waiting_for, session.pane
         )
-        for session in found.sessions[:_LISTED]
-    ]
-    return RunningSessions(tuple(running), found.errors)
+
+    return RunningSessions(tuple(map(running, found.sessions[:_LISTED])), found.errors)
 
 
-def presence(session: Session, remark: Remark | None = None) -> Presence:
-    if remark is None or session.reachable:
+def _presence(session: Session, other: _Waking | None) -> Presence:
+    if other is None or session.reachable:
         return Presence(session.id, session.status, session.reachable, session.reason)
-    return Presence(session.id, session.status, *remark)
+    return Presence(session.id, session.status, other.reachable, other.reason)
 
 
-def _arrangements(tx: Transaction) -> tuple[dict[str, str], dict[str, Remark]]:
+def _other_waking(tx: Transaction) -> tuple[dict[str, str], dict[str, _Waking]]:
     """By mailbox: the kind of its route, and what to say if its harness cannot wake it."""
-    routes = waking.fallback_kinds(tx)
-    remarks = {one: Remark(True, way) for one in routes if (way := fallbacks.description(tx, one))}
+    kinds = waking.fallback_kinds(tx)
+    others = {one: _Waking(True, text) for one in kinds if (text := fallbacks.description(tx, one))}
     for launch in waking.current_launches(tx):
         if launching.starting(tx, launch.mailbox):
-            remarks[launch.mailbox] = Remark(False, launching.STARTING.text)
-    return routes, remarks
+            others[launch.mailbox] = _Waking(False, launching.STARTING.text)
+    return kinds, others
 
 
-def _age(tx: Transaction, mailbox: str) -> float | None:
-    oldest = deliveries.unread(tx, mailbox, limit=1)
-    return max(0, tx.now - oldest[0].changed_at) / 1000 if oldest else None
+def _with_details(tx: Transaction, entry: Entry, fallback: str | None) -> Listed:
+    oldest, unread = deliveries.unread(tx, entry.id, limit=1), tallies.of(tx, entry.id).unread
+    age = max(0, tx.now - oldest[0].changed_at) / 1000 if oldest else None
+    return Listed(entry, unread, age, route=fallback, paused=pauses.is_paused(tx, entry.id))

@@ -47,9 +47,8 @@ async def move(core: Core, tracker: SessionTracker, actor: Actor, request: MoveA
         return mailbox
 
     mailbox = await core.store.run(job)
-    warnings += await workspaces.point(core.local, before._replace(removed=True)) + await workspaces.point(
-        core.local, mailbox
-    )
+    warnings += await workspaces.point(core.local, before._replace(removed=True))
+    warnings += await workspaces.point(core.local, mailbox)
     return {**await lookup.describe(core, tracker, mailbox), "warnings": warnings}
 
 
@@ -67,11 +66,8 @@ async def remove(core: Core, tracker: SessionTracker, actor: Actor, request: Rem
         return mailbox, len(failed)
 
     mailbox, failed = await core.store.run(job)
-    return {
-        **await lookup.describe(core, tracker, mailbox),
-        "warnings": await workspaces.point(core.local, mailbox),
-        "failed": failed,
-    }
+    result = await lookup.describe(core, tracker, mailbox)
+    return {**result, "warnings": await workspaces.point(core.local, mailbox), "failed": failed}
 
 
 async def _named(store: Store, actor: Actor, name: str) -> Mailbox:
@@ -82,19 +78,11 @@ async def _named(store: Store, actor: Actor, name: str) -> Mailbox:
 
 
 def _find(tx: Transaction, name: str, teams: set[str] | None = None) -> Mailbox:
-    mailbox = mailboxes.by_name(tx, name)
-    if mailbox is None:
-        choices = names.near(
-            name, (one.name for one in mailboxes.active(tx) if not teams or one.team in teams)
-        )
-        raise AxError(
-            "no_agent",
-            f"No mailbox is called {name[:80]!r}.",
-            did_you_mean(choices),
-            next="ax agent list",
-            choices=choices,
-        )
-    return mailbox
+    if mailbox := mailboxes.by_name(tx, name):
+        return mailbox
+    choices = names.near(name, (one.name for one in mailboxes.active(tx) if not teams or one.team in teams))
+    message = f"No mailbox is called {name[:80]!r}."
+    raise AxError("no_agent", message, did_you_mean(choices), next="ax agent list", choices=choices)
 
 
 def _save_detached(local: LocalHost, tracker: SessionTracker, tx: Transaction, mailbox: Mailbox) -> None:

@@ -29,9 +29,8 @@ async def list_agents(
     words = (request.match or "").casefold().split()
 
     def wanted(entry: Entry) -> bool:
-        text = " ".join(
-            [entry.name, entry.description or "", entry.workspace or "", entry.harness, *entry.tags]
-        ).casefold()
+        fields = [entry.name, entry.description or "", entry.workspace or "", entry.harness, *entry.tags]
+        text = " ".join(fields).casefold()
         return visible(entry) and tags <= set(entry.tags) and all(word in text for word in words)
 
     problems: list[results.Problem] = []
@@ -46,15 +45,13 @@ async def show_agent(
 ) -> results.Mailbox:
     address = parse_address(request.address)
     if not isinstance(address, Named):
-        raise AxError(
-            "invalid_address", f"{request.address!r} is not one mailbox.", "Write NAME or HOST/NAME."
-        )
+        message = f"{request.address!r} is not one mailbox."
+        raise AxError("invalid_address", message, "Write NAME or HOST/NAME.")
     visible = await team_filter(actor)
     [host] = await across_hosts.hosts(core, address.host, everywhere=False)
     problems: list[results.Problem] = []
-    found = {
-        one.entry.name: one for one in await _listed(core, tracker, host, problems) if visible(one.entry)
-    }
+    listed = await _listed(core, tracker, host, problems)
+    found = {one.entry.name: one for one in listed if visible(one.entry)}
     if address.name in found:
         return {**_shown(host.alias, found[address.name]), "warnings": [one["message"] for one in problems]}
     if problems:

@@ -1,7 +1,7 @@
 """`ax agent sessions`: what is running, with or without a mailbox, here and on peers."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from ax.protocol import results
 from ax.protocol.requests.agents import ListSessions
@@ -25,11 +25,10 @@ async def list_sessions(
 
     async def ask(host: Host) -> RunningSessions:
         try:
-            found = await (
-                core.reach.ask(host.peer.id, "sessions", RunningSessions)
-                if host.peer
-                else directory.sessions(core.store, tracker)
-            )
+            if host.peer:
+                found = await core.reach.ask(host.peer.id, "sessions", RunningSessions)
+            else:
+                found = await directory.sessions(core.store, tracker)
         except Unanswered as error:
             problems.append(across_hosts.problem(host, error))
             return RunningSessions((), {})
@@ -38,39 +37,33 @@ async def list_sessions(
 
     answers = await across_hosts.ask_each(await across_hosts.hosts(core, request.host, everywhere=True), ask)
     items = [item for host, found in answers for item in _shown(host.alias, found, visible)]
-    page = paging.of_all(
-        request.paging, items, lambda item: f"{item['host']}/{item['harness']}/{item['session']}"
-    )
+    page = paging.of_all(request.paging, items, lambda it: f"{it['host']}/{it['harness']}/{it['session']}")
     return {**page, "errors": problems}
 
 
-def _shown(host: str, found: RunningSessions, visible: Callable[[Entry], bool]) -> list[results.Session]:
-    crowd = Counter((one.harness, one.workspace) for one in found.running)
-    items: list[results.Session] = []
+def _shown(host: str, found: RunningSessions, visible: Callable[[Entry], bool]) -> Iterator[results.Session]:
+    per_folder = Counter((one.harness, one.workspace) for one in found.running)
     for one in found.running:
         mailboxes = [entry.name for entry in one.mailboxes if visible(entry)]
         if one.mailboxes and not mailboxes:
             continue
         # The folder is the address that outlasts a session, if it leaves no doubt and works as printed.
-        alone = crowd[one.harness, one.workspace] == 1 and one.sole_in_workspace
+        alone = per_folder[one.harness, one.workspace] == 1 and one.sole_in_workspace
         place = (
             addresses.workspace_place(one.harness, one.workspace)
             if alone and one.workspace.isprintable()
             else addresses.session_place(one.harness, one.session.id)
         )
-        items.append(
-            {
-                "host": host,
-                "harness": one.harness,
-                "session": one.session.id,
-                "workspace": one.workspace,
-                "address": f"{host}/{mailboxes[0] if len(one.mailboxes) > 1 else place}",
-                "status": one.session.status,
-                "waiting_for": one.waiting_for,
-                "pane": one.pane,
-                "reachable": one.session.reachable,
-                "reason": one.session.reason,
-                "mailbox": mailboxes[0] if mailboxes else None,
-            }
-        )
-    return items
+        yield {
+            "host": host,
+            "harness": one.harness,
+            "session": one.session.id,
+            "workspace": one.workspace,
+            "address": f"{host}/{mailboxes[0] if len(one.mailboxes) > 1 else place}",
+            "status": one.session.status,
+            "waiting_for": one.waiting_for,
+            "pane": one.pane,
+            "reachable": one.session.reachable,
+            "reason": one.session.reason,
+            "mailbox": mailboxes[0] if mailboxes else None,
+        }

@@ -5,6 +5,7 @@ import secrets
 import shlex
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 from ax.protocol import limits, results
 from ax.protocol.errors import AxError, too_large
@@ -27,6 +28,21 @@ from registry import harnesses, names, repositories, tmux
 from registry.harnesses import Session
 from registry.tmux import Pane
 
+_UNATTACHED = "No session is attached, so nothing is woken: run `ax messages wait`, or look in the inbox."
+
+
+class _Standing(NamedTuple):
+    """This says how the session that a setup is for stands to the mailbox's present attachment."""
+
+    session: Session | None
+    attachment: Attachment | None
+    is_own: bool
+    """The attachment is that session's already."""
+    occupant: Session | None
+    """This is another session that is attached and still runs."""
+    is_launched: bool
+    """The session may be the one that a launch is waiting for, which ax could not tell from another."""
+
 
 async def setup(
     core: Core,
@@ -37,65 +53,39 @@ async def setup(
 ) -> results.Mailbox:
     """`then` is part of the same commit."""
     session = await _session(tracker, actor, request)
-
     before = await _existing(core, actor, request, session)
     workspace = before.workspace if before else await _workspace(core.local, actor, session)
     warnings = await workspaces.prepare(core.local, actor, workspace)
     harness = _harness(request, session, before)
-    attachment = await core.store.run(lambda tx: mailboxes.attachment(tx, before.id)) if before else None
-    own = session is not None and attachment in await tracker.of_session(session)
-    if before and before.handle and not (own or request.reissue or actor.acting):
-        raise handle_required(before)
-    if session is None and request.watch_pid is not None:
-        session = attaching.named_session(f"pid-{request.watch_pid}")
-        own = attachment is not None and attachment.session == session.id
-    holder = await tracker.live(attachment) if before and not own else None
-    awaited = bool(before and session and holder and await _is_awaited(core.store, before, session))
-    if before and session and holder and not (request.takeover or awaited):
-        raise AxError(
-            "already_attached",
-            f"{before.name} is attached to another running session.",
-            "Choose another --name for a second agent. Use --takeover only if the person told you to.",
-        )
-    watch = _watch(request, attachment if own else None)
-    handle = (
-        f"h_{secrets.token_urlsafe(24)}"
-        if request.reissue or (request.private and not (before and before.handle))
-        else None
-    )
+    standing = await _check_access(core.store, tracker, actor, request, session, before)
+    session = standing.session
+    watch = _watch(request, standing.attachment if standing.is_own else None)
+    needs_handle = request.reissue or (request.private and not (before and before.handle))
+    handle = f"h_{secrets.token_urlsafe(24)}" if needs_handle else None
     running = await parked_mail.running(core.store, tracker, harness)
     pane = await core.local.offload(
         lambda: tmux.pane_of(session.pid) if session and session.pid else tmux.pane_above(actor.pid)
     )
 
     def job(tx: Transaction) -> tuple[Mailbox, list[str]]:
-        if before and (mailboxes.get(tx, before.id), mailboxes.attachment(tx, before.id)) != (
-            before,
-            attachment,
-        ):
-            raise AxError(
-                "already_attached",
-                f"Another command has just changed {before.name}.",
-                "Look, then run setup again.",
-                next="ax agent list",
-            )
+        if before:
+            _refuse_changed(tx, before, standing.attachment)
         mailbox = _described(before or _new(tx, actor, request, workspace, harness), request, harness, handle)
         if mailbox != before:
             mailboxes.save(tx, mailbox)
             control_records.issue_listings(core.local, tx)
-        if own and attachment:
-            mailboxes.save_attachment(tx, attachment._replace(watch_pid=watch[0], watch_started=watch[1]))
+        if standing.is_own and (row := standing.attachment):
+            mailboxes.save_attachment(tx, row._replace(watch_pid=watch[0], watch_started=watch[1]))
         elif session:
             tracker.attach(tx, mailbox.id, session, watch)
         elif request.takeover:
             tracker.detach(tx, mailbox.id)
-        if holder is None or session or request.takeover or not holder.pid:
-            _note_pane(tx, mailbox, pane, afresh=session is not None and not own and not awaited)
+        if session or request.takeover or not (standing.occupant and standing.occupant.pid):
+            _note_pane(tx, mailbox, pane, standing)
         parked_mail.adopt(core.local, tx, mailbox, session, running)
         waiting = deliveries.unread(tx, mailbox.id, limit=limits.PAGE)
-        if (
-            session is not None and session == actor.harness_session
-        ):  # the result names these, and that is their notice
+        if session is not None and session == actor.harness_session:
+            # The result names these messages, and that serves as their notice.
             notices.record(core.local, tx, notices.keys(waiting), "sent")
         then(tx, mailbox)
         return mailbox, [row.id for row in waiting]
@@ -108,21 +98,49 @@ async def setup(
     if handle:
         result["handle"] = handle
     if result["session"] is None:
-        reason = "No session is attached, so nothing is woken: run `ax messages wait`, or look in the inbox."
-        way = await core.store.run(lambda tx: fallbacks.description(tx, mailbox.id))
-        result["session"] = {"id": None, "reachable": bool(way), "reason": way or reason, "status": None}
+        how = await core.store.run(lambda tx: fallbacks.description(tx, mailbox.id))
+        result["session"] = {"id": None, "reachable": bool(how), "reason": how or _UNATTACHED, "status": None}
     return result
 
 
-async def _is_awaited(store: Store, mailbox: Mailbox, session: Session) -> bool:
-    """Whether it may be the session of a launch, which ax could not tell from another."""
-    launch = await store.run(lambda tx: launching.starting(tx, mailbox.id))
-    return launch is not None and launch.harness == session.harness
+async def _check_access(
+    store: Store,
+    tracker: SessionTracker,
+    actor: Actor,
+    request: Setup,
+    session: Session | None,
+    before: Mailbox | None,
+) -> _Standing:
+    """Refuse a private mailbox to a caller with no right to it, and one that another session is using."""
+    attachment = await store.run(lambda tx: mailboxes.attachment(tx, before.id)) if before else None
+    is_own = session is not None and attachment in await tracker.of_session(session)
+    if before and before.handle and not (is_own or request.reissue or actor.acting):
+        raise handle_required(before)
+    if session is None and request.watch_pid is not None:
+        session = attaching.named_session(f"pid-{request.watch_pid}")
+        is_own = attachment is not None and attachment.session == session.id
+    occupant = await tracker.live(attachment) if before and not is_own else None
+    is_launched = False
+    if before and session and occupant:
+        launch = await store.run(lambda tx: launching.starting(tx, before.id))
+        is_launched = launch is not None and launch.harness == session.harness
+        if not (request.takeover or is_launched):
+            hint = "Choose another --name for a second agent. Use --takeover only if the person told you to."
+            raise AxError("already_attached", f"{before.name} is attached to another running session.", hint)
+    return _Standing(session, attachment, is_own, occupant, is_launched)
 
 
-def _note_pane(tx: Transaction, mailbox: Mailbox, pane: Pane | None, *, afresh: bool) -> None:
+def _refuse_changed(tx: Transaction, before: Mailbox, attachment: Attachment | None) -> None:
+    """Fail if the mailbox or its attachment is no longer what the checks were made on."""
+    if (mailboxes.get(tx, before.id), mailboxes.attachment(tx, before.id)) != (before, attachment):
+        message = f"Another command has just changed {before.name}."
+        raise AxError("already_attached", message, "Look, then run setup again.", next="ax agent list")
+
+
+def _note_pane(tx: Transaction, mailbox: Mailbox, pane: Pane | None, standing: _Standing) -> None:
     """A person who runs setup again, at a prompt or outside tmux, leaves the agent its pane."""
     known = waking.pane(tx, mailbox.id)
+    afresh = standing.session is not None and not standing.is_own and not standing.is_launched
     kept = not afresh and known and tmux.has_program(known) and (pane is None or tmux.at_prompt(pane.pid))
     if pane != known and not kept:
         waking.set_pane(tx, mailbox.id, pane)
@@ -135,12 +153,8 @@ async def _session(tracker: SessionTracker, actor: Actor, request: Setup) -> Ses
     if session is not None and session.pid:
         if (named and not session.id.startswith(named)) or (request.harness and wanted != session.harness):
             message = f"This is {session.harness} session {session.id}, and a session sets up only itself."
-            raise AxError(
-                "not_your_mailbox",
-                message,
-                "Leave out --session (AX_SESSION) and --harness.",
-                next="ax agent setup",
-            )
+            hint = "Leave out --session (AX_SESSION) and --harness."
+            raise AxError("not_your_mailbox", message, hint, next="ax agent setup")
     elif named and wanted:  # a person may name a session that is running
         running, _ = await tracker.discover()
         matches = [one for one in running if one.harness == wanted and one.id.startswith(named)]
@@ -155,9 +169,8 @@ async def _workspace(local: LocalHost, actor: Actor, session: Session | None) ->
     if session is not None and session.pid:
         return session.workspace
     if (cwd := actor.caller.cwd) is None:
-        raise AxError(
-            "invalid_workspace", "The current folder is gone, or its path is not UTF-8.", "Give --workspace."
-        )
+        message = "The current folder is gone, or its path is not UTF-8."
+        raise AxError("invalid_workspace", message, "Give --workspace.")
     return await local.offload(lambda: str(repositories.root(Path(cwd)) or cwd))
 
 
@@ -178,21 +191,8 @@ async def _existing(core: Core, actor: Actor, request: Setup, session: Session |
     attached = await actor.attached()
     if name := _name(actor, request):
         mailbox = await store.run(lambda tx: mailboxes.by_name(tx, name))
-        if (
-            mailbox
-            and mailbox not in attached
-            and mailbox.workspace != (workspace := await _workspace(core.local, actor, session))
-        ):
-            if (teams := await actor.teams()) and mailbox.team not in teams:
-                raise AxError(
-                    "name_taken", f"The name {name} is taken on this host.", "Choose another --name."
-                )
-            move = shlex.join(["ax", "agent", "move", name, "--workspace", workspace])
-            raise AxError(
-                "name_taken",
-                f"{name} is a mailbox of {mailbox.workspace}.",
-                f"Choose another --name, or bring it here: {move}",
-            )
+        if mailbox and mailbox not in attached:
+            await _refuse_elsewhere(actor, mailbox, await _workspace(core.local, actor, session))
         return mailbox
     workspace, harness = await _workspace(core.local, actor, session), _harness(request, session, None)
     here = await store.run(lambda tx: mailboxes.in_workspace(tx, workspace))
@@ -202,13 +202,22 @@ async def _existing(core: Core, actor: Actor, request: Setup, session: Session |
     return candidates[0] if candidates else None
 
 
+async def _refuse_elsewhere(actor: Actor, mailbox: Mailbox, workspace: str) -> None:
+    """Refuse a mailbox of another folder. Only a caller that may see its team is told which folder."""
+    if mailbox.workspace == workspace:
+        return
+    name = mailbox.name
+    if (teams := await actor.teams()) and mailbox.team not in teams:
+        raise AxError("name_taken", f"The name {name} is taken on this host.", "Choose another --name.")
+    move = shlex.join(["ax", "agent", "move", name, "--workspace", workspace])
+    hint = f"Choose another --name, or bring it here: {move}"
+    raise AxError("name_taken", f"{name} is a mailbox of {mailbox.workspace}.", hint)
+
+
 def _name(actor: Actor, request: Setup) -> str | None:
     if request.name is None and (actor.caller.agent or "").startswith("h_"):
-        raise AxError(
-            "no_agent",
-            "No mailbox has that handle.",
-            "Get a new one with `ax agent setup --name NAME --reissue`.",
-        )
+        hint = "Get a new one with `ax agent setup --name NAME --reissue`."
+        raise AxError("no_agent", "No mailbox has that handle.", hint)
     written = actor.caller.agent if request.name is None else request.name
     return None if written is None else parse_name(written)
 
@@ -216,12 +225,10 @@ def _name(actor: Actor, request: Setup) -> str | None:
 def _new(tx: Transaction, actor: Actor, request: Setup, workspace: str, harness: str) -> Mailbox:
     active = mailboxes.active(tx)
     taken, name = {one.name for one in active}, _name(actor, request)
-    if name in taken or (
-        name is None and any((one.workspace, one.harness) == (workspace, harness) for one in active)
-    ):
-        raise AxError(
-            "name_taken", "Another command has just made this mailbox.", "Run setup again.", retry="safe"
-        )
+    has_one = any((one.workspace, one.harness) == (workspace, harness) for one in active)
+    if name in taken or (name is None and has_one):
+        message = "Another command has just made this mailbox."
+        raise AxError("name_taken", message, "Run setup again.", retry="safe")
     if name is None:
         name = names.unused(names.for_workspace(os.path.basename(workspace), harness), taken)
     return Mailbox(new_id("b"), name, workspace, harness)
@@ -231,17 +238,14 @@ def _described(mailbox: Mailbox, request: Setup, harness: str, handle: str | Non
     """What the request leaves out keeps its value."""
     if len(request.description or "") > limits.SUBJECT_CHARACTERS:
         raise too_large("The description", f"{limits.SUBJECT_CHARACTERS} characters")
-    tags = (
-        mailbox.tags
-        if request.tags is None
-        else tuple(sorted({parse_name(tag.removeprefix("@")) for tag in request.tags if tag}))
-    )
+    tags = mailbox.tags
+    if request.tags is not None:
+        tags = tuple(sorted({parse_name(tag.removeprefix("@")) for tag in request.tags if tag}))
     if len(tags) > limits.TAGS:
         raise too_large("The number of tags", str(limits.TAGS), "Give fewer.")
     if "all" in tags:
-        raise AxError(
-            "invalid_name", "A tag cannot be called 'all', since @all means everyone.", "Choose another."
-        )
+        message = "A tag cannot be called 'all', since @all means everyone."
+        raise AxError("invalid_name", message, "Choose another.")
     return mailbox._replace(
         harness=harness,
         team=mailbox.team if request.team is None else parse_name(request.team),
@@ -256,7 +260,6 @@ def _watch(request: Setup, kept: Attachment | None) -> tuple[int | None, float |
         return (kept.watch_pid, kept.watch_started) if kept else (None, None)
     started = processes.started(request.watch_pid) if 0 < request.watch_pid < 2**31 else None
     if started is None:
-        raise AxError(
-            "usage", f"No process has the ID {request.watch_pid}.", "Give --watch-pid a running process."
-        )
+        message = f"No process has the ID {request.watch_pid}."
+        raise AxError("usage", message, "Give --watch-pid a running process.")
     return request.watch_pid, started

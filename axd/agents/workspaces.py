@@ -20,11 +20,8 @@ async def prepare(local: LocalHost, actor: Actor, workspace: str) -> list[str]:
 
     def check() -> list[str]:
         if not os.path.isdir(folder):
-            raise AxError(
-                "invalid_workspace",
-                f"{workspace} is not a folder.",
-                "Create it, or give another --workspace.",
-            )
+            hint = "Create it, or give another --workspace."
+            raise AxError("invalid_workspace", f"{workspace} is not a folder.", hint)
         state = Path(local.home.root)
         at_home = workspace == os.path.realpath(actor.caller.env.get("HOME") or "/nonexistent")
         if folder.is_relative_to(state) or (state.is_relative_to(folder) and not at_home):
@@ -43,10 +40,8 @@ async def worktree(local: LocalHost, actor: Actor) -> Path:
     own, cwd = Path((await actor.mailbox()).workspace), actor.caller.cwd
 
     def find() -> Path:
-        elsewhere = cwd is not None and repositories.common_folder(Path(cwd)) == repositories.common_folder(
-            own
-        )
-        return repositories.root(Path(cwd) if cwd and elsewhere else own) or own
+        related = cwd is not None and repositories.common_folder(Path(cwd)) == repositories.common_folder(own)
+        return repositories.root(Path(cwd) if cwd and related else own) or own
 
     return await local.offload(find)
 

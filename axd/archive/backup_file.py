@@ -53,11 +53,8 @@ class Manifest(_Versioned, frozen=True, kw_only=True):
 
 
 def invalid(path: str, cause: object) -> AxError:
-    return AxError(
-        "invalid_backup",
-        f"{path} is not a whole backup: {str(cause).rstrip('.')}.",
-        "Nothing was changed. Give a file that `ax admin backup` wrote, copied byte for byte.",
-    )
+    hint = "Nothing was changed. Give a file that `ax admin backup` wrote, copied byte for byte."
+    return AxError("invalid_backup", f"{path} is not a whole backup: {str(cause).rstrip('.')}.", hint)
 
 
 def write(target: IO[bytes], manifest: Manifest, sources: Sequence[Path], progress: Progress) -> None:
@@ -91,9 +88,8 @@ class Reader:
             if msgspec.json.decode(text, type=_Versioned).version > _VERSION:
                 raise AxError("store_too_new", f"{path} is from a newer ax.", "Upgrade ax.")
             self.manifest = msgspec.json.decode(text, type=Manifest)
-        if missing := {STORE, KEY_FILE, *self.manifest.parts}.difference(
-            set(self._archive.namelist()) & set(self.manifest.parts)
-        ):
+        present = set(self._archive.namelist()) & set(self.manifest.parts)
+        if missing := {STORE, KEY_FILE, *self.manifest.parts} - present:
             raise invalid(path, f"it lacks {min(missing)}")
 
     def unpack(self, folder: Path, progress: Progress) -> None:

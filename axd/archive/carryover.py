@@ -22,10 +22,9 @@ def carry(tx: Transaction, previous: PreviousHost) -> Carried:
     newer = [one for one in previous.mailboxes or () if not one.removed and not mailboxes.get(tx, one.id)]
     renamed = _make_way(tx, {one.name for one in newer})
     _keep_guests_out(tx, previous, {one.name for one in newer}, renamed)
-    routes = {one.mailbox: waking.Fallback(one.kind, one.command, one.env) for one in previous.routes or ()}
     for mailbox in newer:
         mailboxes.save(tx, mailbox)
-        waking.set_fallback(tx, mailbox.id, routes.get(mailbox.id))
+        waking.set_fallback(tx, mailbox.id, (previous.fallbacks or {}).get(mailbox.id))
     active = mailboxes.active(tx)
     _keep_sessions(tx, previous, active)
     return {
@@ -74,4 +73,5 @@ def _keep_sessions(tx: Transaction, previous: PreviousHost, active: list[Mailbox
         (schema.launches, previous.launches),
     ):
         if rows is not None:
-            copying.refill(tx, table, [row._asdict() for row in rows if row.mailbox in ids])
+            kept = [{"mailbox": one, **row._asdict()} for one, row in rows.items() if one in ids]
+            copying.refill(tx, table, kept)

@@ -12,6 +12,7 @@ from ax.protocol.errors import AxError
 from ax.protocol.paths import Home
 from ax.protocol.requests.archive import Export, Progress
 from axd.archive import export_format
+from axd.archive.export_format import Standing
 from axd.base.timestamps import timestamp
 from axd.delivery.naming import LOCAL, ambiguous, did_you_mean, place
 from axd.store.hosts import peers
@@ -38,23 +39,16 @@ def export(home: Home, request: Export, output: BinaryIO, progress: Progress) ->
             request = request._replace(agent=_own_name(tx, key.id, request.host_name, request.agent))
         seqs = exporting.selected(tx, list(_conditions(tx, key.id, request, root)))
         writer = _Writer(output, _hosts(tx, key, request.host_name))
-        selection = {
-            "agent": request.agent,
-            "thread": root,
-            "since": None if request.since is None else timestamp(request.since),
-        }
-        writer.write(
-            export_format.Opening(
-                export_format.VERSION, key.id, timestamp(time.time_ns() // 10**6), selection
-            )
-        )
+        since = None if request.since is None else timestamp(request.since)
+        selection = {"agent": request.agent, "thread": root, "since": since}
+        created_at = timestamp(time.time_ns() // 10**6)
+        writer.write(export_format.Opening(export_format.VERSION, key.id, created_at, selection))
         writer.introduce(key.id)
         for start in range(0, len(seqs), _BATCH):
             progress("Exporting", start, len(seqs))
             _write_batch(tx, writer, seqs[start : start + _BATCH])
-    writer.write(
-        export_format.Seal(key.sign(export_format.SEAL_PREFIX + writer.chain.hash)[:SIGNATURE_BYTES])
-    )
+    signed = key.sign(export_format.SEAL_PREFIX + writer.chain.hash)
+    writer.write(export_format.Seal(signed[:SIGNATURE_BYTES]))
     output.flush()
 
 
@@ -62,12 +56,9 @@ def _own_name(tx: Transaction, host: str, host_name: str, address: str) -> str:
     """The NAME of a NAME or a HOST/NAME. As in any address, a peer's alias comes before this host's name."""
     where, slash, name = address.strip().lower().rpartition("/")
     if slash and (where not in (LOCAL, host_name, host) or peers.by_alias(tx, where)):
-        raise AxError(
-            "no_agent",
-            f"{address[:80]!r} is not the address of a mailbox of this host, {host_name}.",
-            "Export a peer's mailbox on that peer, or select a conversation with --thread.",
-            next="ax agent list",
-        )
+        message = f"{address[:80]!r} is not the address of a mailbox of this host, {host_name}."
+        hint = "Export a peer's mailbox on that peer, or select a conversation with --thread."
+        raise AxError("no_agent", message, hint, next="ax agent list")
     return name
 
 
@@ -91,9 +82,8 @@ def _thread(tx: Transaction, text: str) -> str:
     prefix = text.strip().lower().rpartition("/")[2].removeprefix("m_")
     found = exporting.threads(tx, f"m_{prefix}", 6) if prefix.isascii() and prefix else []
     if not found:
-        raise AxError(
-            "unknown_message", f"No message has the ID {text[:80]!r}.", next="ax admin status --all"
-        )
+        message = f"No message has the ID {text[:80]!r}."
+        raise AxError("unknown_message", message, next="ax admin status --all")
     if len(found) > 1:
         raise ambiguous("ambiguous_id", f"Several threads match {text!r}.", found)
     return found[0]
@@ -120,9 +110,8 @@ class _Writer:
         self._hosts = hosts
 
     def write(self, line: export_format.Line, shown: Mapping[str, object] | None = None) -> None:
-        self._output.write(
-            self.chain.link(export_format.start_of(export_format.fields_of(line, shown))) + b"\n"
-        )
+        start = export_format.start_of(export_format.fields_of(line, shown))
+        self._output.write(self.chain.link(start) + b"\n")
 
     def introduce(self, host: str) -> str:
         """Only when it first appears, so that a part of the mail does not give away every peer."""
@@ -138,7 +127,7 @@ def _write_batch(tx: Transaction, writer: _Writer, seqs: Sequence[int]) -> None:
     for seq in seqs:
         latest = {position: state for position, state, _ in marked[seq]}
         standings = tuple(
-            export_format.Standing(
+            Standing(
                 row.position, row.state, row.uncertain, timestamp(row.changed_at), latest.get(row.position)
             )
             for row in rows[seq]
@@ -148,15 +137,11 @@ def _write_batch(tx: Transaction, writer: _Writer, seqs: Sequence[int]) -> None:
         for _, _, record in marked[seq]:
             with contextlib.suppress(ProtocolError, TooNew):  # pruned or damaged: its state is in `standings`
                 outcome, _ = records.authenticate(record, writer.key_of)
-                writer.write(
-                    export_format.Marked(record),
-                    export_format.of_outcome(cast(Outcome, outcome), writer.names),
-                )
+                shown = export_format.of_outcome(cast(Outcome, outcome), writer.names)
+                writer.write(export_format.Marked(record), shown)
 
 
-def _write_message(
-    writer: _Writer, head: Head, signed: bytes, standings: tuple[export_format.Standing, ...]
-) -> bool:
+def _write_message(writer: _Writer, head: Head, signed: bytes, standings: tuple[Standing, ...]) -> bool:
     """Checked here, so that one damaged record does not make the whole export fail to verify."""
     try:
         message, sender = records.authenticate(signed, writer.key_of)
@@ -166,32 +151,26 @@ def _write_message(
         return False
     for host in (message.by, *(one.host for one in message.to)):
         writer.introduce(host)
-    line = export_format.Mail(
-        cast(export_format.Source, head.source), timestamp(head.stored_at), standings, signed
-    )
-    writer.write(line, export_format.of_message(message, sender, line.source, writer.names))
+    source = cast(export_format.Source, head.source)
+    line = export_format.Mail(source, timestamp(head.stored_at), standings, signed)
+    writer.write(line, export_format.of_message(message, sender, source, writer.names))
     return True
 
 
 def _write_header(
-    writer: _Writer,
-    head: Head,
-    signed: bytes | None,
-    rows: list[Delivery],
-    standings: tuple[export_format.Standing, ...],
+    writer: _Writer, head: Head, signed: bytes | None, rows: list[Delivery], standings: tuple[Standing, ...]
 ) -> None:
     origin = writer.introduce(head.origin)
-    writer.write(
-        export_format.Header(
-            id=head.id,
-            why="refused" if signed is None else "damaged" if signed else "pruned",
-            thread=head.root,
-            sender=f"{origin}/{head.sender_name}" if head.sender else f"{head.sender_name}@{origin}",
-            to=tuple(f"{writer.introduce(row.host)}/{place(row.target)}" for row in rows),
-            subject=head.subject,
-            sent_at=timestamp(head.sent_at),
-            stored_at=timestamp(head.stored_at),
-            deliveries=standings,
-            digest=head.digest.hex(),
-        )
+    line = export_format.Header(
+        id=head.id,
+        why="refused" if signed is None else "damaged" if signed else "pruned",
+        thread=head.root,
+        sender=f"{origin}/{head.sender_name}" if head.sender else f"{head.sender_name}@{origin}",
+        to=tuple(f"{writer.introduce(row.host)}/{place(row.target)}" for row in rows),
+        subject=head.subject,
+        sent_at=timestamp(head.sent_at),
+        stored_at=timestamp(head.stored_at),
+        deliveries=standings,
+        digest=head.digest.hex(),
     )
+    writer.write(line)

@@ -2,7 +2,7 @@
 
 import contextlib
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 import msgspec
 from sqlalchemy import Table, select
@@ -14,13 +14,15 @@ from axd.store.facts import HOST, Fact
 from axd.store.hosts.hubs import Hub
 from axd.store.hosts.mailboxes import Attachment, Mailbox
 from axd.store.hosts.peers import Peer
-from axd.store.hosts.waking import Launch
+from axd.store.hosts.waking import Fallback, Launch
 from axd.store.opening import snapshot
 from axd.store.prepared import Prepared
 from axd.store.writer import Transaction
 from crypto.identity import DamagedIdentity, load_identity
+from registry.tmux import Pane
 
 R = TypeVar("R", bound=tuple[Any, ...])
+_UNREADABLE = (AxError, TypeError, msgspec.MsgspecError)
 
 
 class _Fact(NamedTuple):
@@ -32,22 +34,6 @@ class _Stored(NamedTuple):
     seq: int
 
 
-class MailboxFallback(NamedTuple):
-    mailbox: str
-    kind: str
-    command: tuple[str, ...]
-    env: dict[str, str]
-
-
-class MailboxPane(NamedTuple):
-    mailbox: str
-    program: str
-    socket: str
-    pane: str
-    pid: int
-    started: float
-
-
 class PreviousHost(NamedTuple):
     """Each part is None if it cannot be read."""
 
@@ -55,10 +41,10 @@ class PreviousHost(NamedTuple):
     facts: dict[str, str] | None = None
     peers: list[Peer] | None = None
     mailboxes: list[Mailbox] | None = None
-    attachments: list[Attachment] | None = None
-    panes: list[MailboxPane] | None = None
-    launches: list[Launch] | None = None
-    routes: list[MailboxFallback] | None = None
+    attachments: dict[str, Attachment] | None = None
+    panes: dict[str, Pane] | None = None
+    launches: dict[str, Launch] | None = None
+    fallbacks: dict[str, Fallback] | None = None
     hubs: list[Hub] | None = None
     has_mail: bool = False
 
@@ -89,24 +75,39 @@ def read(home: Home) -> PreviousHost:
         None if facts is None else dict(facts),
         _rows(home, schema.peers, Peer),
         _rows(home, schema.mailboxes, Mailbox),
-        _rows(home, schema.attachments, Attachment),
-        _rows(home, schema.panes, MailboxPane),
-        _rows(home, schema.launches, Launch),
-        _rows(home, schema.wake_routes, MailboxFallback),
+        _by_mailbox(home, schema.attachments, Attachment),
+        _by_mailbox(home, schema.panes, Pane),
+        _by_mailbox(home, schema.launches, Launch),
+        _by_mailbox(home, schema.wake_routes, Fallback),
         _rows(home, schema.hubs, Hub),
         bool(_rows(home, schema.messages, _Stored, limit=1)),
     )
 
 
 def _rows(home: Home, table: Table, kind: type[R], limit: int | None = None) -> list[R] | None:
-    """Each table by itself, so that damage to one hides no other. Types are checked, as SQLite does not."""
-    with contextlib.suppress(AxError, TypeError, msgspec.MsgspecError), snapshot(home.store) as tx:
-        names = [name for name in _columns(tx, table) if name in kind.__annotations__]
-        rows = Prepared(select(*table.c[tuple(names)]).limit(limit)).rows(tx) if names else ()
-        return [msgspec.convert(tuple(kind(**dict(zip(names, row, strict=True)))), kind) for row in rows]
+    """Read one table in a snapshot of its own, so that damage to it hides no other."""
+    with contextlib.suppress(*_UNREADABLE), snapshot(home.store) as tx:
+        return [_checked(kind, row) for row in _select(tx, table, [*kind.__annotations__], limit)]
     return None
 
 
-def _columns(tx: Transaction, table: Table) -> list[str]:
-    """An older schema lacks some, or the whole table."""
-    return list(tx.db.exec_driver_sql("SELECT name FROM pragma_table_info(?)", (table.name,)).scalars())
+def _by_mailbox(home: Home, table: Table, kind: type[R]) -> dict[str, R] | None:
+    """Read a table that has one row for each mailbox, as `_rows` does, and key it by the mailbox's ID."""
+    with contextlib.suppress(*_UNREADABLE), snapshot(home.store) as tx:
+        rows = _select(tx, table, ["mailbox", *kind.__annotations__], None)
+        return {msgspec.convert(row.get("mailbox"), str): _checked(kind, row) for row in rows}
+    return None
+
+
+def _select(tx: Transaction, table: Table, wanted: list[str], limit: int | None) -> list[dict[str, Any]]:
+    """Read those of the wanted columns that exist, since an older schema lacks some, or the whole table."""
+    columns = tx.db.exec_driver_sql("SELECT name FROM pragma_table_info(?)", (table.name,)).scalars()
+    names = tuple(name for name in columns if name in wanted)
+    rows = Prepared(select(*table.c[names]).limit(limit)).rows(tx) if names else ()
+    return [dict(zip(names, row, strict=True)) for row in rows]
+
+
+def _checked(kind: type[R], row: dict[str, Any]) -> R:
+    """Build a row's value and check the types of its fields, which SQLite does not do."""
+    unchecked = kind(**{name: value for name, value in row.items() if name in kind.__annotations__})
+    return cast(R, msgspec.convert(tuple(unchecked), kind))

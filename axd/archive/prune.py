@@ -3,7 +3,6 @@
 import functools
 import shutil
 import sqlite3
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -33,9 +32,7 @@ COMPACT_BYTES = 256 * limits.MIB
 async def step(core: Core, request: Prune) -> PruneStep:
     """Prune one batch of messages. The client repeats this until it has been through them all."""
     before = _cutoff(core.local, request.older_than)
-    return await core.store.run(
-        lambda tx: _step(core.local, tx, before, request.after, dry_run=request.dry_run)
-    )
+    return await core.store.run(lambda tx: _step(core.local, tx, request, before))
 
 
 def _cutoff(local: LocalHost, older_than: float) -> int:
@@ -44,12 +41,12 @@ def _cutoff(local: LocalHost, older_than: float) -> int:
     return round(max(0, local.now() - 1000 * older_than))
 
 
-def _step(local: LocalHost, tx: Transaction, before: int, after: int, *, dry_run: bool) -> PruneStep:
-    seqs = pruning.following(tx, after, _BATCH)
+def _step(local: LocalHost, tx: Transaction, request: Prune, before: int) -> PruneStep:
+    seqs = pruning.following(tx, request.after, _BATCH)
     found = pruning.candidates(tx, seqs, before)
     some = found[: fitting((one.stored or 0 for one in found), _BATCH_BYTES)]
     finished = _finished(local, tx, some)
-    if finished and not dry_run:
+    if finished and not request.dry_run:
         pruning.empty(tx, [one.seq for one in finished])
         facts.PRUNED_WORDS_INDEXED.put(tx, True)
         facts.PRUNED_SPACE_KEPT.put(tx, True)
@@ -57,7 +54,7 @@ def _step(local: LocalHost, tx: Transaction, before: int, after: int, *, dry_run
             for name in _files(message):
                 facts.LOOSE_FILE.of(name).put(tx, True)
     return {
-        "done": some[-1].seq if len(some) < len(found) else max(seqs, default=after),
+        "done": some[-1].seq if len(some) < len(found) else max(seqs, default=request.after),
         "total": messages.last_seq(tx),
         "messages": len(finished),
         "bytes": sum(one.stored or 0 for one in finished),
@@ -65,9 +62,7 @@ def _step(local: LocalHost, tx: Transaction, before: int, after: int, *, dry_run
     }
 
 
-def _finished(
-    local: LocalHost, tx: Transaction, some: Sequence[Candidate]
-) -> dict[Candidate, Message | None]:
+def _finished(local: LocalHost, tx: Transaction, some: list[Candidate]) -> dict[Candidate, Message | None]:
     """With each one's record, if it can be read."""
     settled = [one for one in some if not one.unfinished]
     signed = messages.records(tx, (one.seq for one in settled))
@@ -105,9 +100,8 @@ async def drop_files(core: Core, request: PruneFiles) -> Files:
             raise file_error("delete", error.filename, error) from error
     settled = [] if dry_run else list(loose - pinned)
     for start in range(0, len(settled), _BATCH):
-        await core.store.run(
-            functools.partial(facts.LOOSE_FILE.drop_of, subjects=settled[start : start + _BATCH])
-        )
+        batch = settled[start : start + _BATCH]
+        await core.store.run(functools.partial(facts.LOOSE_FILE.drop_of, subjects=batch))
     return freed
 
 
@@ -151,22 +145,18 @@ async def compact(core: Core, request: Compact) -> Compacted:
             facts.PRUNED_WORDS_INDEXED.drop(tx)
         return facts.PRUNED_SPACE_KEPT.get(tx) is not None
 
+    root = core.local.home.root
     obstacle = None
     if await core.store.run(unindex):
         try:
-            obstacle = await core.store.maintain(
-                lambda db: _give_back(db, core.local.home.root, request.at_any_size)
-            )
+            obstacle = await core.store.maintain(lambda db: _give_back(db, root, request.at_any_size))
         except StoreError as error:
             if error.code != "disk_full":  # as the one for temporary files may be
                 raise
             obstacle = "no_room"
         if obstacle is None:
-            await core.store.run(lambda tx: facts.PRUNED_SPACE_KEPT.drop(tx))
-    return {
-        "not_compacted": obstacle,
-        "copies": await core.local.offload(lambda: _copies(Path(core.local.home.root))),
-    }
+            await core.store.run(facts.PRUNED_SPACE_KEPT.drop)
+    return {"not_compacted": obstacle, "copies": await core.local.offload(lambda: _copies(Path(root)))}
 
 
 def _copies(root: Path) -> list[str]:

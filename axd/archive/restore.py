@@ -16,6 +16,7 @@ from ax.protocol.ids import new_id
 from ax.protocol.paths import Home
 from ax.protocol.requests.archive import Progress, Restore, Restored
 from axd.archive import backup_file, carryover, previous_host, reverted_settings, swap
+from axd.archive.backup_file import Manifest
 from axd.archive.previous_host import PreviousHost
 from axd.delivery.states import Event, Stage, after
 from axd.store import copying, facts, opening
@@ -26,8 +27,6 @@ from crypto.identity import DamagedIdentity, load_identity
 from platforms import system
 
 _STAMPED = re.compile(rf"(?:r_|{swap.ASIDE})(\d{{13}})")
-
-
 # These are applied directly, since `transitions` would report all mail that ever expired once more.
 _ON_RESTORE = {one.value: new.value for one in Stage if (new := after(one, Event.RESTORED)) is not one}
 
@@ -97,17 +96,14 @@ def _prepare(path: str, draft: Path, host: str, progress: Progress) -> None:
         opening.migrate(store)
 
 
-def _renew(
-    home: Home, draft: Path, manifest: backup_file.Manifest, present: PreviousHost
-) -> tuple[Restored, int]:
+def _renew(home: Home, draft: Path, manifest: Manifest, present: PreviousHost) -> tuple[Restored, int]:
     """Make the draft's store a restored one. Also gives its epoch's milliseconds."""
     store = draft / backup_file.STORE
     own = present if present.fact(facts.HOST) == manifest.host else PreviousHost()
     with opening.store_errors(), opening.connect(str(store)) as db:
         db.exec_driver_sql("BEGIN IMMEDIATE")
-        tx = Transaction(
-            db, cast(sqlite3.Connection, db.connection.driver_connection), time.time_ns() // 10**6
-        )
+        driver = cast(sqlite3.Connection, db.connection.driver_connection)
+        tx = Transaction(db, driver, time.time_ns() // 10**6)
         # Each restore that replaced something left a folder, which stands in for a store that is unreadable.
         earlier = [facts.EPOCH.get(tx) or "", present.fact(facts.EPOCH) or "", *os.listdir(home.root)]
         moment = max([tx.now, *(int(found[1]) + 1 for found in map(_STAMPED.match, earlier) if found)])
@@ -116,6 +112,8 @@ def _renew(
         facts.RESTORED_AT.put(tx, moment)
         facts.LISTING_OUTDATED.put(tx, True)
         paired, carried = peers.paired(tx), carryover.carry(tx, own)
+        restored_ids = {one.id for one in paired}
+        lost = [one.alias for one in present.peers or () if not one.removed and one.id not in restored_ids]
         result: Restored = {
             **manifest.contents,
             **carried,
@@ -125,11 +123,7 @@ def _renew(
                 {"id": one.id, "alias": one.alias, "guest": one.guest, "was": _was(present, one.id)}
                 for one in paired
             ],
-            "lost_peers": sorted(
-                peer.alias
-                for peer in present.peers or ()
-                if not peer.removed and all(one.id != peer.id for one in paired)
-            ),
+            "lost_peers": sorted(lost),
             "replaced_host": None if present.host == manifest.host else present.host,
             "needs_replace": False,
             "reverted": reverted_settings.reverted(tx, own),
@@ -143,9 +137,7 @@ def _renew(
     return result, moment
 
 
-def _refuse_another(
-    home: Home, request: Restore, manifest: backup_file.Manifest, present: PreviousHost
-) -> None:
+def _refuse_another(home: Home, request: Restore, manifest: Manifest, present: PreviousHost) -> None:
     if _needs_replace(request, manifest, present) and not request.dry_run:
         raise AxError(
             "usage",
@@ -156,7 +148,7 @@ def _refuse_another(
         )
 
 
-def _needs_replace(request: Restore, manifest: backup_file.Manifest, present: PreviousHost) -> bool:
+def _needs_replace(request: Restore, manifest: Manifest, present: PreviousHost) -> bool:
     return present.host != manifest.host and present.is_in_use and not request.replace
 
 

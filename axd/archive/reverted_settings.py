@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterable, Iterator, Mapping
 
 from ax.protocol.requests.archive import Reverted, Setting
-from axd.archive.previous_host import MailboxFallback, PreviousHost
+from axd.archive.previous_host import PreviousHost
 from axd.store.hosts import hubs, mailboxes, peers, waking
 from axd.store.hosts.hubs import Hub
 from axd.store.hosts.peers import Peer
@@ -14,15 +14,16 @@ from axd.store.writer import Transaction
 def reverted(tx: Transaction, previous: PreviousHost) -> list[Reverted]:
     """Where the present ones are not known, all that the backup has."""
     names = {one.id: one.name for one in mailboxes.active(tx)}
-    routes = {names[one]: _route(route) for one in names if (route := waking.fallback(tx, one))}
-    routes_now = {names[one.mailbox]: _route(one) for one in previous.routes or () if one.mailbox in names}
+    by_id = previous.fallbacks or {}
+    fallbacks = {names[one]: _fallback(found) for one in names if (found := waking.fallback(tx, one))}
+    fallbacks_now = {names[one]: _fallback(found) for one, found in by_id.items() if one in names}
 
     paired, present = peers.paired(tx), {one.id: one for one in previous.peers or () if not one.removed}
     # A peer that comes back with plain rights is in the list of peers, and that says it all.
     rights = {one.alias: _rights(one) for one in paired if one.id in present or one.guest or one.carry}
     rights_now = {one.alias: _rights(present[one.id]) for one in paired if one.id in present}
     return [
-        *_differences("wake_route", routes, None if previous.routes is None else routes_now),
+        *_differences("wake_route", fallbacks, None if previous.fallbacks is None else fallbacks_now),
         *_differences("hub", _hubs(hubs.every(tx)), None if previous.hubs is None else _hubs(previous.hubs)),
         *_differences("rights", rights, None if previous.peers is None else rights_now),
     ]
@@ -37,8 +38,8 @@ def _differences(
             yield {"setting": setting, "name": name, "restored": restored.get(name), "was": was}
 
 
-def _route(route: waking.Fallback | MailboxFallback) -> str:
-    return f"runs `{shlex.join(route.command)}`" if route.kind == "command" else "types into its tmux pane"
+def _fallback(one: waking.Fallback) -> str:
+    return f"runs `{shlex.join(one.command)}`" if one.kind == "command" else "types into its tmux pane"
 
 
 def _hubs(some: Iterable[Hub]) -> dict[str, str]:

@@ -48,12 +48,9 @@ def verify(request: Verify, source: BinaryIO, progress: Progress) -> Verified:
         number += 1
         return checker.result()
     except (_Fault, ProtocolError) as fault:
-        raise AxError(
-            "invalid_export",
-            f"{request.source} does not verify. Line {number}: {fault}.",
-            fault.hint if isinstance(fault, _Resaved) else _DISTRUST,
-            line=number,
-        ) from fault
+        message = f"{request.source} does not verify. Line {number}: {fault}."
+        hint = fault.hint if isinstance(fault, _Resaved) else _DISTRUST
+        raise AxError("invalid_export", message, hint, line=number) from fault
     except TooNew as error:
         message = f"{request.source} is from a newer ax. Line {number}: {error}."
         raise AxError("invalid_export", message, "Upgrade ax.", line=number) from error
@@ -69,9 +66,8 @@ def _content(line: bytes, *, first: bool) -> bytes:
         raise _Resaved("it is blank, and an export has no blank lines before its seal", "Delete that line")
     if first and not line.startswith(_BEGINNING):
         if _RESPACED.match(line):
-            raise _Fault(
-                "its JSON was written anew, with other spacing, and only the bytes that ax wrote verify"
-            )
+            cause = "its JSON was written anew, with other spacing, and only the bytes that ax wrote verify"
+            raise _Fault(cause)
         raise _Fault("it is not the first line of an export")
     if not line.endswith(b"\n"):
         if b"\r" in line:  # also at the very end, where it is one changed byte
@@ -104,9 +100,8 @@ class _Checker:
         if self._chain.link(start) != content:
             if unended:
                 raise _Fault("it is not whole, so the file was cut short, or its last line was changed")
-            raise _Fault(
-                "its hash does not match, so it was changed, added or moved, or a line before it is gone"
-            )
+            cause = "its hash does not match, so it was changed, added or moved, or a line before it is gone"
+            raise _Fault(cause)
         try:
             line = _DECODER.decode(content)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:

@@ -34,12 +34,10 @@ _REST_SECONDS = 0.25
 async def waiting_for_a_person(
     core: Core, watcher: OverviewWatcher, request: Feed, is_owner: bool
 ) -> Page[overview.Waiting]:
-
     async def ask(host: Host) -> HostOverview | Unanswered:
         try:
-            return await (
-                core.reach.ask(host.peer.id, "outlook", HostOverview) if host.peer else watcher.look()
-            )
+            peer = host.peer
+            return await (core.reach.ask(peer.id, "outlook", HostOverview) if peer else watcher.look())
         except Unanswered as error:
             return error
 
@@ -63,9 +61,8 @@ async def oversee(core: Core, watcher: OverviewWatcher, request: Oversee) -> ove
             version = sum(core.signals.fired[kind] for kind, _ in _CHANGES)
             if version != request.version and core.local.id in watcher.known:
                 break
-            with trio.move_on_after(
-                host_overview.LONG_POLL_SECONDS
-            ):  # then the lookout has to be told to stay
+            # The watcher forgets a host unless it is asked again, so this wait has to end in time.
+            with trio.move_on_after(host_overview.LONG_POLL_SECONDS):
                 await watch.wait()
     found = [(host, known) for host, one in zip(hosts, ids, strict=True) if (known := watcher.known.get(one))]
     answered = dict(found)

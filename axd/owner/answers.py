@@ -21,9 +21,8 @@ from registry.addresses import Named
 async def find(core: Core, to: str, text: str) -> Answered:
     address = parse_address(to)
     if not isinstance(address, Named):
-        raise AxError(
-            "usage", "An answer goes to one mailbox.", "Write NAME or HOST/NAME.", next="ax admin feed"
-        )
+        message = "An answer goes to one mailbox."
+        raise AxError("usage", message, "Write NAME or HOST/NAME.", next="ax admin feed")
     prefix = "m_" + text.strip().lower().removeprefix("m_")
     if prefix == "m_":  # which every ID begins with
         raise AxError("usage", "--answers has no ID.", "Give the one in the feed.", next="ax admin feed")
@@ -51,13 +50,9 @@ def _stored(core: Core, tx: Transaction, text: str, peer: Peer | None, name: str
     is_question = any(map(owner_questions.is_question, deliveries.of(tx, head.seq)))
     if is_question and (peer is not None or head.sender_name != name):
         asker = views.names.sender(head)
-        raise AxError(
-            "unknown_recipient",
-            f"{head.id} was asked by {asker}.",
-            "Send the answer to that mailbox.",
-            next=f"ax admin send {asker} --answers {head.id} 'TEXT'",
-            choices=[asker],
-        )
+        message, hint = f"{head.id} was asked by {asker}.", "Send the answer to that mailbox."
+        command = f"ax admin send {asker} --answers {head.id} 'TEXT'"
+        raise AxError("unknown_recipient", message, hint, next=command, choices=[asker])
     return Answered(head.id, head.root, head.subject)
 
 

@@ -22,8 +22,9 @@ from axd.store.hosts import mailboxes, pauses, peers
 from axd.store.mail import deliveries
 from axd.store.opening import connect
 from axd.store.writer import RECOVERY, Transaction
-from crypto.identity import DamagedIdentity, load_identity
+from crypto.identity import KEY_FILE, DamagedIdentity, load_identity
 from platforms import system
+from registry.harnesses import Session
 from transport.network import Network
 
 _LOW_SPACE = 100 * limits.MIB
@@ -33,20 +34,8 @@ async def check_health(core: Core, tracker: SessionTracker, network: Network, po
     checks = await core.local.offload(lambda: [*_store(core.local), *_keys(core.local)])
     checks += [_network(network), *_hubs(pool)]
     checks += await core.store.run(lambda tx: [*_peers(core, tx), *_notices(tx), *_pauses(tx)])
-    sessions, errors = await tracker.discover()
-    checks.append(_check("sessions", "ok", f"{len(sessions)} running"))
-    checks += [
-        _check(harness, "warning", cause, "Mail to it is kept meanwhile.")
-        for harness, cause in errors.items()
-    ]
-    for one in sessions:
-        if one.reason:
-            trouble = "is stalled" if one.reachable else "cannot be woken"
-            detail = f"Session {one.id}, in {one.workspace}, {trouble}."
-            checks.append(_check(one.harness, "warning", detail, one.reason))
-    return checks + [
-        _check(harness, "warning", fault, fix) for harness, fault, fix in tracker.harnesses.faults()
-    ]
+    checks += _sessions(*await tracker.discover())
+    return checks + [_check(name, "warning", fault, fix) for name, fault, fix in tracker.harnesses.faults()]
 
 
 def _check(name: str, state: Literal["ok", "warning", "fault"], detail: str, fix: str | None = None) -> Check:
@@ -64,9 +53,8 @@ def _store(local: LocalHost) -> Iterator[Check]:
         return
     yield _check("store", "ok", f"{os.path.getsize(local.home.store) / limits.MIB:.1f} MiB")
     if (free := shutil.disk_usage(local.home.root).free) < _LOW_SPACE:
-        yield _check(
-            "store", "warning", f"Its disk has {free // limits.MIB} MiB free.", "Free some space there."
-        )
+        detail = f"Its disk has {free // limits.MIB} MiB free."
+        yield _check("store", "warning", detail, "Free some space there.")
 
 
 def _keys(local: LocalHost) -> Iterator[Check]:
@@ -77,13 +65,9 @@ def _keys(local: LocalHost) -> Iterator[Check]:
         intact = False
     if not intact:
         yield _check("keys", "fault", f"The key in {root} is no longer the one in use.", RECOVERY)
-    elif exposed := [str(path) for path in (root, root / "host.key") if not system.is_private(path)]:
-        yield _check(
-            "keys",
-            "fault",
-            f"Other users have rights to {exposed[0]}.",
-            f"Run: chmod go= {shlex.join(exposed)}",
-        )
+    elif exposed := [str(path) for path in (root, root / KEY_FILE) if not system.is_private(path)]:
+        fix = f"Run: chmod go= {shlex.join(exposed)}"
+        yield _check("keys", "fault", f"Other users have rights to {exposed[0]}.", fix)
     else:
         yield _check("keys", "ok", f"{local.config.name} is {local.id}")
 
@@ -92,69 +76,69 @@ def _network(network: Network) -> Check:
     if problem := network.problem:
         fix = "Check `listen` in config.toml. A cloned machine needs a new AX_HOME."
         return _check("network", "fault", problem, fix)
-    listen = network.listen
-    return _check(
-        "network", "ok", f"listening on {listen}" if listen else "no port open, since there are no peers"
-    )
+    detail = f"listening on {network.listen}" if network.listen else "no port open, since there are no peers"
+    return _check("network", "ok", detail)
 
 
 def _hubs(pool: HubPool) -> Iterator[Check]:
-    for name, reconnector in pool.reconnectors.items():
-        if reconnector.error:
-            yield _check(
-                "hubs", "warning", reconnector.error.message, reconnector.error.hint or "It is tried again."
-            )
+    for name, hub in pool.reconnectors.items():
+        if hub.error:
+            yield _check("hubs", "warning", hub.error.message, hub.error.hint or "It is tried again.")
         else:
-            yield _check(
-                "hubs", "ok", f"{name} is {'connected' if reconnector.connection else 'being dialled'}"
-            )
+            yield _check("hubs", "ok", f"{name} is {'connected' if hub.connection else 'being dialled'}")
 
 
 def _peers(core: Core, tx: Transaction) -> Iterator[Check]:
     for peer in peers.paired(tx):
-        names, taking = Names(core.local, tx), core.reach.routes.taking(peer.id)
-        for key, why in (troubles := core.reach.routes.troubles(peer.id)).items():
-            if carrier_of(key) and peer.id not in core.reach.links:
-                detail = f"Mail for {peer.alias} cannot go by {names.route(key)}: {why}."
-                yield _check("peers", "warning", detail, "Check ax on the carrier.")
-        if taking and peer.id not in core.reach.links:
-            yield _check(
-                "peers", "ok", f"{peer.alias} is reached by {' and '.join(map(names.route, taking))}"
-            )
-        elif peer.id not in core.reach.links:
-            cause, queued = peer.last_error or "being dialled", deliveries.count_waiting(tx, peer.id)
-            hubs = (f"{key}: {why}" for key, why in troubles.items() if not carrier_of(key))
-            detail = f"{peer.alias} is not connected ({'; '.join([cause, *hubs])}); {queued} queued."
-            fix = (
-                "Start ax there, and check that it lists this host. "
-                f"Off the LAN: ax peer set {peer.alias} --address HOST:PORT"
-            )
-            yield _check("peers", "warning", detail, fix)
+        if peer.id not in core.reach.links:
+            yield from _unlinked(core, tx, peer)
         elif peer.version != VERSION:
-            yield _check(
-                "peers",
-                "warning",
-                f"{peer.alias} runs ax {peer.version}, and this host {VERSION}.",
-                "Upgrade the older one.",
-            )
+            detail = f"{peer.alias} runs ax {peer.version}, and this host {VERSION}."
+            yield _check("peers", "warning", detail, "Upgrade the older one.")
         else:
             yield _check("peers", "ok", f"{peer.alias} is connected")
+
+
+def _unlinked(core: Core, tx: Transaction, peer: peers.Peer) -> Iterator[Check]:
+    """Check a peer that has no direct link, and so can be reached only by a route."""
+    names, routes = Names(core.local, tx), core.reach.routes
+    taking, troubles = routes.taking(peer.id), routes.troubles(peer.id)
+    for key in filter(carrier_of, troubles):
+        detail = f"Mail for {peer.alias} cannot go by {names.route(key)}: {troubles[key]}."
+        yield _check("peers", "warning", detail, "Check ax on the carrier.")
+    if taking:
+        yield _check("peers", "ok", f"{peer.alias} is reached by {' and '.join(map(names.route, taking))}")
+    else:
+        cause, queued = peer.last_error or "being dialled", deliveries.count_waiting(tx, peer.id)
+        hubs = (f"{key}: {why}" for key, why in troubles.items() if not carrier_of(key))
+        detail = f"{peer.alias} is not connected ({'; '.join([cause, *hubs])}); {queued} queued."
+        fix = (
+            "Start ax there, and check that it lists this host. "
+            f"Off the LAN: ax peer set {peer.alias} --address HOST:PORT"
+        )
+        yield _check("peers", "warning", detail, fix)
 
 
 def _notices(tx: Transaction) -> Iterator[Check]:
     for mailbox in mailboxes.active(tx):
         stuck = deliveries.with_notice(tx, mailbox.id, ("held", "dropped"), 1)
         if stuck and stuck[0].reason:
-            yield _check(
-                "notices",
-                "warning",
-                f"A notice for {mailbox.name} was {stuck[0].notice}.",
-                stuck[0].reason.text,
-            )
+            detail = f"A notice for {mailbox.name} was {stuck[0].notice}."
+            yield _check("notices", "warning", detail, stuck[0].reason.text)
 
 
 def _pauses(tx: Transaction) -> Iterator[Check]:
     if paused := [one.name for one in mailboxes.active(tx) if pauses.is_paused(tx, one.id)]:
-        yield _check(
-            "notices", "warning", f"Paused, so not woken: {', '.join(paused)}.", "Run: ax admin resume"
-        )
+        detail = f"Paused, so not woken: {', '.join(paused)}."
+        yield _check("notices", "warning", detail, "Run: ax admin resume")
+
+
+def _sessions(sessions: list[Session], errors: dict[str, str]) -> Iterator[Check]:
+    yield _check("sessions", "ok", f"{len(sessions)} running")
+    for harness, cause in errors.items():
+        yield _check(harness, "warning", cause, "Mail to it is kept meanwhile.")
+    for one in sessions:
+        if one.reason:
+            trouble = "is stalled" if one.reachable else "cannot be woken"
+            detail = f"Session {one.id}, in {one.workspace}, {trouble}."
+            yield _check(one.harness, "warning", detail, one.reason)

@@ -45,7 +45,7 @@ class Item(Struct, frozen=True, kw_only=True, omit_defaults=True):
 def gather(tx: Transaction, running: tuple[Running, ...]) -> tuple[tuple[Item, ...], bool]:
     """And whether there may be more."""
     sessions = {entry.id: one for one in running for entry in one.mailboxes}
-    places = {one.id: _at(one, sessions.get(one.id)) for one in mailboxes.active(tx)}
+    places = {one.id: _place(one, sessions.get(one.id)) for one in mailboxes.active(tx)}
     items = [_prompt(one) for one in running if one.session.status == "waiting"]
     items += [item for mailbox, place in places.items() for item in _stuck_notices(tx, mailbox, place)]
     escalations = history.escalations(tx, _ITEMS)
@@ -67,7 +67,7 @@ def gather(tx: Transaction, running: tuple[Running, ...]) -> tuple[tuple[Item, .
     return tuple(items[:room]), more
 
 
-def _at(mailbox: Mailbox, running: Running | None) -> Item:
+def _place(mailbox: Mailbox, running: Running | None) -> Item:
     """Where a mailbox's agent is, as an item that has yet to be given its cause."""
     return Item(
         cause=CAUSES[0],

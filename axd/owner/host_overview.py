@@ -5,7 +5,7 @@ news crosses at once, and nothing has to be subscribed to or undone.
 """
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import trio
 from msgspec import Struct
@@ -75,7 +75,9 @@ async def _look(store: Store, tracker: SessionTracker) -> HostOverview:
     }
 
     def job(tx: Transaction) -> HostOverview:
-        paused, agents = pauses.is_paused(tx), _agents(tx, found.running, named)[:_AGENTS]
+        paused = pauses.is_paused(tx)
+        bare = [_without_mailbox(one, paused) for one in found.running if not one.mailboxes]
+        agents = (*_with_mailboxes(tx, found.running, named), *bare)[:_AGENTS]
         items, more = feed.gather(tx, found.running)
         digest = hashlib.sha256(encode([paused, agents, items, more, found.errors])).hexdigest()
         return HostOverview(
@@ -90,34 +92,31 @@ def _with_named_sessions(tx: Transaction) -> list[Mailbox]:
     return [one for one in mailboxes.active(tx) if one.id in attached]
 
 
-def _agents(
+def _with_mailboxes(
     tx: Transaction, running: tuple[Running, ...], named: dict[str, Presence | None]
-) -> tuple[Agent, ...]:
+) -> Iterator[Agent]:
     sessions = {entry.id: one for one in running for entry in one.mailboxes}
-    agents, routes = [], waking.fallback_kinds(tx)
+    kinds = waking.fallback_kinds(tx)
     for mailbox in mailboxes.active(tx):
         one, tally = sessions.get(mailbox.id), tallies.of(tx, mailbox.id)
         oldest = deliveries.unread(tx, mailbox.id, limit=1)
         due = deliveries.with_notice(tx, mailbox.id, deliveries.NOTICE_STATES, 1)
         failures = (row.reason.text for row in due if row.reason and row.reason.code == "route_failed")
-        agents.append(
-            Agent(
-                harness=mailbox.harness,
-                workspace=mailbox.workspace,
-                mailbox=mailbox.name,
-                session=one.session if one else named.get(mailbox.id),
-                waiting_for=one.waiting_for if one else None,
-                pane=one.pane if one else None,
-                paused=pauses.is_paused(tx, mailbox.id),
-                unfetched=tally.unread,
-                unfetched_since=oldest[0].changed_at if oldest else None,
-                owes=tally.open,
-                due_since=min((row.changed_at for row in due), default=None),
-                route=routes[mailbox.id] if fallbacks.description(tx, mailbox.id) else None,
-                route_error=next(failures, None),
-            )
+        yield Agent(
+            harness=mailbox.harness,
+            workspace=mailbox.workspace,
+            mailbox=mailbox.name,
+            session=one.session if one else named.get(mailbox.id),
+            waiting_for=one.waiting_for if one else None,
+            pane=one.pane if one else None,
+            paused=pauses.is_paused(tx, mailbox.id),
+            unfetched=tally.unread,
+            unfetched_since=oldest[0].changed_at if oldest else None,
+            owes=tally.open,
+            due_since=min((row.changed_at for row in due), default=None),
+            route=kinds[mailbox.id] if fallbacks.description(tx, mailbox.id) else None,
+            route_error=next(failures, None),
         )
-    return (*agents, *(_without_mailbox(one, pauses.is_paused(tx)) for one in running if not one.mailboxes))
 
 
 def _without_mailbox(one: Running, paused: bool) -> Agent:
@@ -144,7 +143,7 @@ class OverviewWatcher:
         for host in hosts:
             if host not in self._watched:
                 self._watched[host] = trio.CancelScope()
-                self._core.tasks.start_soon(self._keep, host)
+                self._core.tasks.start_soon(self._keep_current, host)
             self._watched[host].deadline = trio.current_time() + _LINGER_SECONDS
 
     async def look(self) -> HostOverview:
@@ -169,7 +168,7 @@ class OverviewWatcher:
                 await watch.wait()
         return await self.look()
 
-    async def _keep(self, host: str) -> None:
+    async def _keep_current(self, host: str) -> None:
         step = self._look_here if host == self._core.local.id else lambda: self._ask(host)
         try:
             with self._watched[host]:

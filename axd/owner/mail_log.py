@@ -95,7 +95,6 @@ async def graph(core: Core, request: Graph) -> Page[Pair]:
 
 
 async def read_thread(core: Core, request: ReadThread) -> Page[Opened]:
-
     def job(tx: Transaction) -> Page[Opened]:
         views = Views(core, tx)
 
@@ -120,9 +119,8 @@ def logged(core: Core, tx: Transaction, heads: Sequence[Head], *, with_text: boo
     for head, status in zip(heads, Views(core, tx).statuses(heads, None), strict=True):
         message = _message(tx, head) if with_text and head.size <= _PREVIEWED_BYTES else None
         preview = " ".join(message.body[: 2 * _PREVIEW].split())[:_PREVIEW] if message else None
-        items.append(
-            {**(status if with_text else discreet(status)), "parent": head.parent, "preview": preview}
-        )
+        shown = status if with_text else discreet(status)
+        items.append({**shown, "parent": head.parent, "preview": preview})
     return items
 
 
