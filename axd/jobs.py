@@ -1,7 +1,8 @@
-"""`axd job REQUEST`, as `ax` runs it. Standard input and output are the job's own.
+"""Runs export, verify, backup or restore in a process of its own, which `ax` starts as `axd job REQUEST`.
 
-The request is `[name, fields…]` in JSON. Standard error has JSON Lines: any number with `progress`,
-and then one with `data` or `error`. An export whose reader has left only exits, with `CLOSED_PIPE`.
+The request is `[name, fields…]` in JSON, and standard input and output belong to the job. Standard error
+carries JSON Lines: any number with `progress`, and then one with `data` or `error`. An export whose reader
+has left only exits, with `CLOSED_PIPE`.
 """
 
 import contextlib
@@ -29,9 +30,10 @@ _PROGRESS_SECONDS = 0.1
 
 
 def run(home: Home, request: str) -> int:
+    """Perform the job, report how it ended, and return the exit code."""
     os.umask(0o077)
     for number in system.ENDING_SIGNALS:
-        if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+        if signal.getsignal(number) != signal.SIG_IGN:  # An ignored signal stays so, as nohup intends.
             signal.signal(number, _interrupt)
     try:
         _say(data=_perform(home, request))
@@ -49,7 +51,7 @@ def run(home: Home, request: str) -> int:
 
 
 def _interrupt(*_: object) -> None:
-    """Only once, so that nothing cuts short the removal of a draft, which holds the key."""
+    """Interrupt only once, so that nothing cuts short the removal of a draft, which holds the key."""
     _ignore_interruptions()
     raise KeyboardInterrupt
 
@@ -86,7 +88,7 @@ def _perform(home: Home, request: str) -> object:
 
 
 async def _in_a_harness(env: dict[str, str]) -> bool:
-    """The daemon's own check, for a home whose daemon may be unable to start."""
+    """Make the check that the daemon would make, since this home's daemon may be unable to start."""
     try:
         return await Harnesses(os.environ).identify(os.getppid(), env) is not None
     except HarnessError:
@@ -94,6 +96,8 @@ async def _in_a_harness(env: dict[str, str]) -> bool:
 
 
 class _Progress:
+    """Reports each new step at once, and progress within a step at most every `_PROGRESS_SECONDS`."""
+
     def __init__(self) -> None:
         self._what = ""
         self._next = 0.0
@@ -102,10 +106,11 @@ class _Progress:
         if what != self._what or time.monotonic() >= self._next:
             self._what, self._next = what, time.monotonic() + _PROGRESS_SECONDS
             if not _say(progress=[what, done, total]):
-                raise KeyboardInterrupt  # its command was killed
+                raise KeyboardInterrupt  # The command that started this job was killed.
 
 
 def _say(**fields: object) -> bool:
+    """Write one line for the command that started the job. Return False if that command has gone."""
     with contextlib.suppress(BrokenPipeError):
         print(json.dumps(fields), file=sys.stderr, flush=True)
         return True

@@ -1,4 +1,4 @@
-"""`axd`: one daemon for one `AX_HOME`."""
+"""Starts `axd`: parses its arguments, takes the lock that allows one daemon for an `AX_HOME`, and serves."""
 
 import argparse
 import contextlib
@@ -15,7 +15,7 @@ from ax.protocol.paths import Home
 from axd.archive import swap
 from platforms import system
 
-_LOCK_SECONDS = 2  # a client may be testing the lock, or another daemon just leaving
+_LOCK_SECONDS = 2  # A client may be testing the lock, or another daemon may be about to leave.
 
 
 def main() -> None:
@@ -25,9 +25,9 @@ def main() -> None:
         epilog="Example: AX_LISTEN=0.0.0.0:7734 axd",
     )
     parser.add_argument("--version", action="version", version=f"axd {VERSION}")
-    # How a client starts it: standard output closes once it serves, after a JSON error if it cannot.
+    # A client passes this. Standard output closes once the daemon serves, or has a JSON error if it cannot.
     parser.add_argument("--detach", action="store_true", help=argparse.SUPPRESS)
-    # How a client runs export, verify, backup and restore: `axd job REQUEST`.
+    # A client runs export, verify, backup and restore as `axd job REQUEST`.
     parser.add_argument("job", nargs="*", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     detach, home = arguments.detach, Home()
@@ -56,14 +56,14 @@ def _run(home: Home, ready: Callable[[], None], *, echo: bool) -> None:
         home.create()
         system.make_private(home.root)
         _lock(home)
-        swap.finish(home)  # a restore that was cut short
-        # Only now, so that a daemon which is not needed leaves before the slow imports.
-        gc.disable()  # nothing that is imported becomes garbage, so no collection need ever walk it
+        swap.finish(home)  # This completes a restore that was cut short.
+        # The slow imports come after the lock, so that a daemon which is not needed leaves quickly.
+        gc.disable()  # Nothing that is imported becomes garbage, so no collection need ever walk it.
         from axd import serving
         from axd.base import config, logs
 
         gc.freeze()
-        gc.set_threshold(20_000)  # a batch of mail makes thousands of tuples, none of them in a cycle
+        gc.set_threshold(20_000)  # A batch of mail makes thousands of tuples, none of them in a cycle.
         gc.enable()
         logs.start(home.log, echo=echo)
         serving.run(home, config.load(home.config, os.environ), ready)
@@ -72,7 +72,7 @@ def _run(home: Home, ready: Callable[[], None], *, echo: bool) -> None:
 
 
 def _lock(home: Home) -> None:
-    """Never released: the lock's end is how a client knows that this process is gone."""
+    """Take the home's lock and never release it, since its end tells a client that the daemon is gone."""
     descriptor = os.open(home.lock, os.O_RDWR | os.O_CREAT, 0o600)
     deadline = time.monotonic() + _LOCK_SECONDS
     while not system.lock(descriptor, wait=False):
@@ -80,11 +80,12 @@ def _lock(home: Home) -> None:
             message = f"A daemon already runs for {home.root}."
             raise AxError("daemon_running", message, "Stop it with `ax daemon stop`.")
         time.sleep(0.02)
-    with contextlib.suppress(OSError):  # only for messages, so a full disk may do without it
+    with contextlib.suppress(OSError):  # The pid is only for messages, so a full disk may do without it.
         os.pwrite(descriptor, f"{os.getpid():<10}\n".encode(), 0)
 
 
 def _close_output() -> None:
+    """Tell the client that started the daemon that it serves, by closing the pipes that the client reads."""
     with open(os.devnull, "wb") as null:
         os.dup2(null.fileno(), sys.stdout.fileno())
         os.dup2(null.fileno(), sys.stderr.fileno())

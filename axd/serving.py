@@ -1,4 +1,4 @@
-"""The daemon as a process: serve local clients until a signal or a request says to stop."""
+"""Runs the daemon's event loop, and serves local clients until a signal or a request says to stop."""
 
 import logging
 import os
@@ -18,6 +18,7 @@ log = logging.getLogger(__name__)
 
 
 def run(home: Home, config: Config, ready: Callable[[], None]) -> None:
+    """Serve until stopped, calling `ready` once clients can connect. Raise only `AxError` or `OSError`."""
     try:
         trio.run(_serve, home, config, ready)
     except Exception as error:

@@ -1,4 +1,4 @@
-"""Wiring: opens a home, builds the core, and runs its parts."""
+"""Opens a home, builds the daemon's parts, gives each what it uses, and starts their background work."""
 
 import contextlib
 import functools
@@ -50,7 +50,7 @@ from transport.network import Network, Settings, Sockets
 
 
 def _create_identity_elsewhere(folder: Path) -> Identity:
-    """In a child, so that the daemon does not carry the library that writes certificates for life."""
+    """Make the key in a child, so that the daemon never loads the library that writes certificates."""
     code = "import pathlib, sys, crypto.identity as i; i.create_identity(pathlib.Path(sys.argv[1]))"
     run_child(f"make a key in {folder}", "-c", code, str(folder))
     return load_identity(folder)
@@ -58,7 +58,7 @@ def _create_identity_elsewhere(folder: Path) -> Identity:
 
 @dataclass(frozen=True)
 class World:
-    """Time, chance, threads and sockets, which a test replaces so that three days pass in a moment."""
+    """A test replaces this source of time, chance, threads and sockets, so that days pass in a moment."""
 
     env: Mapping[str, str]
     now: Callable[[], int] = lambda: time.time_ns() // 1_000_000
@@ -70,7 +70,10 @@ class World:
 
 @contextlib.contextmanager
 def open_home(home: Home) -> Iterator[tuple[Connection, Identity | None]]:
-    """The store is made before the key, so a key with no store means that something was lost."""
+    """Yield the store, and the key if there is one yet.
+
+    The store is made before the key, so a key with no store means that something was lost.
+    """
     try:
         identity = load_identity(Path(home.root))
     except FileNotFoundError:
@@ -119,6 +122,7 @@ def _build(
 
 
 async def _start(parts: Parts, orphaned: list[Key]) -> None:
+    """Start the background work. `orphaned` are the fetches that the last daemon never saw confirmed."""
     core, network, tasks = parts.core, parts.linker.network, parts.core.tasks
     await parts.linker.refresh()
     await core.commit_soon(lambda tx: pickup.abandon(tx, orphaned))
@@ -137,7 +141,7 @@ async def _start(parts: Parts, orphaned: list[Key]) -> None:
 def _identify(
     tx: Transaction, home: Home, identity: Identity | None, world: World
 ) -> tuple[Identity, str, int]:
-    """This host's identity, its store's epoch, and the port that it last listened on."""
+    """Return this host's identity, its store's epoch, and the port that it last listened on."""
     owner = facts.HOST.get(tx)
     if owner is None:
         identity = identity or world.create_identity(Path(home.root))

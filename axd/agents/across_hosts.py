@@ -18,10 +18,12 @@ T = TypeVar("T")
 
 class Host(NamedTuple):
     alias: str
-    peer: Peer | None  # None for this host
+    peer: Peer | None  # This is None for this host.
 
 
 async def hosts(core: Core, named: str | None, *, everywhere: bool) -> list[Host]:
+    """Return the host that is named. With no name, return this host, and every peer too if `everywhere`."""
+
     def job(tx: Transaction) -> list[Host]:
         names = Names(core.local, tx)
         found = [None, *(peers.paired(tx) if everywhere else [])] if named is None else [names.resolve(named)]
@@ -31,7 +33,7 @@ async def hosts(core: Core, named: str | None, *, everywhere: bool) -> list[Host
 
 
 async def ask_each(asked: list[Host], ask: Callable[[Host], Awaitable[T]]) -> list[tuple[Host, T]]:
-    """All at once, so that slow hosts cost one wait between them."""
+    """Ask all the hosts at once, so that slow ones cost a single wait between them."""
     answers: dict[str, T] = {}
 
     async def one(host: Host) -> None:

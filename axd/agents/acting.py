@@ -1,4 +1,4 @@
-"""One request, and who is making it. ax fails rather than guesses."""
+"""Chooses the mailbox and the folder that a request acts as, and limits the teams and files that it sees."""
 
 import contextlib
 import hashlib
@@ -22,11 +22,12 @@ from registry.harnesses import Session
 
 
 def handle_hash(handle: str) -> bytes:
+    """Return what the store keeps of the handle, which is the secret that selects a private mailbox."""
     return hashlib.sha256(handle.encode()).digest()
 
 
 class Actor:
-    """Chooses the folder and the mailbox that one request acts as. It fails rather than guesses."""
+    """This stands for the caller of one request. In doubt, it fails rather than guesses."""
 
     def __init__(
         self, core: Core, tracker: SessionTracker, caller: Caller, pid: int, session: Session | None
@@ -44,17 +45,18 @@ class Actor:
         self._tracker = tracker
 
     async def drop_inherited_agent(self) -> None:
+        """Forget the caller's AX_AGENT if ax meant it for another program."""
         session, agent = self.harness_session, self.caller.agent
         if session and agent and await self._is_inherited(session, agent):
             self.caller = self.caller._replace(agent=None)
 
     async def workspace(self) -> str | None:
-        """The folder that `--workspace` names."""
+        """Return the real path of the folder that `--workspace` names, if it was given."""
         path = self.caller.workspace
         return None if path is None else await self._core.local.offload(lambda: real_path(path))
 
     async def attached(self, *, anywhere: bool = False) -> list[Mailbox]:
-        """The mailboxes of the calling session, within `--workspace` unless `anywhere`."""
+        """Return the mailboxes of the calling session, within `--workspace` unless `anywhere`."""
         rows = await self._tracker.of_session(self.session) if self.session else []
         if not rows:
             return []
@@ -63,12 +65,13 @@ class Actor:
         return [one for one in found if one and workspace in (None, one.workspace)]
 
     async def mailbox(self) -> Mailbox:
+        """Return the mailbox to act as: the one that `--agent` names, the session's, or the folder's."""
         if self.acting is None:
             self.acting = await self._resolve()
         return self.acting
 
     async def viewers(self) -> list[Mailbox] | None:
-        """For commands that need no mailbox: those that limit what the caller sees, or None for a person."""
+        """Return the mailboxes that limit what a command shows if it needs none, or None for a person."""
         if self.caller.agent is not None:
             return [await self.mailbox()]
         attached = await self.attached()
@@ -119,7 +122,7 @@ class Actor:
             return False
         if any(row.mailbox == mailbox for row in await self._tracker.of_session(session)):
             return False
-        # A session that the owner's command has started may read a mailbox that nobody holds.
+        # A session that the owner's command has started may read a mailbox that no running session has.
         row = await self._core.store.run(lambda tx: mailboxes.attachment(tx, mailbox))
         return launches.is_shared(session) or await self._tracker.live(row) is not None
 
@@ -140,7 +143,10 @@ class Actor:
         return mailbox
 
     async def _goes_by_folder(self, session: Session) -> bool:
-        """ax 0.1 took every other harness for a shell. The mailboxes made then are still found that way."""
+        """Say whether the session may act as its folder's mailbox without being attached to it.
+
+        ax 0.1 took every harness but two for a shell, and the mailboxes made then are still found that way.
+        """
         if session.harness not in ("claude", "codex"):
             with contextlib.suppress(AxError):
                 mailbox = await self._only_one_here()
@@ -170,7 +176,7 @@ class Actor:
         return mailbox
 
     async def refuse_anothers(self, mailbox: Mailbox) -> bool:
-        """True if it is attached to the calling session."""
+        """Refuse a mailbox that another running session has. Say whether it is the calling session's own."""
         session = self.session
         if session is None:
             return False
@@ -191,6 +197,7 @@ class Actor:
         return await self._core.local.offload(lambda: agent_toml.nearest(Path(cwd)) if cwd else None)
 
     async def _only_one_here(self) -> Mailbox:
+        """Return the one mailbox of the caller's folder that is not private, or fail with the reason."""
         chosen, cwd = self.caller.workspace is not None, self.caller.cwd
         if not chosen and cwd is None:
             message = "The current folder is gone, or its path is not UTF-8."
@@ -233,6 +240,7 @@ def real_path(path: str) -> str:
 
 
 def read_pointers(workspace: Path) -> list[agent_toml.Pointer] | None:
+    """Return the mailboxes that the folder's own file lists, or None if it has no such file."""
     try:
         return agent_toml.read(workspace)
     except agent_toml.DamagedPointer as error:

@@ -1,4 +1,4 @@
-"""Who is on this host: what `agent list` and `agent sessions` show, here and to a peer that asks."""
+"""Reads this host's mailboxes and running sessions, for `ax agent list` and `sessions` here or on a peer."""
 
 from typing import Annotated, NamedTuple
 
@@ -17,12 +17,14 @@ from axd.store.writer import Store, Transaction
 from crypto.records import Counter, Entry, Line, Text
 from registry.harnesses import Session
 
-_LISTED = 1000  # keeps an answer within the decoder's limit on items
+_LISTED = 1000  # This keeps an answer to a peer within the decoder's limit on items.
 
 Seconds = Annotated[float, Meta(ge=0, le=1e12)]
 
 
 class Presence(Struct, frozen=True):
+    """This says what a session is doing, and whether a notice can wake it."""
+
     id: Line
     status: Line
     reachable: bool
@@ -30,21 +32,24 @@ class Presence(Struct, frozen=True):
 
 
 class Listed(Struct, frozen=True, omit_defaults=True):
+    """This describes a mailbox. A guest is given only its `entry`."""
+
     entry: Entry
-    # The rest is absent for a guest.
     unfetched: Counter | None = None
     oldest_age: Seconds | None = None
     session: Presence | None = None
-    route: Line | None = None
+    route: Line | None = None  # This is the kind of its fallback. The wire keeps the older name.
     paused: bool | None = None
 
 
 class Running(Struct, frozen=True):
+    """This describes a running session, which may have no mailbox."""
+
     harness: Line
     workspace: Text
     session: Presence
     mailboxes: tuple[Entry, ...]
-    sole_in_workspace: bool  # its folder has no mailbox but its own, so mail to that folder reaches it
+    sole_in_workspace: bool  # Its folder has no mailbox but its own, so mail to that folder reaches it.
     waiting_for: Line | None = None
     pane: Line | None = None
 
@@ -55,6 +60,8 @@ class RunningSessions(Struct, frozen=True):
 
 
 class _Waking(NamedTuple):
+    """This says how a mailbox is woken if its harness cannot do it, or why it cannot be woken yet."""
+
     reachable: bool
     reason: str
 
@@ -62,6 +69,8 @@ class _Waking(NamedTuple):
 async def listed(
     store: Store, tracker: SessionTracker, peer: Peer | None = None, only: Mailbox | None = None
 ) -> list[Listed]:
+    """Return every mailbox, or `only` one, as `peer` may see it. With no peer, nothing is left out."""
+
     def job(tx: Transaction) -> list[tuple[Listed, Attachment | None, _Waking | None]]:
         some = [only] if only else mailboxes.active(tx)
         entries = [entry for one in some if (entry := entry_for(peer, one))][: _LISTED if peer else None]
@@ -104,7 +113,7 @@ def _presence(session: Session, other: _Waking | None) -> Presence:
 
 
 def _other_waking(tx: Transaction) -> tuple[dict[str, str], dict[str, _Waking]]:
-    """By mailbox: the kind of its route, and what to say if its harness cannot wake it."""
+    """Return by mailbox the kind of its fallback, and what to say if its harness cannot wake it."""
     kinds = waking.fallback_kinds(tx)
     others = {one: _Waking(True, text) for one in kinds if (text := fallbacks.description(tx, one))}
     for launch in waking.current_launches(tx):

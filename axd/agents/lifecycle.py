@@ -1,4 +1,4 @@
-"""What becomes of a mailbox after setup: whoami, detach, move and remove."""
+"""Serves the commands for a mailbox that exists: `ax agent whoami`, `detach`, `move` and `remove`."""
 
 from ax.protocol import results
 from ax.protocol.errors import AxError
@@ -53,6 +53,7 @@ async def move(core: Core, tracker: SessionTracker, actor: Actor, request: MoveA
 
 
 async def remove(core: Core, tracker: SessionTracker, actor: Actor, request: RemoveAgent) -> results.Mailbox:
+    """Remove a mailbox. Its unread mail fails, the requests to it close, and its questions are dropped."""
     name = (await _named(core.store, actor, request.name)).name
 
     def job(tx: Transaction) -> tuple[Mailbox, int]:
@@ -71,6 +72,7 @@ async def remove(core: Core, tracker: SessionTracker, actor: Actor, request: Rem
 
 
 async def _named(store: Store, actor: Actor, name: str) -> Mailbox:
+    """Return the mailbox of that name, unless another running session has it."""
     teams = await actor.teams()
     mailbox = await store.run(lambda tx: _find(tx, name.lower(), teams))
     await actor.refuse_anothers(mailbox)
@@ -78,6 +80,7 @@ async def _named(store: Store, actor: Actor, name: str) -> Mailbox:
 
 
 def _find(tx: Transaction, name: str, teams: set[str] | None = None) -> Mailbox:
+    """Return the mailbox of that name, in any team. `teams` limits only the names that an error suggests."""
     if mailbox := mailboxes.by_name(tx, name):
         return mailbox
     choices = names.near(name, (one.name for one in mailboxes.active(tx) if not teams or one.team in teams))

@@ -1,4 +1,4 @@
-"""Finding agents: mailboxes on this host and on peers. A team sees only its own members."""
+"""Serves `ax agent list` and `show`, for this host and its peers. A team sees only its own members."""
 
 from collections.abc import Callable
 
@@ -60,11 +60,13 @@ async def show_agent(
 
 
 async def describe(core: Core, tracker: SessionTracker, mailbox: Mailbox) -> results.Mailbox:
+    """Return a mailbox of this host as commands show it."""
     [listed] = await directory.listed(core.store, tracker, only=mailbox)
     return _shown(await core.store.run(lambda tx: Names(core.local, tx).host(core.local.id)), listed)
 
 
 async def team_filter(actor: Actor) -> Callable[[Entry], bool]:
+    """Return a test of whether the caller may see a mailbox."""
     own = await actor.teams()
     return lambda entry: own is None or entry.team is None or entry.team in own
 
@@ -72,6 +74,7 @@ async def team_filter(actor: Actor) -> Callable[[Entry], bool]:
 async def _listed(
     core: Core, tracker: SessionTracker, host: Host, problems: list[results.Problem]
 ) -> list[Listed]:
+    """Return a host's mailboxes. If it does not answer, add to `problems` and return those last known."""
     if (peer := host.peer) is None:
         return await directory.listed(core.store, tracker)
     try:

@@ -1,4 +1,4 @@
-"""`ax agent sessions`: what is running, with or without a mailbox, here and on peers."""
+"""Serves `ax agent sessions`, which lists what runs here and on peers, with or without a mailbox."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator

@@ -1,4 +1,4 @@
-"""`ax agent setup`: find or create a mailbox, and attach the calling session."""
+"""Serves `ax agent setup`, which finds or creates a mailbox and attaches the calling session to it."""
 
 import os
 import secrets
@@ -51,7 +51,7 @@ async def setup(
     request: Setup,
     then: Callable[[Transaction, Mailbox], None] = lambda tx, mailbox: None,
 ) -> results.Mailbox:
-    """`then` is part of the same commit."""
+    """Set up a mailbox and describe it. `then` runs in the same commit."""
     session = await _session(tracker, actor, request)
     before = await _existing(core, actor, request, session)
     workspace = before.workspace if before else await _workspace(core.local, actor, session)
@@ -138,7 +138,10 @@ def _refuse_changed(tx: Transaction, before: Mailbox, attachment: Attachment | N
 
 
 def _note_pane(tx: Transaction, mailbox: Mailbox, pane: Pane | None, standing: _Standing) -> None:
-    """A person who runs setup again, at a prompt or outside tmux, leaves the agent its pane."""
+    """Record the mailbox's tmux pane.
+
+    A person who runs setup again, at a prompt or outside tmux, leaves the agent the pane that it has.
+    """
     known = waking.pane(tx, mailbox.id)
     afresh = standing.session is not None and not standing.is_own and not standing.is_launched
     kept = not afresh and known and tmux.has_program(known) and (pane is None or tmux.at_prompt(pane.pid))
@@ -148,6 +151,7 @@ def _note_pane(tx: Transaction, mailbox: Mailbox, pane: Pane | None, standing: _
 
 
 async def _session(tracker: SessionTracker, actor: Actor, request: Setup) -> Session | None:
+    """Return the session to attach. A caller inside a harness can set up only its own."""
     session, named = actor.session, actor.caller.session
     wanted = harnesses.canonical(request.harness) if request.harness else None
     if session is not None and session.pid:
@@ -155,7 +159,7 @@ async def _session(tracker: SessionTracker, actor: Actor, request: Setup) -> Ses
             message = f"This is {session.harness} session {session.id}, and a session sets up only itself."
             hint = "Leave out --session (AX_SESSION) and --harness."
             raise AxError("not_your_mailbox", message, hint, next="ax agent setup")
-    elif named and wanted:  # a person may name a session that is running
+    elif named and wanted:  # A person may name a session that is running.
         running, _ = await tracker.discover()
         matches = [one for one in running if one.harness == wanted and one.id.startswith(named)]
         if len(matches) == 1:
@@ -183,6 +187,7 @@ def _harness(request: Setup, session: Session | None, before: Mailbox | None) ->
 
 
 async def _existing(core: Core, actor: Actor, request: Setup, session: Session | None) -> Mailbox | None:
+    """Return the mailbox that the request means, or None if it has to be created."""
     store, agent = core.store, actor.caller.agent
     by_handle = await store.run(lambda tx: mailboxes.by_handle(tx, handle_hash(agent))) if agent else None
     if by_handle and (request.name is None or request.name.lower() == by_handle.name):
@@ -235,7 +240,7 @@ def _new(tx: Transaction, actor: Actor, request: Setup, workspace: str, harness:
 
 
 def _described(mailbox: Mailbox, request: Setup, harness: str, handle: str | None) -> Mailbox:
-    """What the request leaves out keeps its value."""
+    """Apply the request's settings to the mailbox. What the request leaves out keeps its value."""
     if len(request.description or "") > limits.SUBJECT_CHARACTERS:
         raise too_large("The description", f"{limits.SUBJECT_CHARACTERS} characters")
     tags = mailbox.tags
@@ -256,6 +261,7 @@ def _described(mailbox: Mailbox, request: Setup, harness: str, handle: str | Non
 
 
 def _watch(request: Setup, kept: Attachment | None) -> tuple[int | None, float | None]:
+    """Return the pid and start time of the process whose end also ends the attachment, if there is one."""
     if request.watch_pid is None:
         return (kept.watch_pid, kept.watch_started) if kept else (None, None)
     started = processes.started(request.watch_pid) if 0 < request.watch_pid < 2**31 else None

@@ -1,4 +1,4 @@
-"""A mailbox's folder: whether it will do, and the pointer that is kept in it."""
+"""Checks that a folder can be a mailbox's workspace, and keeps the file there that points to the mailbox."""
 
 import os
 import threading
@@ -14,7 +14,7 @@ _rewriting = threading.Lock()
 
 
 async def prepare(local: LocalHost, actor: Actor, workspace: str) -> list[str]:
-    """Refuse a folder that cannot be a workspace. Returns warnings."""
+    """Refuse a folder that cannot be a workspace, and return warnings about one that can."""
     folder = Path(workspace)
     await actor.check_paths([workspace])
 
@@ -36,7 +36,7 @@ async def prepare(local: LocalHost, actor: Actor, workspace: str) -> list[str]:
 
 
 async def worktree(local: LocalHost, actor: Actor) -> Path:
-    """Where the caller works: its mailbox's worktree, or another of that repository that it has gone to."""
+    """Return the mailbox's worktree, or another of the same repository if the caller has gone there."""
     own, cwd = Path((await actor.mailbox()).workspace), actor.caller.cwd
 
     def find() -> Path:
@@ -47,7 +47,10 @@ async def worktree(local: LocalHost, actor: Actor) -> Path:
 
 
 async def point(local: LocalHost, mailbox: Mailbox) -> list[str]:
-    """List the mailbox in its folder. A failure is a warning, since the store is the authority."""
+    """List the mailbox in its folder, or unlist a removed one.
+
+    A failure is returned as a warning, since the store is the authority.
+    """
     folder = Path(mailbox.workspace)
 
     def write() -> None:

@@ -1,5 +1,5 @@
-"""Keeping mail for the long run: export, verify, backup, restore and prune.
+"""Looks after mail in the long run: export, verify, backup, restore and prune.
 
-Prune writes, so it runs in the daemon. The other four are processes of their own (`jobs`), which
-take no time from the daemon's, and two of which must work without one.
+Prune writes to the store, so it runs in the daemon. The other four run in processes of their own
+(`axd/jobs.py`), so that they take none of the daemon's time and verify and restore work without one.
 """

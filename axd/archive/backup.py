@@ -1,4 +1,4 @@
-"""Backing up a host while its daemon runs."""
+"""Backs up a host's store, key, settings and files, even while its daemon runs."""
 
 import os
 import tempfile
@@ -26,7 +26,7 @@ def backup(home: Home, request: Backup, progress: Progress) -> BackedUp:
     try:
         with launch.keeping_turn(home, progress):
             replaced = _is_replaceable(request.path, host)
-            # Beside the target, since AX_HOME's own disk may be the full one.
+            # The draft goes beside the target, since AX_HOME's own disk may be the full one.
             with tempfile.TemporaryDirectory(prefix=".ax-backup-", dir=target.parent) as scratch:
                 draft = Path(scratch, "backup")
                 manifest = _write(home, host, request.host_name, draft, progress)
@@ -41,7 +41,10 @@ def backup(home: Home, request: Backup, progress: Progress) -> BackedUp:
 
 
 def _is_replaceable(path: str, host: str) -> bool:
-    """False if there is nothing to replace. Another host's backup may be the last copy of its key."""
+    """Say whether the path has an earlier backup of this host, and refuse it if it has anything else.
+
+    Another host's backup is refused too, since it may be the last copy of that host's key.
+    """
     if not os.path.exists(path) or (os.path.isfile(path) and not os.path.getsize(path)):
         return False
     what = "is not a backup"
@@ -63,10 +66,11 @@ def _write(home: Home, host: str, name: str, draft: Path, progress: Progress) ->
     progress("Copying the store")
     created_at = timestamp(time.time_ns() // 10**6)
     copying.copy(home.store, str(store))
-    progress("Checking the copy")  # or a backup that cannot be restored would replace one that can
+    # Without this check, a backup that cannot be restored could replace one that can.
+    progress("Checking the copy")
     if fault := copying.fault(str(store), host):
         raise AxError("damaged_store", f"The store in AX_HOME cannot be backed up: {fault}.", RECOVERY)
-    # A file is whole before its message is committed, so by now there are all that the copy names.
+    # A file is whole before its message is committed, so every file that the copy names exists by now.
     files = sorted(path.relative_to(root).as_posix() for path in Path(home.files).glob("*/*"))
     others = [KEY_FILE, *([backup_file.CONFIG] if os.path.exists(home.config) else [])]
     others += filter(backup_file.FILE.fullmatch, files)

@@ -1,4 +1,4 @@
-"""A backup as a file: a ZIP archive of a manifest and the parts of `AX_HOME`."""
+"""Writes and reads the file of a backup, which is a ZIP archive of a manifest and the parts of `AX_HOME`."""
 
 import contextlib
 import re
@@ -26,11 +26,13 @@ _MANIFEST = "ax-backup.json"
 _VERSION = 1
 # A part's name becomes a path, so it can only be one of these.
 _PART = rf"\A({FILE.pattern}|{'|'.join(map(re.escape, (STORE, KEY_FILE, CONFIG)))})\Z"
-# What `zipfile` raises, by the field that is damaged.
+# `zipfile` raises any of these, depending on which field is damaged.
 _DAMAGE = (zipfile.BadZipFile, EOFError, NotImplementedError, RuntimeError, ValueError, OSError)
 
 
 class _Versioned(Struct, frozen=True, kw_only=True):
+    """This is read before the rest, so that a newer ax's manifest is not taken for a damaged one."""
+
     version: int = _VERSION
 
 
@@ -70,11 +72,13 @@ def write(target: IO[bytes], manifest: Manifest, sources: Sequence[Path], progre
 
 def _entry(name: str) -> zipfile.ZipInfo:
     entry = zipfile.ZipInfo(name, max(time.localtime()[:6], (1980, 1, 1, 0, 0, 0)))
-    entry.external_attr = 0o100600 << 16  # for whoever unpacks it by hand
+    entry.external_attr = 0o100600 << 16  # The parts stay private if somebody unpacks them by hand.
     return entry
 
 
 class Reader:
+    """This opens a backup and checks its manifest. Any damage is raised as `invalid_backup`."""
+
     def __init__(self, path: str, file: IO[bytes]) -> None:
         self._path = path
         with self._damage():
@@ -93,7 +97,7 @@ class Reader:
             raise invalid(path, f"it lacks {min(missing)}")
 
     def unpack(self, folder: Path, progress: Progress) -> None:
-        """Onto the disk, with every part held against its checksum."""
+        """Write every part into the folder and onto the disk, checking each against its checksum."""
         done, total = 0, sum(member.file_size for member in self._archive.infolist())
         for part in self.manifest.parts:
             path = folder / part

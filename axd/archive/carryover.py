@@ -1,4 +1,4 @@
-"""What a restore does not undo: pauses, newer mailboxes, and which sessions are running.
+"""Carries over what a restore does not undo: pauses, newer mailboxes, and which sessions are running.
 
 These are taken from the store that is replaced, if that is the same host's.
 """
@@ -37,9 +37,10 @@ def carry(tx: Transaction, previous: PreviousHost) -> Carried:
 
 
 def _make_way(tx: Transaction, wanted: set[str]) -> dict[str, str]:
-    """A name that was used again stays with the newer mailbox.
+    """Rename the backup's mailboxes whose names newer ones have, and return each old name with its new one.
 
-    Peers offer its mail again by that name, and the older one may be another team's, or another project's.
+    The name stays with the newer mailbox, because peers offer its mail again by that name, and the older one
+    may be another team's, or another project's.
     """
     active, renamed = mailboxes.active(tx), dict[str, str]()
     for mailbox in active:
@@ -53,7 +54,7 @@ def _make_way(tx: Transaction, wanted: set[str]) -> dict[str, str]:
 def _keep_guests_out(
     tx: Transaction, previous: PreviousHost, newer: set[str], renamed: dict[str, str]
 ) -> None:
-    """An allowance is a list of names, and the backup's did not mean the mailboxes made since."""
+    """Keep a guest's allowance from covering a newer mailbox that only shares a name with an allowed one."""
     present = {one.id: one for one in previous.peers or () if not one.removed}
     for peer in peers.paired(tx):
         now = present.get(peer.id)
@@ -65,7 +66,10 @@ def _keep_guests_out(
 
 
 def _keep_sessions(tx: Transaction, previous: PreviousHost, active: list[Mailbox]) -> None:
-    """Of every mailbox, or a session that has changed mailboxes since would be attached to both."""
+    """Replace every mailbox's attachment, pane and launch.
+
+    Otherwise a session that changed mailbox after the backup would be attached to both.
+    """
     ids = {one.id for one in active}
     for table, rows in (
         (schema.attachments, previous.attachments),

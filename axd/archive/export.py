@@ -1,4 +1,4 @@
-"""Writing an export, from one snapshot of the store."""
+"""Writes an export of signed mail, from one snapshot of the store."""
 
 import contextlib
 import time
@@ -28,7 +28,7 @@ from crypto.keys import SIGNATURE_BYTES, HostKey
 from crypto.records import Message, Outcome, TooNew
 from registry import names
 
-_BATCH = 64  # each may be over a MiB
+_BATCH = 64  # A batch is small, since each message may be over a MiB.
 
 
 def export(home: Home, request: Export, output: BinaryIO, progress: Progress) -> None:
@@ -53,7 +53,10 @@ def export(home: Home, request: Export, output: BinaryIO, progress: Progress) ->
 
 
 def _own_name(tx: Transaction, host: str, host_name: str, address: str) -> str:
-    """The NAME of a NAME or a HOST/NAME. As in any address, a peer's alias comes before this host's name."""
+    """Return the NAME of a NAME or HOST/NAME, and refuse the address of another host.
+
+    As in any address, a peer's alias comes before this host's name.
+    """
     where, slash, name = address.strip().lower().rpartition("/")
     if slash and (where not in (LOCAL, host_name, host) or peers.by_alias(tx, where)):
         message = f"{address[:80]!r} is not the address of a mailbox of this host, {host_name}."
@@ -90,7 +93,7 @@ def _thread(tx: Transaction, text: str) -> str:
 
 
 def _hosts(tx: Transaction, key: HostKey, own_name: str) -> dict[str, export_format.Host]:
-    """No two have one name: an old key goes by its ID."""
+    """Return the line of every known host. No two share a name, so an old key goes by its ID."""
     hosts: dict[str, export_format.Host] = {}
     taken: set[str] = set()
     for peer in exporting.all_peers(tx):
@@ -114,7 +117,10 @@ class _Writer:
         self._output.write(self.chain.link(start) + b"\n")
 
     def introduce(self, host: str) -> str:
-        """Only when it first appears, so that a part of the mail does not give away every peer."""
+        """Return the host's name, and write its line if this is its first appearance.
+
+        Hosts are not listed up front, so that a part of the mail does not give away every peer.
+        """
         if host not in self.names and host in self._hosts:
             self.names[host] = self._hosts[host].name
             self.write(self._hosts[host])
@@ -135,14 +141,18 @@ def _write_batch(tx: Transaction, writer: _Writer, seqs: Sequence[int]) -> None:
         if not _write_message(writer, heads[seq], signed[seq] or b"", standings):
             _write_header(writer, heads[seq], signed[seq], rows[seq], standings)
         for _, _, record in marked[seq]:
-            with contextlib.suppress(ProtocolError, TooNew):  # pruned or damaged: its state is in `standings`
+            # An outcome that is pruned or damaged is left out. Its state is still in `standings`.
+            with contextlib.suppress(ProtocolError, TooNew):
                 outcome, _ = records.authenticate(record, writer.key_of)
                 shown = export_format.of_outcome(cast(Outcome, outcome), writer.names)
                 writer.write(export_format.Marked(record), shown)
 
 
 def _write_message(writer: _Writer, head: Head, signed: bytes, standings: tuple[Standing, ...]) -> bool:
-    """Checked here, so that one damaged record does not make the whole export fail to verify."""
+    """Write the message, or return False if its record is not intact.
+
+    The record is checked here, so that a damaged one does not make the whole export fail to verify.
+    """
     try:
         message, sender = records.authenticate(signed, writer.key_of)
     except (ProtocolError, TooNew):

@@ -1,4 +1,4 @@
-"""The lines of an export. The writer and the verifier share this, so each line has one right form."""
+"""Defines the lines of an export. The writer and the verifier share this, so each line has one right form."""
 
 import hashlib
 import json
@@ -32,18 +32,19 @@ class Chain:
         self.hash = b""
 
     def link(self, start: bytes) -> bytes:
-        """The whole line, given all of it that comes before its `chain`."""
+        """Return the whole line, given all of it that comes before its `chain` field."""
         self.hash = hashlib.sha256(self.hash + start).digest()
         return b'%b%b%b"}' % (start, _CHAIN, self.hash.hex().encode())
 
 
 def start_of(fields: Mapping[str, object]) -> bytes:
+    """Return a line's JSON without its closing brace, which is the part that the chain hashes."""
     text = json.dumps(fields, ensure_ascii=False, separators=(",", ":"))
     return _UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", text[:-1]).encode()
 
 
 class Line(Struct, frozen=True, tag_field="type"):
-    """What the exporter says. A line with a record also shows that record's fields."""
+    """A line holds what the exporter says. One with a signed record also shows that record's fields."""
 
 
 class Opening(Line, frozen=True, tag="export"):
@@ -61,6 +62,8 @@ class Host(Line, frozen=True, tag="host"):
 
 
 class Standing(Struct, frozen=True):
+    """This says how far the message got with one of its recipients."""
+
     position: int
     state: str
     uncertain: bool
@@ -76,7 +79,7 @@ class Mail(Line, frozen=True, tag="message"):
 
 
 class Header(Line, frozen=True, tag="header"):
-    """A message whose record the exporter does not have."""
+    """This stands for a message whose record the exporter does not have."""
 
     id: MessageId
     why: Literal["pruned", "refused", "damaged"]
@@ -91,10 +94,14 @@ class Header(Line, frozen=True, tag="header"):
 
 
 class Marked(Line, frozen=True, tag="outcome"):
+    """This holds a signed outcome of the message before it."""
+
     record: bytes
 
 
 class Seal(Line, frozen=True, tag="seal"):
+    """This last line holds the exporter's signature of the chain."""
+
     signature: Annotated[bytes, Meta(min_length=64, max_length=64)]
 
 
@@ -109,7 +116,7 @@ def fields_of(line: Line, shown: Mapping[str, object] | None = None) -> dict[str
 def of_message(
     message: Message, sender: Sender | None, source: Source, names: Mapping[str, str]
 ) -> dict[str, object]:
-    """A host with no line of its own goes by its ID."""
+    """Return the fields that a line shows of a message. A host with no line of its own goes by its ID."""
     to, cc = (
         [f"{names.get(one.host, one.host)}/{place(one.target)}" for one in message.to if one.role == role]
         for role in ("to", "cc")

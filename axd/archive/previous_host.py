@@ -1,4 +1,4 @@
-"""What can still be read of the host that a restore replaces. Its store may be damaged, or of any schema."""
+"""Reads what it can of the host that a restore replaces, whose store may be damaged or of any schema."""
 
 import contextlib
 from pathlib import Path
@@ -35,9 +35,9 @@ class _Stored(NamedTuple):
 
 
 class PreviousHost(NamedTuple):
-    """Each part is None if it cannot be read."""
+    """Each part is None if it cannot be read. Those that are dictionaries of rows are keyed by mailbox ID."""
 
-    key: str | None = None  # the host that the key file is of
+    key: str | None = None  # This is the host ID of the key file.
     facts: dict[str, str] | None = None
     peers: list[Peer] | None = None
     mailboxes: list[Mailbox] | None = None
@@ -57,7 +57,7 @@ class PreviousHost(NamedTuple):
 
     @property
     def is_in_use(self) -> bool:
-        """Whether it is a whole host, and has something to lose."""
+        """Say whether it is a whole host that has something to lose."""
         kept = [one for some in (self.peers, self.mailboxes) for one in some or () if not one.removed]
         return self.key is not None and self.key == self.fact(HOST) and (bool(kept) or self.has_mail)
 

@@ -1,4 +1,7 @@
-"""Pruning. Each step leaves a fact for the next, so that another run finishes one that was cut short."""
+"""Prunes old mail in three steps: it empties messages, deletes their files, and compacts the store.
+
+The first step leaves facts for the others, so that another run finishes one that was cut short.
+"""
 
 import functools
 import shutil
@@ -63,7 +66,7 @@ def _step(local: LocalHost, tx: Transaction, request: Prune, before: int) -> Pru
 
 
 def _finished(local: LocalHost, tx: Transaction, some: list[Candidate]) -> dict[Candidate, Message | None]:
-    """With each one's record, if it can be read."""
+    """Return those that can be pruned, each with its message if that can be read."""
     settled = [one for one in some if not one.unfinished]
     signed = messages.records(tx, (one.seq for one in settled))
     read = {one: messages.readable(signed[one.seq]) for one in settled}
@@ -80,7 +83,7 @@ def _files(message: Message) -> list[str]:
 
 
 async def drop_files(core: Core, request: PruneFiles) -> Files:
-    """Those of pruned mail that no other message has."""
+    """Delete the files of pruned mail that no other message has."""
     before, dry_run = _cutoff(core.local, request.older_than), request.dry_run
     loose, freed = await _loose(core.store), Files(files=0, bytes=0)
     if not loose and not dry_run:
@@ -90,7 +93,7 @@ async def drop_files(core: Core, request: PruneFiles) -> Files:
         try:
             for name in (loose | going) - kept:
                 await trio.lowlevel.checkpoint()
-                # On this thread, so that nothing can begin to hold the file between the look and the act.
+                # This runs on the event loop, so that nothing can pin the file before it is deleted.
                 if name not in pinned and (size := core.blobs.size(name)) is not None:
                     freed["files"] += 1
                     freed["bytes"] += size
@@ -117,7 +120,7 @@ async def _loose(store: Store) -> set[str]:
 
 
 async def _survey(core: Core, before: int | None) -> tuple[set[str], set[str]]:
-    """The files of mail that a prune up to `before` would take, and those of all other mail."""
+    """Return the files of mail that a prune up to `before` would take, and those of all other mail."""
     going: set[str] = set()
     kept: set[str] = set()
 
@@ -139,6 +142,8 @@ async def _survey(core: Core, before: int | None) -> tuple[set[str], set[str]]:
 
 
 async def compact(core: Core, request: Compact) -> Compacted:
+    """Take pruned mail out of the search index, and give its space back if nothing stands in the way."""
+
     def unindex(tx: Transaction) -> bool:
         if facts.PRUNED_WORDS_INDEXED.get(tx):
             search.start_over(tx)
@@ -151,7 +156,8 @@ async def compact(core: Core, request: Compact) -> Compacted:
         try:
             obstacle = await core.store.maintain(lambda db: _give_back(db, root, request.at_any_size))
         except StoreError as error:
-            if error.code != "disk_full":  # as the one for temporary files may be
+            # The disk for temporary files may be full, though the store's has room.
+            if error.code != "disk_full":
                 raise
             obstacle = "no_room"
         if obstacle is None:
@@ -160,19 +166,21 @@ async def compact(core: Core, request: Compact) -> Compacted:
 
 
 def _copies(root: Path) -> list[str]:
-    """Stores that a migration or a restore has kept, and that still hold what is pruned."""
+    """Return the stores that a migration or a restore has kept, which still hold what was pruned."""
     return sorted(str(path) for name in ("store.db.before-????", f"{ASIDE}*") for path in root.glob(name))
 
 
 def _give_back(
     db: sqlite3.Connection, folder: str, at_any_size: bool
 ) -> Literal["too_large", "no_room", "in_use"] | None:
+    """Rewrite the store without its free space, or return what prevents that."""
     if not pruning.empty_log(db):
         return "in_use"
     size = pruning.bytes_in_use(db)
     if size > COMPACT_BYTES and not at_any_size:
         return "too_large"
-    if shutil.disk_usage(folder).free < 2 * size:  # a temporary copy, and then the log
+    # A rewrite needs room for a temporary copy, and then for the log.
+    if shutil.disk_usage(folder).free < 2 * size:
         return "no_room"
     pruning.rewrite(db)
     return None if pruning.empty_log(db) else "in_use"

@@ -1,4 +1,4 @@
-"""Restoring a backup. All that can go wrong is done on a draft, while the daemon still runs."""
+"""Restores a backup. All that can go wrong is done on a draft, while the daemon still runs."""
 
 import contextlib
 import os
@@ -34,7 +34,7 @@ _ON_RESTORE = {one.value: new.value for one in Stage if (new := after(one, Event
 def restore(
     home: Home, request: Restore, progress: Progress, committing: Callable[[], None] = lambda: None
 ) -> Restored:
-    """Until it calls `committing`, it can be interrupted with nothing changed."""
+    """Restore the backup. Until this calls `committing`, it can be interrupted with nothing changed."""
     with contextlib.ExitStack() as stack:
         try:
             reader = backup_file.Reader(request.path, stack.enter_context(open(request.path, "rb")))
@@ -49,7 +49,7 @@ def restore(
             stack.enter_context(launch.kept_stopped(home))
             swap.finish(home)
             progress("Restoring")
-        present = previous_host.read(home)  # anew, since its daemon has been running
+        present = previous_host.read(home)  # It is read anew, since its daemon has been running.
         _refuse_another(home, request, reader.manifest, present)
         result, moment = _renew(home, draft, reader.manifest, present)
         if request.dry_run:
@@ -61,11 +61,14 @@ def restore(
 
 @contextlib.contextmanager
 def _draft(home: Home, progress: Progress) -> Iterator[Path]:
-    """Inside the home, since a rename does not cross disks. A home made only for this is removed with it."""
+    """Yield a folder for the draft. It is inside the home, since a rename does not cross disks.
+
+    A home that was made only for the draft is removed with it.
+    """
     draft, existed = Path(home.root, swap.DRAFT), os.path.exists(home.root)
     home.create()
     with launch.keeping_turn(home, progress):
-        shutil.rmtree(draft, ignore_errors=True)  # a crash left it
+        shutil.rmtree(draft, ignore_errors=True)  # A crash may have left one.
         try:
             draft.mkdir()
             yield draft
@@ -76,6 +79,7 @@ def _draft(home: Home, progress: Progress) -> Iterator[Path]:
 
 
 def _prepare(path: str, draft: Path, host: str, progress: Progress) -> None:
+    """Check the unpacked backup, and migrate its store if an older ax wrote it."""
     store = str(draft / backup_file.STORE)
     progress("Checking the backup")
     try:
@@ -97,7 +101,7 @@ def _prepare(path: str, draft: Path, host: str, progress: Progress) -> None:
 
 
 def _renew(home: Home, draft: Path, manifest: Manifest, present: PreviousHost) -> tuple[Restored, int]:
-    """Make the draft's store a restored one. Also gives its epoch's milliseconds."""
+    """Make the draft's store a restored one. Return the result, and the new epoch's time in milliseconds."""
     store = draft / backup_file.STORE
     own = present if present.fact(facts.HOST) == manifest.host else PreviousHost()
     with opening.store_errors(), opening.connect(str(store)) as db:
@@ -153,6 +157,7 @@ def _needs_replace(request: Restore, manifest: Manifest, present: PreviousHost) 
 
 
 def _was(present: PreviousHost, host: str) -> Literal["paired", "removed", "absent", "unknown"]:
+    """Say how the host that is replaced knew this peer."""
     if present.peers is None:
         return "unknown"
     peer = next((one for one in present.peers if one.id == host), None)

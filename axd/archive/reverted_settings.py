@@ -1,4 +1,4 @@
-"""The owner's settings that a restore sets back, where they run a program or let a peer do something."""
+"""Lists the owner's settings that a restore sets back, if they run a program or give a peer a right."""
 
 import shlex
 from collections.abc import Iterable, Iterator, Mapping
@@ -12,7 +12,7 @@ from axd.store.writer import Transaction
 
 
 def reverted(tx: Transaction, previous: PreviousHost) -> list[Reverted]:
-    """Where the present ones are not known, all that the backup has."""
+    """Return the settings that differ. Where the present ones are unknown, return all that the backup has."""
     names = {one.id: one.name for one in mailboxes.active(tx)}
     by_id = previous.fallbacks or {}
     fallbacks = {names[one]: _fallback(found) for one in names if (found := waking.fallback(tx, one))}

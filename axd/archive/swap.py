@@ -1,7 +1,7 @@
-"""Putting a restored host in the place of the present one, so that a crash leaves one or the other.
+"""Puts a restored host in the place of the present one, so that a crash leaves one or the other.
 
-Whatever is restored is first made whole in a draft folder. Renaming that folder is the commit: from
-then on `finish` completes the swap, here or at the daemon's next start. Both hold the daemon's lock.
+Whatever is restored is first made whole in a draft folder. Renaming that folder is the commit: from then on
+`finish` completes the swap, here or at the daemon's next start. Both hold the daemon's lock.
 """
 
 import os
@@ -19,7 +19,7 @@ _PARTS = ("store.db", "store.db-wal", "store.db-shm", "host.key", "config.toml",
 
 
 def commit(home: Home, label: str) -> str | None:
-    """Returns the folder that keeps what was replaced, if there was anything."""
+    """Swap the draft in, and return the folder that keeps what was replaced, if there was anything."""
     root = Path(home.root)
     aside = f"{ASIDE}{label}"
     (root / DRAFT / aside).mkdir(mode=0o700)
@@ -30,6 +30,7 @@ def commit(home: Home, label: str) -> str | None:
 
 
 def finish(home: Home) -> None:
+    """Complete a swap that has been committed, if there is one. It is safe to repeat after a crash."""
     root = Path(home.root)
     ready = root / _COMMITTED
     if not ready.exists():

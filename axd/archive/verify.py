@@ -1,4 +1,4 @@
-"""Checking an export with nothing but the export."""
+"""Checks an export's hashes and signatures, using nothing but the export."""
 
 import codecs
 import os
@@ -18,7 +18,8 @@ from crypto.records import Message, Outcome, Record, Sender, TooNew
 
 R = TypeVar("R", bound=Record)
 
-_LONGEST_LINE = 32 * limits.MIB  # the largest record, in base64 and again with every character escaped
+# A line may have the largest record twice: in base64, and with every character escaped.
+_LONGEST_LINE = 32 * limits.MIB
 _BEGINNING = b'{"type":"export"'
 _RESPACED = re.compile(rb'\s*\{\s*("type"\s*:\s*"export"|$)')
 _DISTRUST = "Trust none of it. Get an unchanged copy, or export again."
@@ -26,11 +27,11 @@ _DECODER = msgspec.json.Decoder(export_format.AnyLine)
 
 
 class _Fault(Exception):
-    pass
+    """A line does not verify. The text says why."""
 
 
 class _Resaved(_Fault):
-    """What an editor or a shell does to a file, and its owner can undo."""
+    """An editor or a shell has changed the file in a way that its owner can undo."""
 
     def __init__(self, cause: str, remedy: str) -> None:
         super().__init__(cause)
@@ -57,7 +58,7 @@ def verify(request: Verify, source: BinaryIO, progress: Progress) -> Verified:
 
 
 def _content(line: bytes, *, first: bool) -> bytes:
-    """A byte order mark and CRLF, which copying may add, are not part of it."""
+    """Return the line without its end or a byte order mark, since copying may add the mark or a CR."""
     if first:
         if line.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
             raise _Resaved("the file was saved as UTF-16, and an export is UTF-8", "Save it as UTF-8")
@@ -70,7 +71,7 @@ def _content(line: bytes, *, first: bool) -> bytes:
             raise _Fault(cause)
         raise _Fault("it is not the first line of an export")
     if not line.endswith(b"\n"):
-        if b"\r" in line:  # also at the very end, where it is one changed byte
+        if b"\r" in line:  # A CR at the very end counts too, since it may be an LF that was changed.
             cause = "it ends with CR alone, and an export's lines end with LF or CRLF"
             raise _Resaved(cause, "Save it with LF line ends")
         if len(line) >= _LONGEST_LINE:
@@ -85,7 +86,8 @@ class _Checker:
         self._opening: export_format.Opening | None = None
         self._hosts: dict[str, export_format.Host] = {}
         self._names: dict[str, str] = {}
-        self._subject: Message | export_format.Header | None = None  # of the outcomes that follow
+        # The outcomes that follow have to be about this message.
+        self._subject: Message | export_format.Header | None = None
         self._kinds: Counter[type] = Counter()
         self._signed: Counter[str] = Counter()
 
@@ -107,7 +109,7 @@ class _Checker:
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             raise _Fault(f"it is not a line of an export ({error})") from error
         expected = export_format.fields_of(line, self._check(line, so_far))
-        # Byte for byte, so that a field given twice cannot show a reader one thing and this check another.
+        # Comparing bytes stops a field given twice from showing a reader one thing and this check another.
         if export_format.start_of(expected) != start:
             raise _Fault(_difference(expected, content))
         self._kinds[type(line)] += 1
@@ -132,7 +134,7 @@ class _Checker:
         return {"id": host.id, "name": host.name, "removed": host.removed, "records": self._signed[host.id]}
 
     def _check(self, line: export_format.AnyLine, so_far: bytes) -> dict[str, object] | None:
-        """Returns what the line has to show of its record."""
+        """Check what the line claims, and return the fields that it has to show of its record."""
         if isinstance(line, export_format.Opening) == (self._opening is not None):
             raise _Fault("an export has one opening line, its first")
         match line:
@@ -195,9 +197,11 @@ def _is_about(outcome: Outcome, message: Message | export_format.Header | None) 
 
 
 def _difference(expected: dict[str, object], content: bytes) -> str:
+    """Say how a line differs from the one that ax would have written."""
     try:
         given = msgspec.json.decode(content)
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):  # in a field that was skipped before
+    # The fault is in a field that the first decoding skipped.
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
         return "it is not as ax writes it"
     wanted = msgspec.json.decode(msgspec.json.encode(expected))
     changed = next((name for name, value in wanted.items() if given.get(name, ...) != value), None)

@@ -1,4 +1,4 @@
-"""The owner's view of every host: the feed, the pause, and the overview that `ax top` draws."""
+"""Merges the overviews of the owner's hosts into `ax admin feed` and the screen that `ax top` draws."""
 
 import shlex
 from collections.abc import Iterator
@@ -34,6 +34,8 @@ _REST_SECONDS = 0.25
 async def waiting_for_a_person(
     core: Core, watcher: OverviewWatcher, request: Feed, is_owner: bool
 ) -> Page[overview.Waiting]:
+    """Return a page of the feed, after asking each of the owner's hosts afresh."""
+
     async def ask(host: Host) -> HostOverview | Unanswered:
         try:
             peer = host.peer
@@ -43,13 +45,14 @@ async def waiting_for_a_person(
 
     found = await across_hosts.ask_each(await _own_hosts(core), ask)
     items = _feed(found)
-    if not is_owner:  # another agent's words are not for this one
+    if not is_owner:  # An agent may not read what other agents wrote.
         for item in items:
             item["subject"], item["text"] = None, None if item["cause"] in feed.ANSWERABLE else item["text"]
     return {**paging.by_position(request.paging, items), "errors": [*_problems(found), *_overflows(found)]}
 
 
 async def oversee(core: Core, watcher: OverviewWatcher, request: Oversee) -> overview.Overview:
+    """Return what `ax top` draws, as soon as its version differs from the one in the request."""
     rows = paging.size(Paging(request.rows))
     if request.version is not None:
         await trio.sleep(_REST_SECONDS)
@@ -87,7 +90,7 @@ async def oversee(core: Core, watcher: OverviewWatcher, request: Oversee) -> ove
 
 
 async def _own_hosts(core: Core) -> list[Host]:
-    """A guest's agents are not the owner's, and what it claims of them must not be put before the owner."""
+    """Leave out guests: their agents are not the owner's, and their claims must not reach the owner."""
     everyone = await across_hosts.hosts(core, None, everywhere=True)
     return [host for host in everyone if host.peer is None or host.peer.may(Privilege.APPEAR_IN_FEED)]
 

@@ -1,4 +1,4 @@
-"""Which message the owner's `--answers` means. A question that another host holds is looked up there."""
+"""Finds the message that the owner's `--answers` means, asking the peer if the question is stored there."""
 
 import re
 
@@ -24,7 +24,7 @@ async def find(core: Core, to: str, text: str) -> Answered:
         message = "An answer goes to one mailbox."
         raise AxError("usage", message, "Write NAME or HOST/NAME.", next="ax admin feed")
     prefix = "m_" + text.strip().lower().removeprefix("m_")
-    if prefix == "m_":  # which every ID begins with
+    if prefix == "m_":  # Every ID begins with this, so it would match any message.
         raise AxError("usage", "--answers has no ID.", "Give the one in the feed.", next="ax admin feed")
     [host] = await across_hosts.hosts(core, address.host, everywhere=False)
     try:
@@ -32,19 +32,21 @@ async def find(core: Core, to: str, text: str) -> Answered:
     except AxError as error:
         if error.code != "unknown_message" or host.peer is None:
             raise
-    if earlier := await core.store.run(lambda tx: messages.replies(tx, prefix)):  # so it has left the feed
+    # A question that has been answered before is no longer in the peer's feed.
+    if earlier := await core.store.run(lambda tx: messages.replies(tx, prefix)):
         return Answered(prefix, earlier[0].root, earlier[0].subject)
     try:
         waiting = (await core.reach.ask(host.peer.id, "outlook", HostOverview)).feed
     except Unanswered as error:
         if re.fullmatch("m_[a-z2-7]{20}", prefix):
-            return Answered(prefix, prefix, None)  # a question starts its thread
+            return Answered(prefix, prefix, None)  # A question is the first message of its thread.
         hint = "Give the whole ID, and the answer waits for that host."
         raise AxError("host_unreachable", f"Cannot ask {host.alias}: {error}.", hint) from error
     return _among(waiting, prefix, to, address.name)
 
 
 def _stored(core: Core, tx: Transaction, text: str, peer: Peer | None, name: str) -> Answered:
+    """Find the message in this host's store. An answer to a question has to go to the mailbox that asked."""
     views = Views(core, tx)
     head = views.find(text, None)
     is_question = any(map(owner_questions.is_question, deliveries.of(tx, head.seq)))
@@ -57,6 +59,7 @@ def _stored(core: Core, tx: Transaction, text: str, peer: Peer | None, name: str
 
 
 def _among(waiting: tuple[feed.Item, ...], prefix: str, to: str, name: str) -> Answered:
+    """Find the message in a peer's feed."""
     found = [
         Answered(item.id, item.thread or item.id, item.subject)
         for item in waiting

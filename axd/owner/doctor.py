@@ -1,4 +1,4 @@
-"""The daemon's part of `ax doctor`: store, keys, network, peers and sessions."""
+"""Makes the daemon's checks for `ax doctor`: store, keys, network, hubs, peers, notices and sessions."""
 
 import os
 import shlex

@@ -1,4 +1,4 @@
-"""What waits for a person on this host. Reading it changes nothing."""
+"""Gathers what waits for a person on this host. Reading it changes nothing."""
 
 from collections.abc import Iterator
 
@@ -19,13 +19,15 @@ from crypto.records import Line, MessageId, Text, Time
 CAUSES = ("prompt", "held", "escalation", "question", "braked")
 ANSWERABLE = ("escalation", "question")
 
-# Each keeps an answer to a peer within one frame. What is left out shows as older items are answered.
+# These keep an answer to a peer within one frame. What is left out shows as older items are answered.
 _ITEMS = 500
 _TEXT_CHARACTERS = 4096
 _ALL_CHARACTERS = 128 * 1024
 
 
 class Item(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """This is one thing that waits for a person, with the place of the agent that it concerns."""
+
     cause: Name
     harness: Line
     workspace: Text
@@ -37,13 +39,13 @@ class Item(Struct, frozen=True, kw_only=True, omit_defaults=True):
     since: Time | None = None
     subject: Line | None = None
     text: Text | None = None
-    """An agent's own words for a question or an escalation, and otherwise ax's or the harness's."""
+    """These are an agent's own words in a question or an escalation, and otherwise ax's or the harness's."""
     cut: bool = False
-    dropped: bool = False  # a notice that is held no longer, and has to be given again
+    dropped: bool = False  # The harness holds the notice no longer, so it has to be given again.
 
 
 def gather(tx: Transaction, running: tuple[Running, ...]) -> tuple[tuple[Item, ...], bool]:
-    """And whether there may be more."""
+    """Return what waits for the owner, and True if a limit may have cut the list short."""
     sessions = {entry.id: one for one in running for entry in one.mailboxes}
     places = {one.id: _place(one, sessions.get(one.id)) for one in mailboxes.active(tx)}
     items = [_prompt(one) for one in running if one.session.status == "waiting"]
@@ -68,7 +70,7 @@ def gather(tx: Transaction, running: tuple[Running, ...]) -> tuple[tuple[Item, .
 
 
 def _place(mailbox: Mailbox, running: Running | None) -> Item:
-    """Where a mailbox's agent is, as an item that has yet to be given its cause."""
+    """Return an item that says only where a mailbox's agent is. The caller replaces its cause."""
     return Item(
         cause=CAUSES[0],
         harness=mailbox.harness,
@@ -110,6 +112,7 @@ def _body(tx: Transaction, seq: int) -> str:
 
 
 def _stuck_notices(tx: Transaction, mailbox: str, place: Item) -> Iterator[Item]:
+    """Yield the mailbox's notices that a harness holds or has dropped, or that the loop brake has stopped."""
     for row in deliveries.with_notice(tx, mailbox, ("held", "dropped", "owed"), 1):
         if row.reason and (row.notice != "owed" or row.reason.code == "braked"):
             yield replace(

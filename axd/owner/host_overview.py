@@ -1,7 +1,7 @@
-"""How a host's agents stand, and a lookout that keeps that current for as long as somebody watches.
+"""Builds the overview of this host's agents, and keeps hosts' overviews current while somebody watches.
 
-A peer is asked for an outlook other than the last one, and holds its answer until it has one. So
-news crosses at once, and nothing has to be subscribed to or undone.
+A peer is asked for an overview other than the last one, and delays its answer until it has one. So news
+crosses at once, and nothing has to be subscribed to or undone. On the wire, that query is called "outlook".
 """
 
 import hashlib
@@ -34,13 +34,13 @@ LONG_POLL_SECONDS = 20
 _LINGER_SECONDS = LONG_POLL_SECONDS + 10
 # No harness says that a session has become busy or has met a prompt, so while watched they are read again.
 _SESSIONS_SECONDS = 1
-_REST_SECONDS = 0.25  # under a flood of mail, this bounds the cost of being watched
+_REST_SECONDS = 0.25  # Under a flood of mail, this bounds the cost of being watched.
 _AGENTS = 1000
 _CHANGES: tuple[Topic, ...] = (("message", ""), ("mailbox", ""), ("attachment", ""), ("notice", ""))
 
 
 class Agent(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """A mailbox, a running session, or both."""
+    """This describes a mailbox, a running session, or both."""
 
     harness: Line
     workspace: Text
@@ -52,23 +52,26 @@ class Agent(Struct, frozen=True, kw_only=True, omit_defaults=True):
     unfetched: Counter = 0
     unfetched_since: Time | None = None
     owes: Counter = 0
-    due_since: Time | None = None  # of the oldest unfetched mail that is meant to wake it
-    route: Line | None = None  # the owner's, if it may work
+    due_since: Time | None = None  # This dates the oldest unfetched mail that is meant to wake it.
+    # This is the kind of its fallback, if that may work. The wire keeps the older name.
+    route: Line | None = None
     route_error: Text | None = None
 
 
 class HostOverview(Struct, frozen=True, kw_only=True):
+    """This says how all of one host's agents stand. Its `digest` changes whenever the rest does."""
+
     paused: bool
     agents: tuple[Agent, ...]
     feed: tuple[feed.Item, ...]
-    more: bool = False  # than the feed has room for
-    errors: dict[str, Text]  # by harness
+    more: bool = False  # More may wait than the feed has room for.
+    errors: dict[str, Text]  # This says, by harness, why its sessions could not be read.
     digest: Line
 
 
 async def _look(store: Store, tracker: SessionTracker) -> HostOverview:
     found = await directory.sessions(store, tracker)
-    named = {  # sessions that no harness module knows
+    named = {  # No harness knows of a session that was named with `--session`, so these are read apart.
         listed.entry.id: listed.session
         for mailbox in await store.insist(_with_named_sessions)
         for listed in await directory.listed(store, tracker, only=mailbox)
@@ -131,15 +134,17 @@ def _without_mailbox(one: Running, paused: bool) -> Agent:
 
 
 class OverviewWatcher:
+    """This follows each host's overview in the background, until nobody has asked for it for a while."""
+
     def __init__(self, core: Core, tracker: SessionTracker) -> None:
         self.known: dict[str, HostOverview | Unanswered] = {}
-        """By host, for those that are watched. A host that has yet to answer is absent."""
+        """This has each watched host's latest answer, by its ID. One that has yet to answer is absent."""
         self._core = core
         self._tracker = tracker
         self._watched: dict[str, trio.CancelScope] = {}
 
     def watch(self, hosts: Iterable[str]) -> None:
-        """Keep these hosts' outlooks current for a while. The topic `outlook` fires as one changes."""
+        """Keep these hosts' overviews current for a while. The topic `overview` fires when one changes."""
         for host in hosts:
             if host not in self._watched:
                 self._watched[host] = trio.CancelScope()
@@ -147,6 +152,7 @@ class OverviewWatcher:
             self._watched[host].deadline = trio.current_time() + _LINGER_SECONDS
 
     async def look(self) -> HostOverview:
+        """Build this host's overview afresh."""
         return await _look(self._core.store, self._tracker)
 
     async def answer(self, peer: Peer, query: Query) -> HostOverview:
@@ -158,7 +164,7 @@ class OverviewWatcher:
         return found
 
     async def _other_than(self, digest: str) -> HostOverview:
-        """This host's outlook once it differs, or after `LONG_POLL_SECONDS`."""
+        """Return this host's overview once its digest differs, or else after `LONG_POLL_SECONDS`."""
         here = self._core.local.id
         with trio.move_on_after(LONG_POLL_SECONDS), self._core.signals.watch(("overview", here)) as watch:
             while True:

@@ -1,4 +1,4 @@
-"""The owner's log: its pages, its tail, its graph and its threads. None of them is a fetch."""
+"""Serves the owner's log of all mail: its pages, tail, graph and threads. None of these counts as a fetch."""
 
 import contextlib
 import functools
@@ -31,7 +31,7 @@ from registry import names
 T = TypeVar("T")
 
 _PREVIEW = 100
-_PREVIEWED_BYTES = 64 * limits.KIB  # a page of larger records would take long to read
+_PREVIEWED_BYTES = 64 * limits.KIB  # A page of larger records would take too long to read.
 
 
 async def log(core: Core, request: Log, is_owner: bool) -> Page[Logged]:
@@ -46,6 +46,7 @@ async def log(core: Core, request: Log, is_owner: bool) -> Page[Logged]:
 
 
 async def tail(core: Core, request: Tail, is_owner: bool) -> Traffic:
+    """Wait for what follows the cursor, and return it. With no cursor, return the log's present end."""
     chosen = await _filter(core, request.selection)
     if (cursor := request.cursor) is None:
         return {"items": [], "cursor": await core.store.run(traffic.end)}
@@ -65,6 +66,7 @@ async def tail(core: Core, request: Tail, is_owner: bool) -> Traffic:
 
 
 async def graph(core: Core, request: Graph) -> Page[Pair]:
+    """Count the messages between each pair of parties, the busiest pair first."""
     chosen = await _filter(core, request.selection)
     flows = await _scan(core.local, lambda db: traffic.flows(db, chosen))
     if not flows:
@@ -114,7 +116,7 @@ async def read_thread(core: Core, request: ReadThread) -> Page[Opened]:
 
 
 def logged(core: Core, tx: Transaction, heads: Sequence[Head], *, with_text: bool = True) -> list[Logged]:
-    """Unless `with_text`, with nothing that was written in them."""
+    """Return these messages as the log shows them. Unless `with_text`, leave out all that was written."""
     items: list[Logged] = []
     for head, status in zip(heads, Views(core, tx).statuses(heads, None), strict=True):
         message = _message(tx, head) if with_text and head.size <= _PREVIEWED_BYTES else None
@@ -131,6 +133,8 @@ def _message(tx: Transaction, head: Head) -> Message | None:
 
 
 async def _scan(local: LocalHost, query: Callable[[Connection], T]) -> T:
+    """Run a long read on a connection and thread of its own, so that it does not delay the mail."""
+
     def work() -> T:
         with store_errors(), connect(local.home.store, read_only=True) as db:
             return query(db)
@@ -139,7 +143,7 @@ async def _scan(local: LocalHost, query: Callable[[Connection], T]) -> T:
 
 
 async def _check_names(core: Core, chosen: Filter) -> None:
-    """A mistyped name should not look like a quiet agent."""
+    """Refuse a name that nobody has, so that a mistyped one does not look like a quiet agent."""
 
     def known(tx: Transaction) -> list[str]:
         here, paired = Names(core.local, tx).host(core.local.id), peers.paired(tx)

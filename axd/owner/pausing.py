@@ -1,4 +1,4 @@
-"""What this host answers when a peer asks."""
+"""Pauses and resumes wake-ups for the owner, on this host or a peer, and answers a peer that asks for it."""
 
 from msgspec import Struct
 
@@ -19,7 +19,7 @@ from registry.addresses import Named
 
 class PauseAnswer(Struct, frozen=True, omit_defaults=True):
     done: bool
-    choices: tuple[Name, ...] = ()  # near the name, if no mailbox has it
+    choices: tuple[Name, ...] = ()  # If no mailbox has the name, these are near it.
 
 
 async def pause(core: Core, request: Pause) -> overview.Paused:
