@@ -61,11 +61,9 @@ async def launch(
 
 
 async def abandon(core: Core, tracker: SessionTracker, person: Actor, request: Abandon) -> None:
-
     # It may have claimed mail that was held for its folder, which a removal would fail.
-    if not await core.store.run(
-        lambda tx: deliveries.unread(tx, named_mailbox(tx, request.name).id, limit=1)
-    ):
+    mail = await core.store.run(lambda tx: deliveries.unread(tx, named_mailbox(tx, request.name).id, limit=1))
+    if not mail:
         await lifecycle.remove(core, tracker, person, RemoveAgent(request.name))
 
 
@@ -92,9 +90,6 @@ async def _await_turn(core: Core, folder: str) -> None:
 def _is_starting(folder: str, launched: dict[int, bool]) -> bool:
     """`launched` says of each launched Codex whether it has yet to show its thread."""
     pending = filter(None, (processes.launch(pid) for pid, waits in launched.items() if waits))
-    others = [
-        one for one in launches.terminals(folder) if launched.keys().isdisjoint(launches.lineage(one.pid))
-    ]
-    return any(one.folder == folder for one in pending) or any(
-        0 <= time.time() - one.time < _THREAD_SECONDS for one in others
-    )
+    plain = [one for one in launches.terminals(folder) if set(launched).isdisjoint(launches.lineage(one.pid))]
+    ages = (time.time() - one.time for one in plain)
+    return any(one.folder == folder for one in pending) or any(0 <= age < _THREAD_SECONDS for age in ages)

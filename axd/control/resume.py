@@ -5,7 +5,6 @@ The daemon starts nothing. The person's own command does, since it has their cre
 
 import contextlib
 import os
-from collections.abc import Iterator
 
 from ax.protocol.errors import AxError
 from ax.protocol.requests.control import Resume, Resumption
@@ -25,7 +24,7 @@ from registry.addresses import Group, InSession, InWorkspace, Named
 from registry.harnesses import Harnesses, Session
 from registry.resuming import Saved
 
-_WITHOUT = "Leave out --resume, and the mail waits for a session."
+_USUAL_HINT = "Leave out --resume, and the mail waits for a session."
 
 
 async def prepare(
@@ -58,18 +57,17 @@ async def prepare(
             await core.store.run(lambda tx: tracker.attach(tx, row.mailbox, same[0], (None, None)))
         return _running(mailbox.name if mailbox else request.address, harness, same[0].id)
     saved = await _saved(core.local, env, harness, prefix, row)
-    mailbox = mailbox or await _stand_in(core.store, tracker, saved, running)
+    mailbox = mailbox or await _folder_mailbox(core.store, tracker, saved, running)
     to = mailbox.name if mailbox else f"localhost/{addresses.workspace_place(harness, saved.workspace)}"
     if await core.store.run(lambda tx: pauses.is_paused(tx, mailbox.id if mailbox else None)):
         raise _refusal("wake-ups are paused", "End the pause with `ax admin resume`, or leave out --resume.")
     if saved.id in tracker.prompted:  # another command is just starting it
         return _running(to, harness, saved.id)
     prompt = None
-    if request.message:
-        keys = until_next_request.enter_context(_prompted(tracker, saved.id))
-        rows, text = await core.store.run(
-            lambda tx: _prompt(core.local, tx, saved, mailbox, request.message or "")
-        )
+    if message := request.message:
+        keys = tracker.prompted.setdefault(saved.id, [])
+        until_next_request.callback(tracker.prompted.pop, saved.id, None)
+        rows, text = await core.store.run(lambda tx: _prompt(core.local, tx, saved, mailbox, message))
         keys += notices.keys(rows)
         unconfirmed.noticed += keys  # They are owed again unless the client says that the session ran.
         if mailbox is None:
@@ -96,14 +94,12 @@ def _attached(
         here = mailboxes.in_workspace(tx, os.path.realpath(address.workspace))
         found = [one for one in here if one.harness == harnesses.canonical(address.harness)]
         if not found:
-            raise _refusal(
-                "that folder has no such mailbox", "Name the session, with --harness and --session."
-            )
+            hint = "Name the session, with --harness and --session."
+            raise _refusal("that folder has no such mailbox", hint)
     else:
         harness, prefix = harnesses.canonical(address.harness), address.session.lower()
-        rows = [
-            r for r in mailboxes.all_attachments(tx) if r.harness == harness and r.session.startswith(prefix)
-        ]
+        of_harness = [row for row in mailboxes.all_attachments(tx) if row.harness == harness]
+        rows = [row for row in of_harness if row.session.startswith(prefix)]
         found = list(filter(None, (mailboxes.get(tx, row.mailbox) for row in rows)))
     if len(found) > 1:
         raise _ambiguous([one.name for one in found])
@@ -134,7 +130,7 @@ async def _saved(
     return found[0]
 
 
-async def _stand_in(
+async def _folder_mailbox(
     store: Store, tracker: SessionTracker, saved: Saved, running: list[Session]
 ) -> Mailbox | None:
     """Mail for a stopped session with no mailbox goes to its folder, where no other session may take it."""
@@ -163,14 +159,6 @@ def _prompt(
     return rows, notices.of_mail(Names(local, tx), mailbox, rows)
 
 
-@contextlib.contextmanager
-def _prompted(tracker: SessionTracker, session: str) -> Iterator[list[deliveries.Key]]:
-    try:
-        yield tracker.prompted.setdefault(session, [])
-    finally:
-        tracker.prompted.pop(session, None)
-
-
 def _running(to: str, harness: str, session: str) -> Resumption:
     return {
         "to": to,
@@ -184,7 +172,7 @@ def _running(to: str, harness: str, session: str) -> Resumption:
     }
 
 
-def _refusal(cause: str, hint: str = _WITHOUT) -> AxError:
+def _refusal(cause: str, hint: str = _USUAL_HINT) -> AxError:
     return AxError("wake_failed", f"Cannot resume: {cause}.", hint)
 
 

@@ -52,7 +52,7 @@ async def wake(
         "name": mailbox.name,
         "handed_over": via is not None,
         "via": via,
-        "ids": list(dict.fromkeys(row.id for row in notice.rows)),
+        "ids": notices.message_ids(notice.rows),
         "route": fallback.kind if fallback else None,
         "command": list(fallback.command) if fallback and not typed else None,
         "pane": pane.pane if pane and typed else None,
@@ -62,7 +62,7 @@ async def wake(
 
 def _addressed(local: LocalHost, tx: Transaction, address: str) -> Mailbox:
     host, _, name = address.rpartition("/")
-    if host and Names(local, tx).resolve(host.lower()):
+    if host and Names(local, tx).resolve(host):
         raise AxError("wake_failed", f"{host} is another host.", f"Run `ax admin wake {name}` there.")
     return named_mailbox(tx, name)
 
@@ -92,14 +92,12 @@ def _set_fallback(local: LocalHost, caller: Caller, tx: Transaction, mailbox: Ma
 def _not_woken(mailbox: Mailbox, fallback: Fallback | None, error: Unreachable) -> AxError:
     said = f" It said: {error.said}" if isinstance(error, fallbacks.CommandFailed) and error.said else ""
     again = f"ax admin wake {mailbox.name}"
-    return AxError(
-        "wake_failed",
-        f"{mailbox.name} was not woken: {str(error).rstrip('.')}.{said}",
-        f"Its mail is kept. Its {fallback.kind} route is recorded, until `{again} --off`."
-        if fallback
-        else f"Its mail is kept. To give it a route: `{again} --tmux`, or `{again} --command CMD`.",
-        route=fallback.kind if fallback else None,
-    )
+    message = f"{mailbox.name} was not woken: {str(error).rstrip('.')}.{said}"
+    if fallback:
+        hint = f"Its mail is kept. Its {fallback.kind} route is recorded, until `{again} --off`."
+    else:
+        hint = f"Its mail is kept. To give it a route: `{again} --tmux`, or `{again} --command CMD`."
+    return AxError("wake_failed", message, hint, route=fallback.kind if fallback else None)
 
 
 async def renotify(core: Core, request: Renotify) -> None:

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import Any, cast
 
+from msgspec.structs import replace
+
 from axd.base.local_host import LocalHost
 from axd.base.peer_rights import Privilege
 from axd.store import facts
@@ -35,16 +37,10 @@ def issue_standings(local: LocalHost, tx: Transaction, origin: str, standings: l
 
 def standing(row: Delivery) -> Standing:
     state = cast(Any, row.state)  # a destination's rows are only ever in a receipt's four states
-    notice, noticed_at = (None, None) if row.notice in (None, "owed") else (row.notice, row.noticed_at)
-    return Standing(
-        id=row.id,
-        position=row.position,
-        state=state,
-        revision=row.revision,
-        reason=row.reason,
-        notice=notice,
-        noticed_at=noticed_at,
-    )
+    plain = Standing(id=row.id, position=row.position, state=state, revision=row.revision, reason=row.reason)
+    if row.notice in (None, "owed"):
+        return plain
+    return replace(plain, notice=row.notice, noticed_at=row.noticed_at)
 
 
 def issue_receipts(local: LocalHost, tx: Transaction, rows: Iterable[Delivery]) -> None:

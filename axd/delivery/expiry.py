@@ -60,17 +60,12 @@ def _skew(local: LocalHost) -> float:
 
 def _sweep(core: Core, tx: Transaction) -> None:
     """Expire what is due, and note the next deadline."""
-    spared = (
-        list(core.deadlines.untried)
-        if core.deadlines.untried.issubset(core.reach.paired)
-        else core.reach.paired
-    )
+    untried = core.deadlines.untried
+    spared = list(untried) if untried.issubset(core.reach.paired) else core.reach.paired
     following = deliveries.soonest(tx, spared, 1)
     if following and (following[0].expires_at or 0) <= tx.now:
-        rows = deliveries.soonest(tx, spared, _BATCH)
-        transitions.advance(
-            core, tx, (row for row in rows if (row.expires_at or 0) <= tx.now), Event.DEADLINE
-        )
+        due = [row for row in deliveries.soonest(tx, spared, _BATCH) if (row.expires_at or 0) <= tx.now]
+        transitions.advance(core, tx, due, Event.DEADLINE)
     # Set here, in step with the jobs that compare new deadlines against it. After a batch it is in
     # the past, which brings on the next sweep.
     core.deadlines.next = (following[0].expires_at or 0) if following else math.inf

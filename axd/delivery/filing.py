@@ -112,19 +112,14 @@ class Filing:
         if head.seq != self._number:  # stored before, for another recipient
             row = row._replace(arrival=self._next_number())
             facts.LAST_ARRIVAL.put(self._tx, row.arrival)
-        row = row._replace(
-            mailbox=where.id if isinstance(where, Mailbox) else None,
-            reason=where.reason if isinstance(where, Parked) else None,
-            unread=True,
-            notice=None if to.target.owner else notice_for(head.attention, to.role),
-            open=row.open and not withdrawn,
-        )
+        mailbox, reason = (None, where.reason) if isinstance(where, Parked) else (where.id, None)
+        notice = None if to.target.owner else notice_for(head.attention, to.role)
+        if mailbox and notice and self._is_notice_delayed(mailbox):
+            reason = pauses.PAUSED  # in the first receipt, so that the send shows it
+        is_open = row.open and not withdrawn
+        row = row._replace(mailbox=mailbox, reason=reason, unread=True, notice=notice, open=is_open)
         if isinstance(where, Parked):
             self._parked.append((row, where.spot))
-        elif row.notice and self._is_notice_delayed(
-            where.id
-        ):  # in the first receipt, so that the send shows it
-            row = row._replace(reason=pauses.PAUSED)
         announce_unread(self._tx, row)
         self._deliveries.append(row)
         return row

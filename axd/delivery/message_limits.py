@@ -16,20 +16,15 @@ def check(message: Message) -> None:
         raise too_large("A label", f"{limits.LABEL_CHARACTERS} characters")
     if len(message.to) > limits.RECIPIENTS:
         raise too_large("The number of recipients", str(limits.RECIPIENTS), "Address a smaller group.")
-    if message.refs and (
-        len(message.refs) > limits.REFS or max(map(len, message.refs)) > limits.PATH_CHARACTERS
-    ):
-        raise too_large(
-            "The list of references", f"{limits.REFS} paths of {limits.PATH_CHARACTERS} characters"
-        )
+    if len(message.refs) > limits.REFS or max(map(len, message.refs), default=0) > limits.PATH_CHARACTERS:
+        limit = f"{limits.REFS} paths of {limits.PATH_CHARACTERS} characters"
+        raise too_large("The list of references", limit)
     if len(message.files) > limits.FILES or any(len(file.name) > 255 for file in message.files):
-        raise too_large(
-            "The list of attachments", f"{limits.FILES} names of 255 characters", "Pack them in one archive."
-        )
+        limit = f"{limits.FILES} names of 255 characters"
+        raise too_large("The list of attachments", limit, "Pack them in one archive.")
     if sum(file.size for file in message.files) > limits.FILES_BYTES:
-        raise too_large(
-            "The size of the attachments", "16 MiB", "Send fewer or smaller files, or name one with --ref."
-        )
+        hint = "Send fewer or smaller files, or name one with --ref."
+        raise too_large("The size of the attachments", "16 MiB", hint)
     if message.data is not None:
         check_data(message.data)
 
@@ -48,7 +43,5 @@ def check_data(text: str) -> None:
         containers = [value for value in level if isinstance(value, dict | list)]
         if not containers:
             return
-        level = [
-            item for value in containers for item in (value.values() if isinstance(value, dict) else value)
-        ]
+        level = [item for one in containers for item in (one.values() if isinstance(one, dict) else one)]
     raise too_deep

@@ -67,13 +67,8 @@ class Names:
             raise AxError("ambiguous_host", f"Several hosts' IDs begin with {text!r}.", choices=matches)
         choices = names.near(text, map(self.host, known))
         hint = did_you_mean(choices) or "Pair the two machines first."
-        raise AxError(
-            "unknown_host",
-            f"No paired host is called {text[:80]!r}.",
-            hint,
-            next="ax peer list",
-            choices=choices,
-        )
+        message = f"No paired host is called {text[:80]!r}."
+        raise AxError("unknown_host", message, hint, next="ax peer list", choices=choices)
 
     def _alias(self, host: str) -> str:
         if host == self._local.id:

@@ -67,11 +67,8 @@ def withdraw(tx: Transaction, rows: list[Delivery]) -> None:
 
 
 def _latest_reply(local: LocalHost, tx: Transaction, row: Delivery) -> str | None:
-    own = [
-        head for head in messages.replies(tx, row.id) if (head.origin, head.sender) == (local.id, row.mailbox)
-    ]
-    standing = (head for head in reversed(own) if deliveries.of(tx, head.seq)[0].state not in LOST)
-    return next((head.id for head in standing), None)
+    own = [one for one in messages.replies(tx, row.id) if (one.origin, one.sender) == (local.id, row.mailbox)]
+    return next((one.id for one in reversed(own) if deliveries.of(tx, one.seq)[0].state not in LOST), None)
 
 
 def _close(tx: Transaction, rows: list[Delivery]) -> None:

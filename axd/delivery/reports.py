@@ -54,11 +54,8 @@ def awaiting(core: Core, ids: list[str]) -> Iterator[None]:
 
 
 def _release(core: Core, keys: list[Key], tx: Transaction) -> None:
-    send(
-        core,
-        tx,
-        (row for row in deliveries.with_keys(tx, keys) if row.state not in ("waiting", "cancel_pending")),
-    )
+    rows = deliveries.with_keys(tx, keys)
+    send(core, tx, (row for row in rows if row.state not in ("waiting", "cancel_pending")))
 
 
 def _is_withheld(core: Core, row: Delivery) -> bool:
@@ -68,10 +65,11 @@ def _is_withheld(core: Core, row: Delivery) -> bool:
 
 
 def send(core: Core, tx: Transaction, rows: Iterable[Delivery]) -> None:
+    host = core.local.id
     names = Names(core.local, tx)
     alike: dict[tuple[str, str, str, str], list[str]] = {}
     for row in rows:
-        if row.origin == core.local.id and row.sender and not _is_withheld(core, row):
+        if row.origin == host and row.sender and not _is_withheld(core, row):
             alike.setdefault((row.sender, *_wording(names, row)), []).append(row.id)
 
     filing = Filing(core, tx)
@@ -79,21 +77,14 @@ def send(core: Core, tx: Transaction, rows: Iterable[Delivery]) -> None:
         mailbox = mailboxes.get(tx, sender)
         if mailbox is None or mailbox.removed:
             continue
-        to = Recipient(host=core.local.id, target=Target(mailbox=mailbox.id, name=mailbox.name))
+        to = Recipient(host=host, target=Target(mailbox=mailbox.id, name=mailbox.name))
+        # a private one has no use for its name
+        selection = "" if mailbox.handle else f" --agent {mailbox.name}"
         for start in range(0, len(ids), _MESSAGES_IN_A_REPORT):
             some = ids[start : start + _MESSAGES_IN_A_REPORT]
-            selection = (
-                "" if mailbox.handle else f" --agent {mailbox.name}"
-            )  # a private one has no use for its name
             body = f"{' '.join(some)}\n{account}\nNext: ax messages {command} {some[0]}{selection}\n"
             report = Message(
-                by=core.local.id,
-                id=new_id("m"),
-                to=(to,),
-                sent_at=tx.now,
-                subject=subject,
-                kind="report",
-                body=body,
+                by=host, id=new_id("m"), to=(to,), sent_at=tx.now, subject=subject, kind="report", body=body
             )
             filing.deliver(filing.add(report, records.sign(report, core.local.key), "ax"), 0, to, mailbox)
     filing.flush()
@@ -104,23 +95,14 @@ def _wording(names: Names, row: Delivery) -> tuple[str, str, str]:
     to = names.address(row.host, row.target)
     cause = _CAUSES.get(row.reason.code, "") if row.reason else ""
     if row.state == "expired" and row.uncertain:
-        return (
-            "Expired, but may have arrived",
-            f"Your mail to {to} expired with no receipt. It may have arrived.",
-            "retry",
-        )
+        account = f"Your mail to {to} expired with no receipt. It may have arrived."
+        return "Expired, but may have arrived", account, "retry"
     if row.state == "expired":
-        return (
-            "Not delivered: expired",
-            f"Your mail to {to} expired before it could leave this host.",
-            "retry",
-        )
+        account = f"Your mail to {to} expired before it could leave this host."
+        return "Not delivered: expired", account, "retry"
     if row.state == "failed" and row.uncertain:
-        return (
-            "Failed, but may have arrived",
-            f"Your mail to {to} failed.{cause} It may have arrived.",
-            "status",
-        )
+        account = f"Your mail to {to} failed.{cause} It may have arrived."
+        return "Failed, but may have arrived", account, "status"
     if row.state == "failed":
         return "Not delivered: permanent failure", f"Your mail to {to} failed.{cause}", "status"
     account = f"A late receipt corrects the last report: your mail to {to} is now {LABELS[row.state]}."

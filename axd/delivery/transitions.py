@@ -34,7 +34,7 @@ def advance(
 
 def apply(core: Core, tx: Transaction, moves: list[Move]) -> list[Delivery]:
     """Return the rows that changed, as they now are. A row appears in `moves` at most once."""
-    dials = {host: _dials(core.local, tx, host) for host in {move.row.host for move in moves}}
+    dials = {host: _dial_count(core.local, tx, host) for host in {move.row.host for move in moves}}
     changes = [(move, new) for move in moves if (new := _moved(move, tx.now, dials[move.row.host]))]
     changed = [new for _, new in changes]
     deliveries.save(tx, changed)
@@ -54,9 +54,8 @@ def apply(core: Core, tx: Transaction, moves: list[Move]) -> list[Delivery]:
     asked = [new for move, new in changes if move.event is Event.CANCEL and new.state == "cancel_pending"]
     control_records.issue_cancellations(core.local, tx, asked)
     reports.send(core, tx, [new for move, new in changes if _is_news(move, new)])
-    outcomes.retract(
-        core.local, tx, [new for new in changed if new.origin == core.local.id and new.state in outcomes.LOST]
-    )
+    lost = [new for new in changed if new.origin == core.local.id and new.state in outcomes.LOST]
+    outcomes.retract(core.local, tx, lost)
     return changed
 
 
@@ -88,17 +87,14 @@ def explain(
 def explain_waiting(tx: Transaction, host: str, reasons: dict[int, Reason]) -> None:
     """At the origin: note why a host has not taken these messages yet."""
     rows = deliveries.of(tx, *reasons) if reasons else []
-    stale = [
-        row
-        for row in rows
-        if (row.host, row.state) == (host, "waiting") and row.reason != reasons[row.message]
-    ]
+    waiting = [row for row in rows if row.host == host and row.state == "waiting"]
+    stale = [row for row in waiting if row.reason != reasons[row.message]]
     deliveries.save(tx, [row._replace(reason=reasons[row.message]) for row in stale])
     for row in stale:
         tx.announce(("message", row.id))
 
 
-def _dials(local: LocalHost, tx: Transaction, host: str) -> int:
+def _dial_count(local: LocalHost, tx: Transaction, host: str) -> int:
     peer = None if host == local.id else peers.get(tx, host)
     return peer.attempts if peer else 0
 

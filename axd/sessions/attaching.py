@@ -18,17 +18,13 @@ from registry.harnesses import HarnessError, Harnesses, Session
 SHELL = "shell"
 _OWED_AGAIN = 500
 
+Watched = tuple[int | None, float | None]
+
 
 def named_session(session_id: str) -> Session:
     """A session that only its own word identifies. ax cannot wake it, and it lives until detached."""
     reason = "ax cannot wake this session: run `ax messages wait`, or look in the inbox."
     return Session(SHELL, session_id, workspace="", pid=0, started=0, config="", reason=reason)
-
-
-def as_stored(row: Attachment) -> Session:
-    if row.pid is None:
-        return named_session(row.session)
-    return Session(row.harness, row.session, row.workspace or "", row.pid, row.started or 0, row.config or "")
 
 
 class SessionTracker:
@@ -42,11 +38,13 @@ class SessionTracker:
 
     async def live(self, row: Attachment | None) -> Session | None:
         """Return the attached session as it is now, or None if it is known to have ended."""
-        if row is None or (row.watch_pid and processes.started(row.watch_pid) != row.watch_started):
+        if row is None or _watched_has_ended(row):
             return None
-        stored = as_stored(row)
         if row.pid is None:
-            return stored
+            return named_session(row.session)
+        stored = Session(
+            row.harness, row.session, row.workspace or "", row.pid, row.started or 0, row.config or ""
+        )
         try:
             return await self.harnesses.follow(stored)
         except HarnessError as error:
@@ -62,9 +60,7 @@ class SessionTracker:
         near = await self._core.store.run(
             lambda tx: mailboxes.attachments_near(tx, session.harness, session.id, session.pid)
         )
-        near = [
-            row for row in near if not row.watch_pid or processes.started(row.watch_pid) == row.watch_started
-        ]
+        near = [row for row in near if not _watched_has_ended(row)]
         same_id = [row for row in near if row.session == session.id]
         if same_id and all(_same_process(row, session) for row in same_id):
             return same_id
@@ -78,13 +74,10 @@ class SessionTracker:
             return await self._attach_to_launch(session) if session.pid else []
         return await self._core.store.run(lambda tx: self._follow(tx, found, session))
 
-    def attach(
-        self, tx: Transaction, mailbox: str, session: Session, watch: tuple[int | None, float | None]
-    ) -> Attachment:
+    def attach(self, tx: Transaction, mailbox: str, session: Session, watch: Watched) -> Attachment:
         """A new attachment, which is owed one notice of all that waits."""
-        row = Attachment(
-            mailbox, new_id("a"), session.harness, session.id, watch_pid=watch[0], watch_started=watch[1]
-        )
+        row = Attachment(mailbox, new_id("a"), session.harness, session.id)
+        row = row._replace(watch_pid=watch[0], watch_started=watch[1])
         if session.pid:
             row = row._replace(
                 workspace=session.workspace, pid=session.pid, started=session.started, config=session.config
@@ -129,9 +122,8 @@ class SessionTracker:
             if current is None or current != before or current.id != launch.attachment:
                 return [current] if current and is_current(current, session) else []
             # A shared thread outlives its terminal, and must then run no turn that nobody watches.
-            row = self.attach(
-                tx, launch.mailbox, session, (launch.pid, launch.started) if shared else (None, None)
-            )
+            watch = (launch.pid, launch.started) if shared else (None, None)
+            row = self.attach(tx, launch.mailbox, session, watch)
             waking.save_launch(tx, launch._replace(attachment=row.id))
             return [row]
 
@@ -141,9 +133,8 @@ class SessionTracker:
         # The oldest are enough, since a notice sends its reader to the inbox for what it does not name.
         told = deliveries.with_notice(tx, mailbox, deliveries.NOTICE_STATES, _OWED_AGAIN)
         prompted = {key for keys in self.prompted.values() for key in keys}
-        transitions.explain(
-            self._core.local, tx, (row for row in told if row.key not in prompted), None, notice="owed"
-        )
+        owed = (row for row in told if row.key not in prompted)
+        transitions.explain(self._core.local, tx, owed, None, notice="owed")
         tx.announce(("attachment", mailbox))
         tx.announce(("notice", mailbox))
 
@@ -154,6 +145,10 @@ def is_current(row: Attachment, session: Session) -> bool:
 
 def _same_process(row: Attachment, session: Session) -> bool:
     return (row.pid or 0, row.started or 0) == (session.pid, session.started)
+
+
+def _watched_has_ended(row: Attachment) -> bool:
+    return bool(row.watch_pid and processes.started(row.watch_pid) != row.watch_started)
 
 
 def _launch_of(session: Session, running: dict[int, Launch]) -> Launch | None:

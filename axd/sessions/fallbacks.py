@@ -53,9 +53,8 @@ async def give(core: Core, tracker: SessionTracker, fallback: Fallback, notice: 
         await _run(core.local, mailbox, fallback, notice.text)
         return
     if launch := await core.store.insist(lambda tx: waking.launch(tx, mailbox.id)):
-        await trio.sleep(
-            min(max(0, _OPENING_SECONDS - (core.local.now() - launch.at) / 1000), _OPENING_SECONDS)
-        )
+        age = (core.local.now() - launch.at) / 1000
+        await trio.sleep(min(max(0, _OPENING_SECONDS - age), _OPENING_SECONDS))
     await tmux.paste(await open_pane(core.store, tracker, mailbox), notice.line)
     await trio.sleep(_BEFORE_ENTER_SECONDS)
     await tmux.enter(await open_pane(core.store, tracker, mailbox))
@@ -70,9 +69,8 @@ async def open_pane(store: Store, tracker: SessionTracker, mailbox: Mailbox) -> 
         raise Unreachable("no tmux pane is recorded for it")
     session = await tracker.live(attachment)
     if session is not None and session.status == "waiting":
-        raise Unreachable(
-            f"a dialog is open in its tmux pane ({session.waiting_for or 'of an unknown kind'})"
-        )
+        kind = session.waiting_for or "of an unknown kind"
+        raise Unreachable(f"a dialog is open in its tmux pane ({kind})")
     await tmux.check(pane)
     return pane
 

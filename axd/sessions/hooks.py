@@ -12,7 +12,7 @@ from axd.sessions.attaching import SessionTracker
 from axd.sessions.notifier import Courier, Notifier
 from axd.sessions.unconfirmed import Unconfirmed
 from axd.store.hosts import mailboxes, pauses
-from axd.store.hosts.mailboxes import Mailbox
+from axd.store.hosts.mailboxes import Attachment, Mailbox
 from axd.store.mail import deliveries
 from axd.store.mail.deliveries import Delivery
 from axd.store.writer import Transaction
@@ -82,9 +82,7 @@ def _reminder(tx: Transaction, mailbox: Mailbox) -> str:
         "You await an answer to": asked,
         "Fetched lately, so not to be done again": [row for row in recent if not row.unread],
     }
-    lines = [
-        f"{title}: {' '.join(dict.fromkeys(row.id for row in rows))}" for title, rows in lists.items() if rows
-    ]
+    lines = [f"{title}: {' '.join(notices.message_ids(rows))}" for title, rows in lists.items() if rows]
     following = [f"For what to do next: {notices.command('todo', mailbox)}"] if lines else []
     return "\n".join([f"ax: this session's mailbox is {mailbox.name}.", *lines, *following])
 
@@ -95,33 +93,30 @@ async def _without_mailbox(
     if event.moment in ("start", "stop"):  # it can soon be asked
         core.signals.fire([("parked", "")])
     if event.moment == "start":
-        here = await core.store.run(
-            lambda tx: [
-                (one, mailboxes.attachment(tx, one.id))
-                for one in mailboxes.in_workspace(tx, session.workspace)
-            ]
-        )
-        ours = [(one, row) for one, row in here if one.harness == session.harness and not one.handle]
-        return [await _offer(tracker, one, row) for one, row in ours[:_RECALLED]]
+        here = await core.store.run(lambda tx: _on_offer(tx, session))
+        return [await _offer(tracker, name, attachment) for name, attachment in here]
     if event.moment == "tool" or session.reachable:
         return []
-    notice = await setup_notices.compose(
-        core, tracker, session, await parked_mail.running(core.store, tracker, session.harness)
-    )
+    running = await parked_mail.running(core.store, tracker, session.harness)
+    notice = await setup_notices.compose(core, tracker, session, running)
     if notice is None:
         return []
     await setup_notices.record(core.store, session, notice)
     return [notice.text]
 
 
-async def _offer(tracker: SessionTracker, mailbox: Mailbox, attachment: mailboxes.Attachment | None) -> str:
-    setup = f"ax agent setup --name {mailbox.name}"
+def _on_offer(tx: Transaction, session: Session) -> list[tuple[str, Attachment | None]]:
+    here = mailboxes.in_workspace(tx, session.workspace)
+    ours = [one for one in here if one.harness == session.harness and not one.handle]
+    return [(one.name, mailboxes.attachment(tx, one.id)) for one in ours[:_RECALLED]]
+
+
+async def _offer(tracker: SessionTracker, name: str, attachment: Attachment | None) -> str:
+    setup = f"ax agent setup --name {name}"
     if await tracker.live(attachment):
         # That may be this terminal's last thread, which Codex keeps for a minute after `/new`.
         return (
-            f"ax: this workspace's mailbox {mailbox.name} belongs to another running session. "
+            f"ax: this workspace's mailbox {name} belongs to another running session. "
             f"Only if the user says that this session replaces that one, run:\n{setup} --takeover"
         )
-    return (
-        f"ax: this workspace has the mailbox {mailbox.name}. To take its mail in this session, run:\n{setup}"
-    )
+    return f"ax: this workspace has the mailbox {name}. To take its mail in this session, run:\n{setup}"

@@ -13,7 +13,7 @@ from axd.store.mail.deliveries import Delivery, Key, NoticeState
 from axd.store.writer import Transaction
 from crypto.records import Reason
 
-NAMED = 50  # IDs in one notice
+_NAMED = 50  # IDs in one notice
 MERGED = 2000  # messages that one notice stands for
 _TYPED = 20  # IDs that fit the shortest line that a terminal allows
 
@@ -32,20 +32,17 @@ def command(words: str, mailbox: Mailbox) -> str:
 
 
 def of_mail(names: Names, mailbox: Mailbox, rows: Sequence[Delivery]) -> str:
-    ids = list(dict.fromkeys(row.id for row in rows))
-    fetch = command(f"messages fetch {' '.join(ids[:NAMED])}", mailbox)
-    more = f"\nThe inbox lists the other {len(ids) - NAMED}." if len(ids) > NAMED else ""
+    ids = message_ids(rows)
+    fetch = command(f"messages fetch {' '.join(ids[:_NAMED])}", mailbox)
+    more = f"\nThe inbox lists the other {len(ids) - _NAMED}." if len(ids) > _NAMED else ""
     return f"ax: {_count(names, rows)} for {mailbox.name}. To read, run:\n{fetch}{more}"
 
 
 def compose(names: Names, mailbox: Mailbox, rows: list[Delivery]) -> Notice:
-    return Notice(mailbox, rows, of_mail(names, mailbox, rows), _on_one_line(names, mailbox, rows))
-
-
-def _on_one_line(names: Names, mailbox: Mailbox, rows: Sequence[Delivery]) -> str:
-    ids = list(dict.fromkeys(row.id for row in rows))
+    ids = message_ids(rows)
     fetch = f"ax messages fetch {' '.join(ids) if len(ids) <= _TYPED else '--all'} --agent {mailbox.name}"
-    return f"ax: {_count(names, rows)} for {mailbox.name}. To read, run: {fetch}"
+    line = f"ax: {_count(names, rows)} for {mailbox.name}. To read, run: {fetch}"
+    return Notice(mailbox, rows, of_mail(names, mailbox, rows), line)
 
 
 def of_parked_mail(names: Names, rows: Sequence[Delivery], name: str | None) -> str:
@@ -59,9 +56,9 @@ def of_parked_mail(names: Names, rows: Sequence[Delivery], name: str | None) -> 
 def due(tx: Transaction, mailbox: str, *, urgent_only: bool = False) -> list[Delivery]:
     """What the next notice is to name. Mail whose notice was dropped rides along, but causes none."""
     owed = deliveries.notice_owed(tx, mailbox, MERGED, urgent_only=urgent_only)
-    return (
-        sorted(owed + dropped(tx, mailbox), key=lambda row: row.message) if owed and not urgent_only else owed
-    )
+    if urgent_only or not owed:
+        return owed
+    return sorted(owed + dropped(tx, mailbox), key=lambda row: row.message)
 
 
 def dropped(tx: Transaction, mailbox: str) -> list[Delivery]:
@@ -82,6 +79,10 @@ def record(
 
 def keys(rows: Sequence[Delivery]) -> list[Key]:
     return [row.key for row in rows]
+
+
+def message_ids(rows: Sequence[Delivery]) -> list[str]:
+    return list(dict.fromkeys(row.id for row in rows))
 
 
 def _count(names: Names, rows: Sequence[Delivery]) -> str:

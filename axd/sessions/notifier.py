@@ -95,9 +95,8 @@ class Notifier:
 
     def watch_launch(self, mailbox: str) -> None:
         assert self._nursery is not None, "run() comes first"
-        self._nursery.start_soon(
-            background.until_done, "a launch", lambda: launching.watch(self._core, self._tracker, mailbox)
-        )
+        watch = functools.partial(launching.watch, self._core, self._tracker, mailbox)
+        self._nursery.start_soon(background.until_done, "a launch", watch)
 
     def courier(self, mailbox: str) -> "Courier":
         if mailbox not in self._couriers:
@@ -127,13 +126,13 @@ class Courier:
 
     async def remind(self, notice: Notice) -> tuple[str, str | None]:
         """Give a notice past brake and pause, under `speaking`. Returns what took it, and any caveat."""
-        state = await self._core.store.run(self._look)
+        state = await self._core.store.run(self._read_state)
         if state.starting:
             raise Unreachable(launching.STARTING.text)
         session = await self._tracker.live(state.attachment)
         if session is None and state.attachment and state.attachment.pid:
             await placement.survey_sessions(self._tracker)
-            state = await self._core.store.run(self._look)
+            state = await self._core.store.run(self._read_state)
             session = await self._tracker.live(state.attachment)
         self._failure = None
         if session is None and state.fallback is None:
@@ -142,7 +141,7 @@ class Courier:
         return via, session.reason if session and via == session.harness else None
 
     async def _step(self, watch: Watch) -> None:
-        state = await self._core.store.insist(self._look)
+        state = await self._core.store.insist(self._read_state)
         attachment, native = state.attachment, state.attachment and state.attachment.pid
         if not (native or state.fallback or state.launched):
             while ("attachment", self._mailbox) not in await watch.wait():
@@ -175,7 +174,7 @@ class Courier:
             if obstacle := await self._notify(state, session):
                 await self._stand_by(watch, session, obstacle)
 
-    def _look(self, tx: Transaction) -> State:
+    def _read_state(self, tx: Transaction) -> State:
         owed, launch = deliveries.notice_owed(tx, self._mailbox, 1), waking.launch(tx, self._mailbox)
         return State(
             mailboxes.attachment(tx, self._mailbox),
@@ -190,12 +189,9 @@ class Courier:
         in_turn = session is not None and session.in_turn
 
         def compose(tx: Transaction) -> Notice | None:
-            now, mailbox = self._look(tx), mailboxes.get(tx, self._mailbox)
-            if (
-                not mailbox
-                or now.paused
-                or (now.attachment, now.fallback) != (state.attachment, state.fallback)
-            ):
+            now, mailbox = self._read_state(tx), mailboxes.get(tx, self._mailbox)
+            is_stale = (now.attachment, now.fallback) != (state.attachment, state.fallback)
+            if not mailbox or now.paused or is_stale:
                 return None
             rows = notices.due(tx, self._mailbox, urgent_only=in_turn)
             return notices.compose(Names(self._core.local, tx), mailbox, rows)
@@ -236,10 +232,9 @@ class Courier:
         if self._failure and self._failure.fallback == fallback and trio.current_time() < self._failure.until:
             raise Unreachable(self._failure.cause)  # new mail is no reason to try sooner
         self._failure = None
+        give = functools.partial(fallbacks.give, self._core, self._tracker, fallback, notice)
         try:
-            await self._once(
-                attachment, notice.rows, lambda: fallbacks.give(self._core, self._tracker, fallback, notice)
-            )
+            await self._give_once(attachment, notices.keys(notice.rows), give)
         except fallbacks.CommandFailed as error:
             self._failure = Failure(fallback, str(error), trio.current_time() + self._backoff.next())
             raise
@@ -247,50 +242,45 @@ class Courier:
         return fallback.kind
 
     async def _wake(self, attachment: Attachment | None, session: Session, notice: Notice) -> None:
-        rows, text = notice.rows, notice.text
-        keys, interrupt = notices.keys(rows), any(row.attention == "interrupt" for row in rows)
+        keys = notices.keys(notice.rows)
+        interrupt = any(row.attention == "interrupt" for row in notice.rows)
 
         def report(update: NoticeUpdate) -> None:
             with contextlib.suppress(RuntimeError):  # the daemon is stopping
-                self._nursery.start_soon(self._heed, attachment, keys, update)
+                self._nursery.start_soon(self._on_update, attachment, keys, update)
 
-        wake = functools.partial(
-            self._tracker.harnesses.wake, session, text, interrupt=interrupt, report=report
-        )
-        await self._once(attachment, rows, wake)
+        wake = functools.partial(self._tracker.harnesses.wake, session, notice.text)
+        await self._give_once(attachment, keys, lambda: wake(interrupt=interrupt, report=report))
 
-    async def _once(
-        self, attachment: Attachment | None, rows: list[Delivery], give: Callable[[], Awaitable[None]]
+    async def _give_once(
+        self, attachment: Attachment | None, keys: list[Key], give: Callable[[], Awaitable[None]]
     ) -> None:
         # Shielded, so that a daemon which is stopping does not give the same notice again when it starts.
-        sent = functools.partial(self._record, attachment, notices.keys(rows), "sent", None)
         with trio.move_on_after(_SHIELDED_SECONDS, shield=True):
             await give()
-            await self._core.store.insist(sent)
+            await self._record(attachment, keys, "sent", None)
             return
-        await self._core.store.insist(sent)  # a full disk is no reason to give it again either
+        await self._record(attachment, keys, "sent", None)  # a full disk is no reason to give it again either
 
-    async def _heed(self, attachment: Attachment | None, keys: list[Key], update: NoticeUpdate) -> None:
+    async def _on_update(self, attachment: Attachment | None, keys: list[Key], update: NoticeUpdate) -> None:
         state: NoticeState = "sent" if update.kind == "released" else update.kind
         reason = None if state == "sent" else Reason(code=f"notice_{state}", text=update.reason[:1000])
         async with self.speaking:
-            await self._core.store.insist(functools.partial(self._record, attachment, keys, state, reason))
+            await self._record(attachment, keys, state, reason)
 
-    def _record(
-        self,
-        attachment: Attachment | None,
-        keys: list[Key],
-        state: NoticeState,
-        reason: Reason | None,
-        tx: Transaction,
+    async def _record(
+        self, attachment: Attachment | None, keys: list[Key], state: NoticeState, reason: Reason | None
     ) -> None:
-        current = mailboxes.attachment(tx, self._mailbox)
-        if (current and current.id) == (attachment and attachment.id):
-            notices.record(self._core.local, tx, keys, state, reason)
+        def job(tx: Transaction) -> None:
+            current = mailboxes.attachment(tx, self._mailbox)
+            if (current and current.id) == (attachment and attachment.id):
+                notices.record(self._core.local, tx, keys, state, reason)
+
+        await self._core.store.insist(job)
 
     async def _let_it_start(self, session: Session | None, noticed: Delivery) -> None:
         with self._core.signals.watch(("message", noticed.id), ("attachment", self._mailbox)) as watch:
-            rows = await self._core.store.insist(lambda tx: deliveries.with_keys(tx, notices.keys([noticed])))
+            rows = await self._core.store.insist(lambda tx: deliveries.with_keys(tx, [noticed.key]))
             if rows[0].unread:
                 await self._any_change(watch, session, trio.current_time() + _STARTING_SECONDS)
 

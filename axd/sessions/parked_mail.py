@@ -23,10 +23,9 @@ async def running(store: Store, tracker: SessionTracker, harness: str) -> list[S
 def meant_for(spot: Spot, sessions: list[Session]) -> list[Session]:
     """Mail sent to one session is that session's alone while it lives, even through `/clear`."""
     here = [one for one in sessions if (one.harness, one.workspace) == (spot.harness, spot.workspace)]
+    same_id = [one for one in here if one.id == spot.session]
     same_process = [one for one in here if one.pid == spot.pid]
-    return [one for one in here if one.id == spot.session] or (
-        same_process if len(same_process) == 1 else here
-    )
+    return same_id or (same_process if len(same_process) == 1 else here)
 
 
 def adopt(

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from axd.base.local_host import LocalHost
 from axd.base.peer_rights import Privilege
 from axd.delivery.filing import Parked
-from axd.sessions import attaching
+from axd.sessions import attaching, parked_mail
 from axd.sessions.attaching import SessionTracker
 from axd.store.hosts import mailboxes
 from axd.store.hosts.mailboxes import Mailbox
@@ -83,19 +83,14 @@ class Placer:
     def _place(self, target: Target, team: str | None, parent: str | None) -> Mailbox | Parked | Reason:
         if target.mailbox:
             mailbox = mailboxes.get(self._tx, target.mailbox)
-            if (
-                mailbox
-                and not mailbox.removed
-                and (self._reaches(mailbox, team) or self._asked(mailbox, parent))
-            ):
+            is_active = mailbox and not mailbox.removed
+            if mailbox and is_active and (self._reaches(mailbox, team) or self._asked(mailbox, parent)):
                 return mailbox
-            return Reason(
-                code="unknown_recipient", text="That mailbox was removed, or is not open to this sender."
-            )
+            return _unknown("That mailbox was removed, or is not open to this sender.")
         if not (target.session or target.workspace):
             return self._by_name(target.name or "", team)
         if self._allow is not None:  # the answer would show a guest which folders and sessions exist
-            return Reason(code="unknown_recipient", text="A guest addresses mailboxes by name.")
+            return _unknown("A guest addresses mailboxes by name.")
         harness = harnesses.canonical(target.harness or "") or target.harness or ""
         if target.session:
             return self._by_session(harness, target.session, team)
@@ -118,11 +113,7 @@ class Placer:
         if mailbox and self._reaches(mailbox, team):
             return mailbox
         known = [other.name for other in mailboxes.active(self._tx) if self._reaches(other, team)]
-        return Reason(
-            code="unknown_recipient",
-            text=f"No mailbox is called {name!r}.",
-            choices=tuple(names.near(name, known)),
-        )
+        return _unknown(f"No mailbox is called {name!r}.", tuple(names.near(name, known)))
 
     def _by_session(self, harness: str, prefix: str, team: str | None) -> Mailbox | Parked | Reason:
         running = [session for session in self._survey.sessions if session.harness == harness]
@@ -143,36 +134,30 @@ class Placer:
         workspace = self._survey.folders.get(path)
         if workspace is None:
             return Reason(code="unknown_workspace", text="That folder does not exist there.")
-        here = [
-            mailbox for mailbox in mailboxes.in_workspace(self._tx, workspace) if mailbox.harness == harness
-        ]
-        if here:
+        if here := [one for one in mailboxes.in_workspace(self._tx, workspace) if one.harness == harness]:
             return self._only(here, team)
         if harness not in (*harnesses.NAMES, attaching.SHELL):
             choices = [addresses.workspace_place(name, workspace) for name in harnesses.NAMES]
-            return Reason(
-                code="unknown_recipient", text=f"No harness is called {harness!r}.", choices=_fitting(choices)
-            )
-        running = [
-            one for one in self._survey.sessions if (one.harness, one.workspace) == (harness, workspace)
-        ]
+            return _unknown(f"No harness is called {harness!r}.", _fitting(choices))
+        spot = Spot(harness, workspace)
+        running = parked_mail.meant_for(spot, self._survey.sessions)
         if len(running) > 1:
             return _ambiguous("Several sessions run in that folder.", map(_session_place, running))
-        return Parked(Spot(harness, workspace), NO_MAILBOX if running else NO_SESSION)
+        return Parked(spot, NO_MAILBOX if running else NO_SESSION)
 
     def _only(self, candidates: list[Mailbox], team: str | None) -> Mailbox | Reason:
         reached = [mailbox for mailbox in candidates if self._reaches(mailbox, team)]
         if len(reached) > 1:
             return _ambiguous("Several mailboxes are there.", (mailbox.name for mailbox in reached))
-        return (
-            reached[0]
-            if reached
-            else Reason(code="unknown_recipient", text="No mailbox of this team is there.")
-        )
+        return reached[0] if reached else _unknown("No mailbox of this team is there.")
 
 
 def _session_place(session: Session) -> str:
     return addresses.session_place(session.harness, session.id)
+
+
+def _unknown(text: str, choices: tuple[str, ...] = ()) -> Reason:
+    return Reason(code="unknown_recipient", text=text, choices=choices)
 
 
 def _ambiguous(text: str, choices: Iterable[str]) -> Reason:

@@ -55,19 +55,14 @@ async def compose(
 ) -> SetupNotice | None:
     """What to ask of this session, unless it was asked before or nothing that wakes is held for it alone."""
     here = await core.store.run(lambda tx: parking.at(tx, session.harness, session.workspace))
-    rows = [
-        row
-        for row, spot in here
-        if row.notice and [one.id for one in parked_mail.meant_for(spot, sessions)] == [session.id]
-    ]
+    rows = [row for row, spot in here if row.notice and _is_only_for(session, spot, sessions)]
     if not rows or any(spot.asked == session.id for _, spot in here):
         return None
     if await core.store.run(pauses.is_paused):
         return None
     name = await _free_name(core.store, tracker, session)
-    return SetupNotice(
-        await core.store.run(lambda tx: notices.of_parked_mail(Names(core.local, tx), rows, name)), rows
-    )
+    text = await core.store.run(lambda tx: notices.of_parked_mail(Names(core.local, tx), rows, name))
+    return SetupNotice(text, rows)
 
 
 async def record(store: Store, session: Session, notice: SetupNotice) -> None:
@@ -88,6 +83,10 @@ def ask_again(local: LocalHost, tx: Transaction, harness: str) -> None:
     parking.save(tx, ((row, spot._replace(asked=None)) for row, spot in dropped))
     transitions.explain(local, tx, (row for row, _ in dropped), NO_MAILBOX)
     tx.announce(("parked", ""))
+
+
+def _is_only_for(session: Session, spot: Spot, sessions: list[Session]) -> bool:
+    return [one.id for one in parked_mail.meant_for(spot, sessions)] == [session.id]
 
 
 async def _free_name(store: Store, tracker: SessionTracker, session: Session) -> str | None:
@@ -114,7 +113,7 @@ async def _round(core: Core, tracker: SessionTracker, nursery: trio.Nursery) -> 
 async def _ask(
     core: Core, tracker: SessionTracker, nursery: trio.Nursery, session: Session, notice: SetupNotice
 ) -> None:
-    def heed(update: NoticeUpdate, tx: Transaction) -> None:
+    def on_update(update: NoticeUpdate, tx: Transaction) -> None:
         stuck = Reason(code=f"setup_{update.kind}", text=f"{NO_MAILBOX.text}; {update.reason}"[:1000])
         rows = deliveries.with_keys(tx, notices.keys(notice.rows))
         still_parked = (row for row in rows if row.unread and row.mailbox is None)
@@ -122,7 +121,7 @@ async def _ask(
 
     def report(update: NoticeUpdate) -> None:
         with contextlib.suppress(RuntimeError):  # the daemon is stopping
-            nursery.start_soon(core.store.insist, lambda tx: heed(update, tx))
+            nursery.start_soon(core.store.insist, lambda tx: on_update(update, tx))
 
     with contextlib.suppress(Unreachable):  # it is asked in a later round
         await tracker.harnesses.wake(session, notice.text, interrupt=False, report=report)
@@ -149,5 +148,5 @@ def _reason(row: Delivery, spot: Spot, sessions: list[Session], found: Survey, u
         return row.reason
     if not sessions or (spot.session and all(map(found.attached, sessions))):
         return NO_SESSION
-    heard = row.reason and row.reason.code.startswith("setup_") and spot.asked in {s.id for s in sessions}
-    return row.reason if row.reason and heard else unasked
+    was_asked = spot.asked in {one.id for one in sessions}
+    return row.reason if was_asked and row.reason and row.reason.code.startswith("setup_") else unasked
