@@ -24,12 +24,13 @@ from platforms import processes
 from registry import harnesses, launches, tmux
 
 _TURN_SECONDS = 20
-_THREAD_SECONDS = 3  # in which a Codex that has just been started makes its thread
+_THREAD_SECONDS = 3  # A Codex that has just been started makes its thread within this time.
 
 
 async def launch(
     core: Core, tracker: SessionTracker, notifier: Notifier, person: Actor, request: Launch
 ) -> Launched:
+    """Set up the mailbox and record the launch. The calling command then starts the program itself."""
     pid, caller = person.pid, person.caller
     harness = harnesses.canonical(os.path.basename(request.program))
     pane = await core.local.offload(lambda: tmux.pane_of(pid))
@@ -49,7 +50,7 @@ async def launch(
         wanted = Setup(request.name, harness, team=request.team, watch_pid=pid)
         made = await setup.setup(core, tracker, person, wanted, record)
     notifier.watch_launch(made["id"])
-    # The first Codex hands its variables to a daemon that runs everybody's threads.
+    # Codex gets no AX_AGENT, because the first one hands its variables to a daemon that runs all threads.
     agent = None if harness == launches.SHARED_HARNESS else made["name"]
     return {
         "name": made["name"],
@@ -61,14 +62,18 @@ async def launch(
 
 
 async def abandon(core: Core, tracker: SessionTracker, person: Actor, request: Abandon) -> None:
-    # It may have claimed mail that was held for its folder, which a removal would fail.
+    """Remove the mailbox of a program that did not start, unless it has unread mail."""
+    # It may have adopted mail that was parked for its folder, and removing it would make that mail fail.
     mail = await core.store.run(lambda tx: deliveries.unread(tx, named_mailbox(tx, request.name).id, limit=1))
     if not mail:
         await lifecycle.remove(core, tracker, person, RemoveAgent(request.name))
 
 
 async def _await_turn(core: Core, folder: str) -> None:
-    """A Codex thread is known only by being new in its folder, so one Codex starts there at a time."""
+    """Wait until no other Codex is starting in this folder.
+
+    A Codex thread is recognised only by being new in its folder, so only one may start there at a time.
+    """
 
     def launched(tx: Transaction) -> dict[int, bool]:
         rows = [one for one in waking.current_launches(tx) if one.harness == launches.SHARED_HARNESS]
@@ -88,7 +93,10 @@ async def _await_turn(core: Core, folder: str) -> None:
 
 
 def _is_starting(folder: str, launched: dict[int, bool]) -> bool:
-    """`launched` says of each launched Codex whether it has yet to show its thread."""
+    """Say whether a Codex is starting in this folder, whether or not ax launched it.
+
+    `launched` says, by pid, whether each Codex that ax launched has yet to show its thread.
+    """
     pending = filter(None, (processes.launch(pid) for pid, waits in launched.items() if waits))
     plain = [one for one in launches.terminals(folder) if set(launched).isdisjoint(launches.lineage(one.pid))]
     ages = (time.time() - one.time for one in plain)

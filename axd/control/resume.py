@@ -1,4 +1,4 @@
-"""`ax admin send --resume`: which stopped session an address means, and the prompt that re-enters it.
+"""Finds the stopped session that `ax admin send --resume` means, and writes the prompt that resumes it.
 
 The daemon starts nothing. The person's own command does, since it has their credentials and their terminal.
 """
@@ -35,6 +35,7 @@ async def prepare(
     unconfirmed: Unconfirmed,
     until_next_request: contextlib.ExitStack,
 ) -> Resumption:
+    """Return how the client is to resume the session, or say that it is running already."""
     address = parse_address(request.address)
     if isinstance(address, Group):
         raise _refusal("it takes one mailbox or one session, and not a group")
@@ -61,7 +62,7 @@ async def prepare(
     to = mailbox.name if mailbox else f"localhost/{addresses.workspace_place(harness, saved.workspace)}"
     if await core.store.run(lambda tx: pauses.is_paused(tx, mailbox.id if mailbox else None)):
         raise _refusal("wake-ups are paused", "End the pause with `ax admin resume`, or leave out --resume.")
-    if saved.id in tracker.prompted:  # another command is just starting it
+    if saved.id in tracker.prompted:  # Another command is just starting it.
         return _running(to, harness, saved.id)
     prompt = None
     if message := request.message:
@@ -87,7 +88,7 @@ async def prepare(
 def _attached(
     tx: Transaction, address: Named | InWorkspace | InSession
 ) -> tuple[Mailbox | None, Attachment | None]:
-    """An attachment stays on record when its session ends."""
+    """Return the address's mailbox and its attachment, which stays on record when the session ends."""
     if isinstance(address, Named):
         found = [named_mailbox(tx, address.name)]
     elif isinstance(address, InWorkspace):
@@ -133,7 +134,10 @@ async def _saved(
 async def _folder_mailbox(
     store: Store, tracker: SessionTracker, saved: Saved, running: list[Session]
 ) -> Mailbox | None:
-    """Mail for a stopped session with no mailbox goes to its folder, where no other session may take it."""
+    """Return the mailbox, if any, that gets the mail for a stopped session which has none of its own.
+
+    Such mail goes to the session's folder, so refuse if another session there could take it.
+    """
     here = await store.run(lambda tx: mailboxes.in_workspace(tx, saved.workspace))
     ours = [one for one in here if one.harness == saved.harness]
     if len(ours) > 1:
@@ -147,11 +151,13 @@ async def _folder_mailbox(
 def _prompt(
     local: LocalHost, tx: Transaction, saved: Saved, mailbox: Mailbox | None, message: str
 ) -> tuple[list[Delivery], str]:
+    """Return the deliveries that the prompt names, and its text. The prompt counts as their notice."""
     sent = [row for row in deliveries.of_ids(tx, local.id, [message]).values() if row.unread]
     if mailbox is None:
         return sent, notices.of_parked_mail(Names(local, tx), sent, None)
     row = mailboxes.attachment(tx, mailbox.id)
-    if row and row.session == saved.id:  # it may have ended with its launcher
+    if row and row.session == saved.id:
+        # The attachment may be watching a launcher that has ended, and would then count as ended too.
         mailboxes.save_attachment(tx, row._replace(watch_pid=None, watch_started=None))
     unread = deliveries.unread(tx, mailbox.id, limit=notices.MERGED)
     rows = [row for row in unread if row.notice or row in sent]

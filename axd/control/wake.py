@@ -1,4 +1,7 @@
-"""Waking an agent at the owner's word."""
+"""Wakes an agent when the owner says so, sets its fallback, and gives dropped notices again.
+
+The request, its result and the texts that people see call a fallback a "route".
+"""
 
 import os
 
@@ -34,7 +37,8 @@ async def wake(
         notice = notices.compose(Names(core.local, tx), mailbox, rows)
         return waking.fallback(tx, mailbox.id), waking.pane(tx, mailbox.id), notice
 
-    async with courier.speaking:  # or a new fallback would be given the owed notice, and then this one
+    # Without the lock, a new fallback would be given the owed notice, and then this one too.
+    async with courier.speaking:
         if request.route is not None:
             await core.store.run(lambda tx: _set_fallback(core.local, caller, tx, mailbox, request))
         fallback, pane, notice = await core.store.run(read)

@@ -1,4 +1,7 @@
-"""Issuing control records. Each joins the outbox in the transaction that gave cause for it."""
+"""Issues control records, which are the receipts, cancellations, outcomes and listings that peers get.
+
+Each joins the outbox in the transaction that caused it.
+"""
 
 from collections.abc import Iterable
 from typing import Any, cast
@@ -17,12 +20,13 @@ from axd.store.writer import Transaction
 from crypto import records
 from crypto.records import Cancellation, Control, Entry, Listing, Receipt, Standing
 
-# Each keeps a record within the decoder's limit on items, and within a frame.
+# These limits keep a record within the decoder's limit on items, and within a frame.
 _STANDINGS_IN_A_RECEIPT = 256
 _ENTRIES_IN_A_LISTING = 2000
 
 
 def issue(local: LocalHost, tx: Transaction, record: Control) -> bytes:
+    """Sign the record, put it in the outbox unless it is for this host, and return the signed bytes."""
     signed = records.sign(record, local.key)
     if record.audience != local.id:
         outbox.add(tx, record.audience, record.KIND.decode(), records.digest(signed), signed)
@@ -36,7 +40,8 @@ def issue_standings(local: LocalHost, tx: Transaction, origin: str, standings: l
 
 
 def standing(row: Delivery) -> Standing:
-    state = cast(Any, row.state)  # a destination's rows are only ever in a receipt's four states
+    """Describe a delivery to this host as a receipt does."""
+    state = cast(Any, row.state)  # A destination's rows are only ever in a receipt's four states.
     plain = Standing(id=row.id, position=row.position, state=state, revision=row.revision, reason=row.reason)
     if row.notice in (None, "owed"):
         return plain
@@ -44,7 +49,7 @@ def standing(row: Delivery) -> Standing:
 
 
 def issue_receipts(local: LocalHost, tx: Transaction, rows: Iterable[Delivery]) -> None:
-    """For those of the rows that came from another host."""
+    """Issue receipts for those of the rows that came from another host."""
     by_origin: dict[str, list[Standing]] = {}
     for row in rows:
         if row.origin != local.id:
@@ -62,7 +67,7 @@ def issue_cancellations(local: LocalHost, tx: Transaction, rows: Iterable[Delive
 
 
 def entry_for(peer: Peer | None, mailbox: Mailbox) -> Entry | None:
-    """What a peer, or with None this host, may know of a mailbox."""
+    """Return what a peer may know of a mailbox, if anything. A `peer` of None stands for this host."""
     if peer and not peer.may(Privilege.REACH_EVERY_MAILBOX) and mailbox.name not in peer.allow:
         return None
     detailed = peer is None or peer.may(Privilege.SEE_MAILBOX_DETAILS)

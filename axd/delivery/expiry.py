@@ -1,4 +1,4 @@
-"""Deadlines, and the wall clock that they follow."""
+"""Expires mail that is still waiting at its deadline, which follows the wall clock."""
 
 import math
 from collections.abc import Callable
@@ -20,12 +20,15 @@ _LONGEST_GRACE_SECONDS = 30
 
 
 def distrust_deadlines(core: Core) -> None:
-    """After a start or a sleep, receipts may be waiting with any peer or route."""
+    """Put off expiring mail that may have arrived, until its receipts have had a chance to come.
+
+    After a start or a sleep, they may be waiting with any peer or route.
+    """
     core.deadlines.untried.update(core.reach.paired, core.reach.routes.keys())
 
 
 def tried(core: Core, host: str) -> None:
-    """This peer or route has had its chance to hand over late receipts."""
+    """Note that this peer or route has had its chance to hand over late receipts."""
     if host in core.deadlines.untried:
         core.deadlines.untried.remove(host)
         core.signals.fire([("deadline", "")])
@@ -60,12 +63,13 @@ def _skew(local: LocalHost) -> float:
 
 def _sweep(core: Core, tx: Transaction) -> None:
     """Expire what is due, and note the next deadline."""
+    # A route that has not been tried may have a receipt from any peer, so it spares them all.
     untried = core.deadlines.untried
     spared = list(untried) if untried.issubset(core.reach.paired) else core.reach.paired
     following = deliveries.soonest(tx, spared, 1)
     if following and (following[0].expires_at or 0) <= tx.now:
         due = [row for row in deliveries.soonest(tx, spared, _BATCH) if (row.expires_at or 0) <= tx.now]
         transitions.advance(core, tx, due, Event.DEADLINE)
-    # Set here, in step with the jobs that compare new deadlines against it. After a batch it is in
-    # the past, which brings on the next sweep.
+    # This is set inside the job, to keep it in step with the jobs that compare new deadlines against it.
+    # After a batch it is in the past, which brings on the next sweep.
     core.deadlines.next = (following[0].expires_at or 0) if following else math.inf

@@ -1,4 +1,4 @@
-"""Putting new messages in the store. Local mail, mail from peers and reports all come this way."""
+"""Puts new messages in the store. Local mail, mail from peers and reports all come this way."""
 
 import functools
 from typing import NamedTuple
@@ -18,6 +18,8 @@ from crypto.records import Message, Reason, Recipient, Sender
 
 
 class Parked(NamedTuple):
+    """This says where mail waits that has no mailbox yet, and what its sender is told."""
+
     spot: Spot
     reason: Reason
 
@@ -62,7 +64,10 @@ class Filing:
         key: str | None = None,
         guarded: bool = False,
     ) -> Head:
-        """`sender` is a mailbox, or else the message's `source`. Without `keep` no record is stored."""
+        """Add a message, without its deliveries, and return its head.
+
+        `sender` is the mailbox that sent it, or else its `source`. Without `keep`, only the head is stored.
+        """
         if isinstance(sender, Sender):
             source, sender_id, name = "mailbox", sender.id, sender.name
         else:
@@ -93,7 +98,10 @@ class Filing:
         return head
 
     def queue(self, head: Head, position: int, to: Recipient, peer: Peer, expires_at: int) -> Delivery:
-        """For another host. With a way to it open, this commit also records that the message may leave."""
+        """Add a delivery to another host.
+
+        If a link or a route to that host is open, the same commit records that the message may have left.
+        """
         linked = peer.id in self._core.reach.links
         leaving = linked or bool(self._core.reach.routes.taking(peer.id))
         self._tx.announce(("outbox", peer.id))
@@ -108,14 +116,15 @@ class Filing:
     def deliver(
         self, head: Head, position: int, to: Recipient, where: Mailbox | Parked, *, withdrawn: bool = False
     ) -> Delivery:
+        """Add an unread delivery to this host. If `withdrawn`, it is no longer an open request."""
         row = self._row(head, position, to)
-        if head.seq != self._number:  # stored before, for another recipient
+        if head.seq != self._number:  # The message was stored before, for another recipient.
             row = row._replace(arrival=self._next_number())
             facts.LAST_ARRIVAL.put(self._tx, row.arrival)
         mailbox, reason = (None, where.reason) if isinstance(where, Parked) else (where.id, None)
         notice = None if to.target.owner else notice_for(head.attention, to.role)
         if mailbox and notice and self._is_notice_delayed(mailbox):
-            reason = pauses.PAUSED  # in the first receipt, so that the send shows it
+            reason = pauses.PAUSED  # This goes in the first receipt, so that the send shows it.
         is_open = row.open and not withdrawn
         row = row._replace(mailbox=mailbox, reason=reason, unread=True, notice=notice, open=is_open)
         if isinstance(where, Parked):
@@ -125,7 +134,10 @@ class Filing:
         return row
 
     def turn_away(self, head: Head, position: int, to: Recipient, reason: Reason | None) -> Delivery:
-        """Refused for `reason`, or else cancelled before it came. A repeat gets the same answer for good."""
+        """Add a delivery that is refused for `reason` or, with none, was cancelled before it came.
+
+        It is stored so that a repeat of the message always gets the same answer.
+        """
         row = self._row(head, position, to)
         row = row._replace(state="failed" if reason else "cancelled", reason=reason, open=False)
         self._deliveries.append(row)

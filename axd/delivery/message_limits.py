@@ -1,4 +1,4 @@
-"""What a message may hold. The same check serves a draft from here and a record from a peer."""
+"""Checks a message against the limits on its size, whether it is a draft from here or came from a peer."""
 
 import msgspec
 

@@ -1,4 +1,4 @@
-"""Between keys and the names that people use for them on this host."""
+"""Translates between IDs and the names that people use on this host, and words the errors for bad names."""
 
 from collections.abc import Iterable
 
@@ -15,11 +15,11 @@ from registry import addresses, names
 from registry.addresses import Address
 
 LOCAL = "localhost"
-_SHORTEST_PREFIX = 4  # a mistyped alias should not happen to begin an ID
+_SHORTEST_PREFIX = 4  # With a shorter prefix, a mistyped alias could happen to begin an ID.
 
 
 class Names:
-    """Lives for one transaction."""
+    """Names hosts, addresses and senders. It caches what it reads, so use it for one transaction only."""
 
     def __init__(self, local: LocalHost, tx: Transaction) -> None:
         self._local = local
@@ -28,7 +28,7 @@ class Names:
         self._peers: dict[str, Peer | None] = {}
 
     def peer(self, host: str) -> Peer | None:
-        """Removed peers too."""
+        """Return the peer with this ID, even if it has been removed."""
         if host not in self._peers:
             self._peers[host] = peers.get(self._tx, host)
         return self._peers[host]
@@ -45,7 +45,7 @@ class Names:
         return self.author(head.origin, head.source, head.sender_name)
 
     def author(self, origin: str, source: str, name: str) -> str:
-        """Only a mailbox is written as an address, so that none can pass for the owner or for ax."""
+        """Name a sender. Only a mailbox is written as an address, so none can pass for the owner or ax."""
         return f"{self.host(origin)}/{name}" if source == "mailbox" else f"{name}@{self.host(origin)}"
 
     def route(self, key: str) -> str:
@@ -53,7 +53,7 @@ class Names:
         return f"carrier {self.host(carrier)}" if carrier else key
 
     def resolve(self, text: str) -> Peer | None:
-        """The peer that an alias, an ID or a prefix of one names. None is this host."""
+        """Return the peer that an alias, an ID or a prefix of an ID names, or None if it names this host."""
         local, text = self._local, text.lower()
         if peer := peers.by_alias(self._tx, text):
             return self._peers.setdefault(peer.id, peer)
@@ -76,12 +76,12 @@ class Names:
             return LOCAL if peers.by_alias(self._tx, name) else name
         peer = self.peer(host)
         if peer is None or (peer.removed and peers.by_alias(self._tx, peer.alias)):
-            return host  # an old key never borrows the name of a new one
+            return host  # An old key never borrows the name of a new one.
         return peer.alias
 
 
 def place(target: Target) -> str:
-    """An address, less its host."""
+    """Return the target's address without its host."""
     if target.name:
         return target.name
     if target.session:
@@ -92,7 +92,7 @@ def place(target: Target) -> str:
 
 
 def named_mailbox(tx: Transaction, name: str) -> Mailbox:
-    """For the owner, who sees every team."""
+    """Return the mailbox with this name, whatever its team, or raise. This is for the owner's commands."""
     if mailbox := mailboxes.by_name(tx, name.lower()):
         return mailbox
     choices = names.near(name.lower(), (one.name for one in mailboxes.active(tx)))

@@ -1,4 +1,4 @@
-"""Outcomes: what a recipient did about a message, kept as history at both ends."""
+"""Records outcomes, which say what a recipient did about a message. Both hosts keep them as history."""
 
 from typing import cast
 
@@ -17,7 +17,10 @@ LOST = ("cancelled", "failed")
 def mark(
     local: LocalHost, tx: Transaction, row: Delivery, state: Mark, note: str | None, reply: str | None = None
 ) -> None:
-    """An outcome overtakes mail, so it names the latest reply: the asker then knows that one is coming."""
+    """Record a recipient's outcome, and issue it to the sender's host.
+
+    An outcome can overtake mail, so it names the latest reply. The asker then knows that one is coming.
+    """
     last = latest(tx, row.message).get(row.position)
     outcome = Outcome(
         by=local.id,
@@ -35,7 +38,7 @@ def mark(
 
 
 def merge(tx: Transaction, row: Delivery, outcome: Outcome, signed: bytes) -> None:
-    """A request that has ended stays ended, so the order in which outcomes arrive does not matter."""
+    """Store an outcome. A request that has ended stays ended, so the order of arrival does not matter."""
     history.add_outcome(tx, row.message, outcome, signed)
     if outcome.state in ENDING:
         _close(tx, [row])
@@ -44,8 +47,9 @@ def merge(tx: Transaction, row: Delivery, outcome: Outcome, signed: bytes) -> No
 
 
 def retract(local: LocalHost, tx: Transaction, lost: list[Delivery]) -> None:
-    """These deliveries from here will never be fetched. Tell whoever was promised one as a reply."""
-    replies = {row.message: row for row in lost if row.sender and row.position == 0}  # the rest are copies
+    """Tell whoever was promised one of these deliveries as a reply that it will never come."""
+    # A reply's first recipient is the asker, and the rest get copies.
+    replies = {row.message: row for row in lost if row.sender and row.position == 0}
     for head in messages.by_seqs(tx, replies).values() if replies else ():
         reply = replies[head.seq]
         asked = deliveries.of_ids(tx, reply.host, [head.parent]) if head.parent else {}
@@ -57,11 +61,12 @@ def retract(local: LocalHost, tx: Transaction, lost: list[Delivery]) -> None:
 
 
 def latest(tx: Transaction, message: int) -> dict[int, history.Marking]:
-    """By recipient's position."""
+    """Return each recipient's latest outcome for the message, by the recipient's position."""
     return {one.position: one for one in history.markings(tx, message)}
 
 
 def withdraw(tx: Transaction, rows: list[Delivery]) -> None:
+    """Close these requests, because their asker no longer wants an answer."""
     history.add_events(tx, ((row, "withdrawn") for row in rows if row.open))
     _close(tx, rows)
 

@@ -1,5 +1,6 @@
-"""Questions for the owner: requests that wait in a mailbox of no agent's, on the host that asked.
+"""Keeps track of the questions that agents ask the owner.
 
+A question is a request that waits on the asker's host, in a mailbox that belongs to no agent.
 The answer is an owner's message, from any of the owner's hosts, that names the question as its parent.
 """
 
@@ -27,7 +28,7 @@ def is_question(row: Delivery) -> bool:
 
 
 def note_answer(core: Core, tx: Transaction, answer: Message, rows: Iterable[Delivery]) -> None:
-    """`rows` are the deliveries of an owner's message, which ends a question only by reaching its asker."""
+    """End the question that an owner's message answers, but only if one of its `rows` reached the asker."""
     if answer.parent is None:
         return
     reached = {row.mailbox for row in rows if row.state == "delivered"}
@@ -38,5 +39,5 @@ def note_answer(core: Core, tx: Transaction, answer: Message, rows: Iterable[Del
 
 
 def drop(core: Core, tx: Transaction, rows: Iterable[Delivery]) -> None:
-    """Those of these deliveries that are questions need no answer any more."""
+    """Cancel those of the deliveries that are questions, because they need no answer any more."""
     transitions.advance(core, tx, filter(is_question, rows), Event.CANCELLED)

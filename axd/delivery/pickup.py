@@ -1,4 +1,4 @@
-"""Pickup: the only way that a body leaves the store for a recipient.
+"""Records a recipient's fetch, which is the only way that a body leaves the store for that recipient.
 
 A fetch is committed before the body is sent, and stays unconfirmed until the client says that it
 has shown it. If the client vanishes first, the message is unread again, though still `fetched`.
@@ -24,10 +24,12 @@ def fetch(core: Core, tx: Transaction, rows: list[Delivery]) -> list[Key]:
 
 
 def confirm(tx: Transaction, keys: list[Key]) -> None:
+    """Record that the client has shown what it fetched."""
     deliveries.save(tx, [row._replace(unconfirmed=False) for row in _unconfirmed(tx, keys)])
 
 
 def abandon(tx: Transaction, keys: list[Key]) -> None:
+    """Make fetched mail unread again, because its client went away without confirming it."""
     rows = _unconfirmed(tx, keys)
     again = [
         row._replace(unconfirmed=False, unread=True, notice=notice_for(row.attention, row.role))

@@ -1,4 +1,4 @@
-"""Telling an agent, as with a message, that its mail expired, failed, or arrived after all."""
+"""Sends reports, which are messages that tell an agent that its mail expired, failed or arrived after all."""
 
 import contextlib
 import functools
@@ -17,10 +17,11 @@ from axd.store.writer import Transaction
 from crypto import records
 from crypto.records import Message, Recipient, Target
 
-# Three days' backlog may expire at once, and should not come back as one report a message.
+# Three days' backlog may expire at once, and should not come back as one report for each message.
 _MESSAGES_IN_A_REPORT = 500
 
-# A reason's own text may be a peer's, and must not speak as ax. Status shows it.
+# A report uses these fixed texts, because a reason's own text may be a peer's and must not pass for ax's.
+# The message's status shows that text.
 _CAUSES = {
     "unknown_recipient": " No such mailbox is open to you there.",
     "unknown_session": " No such session is running.",
@@ -33,7 +34,7 @@ _CAUSES = {
 
 @contextlib.contextmanager
 def awaiting(core: Core, ids: list[str]) -> Iterator[None]:
-    """Spot back reports on messages whose sender is waiting on them, since it is told directly.
+    """Withhold the reports on these messages while their sender waits on them, since it is told directly.
 
     It is told by an error that names the message. Whatever else ends the wait releases the report.
     """
@@ -65,6 +66,7 @@ def _is_withheld(core: Core, row: Delivery) -> bool:
 
 
 def send(core: Core, tx: Transaction, rows: Iterable[Delivery]) -> None:
+    """Report the state of these deliveries to the mailboxes here that sent them, merging like reports."""
     host = core.local.id
     names = Names(core.local, tx)
     alike: dict[tuple[str, str, str, str], list[str]] = {}
@@ -78,7 +80,7 @@ def send(core: Core, tx: Transaction, rows: Iterable[Delivery]) -> None:
         if mailbox is None or mailbox.removed:
             continue
         to = Recipient(host=host, target=Target(mailbox=mailbox.id, name=mailbox.name))
-        # a private one has no use for its name
+        # A private mailbox cannot be selected by its name.
         selection = "" if mailbox.handle else f" --agent {mailbox.name}"
         for start in range(0, len(ids), _MESSAGES_IN_A_REPORT):
             some = ids[start : start + _MESSAGES_IN_A_REPORT]
@@ -91,7 +93,7 @@ def send(core: Core, tx: Transaction, rows: Iterable[Delivery]) -> None:
 
 
 def _wording(names: Names, row: Delivery) -> tuple[str, str, str]:
-    """The subject, the account, and the command to run next."""
+    """Return a report's subject, its account of what happened, and the command to run next."""
     to = names.address(row.host, row.target)
     cause = _CAUSES.get(row.reason.code, "") if row.reason else ""
     if row.state == "expired" and row.uncertain:

@@ -1,4 +1,4 @@
-"""Every transition of a delivery, as one pure table.
+"""Lists every transition of a delivery in one table, and does no I/O.
 
 The origin and the destination use the same table. The destination's rows start at `DELIVERED` and
 move by what happens there; its receipts replay those events at the origin.
@@ -11,7 +11,7 @@ from ax.protocol.results import State
 
 
 class Stage(enum.Enum):
-    """A state, and whether the message may have left with no receipt to show for it."""
+    """A stage is a state, together with whether the message may have left with no receipt to show for it."""
 
     QUEUED = ("waiting", False)
     IN_FLIGHT = ("waiting", True)
@@ -34,15 +34,15 @@ STAGES = {(stage.state, stage.uncertain): stage for stage in Stage}
 
 
 class Event(enum.StrEnum):
-    # At the origin
+    # These happen at the origin.
     LEFT = "left"
     DEADLINE = "deadline"
     RETRY = "retry"
     CANCEL = "cancel"
     PEER_REMOVED = "peer_removed"
     PEER_RESTORED = "peer_restored"
-    RESTORED = "restored"  # this host's own store: the message may have left since the backup
-    # At the destination, and at the origin by receipt
+    RESTORED = "restored"  # This host was restored from a backup, and the message may have left since.
+    # These happen at the destination, and a receipt repeats them at the origin.
     DELIVERED = "delivered"
     FETCHED = "fetched"
     CANCELLED = "cancelled"
@@ -61,7 +61,7 @@ TABLE: dict[Stage, dict[Event, Stage]] = {
         Event.DEADLINE: Stage.EXPIRED,
         Event.CANCEL: Stage.CANCELLED,
         Event.PEER_REMOVED: Stage.FAILED,
-        **_RECEIPTS,  # a store restored from a backup may not know that the message left
+        **_RECEIPTS,  # A store that was restored from a backup may not know that the message left.
     },
     Stage.IN_FLIGHT: {
         Event.DEADLINE: Stage.EXPIRED_UNSURE,
@@ -78,18 +78,18 @@ TABLE: dict[Stage, dict[Event, Stage]] = {
     },
     Stage.EXPIRED: {
         Event.RETRY: Stage.QUEUED,
-        Event.RESTORED: Stage.EXPIRED_UNSURE,  # it may have been retried
+        Event.RESTORED: Stage.EXPIRED_UNSURE,  # It may have been retried since the backup.
         Event.CANCEL: Stage.CANCELLED,
         **_RECEIPTS,
     },
     Stage.EXPIRED_UNSURE: {Event.RETRY: Stage.IN_FLIGHT, Event.CANCEL: Stage.CANCELLING_UNSURE, **_RECEIPTS},
-    Stage.FAILED_UNSURE: _RECEIPTS,  # the peer was paired again
+    Stage.FAILED_UNSURE: _RECEIPTS,  # A receipt can still come if the peer is paired again.
     Stage.FETCHED: {},
     Stage.CANCELLED: {},
     Stage.FAILED: {},
 }
 
-# From the least advanced to the most.
+# The order matters: it ranks the states from the least advanced to the most.
 LABELS: dict[State, str] = {
     "cancel_pending": "cancellation pending",
     "waiting": "waiting for host",

@@ -1,4 +1,4 @@
-"""Moving deliveries through the table in `states`, with all that follows from a move.
+"""Moves deliveries through the table in `states`, and does all that follows from a move.
 
 Whatever changes a delivery's state comes here, so the history, the receipt, the cancellation and
 the report to the sender are always committed with the change itself.
@@ -29,11 +29,12 @@ class Move(NamedTuple):
 def advance(
     core: Core, tx: Transaction, rows: Iterable[Delivery], event: Event, reason: Reason | None = None
 ) -> list[Delivery]:
+    """Apply one event to all the rows, and return those that changed."""
     return apply(core, tx, [Move(row, event, reason) for row in rows])
 
 
 def apply(core: Core, tx: Transaction, moves: list[Move]) -> list[Delivery]:
-    """Return the rows that changed, as they now are. A row appears in `moves` at most once."""
+    """Make the moves, and return the rows that changed as they now are. No row may be in `moves` twice."""
     dials = {host: _dial_count(core.local, tx, host) for host in {move.row.host for move in moves}}
     changes = [(move, new) for move in moves if (new := _moved(move, tx.now, dials[move.row.host]))]
     changed = [new for _, new in changes]
@@ -66,9 +67,9 @@ def explain(
     reason: Reason | None,
     notice: NoticeState | None = None,
 ) -> list[Delivery]:
-    """At the destination: save these rows with why their mail waits, and perhaps how its notice stands.
+    """Save these rows at their destination, with why their mail waits and perhaps how its notice stands.
 
-    Senders are told whatever is new to them.
+    Senders get a receipt for whatever is new to them. Return all the rows as they now are.
     """
     saved, news = [], []
     for row in rows:
@@ -85,7 +86,7 @@ def explain(
 
 
 def explain_waiting(tx: Transaction, host: str, reasons: dict[int, Reason]) -> None:
-    """At the origin: note why a host has not taken these messages yet."""
+    """Note at the origin why a host has not taken these messages yet. `reasons` is by message number."""
     rows = deliveries.of(tx, *reasons) if reasons else []
     waiting = [row for row in rows if row.host == host and row.state == "waiting"]
     stale = [row for row in waiting if row.reason != reasons[row.message]]
@@ -114,7 +115,7 @@ def _moved(move: Move, now: int, dials: int) -> Delivery | None:
         attempts=attempts,
         attempts_before=dials - attempts,
         open=row.open and stage not in (Stage.CANCELLED, Stage.FAILED),
-        unread=False,  # mail arrives unread, and every move at its destination ends that
+        unread=False,  # Mail arrives unread, and every move at its destination ends that.
         notice=None,
     )
 
@@ -124,7 +125,7 @@ def _history_name(event: Event, new: Delivery) -> str:
 
 
 def _is_news(move: Move, new: Delivery) -> bool:
-    """Sending was given up, or a receipt has corrected that."""
+    """Say whether the sender gets a report, because sending was given up or a receipt has corrected that."""
     if move.event in (Event.RETRY, Event.CANCEL):
         return False
     return new.state in _GIVEN_UP or move.row.state in _GIVEN_UP

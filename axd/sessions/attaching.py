@@ -1,4 +1,4 @@
-"""Attachments: which running session each mailbox belongs to."""
+"""Keeps track of attachments, which say which running session each mailbox belongs to."""
 
 from dataclasses import replace
 
@@ -19,10 +19,11 @@ SHELL = "shell"
 _OWED_AGAIN = 500
 
 Watched = tuple[int | None, float | None]
+"""This is the pid and start time of a process whose end also ends an attachment, if there is one."""
 
 
 def named_session(session_id: str) -> Session:
-    """A session that only its own word identifies. ax cannot wake it, and it lives until detached."""
+    """Return a session that is known only by the ID it gives. ax cannot wake it, or see that it ends."""
     reason = "ax cannot wake this session: run `ax messages wait`, or look in the inbox."
     return Session(SHELL, session_id, workspace="", pid=0, started=0, config="", reason=reason)
 
@@ -33,11 +34,14 @@ class SessionTracker:
     def __init__(self, core: Core, harnesses: Harnesses) -> None:
         self.harnesses = harnesses
         self.prompted: dict[str, list[Key]] = {}
-        """A session that is being resumed learns of this mail from its prompt, and needs no notice."""
+        """Each session here is being resumed with a prompt that names this mail, so no notice is needed."""
         self._core = core
 
     async def live(self, row: Attachment | None) -> Session | None:
-        """Return the attached session as it is now, or None if it is known to have ended."""
+        """Return the attached session as it is now, or None if it has ended.
+
+        A session whose harness cannot be asked still counts as running.
+        """
         if row is None or _watched_has_ended(row):
             return None
         if row.pid is None:
@@ -51,12 +55,15 @@ class SessionTracker:
             return replace(stored, reason=str(error))
 
     async def discover(self) -> tuple[list[Session], dict[str, str]]:
-        """Running sessions, also those whose config folder only an attachment has shown."""
+        """Return the running sessions, and the error of each harness that could not be asked.
+
+        The search includes config folders that are known only from an attachment.
+        """
         rows = await self._core.store.run(mailboxes.all_attachments)
         return await self.harnesses.discover({(row.harness, row.config) for row in rows if row.config})
 
     async def of_session(self, session: Session) -> list[Attachment]:
-        """This session's attachments, brought up to date if it was cleared, resumed or launched."""
+        """Return the session's attachments, after updating them if it was cleared, resumed or launched."""
         near = await self._core.store.run(
             lambda tx: mailboxes.attachments_near(tx, session.harness, session.id, session.pid)
         )
@@ -75,7 +82,7 @@ class SessionTracker:
         return await self._core.store.run(lambda tx: self._follow(tx, found, session))
 
     def attach(self, tx: Transaction, mailbox: str, session: Session, watch: Watched) -> Attachment:
-        """A new attachment, which is owed one notice of all that waits."""
+        """Attach the session to the mailbox. It is then owed one notice of all the mail that waits."""
         row = Attachment(mailbox, new_id("a"), session.harness, session.id)
         row = row._replace(watch_pid=watch[0], watch_started=watch[1])
         if session.pid:
@@ -92,10 +99,11 @@ class SessionTracker:
         self._owe_notices_again(tx, mailbox)
 
     def _follow(self, tx: Transaction, rows: list[Attachment], session: Session) -> list[Attachment]:
+        """Move the attachments to the session's present ID or process, and return them."""
         followed = []
         for row in rows:
             current = mailboxes.attachment(tx, row.mailbox)
-            if current != row:  # another call got here first
+            if current != row:  # Another call got here first.
                 followed += [current] if current and current.session == session.id else []
             elif _same_process(row, session):
                 followed.append(row._replace(session=session.id))
@@ -121,7 +129,8 @@ class SessionTracker:
             current = mailboxes.attachment(tx, launch.mailbox)
             if current is None or current != before or current.id != launch.attachment:
                 return [current] if current and is_current(current, session) else []
-            # A shared thread outlives its terminal, and must then run no turn that nobody watches.
+            # A thread in Codex's daemon outlives its terminal, and must not then be woken for a turn
+            # that nobody watches. So the attachment ends with the terminal.
             watch = (launch.pid, launch.started) if shared else (None, None)
             row = self.attach(tx, launch.mailbox, session, watch)
             waking.save_launch(tx, launch._replace(attachment=row.id))
@@ -152,16 +161,19 @@ def _watched_has_ended(row: Attachment) -> bool:
 
 
 def _launch_of(session: Session, running: dict[int, Launch]) -> Launch | None:
+    """Return the launch that started this session, if that can be told. `running` is keyed by pid."""
+
     def nearest(pid: int) -> Launch | None:
         return next((running[one] for one in launches.lineage(pid) if one in running), None)
 
     if not launches.is_shared(session):
         return nearest(session.pid)
-    # A new thread is taken for the folder's latest launch, unless a plain Codex could have made it.
+    # A new thread is credited to the folder's latest launch, unless a Codex that ax did not launch could
+    # have made it.
     terminals = [(one, nearest(one.pid)) for one in launches.terminals(session.workspace)]
     if named := [launch for one, launch in terminals if launches.resumes(one, session)]:
         return named[-1]
-    # By turn, and not by process: of two that are started together, the older may have to wait.
+    # Launches are ordered by when they were recorded, since the older of two processes may have had to wait.
     launch = max((own for _, own in terminals if own), key=lambda own: own.at, default=None)
     if launch is None or session.id in launch.earlier:
         return None

@@ -1,4 +1,4 @@
-"""The routes that the owner opts into, for a notice that no harness takes: a tmux pane, or a command."""
+"""Gives a notice that no harness takes by the owner's fallback, which is a tmux pane or a command."""
 
 import os
 import subprocess
@@ -21,7 +21,7 @@ from registry.harnesses import Unreachable
 from registry.tmux import Pane
 
 COMMAND_SECONDS = 20
-# A terminal program takes an Enter that comes right after text for a line break in it.
+# A terminal program treats an Enter that comes right after text as a line break in that text.
 _BEFORE_ENTER_SECONDS = 0.4
 # What is typed before a program has set up its terminal is often thrown away.
 _OPENING_SECONDS = 2
@@ -29,7 +29,7 @@ _SAID_BYTES = 400
 
 
 class CommandFailed(Unreachable):
-    """Senders see the text. What the command `said` may hold a secret, and is for the owner alone."""
+    """Senders see this error's text. What the command `said` may hold a secret, so only the owner sees it."""
 
     def __init__(self, cause: str, said: str = "") -> None:
         super().__init__(f"the owner's command {cause}")
@@ -37,7 +37,7 @@ class CommandFailed(Unreachable):
 
 
 def description(tx: Transaction, mailbox: str) -> str | None:
-    """How the mailbox is woken, if it has a fallback that may work."""
+    """Say how the mailbox's fallback wakes it, or return None if it has none that may work."""
     fallback = waking.fallback(tx, mailbox)
     if fallback is None or fallback.kind == "command":
         return fallback and "It is woken by the owner's command."
@@ -47,7 +47,7 @@ def description(tx: Transaction, mailbox: str) -> str | None:
 
 
 async def give(core: Core, tracker: SessionTracker, fallback: Fallback, notice: Notice) -> None:
-    """Hand over a notice, or raise `Unreachable`."""
+    """Give the notice by this fallback, or raise `Unreachable`."""
     mailbox = notice.mailbox
     if fallback.kind == "command":
         await _run(core.local, mailbox, fallback, notice.text)
@@ -61,7 +61,7 @@ async def give(core: Core, tracker: SessionTracker, fallback: Fallback, notice: 
 
 
 async def open_pane(store: Store, tracker: SessionTracker, mailbox: Mailbox) -> Pane:
-    """The mailbox's pane if it may be typed into now, or else `Unreachable`."""
+    """Return the mailbox's pane if it may be typed into now, or else raise `Unreachable`."""
     pane, attachment = await store.insist(
         lambda tx: (waking.pane(tx, mailbox.id), mailboxes.attachment(tx, mailbox.id))
     )
@@ -78,7 +78,7 @@ async def open_pane(store: Store, tracker: SessionTracker, mailbox: Mailbox) -> 
 async def _run(local: LocalHost, mailbox: Mailbox, fallback: Fallback, text: str) -> None:
     env = {**fallback.env, "AX_HOME": local.home.root, "AX_AGENT": mailbox.name}
     try:
-        # Files, since a pipe stays open for as long as anything that the command has started.
+        # These are files, because a pipe would stay open for as long as any child of the command runs.
         with tempfile.TemporaryFile() as notice, tempfile.TemporaryFile() as errors:
             os.pwrite(notice.fileno(), f"{text}\n".encode(), 0)
             with trio.fail_after(COMMAND_SECONDS):

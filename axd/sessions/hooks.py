@@ -1,4 +1,4 @@
-"""What `ax-hook` prints. Hooks re-attach, remind and carry notices; they never create a mailbox."""
+"""Works out what `ax-hook` prints: a reminder, a notice or an offer of a mailbox. It never creates one."""
 
 import math
 from typing import NamedTuple
@@ -22,6 +22,8 @@ _RECALLED = 10
 
 
 class Invocation(NamedTuple):
+    """This describes one run of a hook."""
+
     session: Session
     event: hooks.Event
     unconfirmed: Unconfirmed
@@ -59,13 +61,15 @@ async def _notice(core: Core, courier: Courier, hook: Invocation, mailbox: Mailb
             return [], ""
         return rows, notices.of_mail(Names(core.local, tx), mailbox, rows)
 
-    with trio.move_on_after(1) as patience:  # the courier may be in a slow wake, and a hook must not stall
+    # The courier may be in the middle of a slow wake, and a hook must not stall its session.
+    with trio.move_on_after(1) as patience:
         async with courier.speaking:
             patience.deadline = math.inf
             rows, text = await core.store.run(compose)
             if not rows or not (event.moment == "prompt" or courier.brake.allows(rows)):
                 return ""
-            unconfirmed.noticed += notices.keys(rows)  # first, so that it is owed again if the hook vanishes
+            # This comes before the commit, so that the notice is owed again if the hook vanishes.
+            unconfirmed.noticed += notices.keys(rows)
             await core.store.run(lambda tx: notices.record(core.local, tx, notices.keys(rows), "sent"))
             if event.moment != "prompt":
                 courier.brake.count_wake(rows)
@@ -74,6 +78,7 @@ async def _notice(core: Core, courier: Courier, hook: Invocation, mailbox: Mailb
 
 
 def _reminder(tx: Transaction, mailbox: Mailbox) -> str:
+    """Tell a session that has just started which mailbox it has, and where its mail stands."""
     recent = deliveries.received(tx, mailbox.id, None, _RECALLED)
     asked = deliveries.of(tx, *deliveries.asked(tx, mailbox.id, 0, _RECALLED))
     lists = {
@@ -90,7 +95,7 @@ def _reminder(tx: Transaction, mailbox: Mailbox) -> str:
 async def _without_mailbox(
     core: Core, tracker: SessionTracker, session: Session, event: hooks.Event
 ) -> list[str]:
-    if event.moment in ("start", "stop"):  # it can soon be asked
+    if event.moment in ("start", "stop"):  # The session can soon be sent a setup notice.
         core.signals.fire([("parked", "")])
     if event.moment == "start":
         here = await core.store.run(lambda tx: _on_offer(tx, session))
@@ -106,6 +111,7 @@ async def _without_mailbox(
 
 
 def _on_offer(tx: Transaction, session: Session) -> list[tuple[str, Attachment | None]]:
+    """Return the name and attachment of each mailbox in the session's folder that it could take."""
     here = mailboxes.in_workspace(tx, session.workspace)
     ours = [one for one in here if one.harness == session.harness and not one.handle]
     return [(one.name, mailboxes.attachment(tx, one.id)) for one in ours[:_RECALLED]]
@@ -114,7 +120,7 @@ def _on_offer(tx: Transaction, session: Session) -> list[tuple[str, Attachment |
 async def _offer(tracker: SessionTracker, name: str, attachment: Attachment | None) -> str:
     setup = f"ax agent setup --name {name}"
     if await tracker.live(attachment):
-        # That may be this terminal's last thread, which Codex keeps for a minute after `/new`.
+        # The other session may be this terminal's last thread, which Codex keeps for a minute after `/new`.
         return (
             f"ax: this workspace's mailbox {name} belongs to another running session. "
             f"Only if the user says that this session replaces that one, run:\n{setup} --takeover"

@@ -1,4 +1,4 @@
-"""Watching for the session of a program that `ax admin run` has started, which need not say a word to ax."""
+"""Watches for the session of a program that `ax admin run` started, since it may never call ax itself."""
 
 import trio
 
@@ -22,7 +22,7 @@ _WRAPPER_SECONDS = 60
 
 
 def pending(tx: Transaction, mailbox: str) -> Launch | None:
-    """The mailbox's launch, if that is running and has shown no session."""
+    """Return the mailbox's launch, if its program is running and has shown no session yet."""
     launch = waking.launch(tx, mailbox)
     attachment = mailboxes.attachment(tx, mailbox) if launch else None
     waits = launch and attachment and attachment.pid is None
@@ -30,23 +30,25 @@ def pending(tx: Transaction, mailbox: str) -> Launch | None:
 
 
 def starting(tx: Transaction, mailbox: str) -> Launch | None:
-    """As `pending`, of a harness from which a session is to be expected."""
+    """Return the pending launch only if its program is a known harness, so that a session is expected."""
     launch = pending(tx, mailbox)
     return launch if launch and launch.harness else None
 
 
 async def sessions(local: LocalHost, env: dict[str, str]) -> list[Session]:
-    """By the launcher's config folders, of which the daemon may never have heard."""
+    """Find the running sessions by a launcher's variables, whose config folders the daemon may not know."""
     found, _ = await Harnesses({**env, "AX_HOME": local.home.root}).discover()
     return found
 
 
 async def look(local: LocalHost, tracker: SessionTracker, launch: Launch) -> None:
+    """Look once for the launch's session, and attach it if it has appeared."""
     for session in await sessions(local, launch.env):
         await tracker.of_session(session)
 
 
 async def watch(core: Core, tracker: SessionTracker, mailbox: str) -> None:
+    """Look for the session of the mailbox's launch, ever more rarely, while the launch is pending."""
     while launch := await core.store.insist(lambda tx: pending(tx, mailbox)):
         await look(core.local, tracker, launch)
         age = (core.local.now() - launch.at) / 1000

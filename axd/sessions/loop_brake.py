@@ -1,4 +1,4 @@
-"""The loop brake: two agents that answer each other without end are slowed, and lose nothing."""
+"""Slows down two agents that answer each other without end. It delays their notices, and loses no mail."""
 
 from collections.abc import Sequence
 
@@ -8,7 +8,7 @@ from axd.store.mail.deliveries import Delivery
 
 
 class Brake:
-    """A burst of wakes, and then one for each interval. The owner's messages are exempt."""
+    """Allows a burst of wakes, and then one for each interval. The owner's messages are exempt."""
 
     def __init__(self, burst: int, interval: float) -> None:
         self._interval = interval

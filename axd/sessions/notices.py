@@ -1,4 +1,7 @@
-"""What a session is told. Fixed text: nothing that a sender wrote is ever part of it."""
+"""Writes the notices that wake a session, and records how they stand.
+
+A notice is fixed text. Nothing that a sender wrote is ever part of it.
+"""
 
 import shlex
 from collections.abc import Sequence
@@ -13,9 +16,9 @@ from axd.store.mail.deliveries import Delivery, Key, NoticeState
 from axd.store.writer import Transaction
 from crypto.records import Reason
 
-_NAMED = 50  # IDs in one notice
-MERGED = 2000  # messages that one notice stands for
-_TYPED = 20  # IDs that fit the shortest line that a terminal allows
+_NAMED = 50  # A notice names at most this many IDs.
+MERGED = 2000  # One notice stands for at most this many messages.
+_TYPED = 20  # This many IDs fit in a line, even in the terminal with the shortest limit.
 
 
 class Notice(NamedTuple):
@@ -23,10 +26,11 @@ class Notice(NamedTuple):
     rows: list[Delivery]
     text: str
     line: str
-    """For typing. It has no path, only names and IDs, so no shell or prompt finds syntax in it."""
+    """This form is typed into a pane. It has no path, so no shell or prompt finds syntax in it."""
 
 
 def command(words: str, mailbox: Mailbox) -> str:
+    """Return an ax command line that acts as this mailbox."""
     workspace = f" --workspace {_quoted(mailbox.workspace)}" if mailbox.workspace.isprintable() else ""
     return f"ax {words}{workspace} --agent {mailbox.name}"
 
@@ -54,7 +58,10 @@ def of_parked_mail(names: Names, rows: Sequence[Delivery], name: str | None) -> 
 
 
 def due(tx: Transaction, mailbox: str, *, urgent_only: bool = False) -> list[Delivery]:
-    """What the next notice is to name. Mail whose notice was dropped rides along, but causes none."""
+    """Return what the next notice is to name.
+
+    Mail whose notice was dropped is named along with other mail, but never causes a notice itself.
+    """
     owed = deliveries.notice_owed(tx, mailbox, MERGED, urgent_only=urgent_only)
     if urgent_only or not owed:
         return owed

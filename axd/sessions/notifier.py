@@ -1,7 +1,7 @@
-"""The notifier: tells each attached session of its mail, once, at the right moment.
+"""Tells each attached session of its mail, once, at the right moment.
 
-The store says which notices are owed. A courier for each mailbox waits out whatever stands in the
-way, and looks at a session only for as long as it owes it something.
+The store says which notices are owed. Each mailbox has a `Courier`, a task that waits out whatever stands
+in the way and then gives the notice. It looks at a session only while a notice is owed.
 """
 
 import contextlib
@@ -33,30 +33,36 @@ from transport.backoff import Backoff
 
 # A woken session takes a moment to show as busy, and mail that comes meanwhile belongs in one notice.
 _STARTING_SECONDS = 2
-_SHIELDED_SECONDS = 30  # longer than any wake may take
+_SHIELDED_SECONDS = 30  # This is longer than any wake may take.
 _EXPLAINED_AT_ONCE = 500
 
 
 class Obstacle(NamedTuple):
+    """This says why a notice cannot be given now."""
+
     reason: Reason
     until: float = math.inf
-    """When to try again, if nothing changes first."""
+    """The courier tries again at this time, if nothing changes first."""
 
 
 class Failure(NamedTuple):
+    """The owner's command failed, and is not run again before `until`."""
+
     fallback: Fallback
     cause: str
     until: float
 
 
 class State(NamedTuple):
+    """This is what the store says about waking one mailbox."""
+
     attachment: Attachment | None
     fallback: Fallback | None
     owed: list[Delivery]
-    """The oldest only."""
+    """This has only the oldest delivery whose notice is owed, if there is one."""
     paused: bool
     launched: bool
-    """`ax admin run` has started a harness for it."""
+    """`ax admin run` has started a harness for the mailbox."""
     starting: Launch | None
 
 
@@ -67,11 +73,16 @@ _BRAKED = Reason(
 
 
 def pause_after(seconds: float) -> float:
-    """No event says that a session has appeared, so it is looked for, ever more rarely."""
+    """Return how long to wait before looking again for a session that has been missing for `seconds`.
+
+    No event says that a session has appeared, so it is looked for, ever more rarely.
+    """
     return min(max(1, seconds / 10), 60)
 
 
 class Notifier:
+    """Starts a courier for each mailbox that could be woken, and a watch for each launch."""
+
     def __init__(self, core: Core, tracker: SessionTracker) -> None:
         self._core = core
         self._tracker = tracker
@@ -107,10 +118,15 @@ class Notifier:
 
 
 class Courier:
+    """Gives one mailbox's notices to its session on this host.
+
+    It moves no mail, and has nothing to do with a carrier, which is a peer that stores parcels for others.
+    """
+
     def __init__(self, core: Core, tracker: SessionTracker, mailbox: str, nursery: trio.Nursery) -> None:
         self.brake = Brake(core.local.config.wake_burst, core.local.config.wake_interval)
         self.speaking = trio.Lock()
-        """Held from choosing what a notice names until that is recorded. Hooks give notices too."""
+        """Whoever gives a notice, a hook included, keeps this lock from choosing it until it is recorded."""
         self._core = core
         self._tracker = tracker
         self._mailbox = mailbox
@@ -125,7 +141,11 @@ class Courier:
             await background.forever("a notice", lambda: self._step(watch))
 
     async def remind(self, notice: Notice) -> tuple[str, str | None]:
-        """Give a notice past brake and pause, under `speaking`. Returns what took it, and any caveat."""
+        """Give a notice now, despite the loop brake and any pause. The caller must have `speaking`.
+
+        Return the harness or the kind of fallback that took it, and any caveat. Raise `Unreachable` if
+        nothing took it.
+        """
         state = await self._core.store.run(self._read_state)
         if state.starting:
             raise Unreachable(launching.STARTING.text)
@@ -141,6 +161,7 @@ class Courier:
         return via, session.reason if session and via == session.harness else None
 
     async def _step(self, watch: Watch) -> None:
+        """Give the notice that is owed, or wait until something may have changed."""
         state = await self._core.store.insist(self._read_state)
         attachment, native = state.attachment, state.attachment and state.attachment.pid
         if not (native or state.fallback or state.launched):
@@ -155,17 +176,19 @@ class Courier:
             await self._stand_by(watch, None, Obstacle(pauses.PAUSED))
             return
         if state.owed[0].attention in self._core.waiters.general.get(self._mailbox, ()):
-            with trio.move_on_after(_STARTING_SECONDS):  # the waiter is about to take it, and needs no notice
+            # A waiter is about to take the message, which then needs no notice.
+            with trio.move_on_after(_STARTING_SECONDS):
                 await watch.wait()
                 return
-        if state.starting:  # no fallback either: Enter would answer the dialog that a harness opens with
+        if state.starting:
+            # Not even a fallback is used, because Enter would answer the dialog that a harness opens with.
             await self._stand_by(watch, None, Obstacle(launching.STARTING, self._retry_at()))
             await launching.look(self._core.local, self._tracker, state.starting)
             return
         session = await self._tracker.live(attachment) if native else None
         if session is None and state.fallback is None:
             await self._stand_by(watch, None, Obstacle(placement.NO_SESSION, self._retry_at()))
-            await placement.survey_sessions(self._tracker)  # which attaches it again if it was resumed
+            await placement.survey_sessions(self._tracker)  # This attaches it again if it was resumed.
         elif session and attachment and not attaching.is_current(attachment, session):
             await self._tracker.of_session(session)
         else:
@@ -186,6 +209,7 @@ class Courier:
         )
 
     async def _notify(self, state: State, session: Session | None) -> Obstacle | None:
+        """Give the notice that is due, if there is one, or return what prevents that."""
         in_turn = session is not None and session.in_turn
 
         def compose(tx: Transaction) -> Notice | None:
@@ -199,7 +223,8 @@ class Courier:
         if session and not (session.takes_notices or state.fallback):
             return Obstacle(_unreachable(session.reason))
         async with self.speaking:
-            notice = await self._core.store.insist(compose)  # only now, to leave out what was fetched
+            # The notice is composed only now, so that it leaves out what was fetched in the meantime.
+            notice = await self._core.store.insist(compose)
             if notice is None or not (rows := notice.rows):
                 return Obstacle(_BUSY) if notice and in_turn else None
             if not self.brake.allows(rows):
@@ -230,7 +255,7 @@ class Courier:
                     raise
         assert fallback is not None, "the caller has a session or a route"
         if self._failure and self._failure.fallback == fallback and trio.current_time() < self._failure.until:
-            raise Unreachable(self._failure.cause)  # new mail is no reason to try sooner
+            raise Unreachable(self._failure.cause)  # New mail is no reason to try sooner.
         self._failure = None
         give = functools.partial(fallbacks.give, self._core, self._tracker, fallback, notice)
         try:
@@ -246,7 +271,7 @@ class Courier:
         interrupt = any(row.attention == "interrupt" for row in notice.rows)
 
         def report(update: NoticeUpdate) -> None:
-            with contextlib.suppress(RuntimeError):  # the daemon is stopping
+            with contextlib.suppress(RuntimeError):  # The nursery is closed if the daemon is stopping.
                 self._nursery.start_soon(self._on_update, attachment, keys, update)
 
         wake = functools.partial(self._tracker.harnesses.wake, session, notice.text)
@@ -255,14 +280,16 @@ class Courier:
     async def _give_once(
         self, attachment: Attachment | None, keys: list[Key], give: Callable[[], Awaitable[None]]
     ) -> None:
-        # Shielded, so that a daemon which is stopping does not give the same notice again when it starts.
+        # The shield keeps a daemon that is stopping from giving the same notice again when it starts.
         with trio.move_on_after(_SHIELDED_SECONDS, shield=True):
             await give()
             await self._record(attachment, keys, "sent", None)
             return
-        await self._record(attachment, keys, "sent", None)  # a full disk is no reason to give it again either
+        # The time ran out, perhaps on a full disk, which is no reason to give the notice again either.
+        await self._record(attachment, keys, "sent", None)
 
     async def _on_update(self, attachment: Attachment | None, keys: list[Key], update: NoticeUpdate) -> None:
+        """Record that the harness has held, released or dropped a notice."""
         state: NoticeState = "sent" if update.kind == "released" else update.kind
         reason = None if state == "sent" else Reason(code=f"notice_{state}", text=update.reason[:1000])
         async with self.speaking:
@@ -271,6 +298,8 @@ class Courier:
     async def _record(
         self, attachment: Attachment | None, keys: list[Key], state: NoticeState, reason: Reason | None
     ) -> None:
+        """Record how the notice stands, unless the mailbox's attachment has changed since it was given."""
+
         def job(tx: Transaction) -> None:
             current = mailboxes.attachment(tx, self._mailbox)
             if (current and current.id) == (attachment and attachment.id):
@@ -279,6 +308,7 @@ class Courier:
         await self._core.store.insist(job)
 
     async def _let_it_start(self, session: Session | None, noticed: Delivery) -> None:
+        """Give a woken session a moment to show as busy or to fetch its mail."""
         with self._core.signals.watch(("message", noticed.id), ("attachment", self._mailbox)) as watch:
             rows = await self._core.store.insist(lambda tx: deliveries.with_keys(tx, [noticed.key]))
             if rows[0].unread:

@@ -1,4 +1,4 @@
-"""Mail that was accepted before its mailbox existed, and the setup that claims it."""
+"""Lets a mailbox adopt parked mail, which was accepted before the mailbox existed."""
 
 from axd.base.local_host import LocalHost
 from axd.delivery import transitions
@@ -13,7 +13,7 @@ from registry.harnesses import Session
 
 
 async def running(store: Store, tracker: SessionTracker, harness: str) -> list[Session]:
-    """The sessions that held mail may be meant for. Asks no harness when none is held."""
+    """Return the running sessions, or nothing if no mail is parked for this harness, which saves a search."""
     if not any(place == harness for place, _ in await store.run(parking.places)):
         return []
     sessions, _ = await tracker.discover()
@@ -21,7 +21,11 @@ async def running(store: Store, tracker: SessionTracker, harness: str) -> list[S
 
 
 def meant_for(spot: Spot, sessions: list[Session]) -> list[Session]:
-    """Mail sent to one session is that session's alone while it lives, even through `/clear`."""
+    """Return the sessions that mail parked at this spot may be meant for.
+
+    Mail sent to one session is that session's alone while it lives, even through `/clear`. Other mail is
+    meant for any session of its harness in its folder.
+    """
     here = [one for one in sessions if (one.harness, one.workspace) == (spot.harness, spot.workspace)]
     same_id = [one for one in here if one.id == spot.session]
     same_process = [one for one in here if one.pid == spot.pid]
@@ -31,7 +35,7 @@ def meant_for(spot: Spot, sessions: list[Session]) -> list[Session]:
 def adopt(
     local: LocalHost, tx: Transaction, mailbox: Mailbox, session: Session | None, sessions: list[Session]
 ) -> None:
-    """Give a mailbox the mail held for its folder, and for its session."""
+    """Give a mailbox the mail that is parked for its folder, and for its session."""
     adopted = []
     for workspace in dict.fromkeys([mailbox.workspace, session.workspace if session else mailbox.workspace]):
         for row, spot in parking.at(tx, mailbox.harness, workspace):

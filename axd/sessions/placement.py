@@ -1,4 +1,4 @@
-"""Which mailbox a recipient means, and whether the sender may reach it."""
+"""Decides which mailbox on this host a recipient means, and whether the sender may reach it."""
 
 import os
 from collections.abc import Iterable
@@ -29,18 +29,21 @@ class Undecided(Exception):
 
 @dataclass
 class Survey:
-    """What has to be learned outside a transaction, to place mail for sessions and workspaces."""
+    """Placing mail for a session or a workspace needs these facts, which no transaction can find out."""
 
     sessions: list[Session] = field(default_factory=list)
     errors: dict[str, str] = field(default_factory=dict)
-    mailboxes: dict[tuple[str, int], list[str]] = field(default_factory=dict)  # by session and process
-    folders: dict[str, str | None] = field(default_factory=dict)  # as written: real, if it exists
+    mailboxes: dict[tuple[str, int], list[str]] = field(default_factory=dict)
+    """These are the IDs of the attached mailboxes, by session ID and pid."""
+    folders: dict[str, str | None] = field(default_factory=dict)
+    """This maps each workspace as it was written to its real path, or to None if it does not exist."""
 
     def attached(self, session: Session) -> list[str]:
         return self.mailboxes.get((session.id, session.pid), [])
 
 
 async def survey_sessions(tracker: SessionTracker) -> Survey:
+    """Find the running sessions, and bring their attachments up to date."""
     found = Survey(*await tracker.discover())
     for session in found.sessions:
         rows = await tracker.of_session(session)
@@ -49,6 +52,7 @@ async def survey_sessions(tracker: SessionTracker) -> Survey:
 
 
 async def survey(local: LocalHost, tracker: SessionTracker, targets: Iterable[Target]) -> Survey:
+    """Find out what placing these targets needs, which is nothing if they all name a mailbox."""
     logical = [target for target in targets if not target.mailbox and (target.session or target.workspace)]
     if not logical:
         return Survey()
@@ -63,7 +67,7 @@ def _real_folder(path: str) -> str | None:
 
 
 class Placer:
-    """Places one host's mail, for one transaction. `peer` is None for this host's own."""
+    """Places the mail from one host, within one transaction. `peer` is None for this host's own mail."""
 
     def __init__(self, local: LocalHost, tx: Transaction, peer: Peer | None, found: Survey) -> None:
         self._local = local
@@ -74,7 +78,10 @@ class Placer:
         self._placed: dict[tuple[Target, str | None, str | None], Mailbox | Parked | Reason] = {}
 
     def place(self, target: Target, team: str | None, parent: str | None) -> Mailbox | Parked | Reason:
-        """A reason is a refusal for good. `team` is None for an owner, who reaches every team."""
+        """Return the target's mailbox, or where to park its mail, or the reason to refuse it for good.
+
+        `team` is None for an owner, who reaches every team. Raise `Undecided` if a harness cannot be asked.
+        """
         key = (target, team, parent)
         if key not in self._placed:
             self._placed[key] = self._place(target, team, parent)
@@ -89,7 +96,7 @@ class Placer:
             return _unknown("That mailbox was removed, or is not open to this sender.")
         if not (target.session or target.workspace):
             return self._by_name(target.name or "", team)
-        if self._allow is not None:  # the answer would show a guest which folders and sessions exist
+        if self._allow is not None:  # Any other answer would show a guest which folders and sessions exist.
             return _unknown("A guest addresses mailboxes by name.")
         harness = harnesses.canonical(target.harness or "") or target.harness or ""
         if target.session:
@@ -100,7 +107,7 @@ class Placer:
         return team in (None, mailbox.team) if self._allow is None else mailbox.name in self._allow
 
     def _asked(self, mailbox: Mailbox, parent: str | None) -> bool:
-        """An answer gets back to its asker even if the two are no longer of one team."""
+        """Say whether this mail answers the mailbox. An answer gets back even if the teams now differ."""
         if parent is None or self._allow is not None:
             return False
         head = messages.by_ids(self._tx, self._local.id, [parent]).get(parent)
@@ -124,7 +131,7 @@ class Placer:
             if harness in self._survey.errors:
                 raise Undecided(self._survey.errors[harness])
             return Reason(code="unknown_session", text=f"No such {harness} session is running.")
-        session = max(matches, key=self._survey.attached)  # one conversation can be open twice
+        session = max(matches, key=self._survey.attached)  # One conversation can be open twice.
         attached = [mailboxes.get(self._tx, mailbox) for mailbox in self._survey.attached(session)]
         if attached:
             return self._only([mailbox for mailbox in attached if mailbox], team)
@@ -165,5 +172,5 @@ def _ambiguous(text: str, choices: Iterable[str]) -> Reason:
 
 
 def _fitting(choices: Iterable[str]) -> tuple[str, ...]:
-    """As many as keep a receipt small."""
+    """Return only as many choices as keep a receipt small."""
     return tuple(choice for choice in choices if len(choice) <= 256)[:10]

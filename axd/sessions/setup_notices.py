@@ -1,4 +1,4 @@
-"""PendingQueries a session that has mail and no mailbox to set itself up. ax never does that for it."""
+"""Asks a session that has mail and no mailbox to set itself up. ax never does that for it."""
 
 import contextlib
 import math
@@ -33,6 +33,7 @@ class SetupNotice(NamedTuple):
 
 
 async def run(core: Core, tracker: SessionTracker) -> None:
+    """Keep looking for sessions to ask, for as long as any mail is parked."""
     since = trio.current_time()
 
     async def step() -> None:
@@ -53,7 +54,11 @@ async def run(core: Core, tracker: SessionTracker) -> None:
 async def compose(
     core: Core, tracker: SessionTracker, session: Session, sessions: list[Session]
 ) -> SetupNotice | None:
-    """What to ask of this session, unless it was asked before or nothing that wakes is held for it alone."""
+    """Return the notice that asks this session to run setup.
+
+    Return None if it was asked before, if wake-ups are paused, or if no mail that calls for a notice is
+    parked for this session alone.
+    """
     here = await core.store.run(lambda tx: parking.at(tx, session.harness, session.workspace))
     rows = [row for row, spot in here if row.notice and _is_only_for(session, spot, sessions)]
     if not rows or any(spot.asked == session.id for _, spot in here):
@@ -77,7 +82,7 @@ async def record(store: Store, session: Session, notice: SetupNotice) -> None:
 
 
 def ask_again(local: LocalHost, tx: Transaction, harness: str) -> None:
-    """Forget the pleas that this harness dropped."""
+    """Forget the setup notices that this harness dropped, so that they are given again."""
     parked = [one for place in parking.places(tx) if place[0] == harness for one in parking.at(tx, *place)]
     dropped = [(row, spot) for row, spot in parked if row.reason and row.reason.code == "setup_dropped"]
     parking.save(tx, ((row, spot._replace(asked=None)) for row, spot in dropped))
@@ -90,7 +95,7 @@ def _is_only_for(session: Session, spot: Spot, sessions: list[Session]) -> bool:
 
 
 async def _free_name(store: Store, tracker: SessionTracker, session: Session) -> str | None:
-    """A `--name` for this session's setup, where one without would be refused."""
+    """Return a `--name` for this session's setup, or None if setup would succeed without one."""
     active = await store.run(mailboxes.active)
     here = [one for one in active if (one.workspace, one.harness) == (session.workspace, session.harness)]
     if len(here) == 1 and not here[0].handle:
@@ -120,16 +125,16 @@ async def _ask(
         transitions.explain(core.local, tx, still_parked, NO_MAILBOX if update.kind == "released" else stuck)
 
     def report(update: NoticeUpdate) -> None:
-        with contextlib.suppress(RuntimeError):  # the daemon is stopping
+        with contextlib.suppress(RuntimeError):  # The nursery is closed if the daemon is stopping.
             nursery.start_soon(core.store.insist, lambda tx: on_update(update, tx))
 
-    with contextlib.suppress(Unreachable):  # it is asked in a later round
+    with contextlib.suppress(Unreachable):  # The session is then asked in a later round.
         await tracker.harnesses.wake(session, notice.text, interrupt=False, report=report)
         await record(core.store, session, notice)
 
 
 def _review(local: LocalHost, tx: Transaction, found: Survey) -> None:
-    """Keep each sender's reason true, and pass on mail whose session has a mailbox after all."""
+    """Update the reasons that senders see, and pass on mail whose session has a mailbox after all."""
     reasons: dict[Reason, list[Delivery]] = {}
     unasked = _PAUSED if pauses.is_paused(tx) else NO_MAILBOX
     for row, spot in (one for place in parking.places(tx) for one in parking.at(tx, *place)):
@@ -144,6 +149,7 @@ def _review(local: LocalHost, tx: Transaction, found: Survey) -> None:
 
 
 def _reason(row: Delivery, spot: Spot, sessions: list[Session], found: Survey, unasked: Reason) -> Reason:
+    """Say why this mail is still parked. A harness's word on a setup notice stands while its session runs."""
     if spot.harness in found.errors and row.reason:
         return row.reason
     if not sessions or (spot.session and all(map(found.attached, sessions))):
