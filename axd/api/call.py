@@ -65,9 +65,8 @@ class Call:
 
     def person(self) -> Actor:
         """Return an actor with no session or mailbox, even if the owner's command runs inside an agent."""
-        return Actor(
-            self.core, self.tracker, self.caller._replace(agent=None, session=None), self.client.pid, None
-        )
+        caller = self.caller._replace(agent=None, session=None)
+        return Actor(self.core, self.tracker, caller, self.client.pid, None)
 
     async def mailbox(self) -> Mailbox:
         return await (await self.actor()).mailbox()

@@ -25,6 +25,7 @@ from axd.peers.routes.hub_reconnect import HubPool
 from axd.sessions import hooks
 from axd.sessions.attaching import SessionTracker
 from axd.store.hosts.mailboxes import Mailbox
+from axd.store.writer import Transaction
 from registry.harnesses.hooks import parse as parse_event
 
 R = TypeVar("R")
@@ -47,6 +48,14 @@ def with_hubs(rule: Callable[[Core, HubPool, R], Result]) -> Handler[R]:
 def with_mailbox(rule: Callable[[Core, Mailbox, R], Result]) -> Handler[R]:
     async def handler(call: Call, request: R) -> object:
         return await rule(call.core, await call.mailbox(), request)
+
+    return handler
+
+
+def with_transaction(rule: Callable[[Core, Transaction, Mailbox, R], object]) -> Handler[R]:
+    async def handler(call: Call, request: R) -> object:
+        mailbox = await call.mailbox()
+        return await call.core.store.run(lambda tx: rule(call.core, tx, mailbox, request))
 
     return handler
 
@@ -82,23 +91,25 @@ async def _sender(call: Call, as_owner: bool) -> Mailbox | None:
     return None if as_owner else await call.mailbox()
 
 
+async def _with_handoff(call: Call, draft: mail.Draft) -> mail.Draft:
+    if draft.handoff is None:
+        return draft
+    return await handoff.prepare(call.core, await call.mailbox(), await _worktree(call), draft)
+
+
 async def send(call: Call, request: mail.Send) -> object:
+    sending.check_batch(request.drafts)
     if not request.drafts:
         return []
     core, sender = call.core, await _sender(call, request.owner)
+    found = await sending.survey(core.local, call.tracker, request.drafts)
     answered = {
         draft.answers: await answers.find(core, draft.to or "", draft.answers)
         for draft in request.drafts
         if draft.answers is not None and request.owner
     }
-    drafts = [
-        one
-        if one.handoff is None
-        else await handoff.prepare(core, await call.mailbox(), await _worktree(call), one)
-        for one in request.drafts
-    ]
-    request = request._replace(drafts=drafts)
-    return await sending.send(core, call.tracker, sender, request, answered, call.client.until_next_request)
+    request = request._replace(drafts=[await _with_handoff(call, draft) for draft in request.drafts])
+    return await sending.send(core, sender, request, found, answered, call.client.until_next_request)
 
 
 async def check_paths(call: Call, request: mail.CheckPaths) -> object:
@@ -119,7 +130,8 @@ async def shown(call: Call, request: mail.Shown) -> None:
 
 async def message_status(call: Call, request: mail.Status) -> object:
     viewers = None if request.owner else await (await call.actor()).viewers()
-    return await status.status(call.core, request, viewers, await call.is_owner())
+    is_owner = await call.is_owner()
+    return await call.core.store.run(lambda tx: status.status(call.core, tx, request, viewers, is_owner))
 
 
 async def cancel(call: Call, request: mail.Cancel) -> object:
@@ -143,9 +155,8 @@ async def hook(call: Call, request: agents.Hook) -> str:
     if actor.harness_session is None or actor.harness_session.harness != request.harness:
         return ""
     invocation = hooks.Invocation(actor.harness_session, event, call.client.unconfirmed)
-    return await hooks.answer(
-        call.core, call.tracker, call.parts.notifier, invocation, await actor.attached()
-    )
+    attached = await actor.attached()
+    return await hooks.answer(call.core, call.tracker, call.parts.notifier, invocation, attached)
 
 
 async def wake_agent(call: Call, request: control.Wake) -> object:
@@ -161,10 +172,8 @@ async def abandon_launch(call: Call, request: control.Abandon) -> None:
 
 
 async def resume_session(call: Call, request: control.Resume) -> object:
-    client, env = call.client, call.caller.env
-    return await resume.prepare(
-        call.core, call.tracker, env, request, client.unconfirmed, client.until_next_request
-    )
+    unconfirmed, stack = call.client.unconfirmed, call.client.until_next_request
+    return await resume.prepare(call.core, call.tracker, call.caller.env, request, unconfirmed, stack)
 
 
 async def feed(call: Call, request: owner.Feed) -> object:

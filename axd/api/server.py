@@ -101,10 +101,8 @@ async def answer(parts: Parts, client: Client, payload: bytes) -> dict[str, Any]
         return {"error": error.as_dict()}
     except Exception as error:
         log.exception("a request failed")
-        fault = AxError(
-            "internal_error", f"A fault in ax: {type(error).__name__}.", next="ax daemon logs", stored=None
-        )
-        return {"error": fault.as_dict()}
+        message = f"A fault in ax: {type(error).__name__}."
+        return {"error": AxError("internal_error", message, next="ax daemon logs", stored=None).as_dict()}
 
 
 def _parse(parts: Parts, client: Client, payload: bytes) -> tuple[Call, tuple[Any, ...]]:
@@ -113,19 +111,11 @@ def _parse(parts: Parts, client: Client, payload: bytes) -> tuple[Call, tuple[An
         if name == Stop.__name__:
             return Call(parts, client, Caller(None, {})), Stop()
         entry = table.TABLE.get(name)
-        if entry is None or (
-            entry.request is not DaemonStatus and wire.release(version) > wire.release(VERSION)
-        ):
+        if entry is None or (name != DaemonStatus.__name__ and wire.release(version) > wire.release(VERSION)):
             message = f"The daemon runs ax {VERSION}, and this client is ax {version}."
-            raise AxError(
-                "version_mismatch",
-                message,
-                "Install one version of ax, and restart.",
-                next="ax daemon restart",
-                daemon=VERSION,
-            )
+            hint = "Install one version of ax, and restart."
+            raise AxError("version_mismatch", message, hint, next="ax daemon restart", daemon=VERSION)
         return Call(parts, client, shape(caller, Caller)), shape(fields, entry.request)
     except ProtocolError as error:
-        raise AxError(
-            "protocol_error", f"The request is malformed: {error}.", "Check the arguments' types and sizes."
-        ) from error
+        message = f"The request is malformed: {error}."
+        raise AxError("protocol_error", message, "Check the arguments' types and sizes.") from error

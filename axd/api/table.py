@@ -17,6 +17,7 @@ from axd.api.handlers import (
     with_is_owner,
     with_linker,
     with_mailbox,
+    with_transaction,
     with_worktree,
 )
 from axd.api.principal import Kind
@@ -56,8 +57,8 @@ _ENTRIES = (
     # Mail
     _entry(mail.Send, handlers.send, LOCAL, owner_if=lambda request: request.owner),
     _entry(mail.CheckPaths, handlers.check_paths, LOCAL),
-    _entry(mail.Inbox, with_mailbox(reading.inbox), LOCAL),
-    _entry(mail.Sent, with_mailbox(reading.sent), LOCAL),
+    _entry(mail.Inbox, with_transaction(reading.inbox), LOCAL),
+    _entry(mail.Sent, with_transaction(reading.sent), LOCAL),
     _entry(mail.Fetch, handlers.fetch, LOCAL),
     _entry(mail.Wait, handlers.wait, LOCAL),
     _entry(mail.Shown, handlers.shown, LOCAL),
@@ -66,11 +67,11 @@ _ENTRIES = (
     _entry(mail.Cancel, handlers.cancel, LOCAL, owner_if=lambda request: request.owner),
     _entry(mail.Retry, handlers.retry, LOCAL, owner_if=lambda request: request.owner),
     # Conversations
-    _entry(conversations.Mark, with_mailbox(open_requests.mark), LOCAL),
-    _entry(conversations.Resolve, with_mailbox(open_requests.resolve), LOCAL),
-    _entry(conversations.Pending, with_mailbox(open_requests.pending), LOCAL),
-    _entry(conversations.Todo, with_mailbox(open_requests.todo), LOCAL),
-    _entry(conversations.Thread, with_mailbox(threads.thread), LOCAL),
+    _entry(conversations.Mark, with_transaction(open_requests.mark), LOCAL),
+    _entry(conversations.Resolve, with_transaction(open_requests.resolve), LOCAL),
+    _entry(conversations.Pending, with_transaction(open_requests.pending), LOCAL),
+    _entry(conversations.Todo, with_transaction(open_requests.todo), LOCAL),
+    _entry(conversations.Thread, with_transaction(threads.thread), LOCAL),
     _entry(conversations.Search, with_mailbox(search.search_mail), LOCAL),
     _entry(conversations.ReadAttachment, with_mailbox(reading.read_file), LOCAL),
     _entry(conversations.Post, with_worktree(board.post), LOCAL),
@@ -132,9 +133,8 @@ async def dispatch(call: Call, request: tuple[Any, ...]) -> dict[str, Any]:
     entry = TABLE[type(request).__name__]
     if not await call.principal.is_one_of(OWNER if entry.owner_if(request) else entry.callers):
         message = "This is an owner's command, and it was run inside a coding agent."
-        raise AxError(
-            "owner_only", message, "It is for the person to run. Add --as-owner only if they told you to."
-        )
+        hint = "It is for the person to run. Add --as-owner only if they told you to."
+        raise AxError("owner_only", message, hint)
     answer = {"data": await entry.handler(call, request)}
     mailbox = call.known_actor.acting if call.known_actor else None
     if mailbox and call.caller.wants_attention and not isinstance(request, conversations.Todo):

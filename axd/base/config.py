@@ -82,8 +82,5 @@ def _checked(source: str, values: dict[str, object]) -> Config:
 
 
 def _invalid(source: str, cause: object) -> AxError:
-    return AxError(
-        "invalid_config",
-        f"Cannot use {source}: {str(cause).rstrip('.')}.",
-        "Correct it or remove it, then run the command again.",
-    )
+    message = f"Cannot use {source}: {str(cause).rstrip('.')}."
+    return AxError("invalid_config", message, "Correct it or remove it, then run the command again.")

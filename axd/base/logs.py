@@ -1,9 +1,9 @@
 """The daemon's log: rotated, in UTC, with message IDs and never what a sender wrote."""
 
 import logging
-import logging.handlers
 import sys
 import time
+from logging.handlers import RotatingFileHandler
 
 from ax.protocol.terminal import one_line
 
@@ -21,13 +21,8 @@ class _Formatter(logging.Formatter):
 
 def start(path: str, *, echo: bool) -> None:
     logging.raiseExceptions = False  # a full disk must not stop the daemon through its log
-    handlers: list[logging.Handler] = [
-        logging.handlers.RotatingFileHandler(
-            path, maxBytes=_FILE_BYTES, backupCount=_OLD_FILES, encoding="utf-8"
-        )
-    ]
-    if echo:
-        handlers.append(logging.StreamHandler(sys.stderr))
+    file = RotatingFileHandler(path, maxBytes=_FILE_BYTES, backupCount=_OLD_FILES, encoding="utf-8")
+    handlers: list[logging.Handler] = [file, logging.StreamHandler(sys.stderr)] if echo else [file]
     for handler in handlers:
         handler.setFormatter(_Formatter("%(asctime)s %(levelname)s %(message)s"))
     logging.basicConfig(level=logging.INFO, handlers=handlers)

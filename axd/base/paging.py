@@ -17,9 +17,8 @@ _PAGE_BYTES = 16 * limits.MIB
 
 def size(paging: Paging) -> int:
     if paging.limit is not None and not 1 <= paging.limit <= limits.LARGEST_PAGE:
-        raise AxError(
-            "usage", f"--limit takes 1 to {limits.LARGEST_PAGE}.", "Go on from a page with --after."
-        )
+        message = f"--limit takes 1 to {limits.LARGEST_PAGE}."
+        raise AxError("usage", message, "Go on from a page with --after.")
     return paging.limit or limits.PAGE
 
 
@@ -32,11 +31,8 @@ def seq(paging: Paging) -> int | None:
     if paging.after is None:
         return None
     if not (paging.after.isascii() and paging.after.isdecimal() and len(paging.after) < 18):
-        raise AxError(
-            "usage",
-            f"{paging.after[:80]!r} is not a place in this list.",
-            "Give --after a page's `next_after`.",
-        )
+        message = f"{paging.after[:80]!r} is not a place in this list."
+        raise AxError("usage", message, "Give --after a page's `next_after`.")
     return int(paging.after)
 
 

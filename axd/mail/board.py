@@ -21,15 +21,14 @@ async def post(core: Core, mailbox: Mailbox, worktree: Path, request: Post) -> r
     if len(request.text.encode()) > limits.POST_BYTES:
         raise too_large("The post", "16 KiB", "Shorten it, or send a message.")
     repository = await _repository(core.local, worktree)
+    folder = str(worktree)
     branch, _ = await core.local.offload(lambda: repositories.head(worktree))
 
-    def job(tx: Transaction) -> posts.Post:
-        new = posts.Post(
-            None, repository, mailbox.team, mailbox.name, str(worktree), branch, tx.now, request.text
-        )
-        return posts.add(tx, new)
+    def job(tx: Transaction) -> results.Post:
+        new = posts.Post(None, repository, mailbox.team, mailbox.name, folder, branch, tx.now, request.text)
+        return _shown(posts.add(tx, new))
 
-    return _shown(await core.store.run(job))
+    return await core.store.run(job)
 
 
 async def board(core: Core, mailbox: Mailbox, worktree: Path, request: Board) -> results.Page[results.Post]:
@@ -42,11 +41,8 @@ async def board(core: Core, mailbox: Mailbox, worktree: Path, request: Board) ->
 async def _repository(local: LocalHost, worktree: Path) -> str:
     repository = await local.offload(lambda: repositories.common_folder(worktree))
     if repository is None:
-        raise AxError(
-            "not_a_repository",
-            f"{worktree} is not in a Git repository, so it has no board.",
-            "Send a message instead.",
-        )
+        message = f"{worktree} is not in a Git repository, so it has no board."
+        raise AxError("not_a_repository", message, "Send a message instead.")
     return str(repository)
 
 

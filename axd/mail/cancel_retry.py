@@ -18,7 +18,7 @@ from axd.store.mail.deliveries import Delivery
 from axd.store.mail.messages import Head, Scope
 from axd.store.writer import Transaction
 
-_SETTLE_SECONDS = 2
+_WAIT_SECONDS = 2
 
 
 async def cancel(core: Core, sender: Mailbox | None, request: Cancel) -> results.Status:
@@ -26,9 +26,8 @@ async def cancel(core: Core, sender: Mailbox | None, request: Cancel) -> results
     def change(tx: Transaction, head: Head, rows: list[Delivery]) -> None:
         remote = [row for row in rows if row.host != core.local.id]
         # A removed peer can never answer, so what may have reached it stays as it is.
-        beyond = [
-            row for row in remote if _is_removed(tx, row.host) and (row.uncertain or row.state == "delivered")
-        ]
+        maybe_arrived = [row for row in remote if row.uncertain or row.state == "delivered"]
+        beyond = [row for row in maybe_arrived if _is_removed(tx, row.host)]
         if len(beyond) == len(rows):
             raise _no_longer_paired(head)
         transitions.advance(core, tx, (row for row in remote if row not in beyond), Event.CANCEL)
@@ -36,10 +35,7 @@ async def cancel(core: Core, sender: Mailbox | None, request: Cancel) -> results
 
     head, scope = await _change(core, sender, request.id, change)
     # A connected host decides within moments, and the caller wants to know who won.
-    with (
-        trio.move_on_after(_SETTLE_SECONDS),
-        core.signals.watch(("message", head.id), ("peers", "")) as watch,
-    ):
+    with trio.move_on_after(_WAIT_SECONDS), core.signals.watch(("message", head.id), ("peers", "")) as watch:
         rows = await core.store.run(lambda tx: deliveries.of(tx, head.seq))
         present = await core.reach.routes.present({row.host for row in rows})
         while any(
@@ -49,26 +45,20 @@ async def cancel(core: Core, sender: Mailbox | None, request: Cancel) -> results
             await watch.wait()
     found = await core.store.run(lambda tx: Views(core, tx).status(head, scope))
     if all(one["state"] == "fetched" for one in found["recipients"]):
-        raise AxError(
-            "too_late", f"{head.id} was already fetched.", "Send a follow-up to take it back.", id=head.id
-        )
+        message = f"{head.id} was already fetched."
+        raise AxError("too_late", message, "Send a follow-up to take it back.", id=head.id)
     return found
 
 
 async def retry(core: Core, sender: Mailbox | None, request: Retry) -> results.Status:
 
     def change(tx: Transaction, head: Head, rows: list[Delivery]) -> None:
-        views = Views(core, tx)
         expired = [row for row in rows if row.state == "expired"]
         if not expired:
-            message = f"{head.id} has not expired. Its state: {views.status(head, None, rows)['label']}."
-            raise AxError(
-                "not_expired",
-                message,
-                "Only an expired message is retried.",
-                next=f"ax messages status {head.id}",
-                id=head.id,
-            )
+            status = Views(core, tx).status(head, None, rows)
+            message = f"{head.id} has not expired. Its state: {status['label']}."
+            hint = "Only an expired message is retried."
+            raise AxError("not_expired", message, hint, next=f"ax messages status {head.id}", id=head.id)
         open_record(tx, head)  # it may have been pruned
         paired = [row for row in expired if not _is_removed(tx, row.host)]
         if not paired:

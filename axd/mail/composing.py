@@ -32,7 +32,7 @@ from registry import names
 
 _MESSAGE_ID = re.compile(r"m_[a-z2-7]{20}")
 _REPEAT_WINDOW_MS = 10 * 60 * 1000
-_ATTENTIONS = get_args(Attention)
+ATTENTIONS: tuple[str, ...] = get_args(Attention)
 
 
 def refusal(reason: Reason, address: str, choices: list[str], message_id: str | None = None) -> AxError:
@@ -40,10 +40,10 @@ def refusal(reason: Reason, address: str, choices: list[str], message_id: str | 
     host = address.partition("/")[0]
     sessions = reason.code in ("unknown_session", "unknown_workspace")
     known = sessions or reason.code in ("unknown_recipient", "ambiguous_destination", "too_large")
-    ambiguous = reason.code == "ambiguous_destination"
-    hint = (
-        f"Choose one: {', '.join(choices)}." if ambiguous else did_you_mean(choices) or "Check the address."
-    )
+    if reason.code == "ambiguous_destination":
+        hint = f"Choose one: {', '.join(choices)}."
+    else:
+        hint = did_you_mean(choices) or "Check the address."
     cause = reason.text if message_id is None else f"That host says: {reason.text[:200]!r}"
     return AxError(
         reason.code if known else "delivery_failed",
@@ -124,25 +124,17 @@ class Composer:
                 raise AxError("key_conflict", f"Another message has the ID {draft.id}.", "Use a new ID.")
             return self._views.sent(retried, deliveries.of(self._tx, retried.seq), duplicate=False)
         message, parent = self._compose(draft, files)
-        guarded = draft.repeats != "allow"
+        guarded = draft.repeats != "allow" and draft.key is None
         fingerprint = self._fingerprint(draft, message) if guarded or draft.key is not None else None
         if fingerprint and (earlier := self._repeat(draft, fingerprint)):
             return self._views.sent(earlier, deliveries.of(self._tx, earlier.seq), duplicate=True)
 
         places = self._place(message)
         signed = records.sign(message, self._key)
-        sender = (
-            records.certified(self._core.local.key.public, self._certificate)
-            if self._certificate
-            else "owner"
-        )
+        host_key = self._core.local.key.public
+        sender = records.certified(host_key, self._certificate) if self._certificate else "owner"
         head = self._filing.add(
-            message,
-            signed,
-            sender,
-            fingerprint=fingerprint,
-            key=draft.key,
-            guarded=guarded and draft.key is None,
+            message, signed, sender, fingerprint=fingerprint, key=draft.key, guarded=guarded
         )
         expires_at = self._tx.now + math.ceil(1000 * (draft.ttl or limits.LIFETIME_SECONDS))
         rows = [
@@ -174,6 +166,7 @@ class Composer:
         answered = self._answered.get(draft.answers or "") or parent
         context = answered or (self._views.find(draft.handoff, scope) if draft.handoff else None)
         to = owner_questions.recipient(self._core.local) if draft.to_owner else parent or draft.to or ""
+        attention = draft.attention or ("next-checkpoint" if self._sender else "interrupt")
         message = Message(
             by=self._core.local.id,
             id=draft.id,
@@ -186,9 +179,7 @@ class Composer:
             thread=context.root if context else None,
             parent=answered.id if answered else None,
             subject=_reply_subject(answered.subject) if answered and draft.subject is None else draft.subject,
-            attention=cast(
-                Attention, draft.attention or ("next-checkpoint" if self._sender else "interrupt")
-            ),
+            attention=cast(Attention, attention),
             request=draft.request or draft.to_owner,
             kind=draft.kind,
             data=draft.data,
@@ -201,10 +192,9 @@ class Composer:
     def _received(self, text: str, scope: Scope | None) -> Head:
         head = self._views.find(text, scope)
         if not any(row.mailbox == self._sender_id for row in deliveries.of(self._tx, head.seq)):
+            message = f"{head.id} is your own message."
             hint = "Reply to a message that you received, or send a new one."
-            raise AxError(
-                "no_reply_mailbox", f"{head.id} is your own message.", hint, next="ax messages inbox --all"
-            )
+            raise AxError("no_reply_mailbox", message, hint, next="ax messages inbox --all")
         return head
 
     def _place(self, message: Message) -> dict[int, Mailbox | Parked]:
@@ -217,9 +207,8 @@ class Composer:
                 try:
                     place = self._placer.place(to.target, message.team, message.parent)
                 except Undecided as error:
-                    raise AxError(
-                        "unknown_session", f"Cannot list sessions: {error}", next="ax doctor"
-                    ) from error
+                    problem = f"Cannot list sessions: {error}"
+                    raise AxError("unknown_session", problem, next="ax doctor") from error
                 if isinstance(place, Reason):
                     host = self._views.names.host(to.host)
                     choices = [one if to.target.name else f"{host}/{one}" for one in place.choices]
@@ -243,9 +232,8 @@ class Composer:
         if to.target.name not in listed:
             host = self._views.names.host(to.host)
             reason = Reason(code="unknown_recipient", text=f"No mailbox is called {to.target.name!r}.")
-            raise refusal(
-                reason, self._address(to), [f"{host}/{one}" for one in names.near(to.target.name, listed)]
-            )
+            choices = [f"{host}/{one}" for one in names.near(to.target.name, listed)]
+            raise refusal(reason, self._address(to), choices)
         return True
 
     def _listed(self, host: str) -> list[str] | None:
@@ -259,16 +247,11 @@ class Composer:
 
     def _fingerprint(self, draft: Draft, message: Message) -> bytes:
         # A group counts as written, so that a retry is the same send even if its members have changed.
-        groups = [text.lower() for text in (draft.to or "", *draft.cc) if text.startswith("@")]
+        addresses = [text.lower() for text in (draft.to or "", *draft.cc)]
+        written = addresses if any(text.startswith("@") for text in addresses) else []
         # Likewise a handoff, whose data has the thread, which the first send has since become part of.
-        timeless = replace(
-            message,
-            id="",
-            sent_at=0,
-            to=() if groups else message.to,
-            data=None if draft.handoff else message.data,
-        )
-        written = [text.lower() for text in (draft.to or "", *draft.cc)] if groups else []
+        data = None if draft.handoff else message.data
+        timeless = replace(message, id="", sent_at=0, to=() if written else message.to, data=data)
         return hashlib.sha256(encode([timeless, written, draft.ttl, draft.keep_open])).digest()[:16]
 
     def _repeat(self, draft: Draft, fingerprint: bytes) -> Head | None:
@@ -278,13 +261,9 @@ class Composer:
             first = messages.by_key(tx, origin, self._sender_id, draft.key)
             if first is not None and first.fingerprint != fingerprint:
                 message = f"The key {draft.key!r} was used for {first.id}, which has other content."
-                raise AxError(
-                    "key_conflict",
-                    message,
-                    "Use a new key for a new message.",
-                    next=f"ax messages status {first.id}",
-                    id=first.id,
-                )
+                hint = "Use a new key for a new message."
+                command = f"ax messages status {first.id}"
+                raise AxError("key_conflict", message, hint, next=command, id=first.id)
             return first
         if draft.repeats != "guard":
             return None
@@ -298,21 +277,20 @@ def _check(draft: Draft, files: tuple[File, ...]) -> None:
     if not _MESSAGE_ID.fullmatch(draft.id):
         raise AxError("protocol_error", f"{draft.id[:80]!r} is not a message ID.")
     if not (draft.text or draft.subject or draft.data or draft.refs or files):
-        raise AxError(
-            "invalid_text",
-            "The message is empty.",
-            "Give its text, or check the file or pipe that it came from.",
-        )
+        message = "The message is empty."
+        raise AxError("invalid_text", message, "Give its text, or check the file or pipe that it came from.")
     if draft.ttl is not None and not 0 < draft.ttl <= limits.LONGEST_LIFETIME_SECONDS:
         raise AxError("usage", "--ttl must be more than 0 and at most 365d.", "Leave it out for three days.")
     if draft.key is not None and not 0 < len(draft.key) <= limits.KEY_CHARACTERS:
         raise too_large("The key is empty, or it", f"{limits.KEY_CHARACTERS} characters", "Choose another.")
-    if draft.attention not in (None, *_ATTENTIONS):
-        raise AxError(
-            "usage",
-            f"{draft.attention!r} is not an attention level.",
-            f"Choose from {', '.join(_ATTENTIONS)}.",
-        )
+    if draft.attention is not None:
+        check_attention(draft.attention)
+
+
+def check_attention(level: str) -> None:
+    if level not in ATTENTIONS:
+        message = f"{level!r} is not an attention level."
+        raise AxError("usage", message, f"Choose from {', '.join(ATTENTIONS)}.")
 
 
 def _reply_subject(subject: str | None) -> str | None:

@@ -13,9 +13,9 @@ from axd.base import paging
 from axd.base.timestamps import timestamp
 from axd.delivery import control_records, outcomes, owner_questions, states
 from axd.delivery.core import Core
-from axd.mail import recipients
+from axd.delivery.naming import Names
 from axd.mail.reading import received
-from axd.mail.recipients import Absence
+from axd.mail.recipients import Absence, absence_of
 from axd.mail.views import Views
 from axd.store.hosts.mailboxes import Mailbox
 from axd.store.mail import deliveries, messages, tallies
@@ -28,121 +28,89 @@ from crypto.records import Withdrawal
 _STALE_MS = 24 * 3600 * 1000
 _LISTED = 10
 _AT_ONCE = 64
+_MARKS = get_args(records.Mark)
 _NEXT_FOR_ASKER = {"expired": "retry", "failed": "resolve", "cancel_pending": "status"}
 
 
-async def mark(core: Core, mailbox: Mailbox, request: Mark) -> results.Status:
-    scope = Scope(core.local.id, [mailbox.id])
-    if request.state not in get_args(records.Mark):
-        raise AxError(
-            "usage",
-            f"{request.state[:80]!r} is not an outcome.",
-            f"Choose from {', '.join(get_args(records.Mark))}.",
-        )
+def mark(core: Core, tx: Transaction, mailbox: Mailbox, request: Mark) -> results.Status:
+    if request.state not in _MARKS:
+        message = f"{request.state[:80]!r} is not an outcome."
+        raise AxError("usage", message, f"Choose from {', '.join(_MARKS)}.")
     if len(request.note or "") > limits.NOTE_CHARACTERS:
         raise too_large("The note", f"{limits.NOTE_CHARACTERS} characters", "Shorten it, or reply.")
-
-    def job(tx: Transaction) -> results.Status:
-        views = Views(core, tx)
-        head = views.find(request.id, scope)
-        for row in received(tx, head, mailbox.id):
-            last = outcomes.latest(tx, head.seq).get(row.position)
-            if last and last.state in outcomes.ENDING and request.state not in outcomes.ENDING:
-                raise AxError(
-                    "too_late",
-                    f"{head.id} is already {last.state}.",
-                    "Reply if there is more to say.",
-                    id=head.id,
-                )
-            if last is None or (last.state, last.note) != (request.state, request.note):
-                outcomes.mark(core.local, tx, row, cast(records.Mark, request.state), request.note)
-        return views.status(head, scope)
-
-    return await core.store.run(job)
-
-
-async def resolve(core: Core, mailbox: Mailbox, request: Resolve) -> results.Status:
     scope = Scope(core.local.id, [mailbox.id])
-
-    def job(tx: Transaction) -> results.Status:
-        views = Views(core, tx)
-        head = views.find(request.id, scope)
-        if not scope.sent(head):
-            hint = "Only its sender withdraws a request."
-            raise AxError(
-                "not_a_request",
-                f"{head.id} is not your own.",
-                hint,
-                next=f"ax messages mark {head.id} closed",
-            )
-        if not head.request:
-            raise AxError("not_a_request", f"{head.id} asked for no answer.", "There is nothing to withdraw.")
-        rows = [row for row in deliveries.of(tx, head.seq) if row.open]
-        outcomes.withdraw(tx, rows)
-        owner_questions.drop(core, tx, rows)
-        for host in dict.fromkeys(row.host for row in rows):
-            control_records.issue(core.local, tx, Withdrawal(by=core.local.id, audience=host, id=head.id))
-        return views.status(head, scope)
-
-    return await core.store.run(job)
+    views = Views(core, tx)
+    head = views.find(request.id, scope)
+    for row in received(tx, head, mailbox.id):
+        last = outcomes.latest(tx, head.seq).get(row.position)
+        if last and last.state in outcomes.ENDING and request.state not in outcomes.ENDING:
+            message = f"{head.id} is already {last.state}."
+            raise AxError("too_late", message, "Reply if there is more to say.", id=head.id)
+        if last is None or (last.state, last.note) != (request.state, request.note):
+            outcomes.mark(core.local, tx, row, cast(records.Mark, request.state), request.note)
+    return views.status(head, scope)
 
 
-async def pending(core: Core, mailbox: Mailbox, request: Pending) -> results.Page[results.Owed]:
+def resolve(core: Core, tx: Transaction, mailbox: Mailbox, request: Resolve) -> results.Status:
+    scope = Scope(core.local.id, [mailbox.id])
+    views = Views(core, tx)
+    head = views.find(request.id, scope)
+    if not scope.sent(head):
+        hint = "Only its sender withdraws a request."
+        command = f"ax messages mark {head.id} closed"
+        raise AxError("not_a_request", f"{head.id} is not your own.", hint, next=command)
+    if not head.request:
+        raise AxError("not_a_request", f"{head.id} asked for no answer.", "There is nothing to withdraw.")
+    rows = [row for row in deliveries.of(tx, head.seq) if row.open]
+    outcomes.withdraw(tx, rows)
+    owner_questions.drop(core, tx, rows)
+    for host in dict.fromkeys(row.host for row in rows):
+        control_records.issue(core.local, tx, Withdrawal(by=core.local.id, audience=host, id=head.id))
+    return views.status(head, scope)
+
+
+def pending(core: Core, tx: Transaction, mailbox: Mailbox, request: Pending) -> results.Page[results.Owed]:
     if request.direction not in (None, "incoming", "outgoing"):
         raise AxError("usage", f"{request.direction!r} is not a direction.", "Give incoming or outgoing.")
     after = paging.seq(request.paging) or 0
-
-    def job(tx: Transaction) -> results.Page[results.Owed]:
-        book = _Book(core, tx, mailbox)
-        incoming = book.owes(after, only_stale=request.stale) if request.direction != "outgoing" else iter(())
-        outgoing = (
-            book.awaits(after, only_stale=request.stale) if request.direction != "incoming" else iter(())
-        )
-        merged = heapq.merge(incoming, outgoing, key=lambda item: item[0])
-        found = list(itertools.islice(merged, paging.probe(request.paging)))
-        return paging.of_pairs(request.paging, found)
-
-    return await core.store.run(job)
+    agenda = _Agenda(core, tx, mailbox)
+    incoming = agenda.owes(after, only_stale=request.stale) if request.direction != "outgoing" else ()
+    outgoing = agenda.awaits(after, only_stale=request.stale) if request.direction != "incoming" else ()
+    merged = heapq.merge(incoming, outgoing, key=lambda item: item[0])
+    return paging.of_pairs(request.paging, list(itertools.islice(merged, paging.probe(request.paging))))
 
 
-async def todo(core: Core, mailbox: Mailbox, request: Todo) -> results.Todo:
-
-    def job(tx: Transaction) -> results.Todo:
-        book, tally = _Book(core, tx, mailbox), tallies.of(tx, mailbox.id)
-        owes, awaits = (
-            [one for _, one in itertools.islice(some, _LISTED + 1)] for some in (book.owes(0), book.awaits(0))
-        )
-        listed = {one["id"] for one in owes[:_LISTED]}
-        unread = [one for one in book.unread(2 * _LISTED + 1) if one["id"] not in listed]
-        return {
-            "mailbox": mailbox.name,
-            "owes": owes[:_LISTED],
-            "unread": unread[:_LISTED],
-            "awaits": awaits[:_LISTED],
-            "counts": {"owes": tally.open, "unread": tally.counted},
-            "has_more": max(map(len, (owes, unread, awaits))) > _LISTED,
-        }
-
-    return await core.store.run(job)
+def todo(core: Core, tx: Transaction, mailbox: Mailbox, request: Todo) -> results.Todo:
+    agenda, tally = _Agenda(core, tx, mailbox), tallies.of(tx, mailbox.id)
+    owes = [one for _, one in itertools.islice(agenda.owes(0), _LISTED + 1)]
+    awaits = [one for _, one in itertools.islice(agenda.awaits(0), _LISTED + 1)]
+    listed = {one["id"] for one in owes[:_LISTED]}
+    unread = [one for one in agenda.unread(2 * _LISTED + 1) if one["id"] not in listed]
+    return {
+        "mailbox": mailbox.name,
+        "owes": owes[:_LISTED],
+        "unread": unread[:_LISTED],
+        "awaits": awaits[:_LISTED],
+        "counts": {"owes": tally.open, "unread": tally.counted},
+        "has_more": max(map(len, (owes, unread, awaits))) > _LISTED,
+    }
 
 
 def attention(tx: Transaction, mailbox: Mailbox) -> str | None:
     """A few words on what waits, for results that are about something else."""
     tally = tallies.of(tx, mailbox.id)
-    parts = [
-        f"{count} {what}" for count, what in ((tally.counted, "unread"), (tally.open, "to answer")) if count
-    ]
-    return ", ".join(parts) or None
+    counts = {"unread": tally.counted, "to answer": tally.open}
+    return ", ".join(f"{count} {what}" for what, count in counts.items() if count) or None
 
 
-class _Book:
+class _Agenda:
     """One mailbox's open business, oldest first, each item with its place for paging."""
 
     def __init__(self, core: Core, tx: Transaction, mailbox: Mailbox) -> None:
         self._tx = tx
         self._mailbox = mailbox
-        self._names = Views(core, tx).names
-        self._absence = functools.cache(functools.partial(recipients.absence, core.local, tx))
+        self._names = Names(core.local, tx)
+        self._absence = functools.cache(functools.partial(absence_of, core.local, tx))
 
     def owes(self, after: int, *, only_stale: bool = False) -> Iterator[tuple[int, results.Owed]]:
         while rows := deliveries.open_for(self._tx, self._mailbox.id, after, _AT_ONCE):

@@ -21,29 +21,20 @@ from axd.store.writer import Transaction
 from crypto.records import File
 
 
-async def inbox(core: Core, mailbox: Mailbox, request: Inbox) -> results.Page[results.Header]:
+def inbox(core: Core, tx: Transaction, mailbox: Mailbox, request: Inbox) -> results.Page[results.Header]:
     place, probe = paging.seq(request.paging), paging.probe(request.paging)
-
-    def job(tx: Transaction) -> results.Page[results.Header]:
-        if request.everything:
-            rows = deliveries.received(tx, mailbox.id, place, probe)
-        else:
-            rows = deliveries.unread(tx, mailbox.id, place or 0, probe)
-        return paging.page(request.paging, rows, Views(core, tx).headers, lambda row: row.arrival)
-
-    return await core.store.run(job)
+    if request.everything:
+        rows = deliveries.received(tx, mailbox.id, place, probe)
+    else:
+        rows = deliveries.unread(tx, mailbox.id, place or 0, probe)
+    return paging.page(request.paging, rows, Views(core, tx).headers, lambda row: row.arrival)
 
 
-async def sent(core: Core, mailbox: Mailbox, request: Sent) -> results.Page[results.Status]:
+def sent(core: Core, tx: Transaction, mailbox: Mailbox, request: Sent) -> results.Page[results.Status]:
     scope = Scope(core.local.id, [mailbox.id])
-
-    def job(tx: Transaction) -> results.Page[results.Status]:
-        heads = messages.sent(
-            tx, core.local.id, mailbox.id, paging.seq(request.paging), paging.probe(request.paging)
-        )
-        return paging.page(request.paging, heads, lambda some: Views(core, tx).statuses(some, scope))
-
-    return await core.store.run(job)
+    before, probe = paging.seq(request.paging), paging.probe(request.paging)
+    heads = messages.sent(tx, core.local.id, mailbox.id, before, probe)
+    return paging.page(request.paging, heads, lambda some: Views(core, tx).statuses(some, scope))
 
 
 async def fetch(
@@ -55,8 +46,8 @@ async def fetch(
         raise too_large("The number of IDs", str(limits.LARGEST_PAGE), "Fetch them in turns.")
 
     def job(tx: Transaction) -> tuple[results.Page[results.Message], list[Key]]:
-        taking = Taking(core, tx, mailbox.id)
-        page: results.Page[results.Message] = {"items": taking.items, "has_more": False, "next_after": None}
+        fetcher = Fetcher(core, tx, mailbox.id)
+        page: results.Page[results.Message] = {"items": fetcher.items, "has_more": False, "next_after": None}
         wanted: Sequence[str | Head] = list(dict.fromkeys(request.ids))
         if not wanted:
             wanted, page["next_after"] = _next_unread(tx, mailbox.id, request)
@@ -64,18 +55,17 @@ async def fetch(
         errors = []
         for one in wanted:
             try:
-                head = one if isinstance(one, Head) else taking.views.find(one, scope)
-                taking.take(head)
+                fetcher.fetch(one if isinstance(one, Head) else fetcher.views.find(one, scope))
             except AxError as error:
                 error.id = error.id or (one if isinstance(one, str) else None)
                 errors.append(error)
-        if errors and request.ids and not taking.items:
+        if errors and request.ids and not fetcher.items:
             raise errors[0]
         if errors:
             page["skipped"] = [
                 {"id": error.id or "", "code": error.code, "message": error.message} for error in errors
             ]
-        return page, taking.keys
+        return page, fetcher.keys
 
     page, keys = await core.store.run(job)
     unconfirmed.fetched += keys
@@ -88,9 +78,8 @@ async def read_file(core: Core, mailbox: Mailbox, request: ReadAttachment) -> by
     def job(tx: Transaction) -> tuple[Head, File]:
         head = Views(core, tx).find(request.id, scope)
         if received(tx, head, mailbox.id)[0].state != "fetched":
-            raise AxError(
-                "not_fetched", f"{head.id} has not been fetched.", next=f"ax messages fetch {head.id}"
-            )
+            message = f"{head.id} has not been fetched."
+            raise AxError("not_fetched", message, next=f"ax messages fetch {head.id}")
         files = open_record(tx, head).files
         if not 0 <= request.number < len(files):
             raise AxError("usage", f"{head.id} has {len(files)} attachments.")
@@ -108,12 +97,11 @@ async def read_file(core: Core, mailbox: Mailbox, request: ReadAttachment) -> by
     if (content := await core.local.offload(read)) is not None:
         return content
     await core.store.run(job)  # which says so, if it was pruned meanwhile
-    raise AxError(
-        "damaged_store", f"An attachment of {head.id} is missing or damaged here.", "Ask for it again."
-    )
+    message = f"An attachment of {head.id} is missing or damaged here."
+    raise AxError("damaged_store", message, "Ask for it again.")
 
 
-class Taking:
+class Fetcher:
     """Fetches messages for one mailbox, in one transaction."""
 
     def __init__(self, core: Core, tx: Transaction, mailbox: str) -> None:
@@ -124,7 +112,7 @@ class Taking:
         self._tx = tx
         self._mailbox = mailbox
 
-    def take(self, head: Head) -> None:
+    def fetch(self, head: Head) -> None:
         rows = received(self._tx, head, self._mailbox)
         message = open_record(self._tx, head)
         self.keys += pickup.fetch(self._core, self._tx, rows)
@@ -139,20 +127,14 @@ def received(tx: Transaction, head: Head, mailbox: str) -> list[Delivery]:
     """This mailbox's deliveries of a message: one, unless it was addressed in two ways."""
     rows = [row for row in deliveries.of(tx, head.seq) if row.mailbox == mailbox]
     if not rows:
+        message = f"{head.id} is your own message."
         hint = "Only its recipient can do this."
-        raise AxError(
-            "unknown_message",
-            f"{head.id} is your own message.",
-            hint,
-            next=f"ax messages status {head.id}",
-            id=head.id,
-        )
+        raise AxError("unknown_message", message, hint, next=f"ax messages status {head.id}", id=head.id)
     if rows[0].state == "failed":  # since this call found its mailbox
         raise AxError("no_agent", "This mailbox has just been removed.", next="ax agent list", id=head.id)
     if rows[0].state == "cancelled":
-        raise AxError(
-            "cancelled", f"{head.id} was cancelled by its sender.", "There is nothing to do.", id=head.id
-        )
+        message = f"{head.id} was cancelled by its sender."
+        raise AxError("cancelled", message, "There is nothing to do.", id=head.id)
     return rows
 
 
@@ -160,8 +142,7 @@ def _next_unread(tx: Transaction, mailbox: str, request: Fetch) -> tuple[list[He
     """A page of them, and its cursor if more follow."""
     rows = deliveries.unread(tx, mailbox, paging.seq(request.paging) or 0, paging.probe(request.paging))
     heads = messages.by_seqs(tx, (row.message for row in rows))
-    chosen = rows[
-        : paging.size(paging.within_bytes(request.paging, (heads[row.message].size for row in rows)))
-    ]
+    shortened = paging.within_bytes(request.paging, (heads[row.message].size for row in rows))
+    chosen = rows[: paging.size(shortened)]
     following = str(chosen[-1].arrival) if len(chosen) < len(rows) else None
     return list(dict.fromkeys(heads[row.message] for row in chosen)), following

@@ -28,13 +28,9 @@ def target_of(address: Named | InWorkspace | InSession) -> Target:
 
 def local_targets(local: LocalHost, texts: Iterable[str]) -> list[Target]:
     """Those that may be on this host. An alias can only be resolved later, in the store."""
-    parsed = [
-        address for address in map(parse_address, texts) if isinstance(address, InWorkspace | InSession)
-    ]
+    unnamed = [one for one in map(parse_address, texts) if isinstance(one, InWorkspace | InSession)]
     here = ("localhost", local.config.name)
-    return [
-        target_of(address) for address in parsed if address.host in here or local.id.startswith(address.host)
-    ]
+    return [target_of(one) for one in unnamed if one.host in here or local.id.startswith(one.host)]
 
 
 class Absence(enum.StrEnum):
@@ -46,7 +42,7 @@ class Absence(enum.StrEnum):
     UNLISTED = "its sender was removed, or takes no mail from this host"
 
 
-def absence(local: LocalHost, tx: Transaction, host: str, sender: str) -> Absence | None:
+def absence_of(local: LocalHost, tx: Transaction, host: str, sender: str) -> Absence | None:
     if host == local.id:
         mailbox = mailboxes.get(tx, sender)
         return Absence.REMOVED if mailbox is None or mailbox.removed else None
@@ -82,14 +78,11 @@ class RecipientFinder:
     def _expand(self, text: str, role: Role) -> list[Recipient]:
         if (text, role) not in self._expanded:
             address = parse_address(text)
-            found = (
-                self._group(address)
-                if isinstance(address, Group)
-                else [(self._host(address.host), target_of(address))]
-            )
-            self._expanded[text, role] = [
-                Recipient(host=host, target=target, role=role) for host, target in found
-            ]
+            if isinstance(address, Group):
+                found = self._group(address)
+            else:
+                found = [(self._host(address.host), target_of(address))]
+            self._expanded[text, role] = [Recipient(host=host, target=to, role=role) for host, to in found]
         return self._expanded[text, role]
 
     def _host(self, alias: str | None) -> str:
@@ -97,26 +90,22 @@ class RecipientFinder:
         return peer.id if peer else self._local.id
 
     def _group(self, group: Group) -> list[tuple[str, Target]]:
-        sender = self._sender
         members = [
             (host, Target(mailbox=entry.id, name=entry.name))
             for host, entry in self._everyone()
-            if (group.tag is None or group.tag in entry.tags)
-            and (
-                sender is None
-                or (entry.team in (None, sender.team) and (host, entry.id) != (self._local.id, sender.id))
-            )
+            if (group.tag is None or group.tag in entry.tags) and self._is_teammate(host, entry)
         ]
         if not members:
             whom = f"has the tag {group.tag!r}" if group.tag else "is in this team"
-            raise AxError(
-                "unknown_recipient",
-                f"No other mailbox {whom}.",
-                "See who is there.",
-                next="ax agent list --all-hosts",
-                choices=[],
-            )
+            message = f"No other mailbox {whom}."
+            hint = "See who is there."
+            raise AxError("unknown_recipient", message, hint, next="ax agent list --all-hosts", choices=[])
         return members
+
+    def _is_teammate(self, host: str, entry: Entry) -> bool:
+        if (sender := self._sender) is None:
+            return True
+        return entry.team in (None, sender.team) and (host, entry.id) != (self._local.id, sender.id)
 
     def _everyone(self) -> Iterator[tuple[str, Entry]]:
         """Peers' mailboxes as last listed, so that a host which is away is included.
@@ -137,12 +126,9 @@ class RecipientFinder:
             raise AxError("no_reply_mailbox", f"{parent.id} is from {who}.", hint)
         peer = None if parent.origin == self._local.id else self._names.peer(parent.origin)
         if peer is not None and peer.removed:
-            raise AxError(
-                "unknown_host",
-                f"{parent.id} is from {peer.alias}, which is no longer paired.",
-                "Pair the hosts again.",
-            )
-        if absence(self._local, self._tx, parent.origin, parent.sender) is Absence.REMOVED:
+            message = f"{parent.id} is from {peer.alias}, which is no longer paired."
+            raise AxError("unknown_host", message, "Pair the hosts again.")
+        if absence_of(self._local, self._tx, parent.origin, parent.sender) is Absence.REMOVED:
             raise AxError(
                 "unknown_recipient",
                 f"Nobody could read a reply to {parent.id}: {Absence.REMOVED}.",

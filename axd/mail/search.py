@@ -10,7 +10,7 @@ from ax.protocol.requests.conversations import Search
 from axd.base import paging
 from axd.base.batches import fitting
 from axd.delivery.core import Core
-from axd.mail import threads
+from axd.mail.threads import entries
 from axd.store import facts
 from axd.store.hosts.mailboxes import Mailbox
 from axd.store.mail import messages, search_index
@@ -31,7 +31,7 @@ async def run(core: Core) -> None:
             await trio.sleep(_QUIET_SECONDS)
             behind = True
             while behind and not (busy := watch.take()):
-                behind = await core.store.insist(_advance)
+                behind = await core.store.insist(_index_batch)
             if not busy:
                 await watch.wait()
 
@@ -39,7 +39,7 @@ async def run(core: Core) -> None:
 async def catch_up(store: Store) -> int:
     """Index all that is stored by now, and return the last message's number."""
     last = await store.run(messages.last_seq)
-    while await store.run(lambda tx: _advance(tx) and watermark(tx) < last):
+    while await store.run(lambda tx: _index_batch(tx) and watermark(tx) < last):
         pass
     return last
 
@@ -47,7 +47,7 @@ async def catch_up(store: Store) -> int:
 async def reindex(core: Core, request: Reindex) -> Step:
     """Index for a moment, and say how far the index has come. The client repeats this to show progress."""
     deadline = trio.current_time() + _STEP_SECONDS
-    while await core.store.run(_advance) and trio.current_time() < deadline:
+    while await core.store.run(_index_batch) and trio.current_time() < deadline:
         pass
     return await core.store.run(lambda tx: Step(done=watermark(tx), total=messages.last_seq(tx)))
 
@@ -63,7 +63,7 @@ def watermark(tx: Transaction) -> int:
     return facts.INDEXED_UP_TO.get(tx) or 0
 
 
-def _advance(tx: Transaction) -> bool:
+def _index_batch(tx: Transaction) -> bool:
     """Index one batch. False if there was none."""
     following = search_index.unindexed(tx, watermark(tx), _BATCH)
     if not following:
@@ -75,9 +75,8 @@ def _advance(tx: Transaction) -> bool:
             continue
         body = ""
         if message := messages.readable(signed[seq]):  # Without a record, its header is still indexed.
-            body = "\n".join(
-                [message.body, message.data or "", *message.refs, *(file.name for file in message.files)]
-            )
+            file_names = (file.name for file in message.files)
+            body = "\n".join([message.body, message.data or "", *message.refs, *file_names])
         texts.append((seq, "\n".join(filter(None, (head.subject, head.sender_name, head.kind))), body))
     search_index.add(tx, texts)
     facts.INDEXED_UP_TO.put(tx, seqs[-1])
@@ -98,8 +97,8 @@ async def search_mail(core: Core, mailbox: Mailbox, request: Search) -> results.
     while heads is None:
         heads = await core.local.offload(functools.partial(find, await catch_up(core.store)))
     around = next(iter(request.text.lower().split()), "")
-    return await core.store.run(
-        lambda tx: paging.page(
-            request.paging, heads, lambda some: threads.entries(core, tx, scope, some, around=around)
-        )
-    )
+
+    def show(tx: Transaction) -> results.Page[results.Entry]:
+        return paging.page(request.paging, heads, lambda some: entries(core, tx, scope, some, around=around))
+
+    return await core.store.run(show)

@@ -11,7 +11,6 @@ from ax.protocol.errors import AxError, file_error, too_large
 from ax.protocol.requests.mail import Draft, Send
 from axd.base.local_host import LocalHost
 from axd.delivery.core import Core
-from axd.delivery.reach import Reach
 from axd.delivery.reports import awaiting
 from axd.mail import recipients, waiting
 from axd.mail.composing import Answered, Composer, refusal
@@ -24,29 +23,38 @@ from axd.store.mail.deliveries import Delivery
 from axd.store.writer import Transaction
 from crypto.records import File, Reason
 
-_SETTLE_SECONDS = 2
+_WAIT_SECONDS = 2
+
+
+def check_batch(drafts: Sequence[Draft]) -> None:
+    if len(drafts) > limits.DRAFTS or len({draft.id for draft in drafts}) < len(drafts):
+        raise too_large("The batch repeats an ID, or it", f"{limits.DRAFTS} messages")
+
+
+async def survey(local: LocalHost, tracker: SessionTracker, drafts: Sequence[Draft]) -> placement.Survey:
+    written = {text for draft in drafts for text in (draft.to, *draft.cc) if text is not None}
+    return await placement.survey(local, tracker, recipients.local_targets(local, written))
 
 
 async def send(
     core: Core,
-    tracker: SessionTracker,
     sender: Mailbox | None,
     request: Send,
+    found: placement.Survey,
     answered: Mapping[str, Answered],
     until_next_request: contextlib.ExitStack,
 ) -> Sequence[results.Sent | results.Preview]:
     """Store all of the drafts or none, as a mailbox or, with no `sender`, as the owner."""
     ids = [draft.id for draft in request.drafts]
-    if len(ids) > limits.DRAFTS or len(set(ids)) < len(ids):
-        raise too_large("The batch repeats an ID, or it", f"{limits.DRAFTS} messages")
     label = None if sender else request.label
-    written = {text for draft in request.drafts for text in (draft.to, *draft.cc) if text is not None}
-    found = await placement.survey(core.local, tracker, recipients.local_targets(core.local, written))
     drafts = [(draft, await _manifest(core.local, draft)) for draft in request.drafts]
 
+    def composer(tx: Transaction) -> Composer:
+        return Composer(core, tx, sender, label, found, answered)
+
     def preview(tx: Transaction) -> list[results.Preview]:
-        composer = Composer(core, tx, sender, label, found, answered)
-        return [composer.preview(draft, files, thorough=request.dry_run) for draft, files in drafts]
+        previewer = composer(tx)
+        return [previewer.preview(draft, files, thorough=request.dry_run) for draft, files in drafts]
 
     if request.dry_run:
         return await core.store.run(preview)
@@ -57,20 +65,15 @@ async def send(
         if request.awaits and sender is not None:
             until_next_request.enter_context(waiting.reserving_replies(core, sender.id, ids[0]))
         with awaiting(core, ids if request.settle else []):
-            sent = await core.store.run(
-                lambda tx: Composer(core, tx, sender, label, found, answered).store(drafts)
-            )
-            return [await _settle(core, one) for one in sent] if request.settle else sent
+            sent = await core.store.run(lambda tx: composer(tx).store(drafts))
+            return [await _await_answers(core, one) for one in sent] if request.settle else sent
 
 
 async def _manifest(local: LocalHost, draft: Draft) -> tuple[File, ...]:
-    def describe() -> tuple[File, ...]:
-        return tuple(
-            File(name=name, size=len(data), sha256=hashlib.sha256(data).digest())
-            for name, data in draft.files
-        )
+    def describe(name: str, data: bytes) -> File:
+        return File(name=name, size=len(data), sha256=hashlib.sha256(data).digest())
 
-    return await local.offload(describe) if draft.files else ()
+    return await local.offload(lambda: tuple(describe(*file) for file in draft.files)) if draft.files else ()
 
 
 def _keep_files(core: Core, drafts: list[tuple[Draft, tuple[File, ...]]]) -> None:
@@ -82,16 +85,17 @@ def _keep_files(core: Core, drafts: list[tuple[Draft, tuple[File, ...]]]) -> Non
         raise file_error("store attachments in", core.local.home.files, error) from error
 
 
-async def _settle(core: Core, sent: results.Sent) -> results.Sent:
+async def _await_answers(core: Core, sent: results.Sent) -> results.Sent:
     """Give connected hosts a moment to answer, so that a mistyped name fails at once."""
     if all(one["state"] in ("delivered", "fetched") for one in sent["recipients"]):
         return sent
 
     def expected(row: Delivery, shown: results.Recipient) -> bool:
         """Of a host that is away, only the hand-over: then its sender knows that this host may sleep."""
-        deferred = row.reason is not None and row.reason.code != "files"
+        if row.state != "waiting" or (row.reason is not None and row.reason.code != "files"):
+            return False
         near = row.host in core.reach.links or row.host in present
-        return row.state == "waiting" and not deferred and (near or _awaits_handover(core.reach, row, shown))
+        return near or (not shown["holders"] and bool(core.reach.routes.taking(row.host)))
 
     def read(tx: Transaction) -> tuple[results.Sent, list[Delivery], bool]:
         head = messages.by_ids(tx, core.local.id, [sent["id"]])[sent["id"]]
@@ -99,7 +103,7 @@ async def _settle(core: Core, sent: results.Sent) -> results.Sent:
         latest = Views(core, tx).sent(head, rows, duplicate=sent["duplicate"])
         return latest, rows, any(map(expected, rows, latest["recipients"]))
 
-    deadline, present = trio.current_time() + _SETTLE_SECONDS, set[str]()
+    deadline, present = trio.current_time() + _WAIT_SECONDS, set[str]()
     with core.signals.watch(("message", sent["id"]), ("peers", "")) as watch:
         latest, rows, unsettled = await core.store.run(read)
         if away := {row.host for row in rows} - {core.local.id, *core.reach.links}:
@@ -112,10 +116,6 @@ async def _settle(core: Core, sent: results.Sent) -> results.Sent:
             latest, rows, unsettled = await core.store.run(read)
     _raise_failures(latest, rows)
     return latest
-
-
-def _awaits_handover(reach: Reach, row: Delivery, shown: results.Recipient) -> bool:
-    return not shown["holders"] and bool(reach.routes.taking(row.host))
 
 
 def _raise_failures(sent: results.Sent, rows: list[Delivery]) -> None:

@@ -4,7 +4,7 @@ from ax.protocol import limits, results
 from ax.protocol.requests.mail import Queue, Status
 from axd.base import paging
 from axd.delivery.core import Core
-from axd.mail.views import Views, discreet
+from axd.mail.views import Views, without_text
 from axd.store.hosts.mailboxes import Mailbox
 from axd.store.mail import deliveries, messages
 from axd.store.mail.messages import Scope
@@ -13,18 +13,14 @@ from axd.store.writer import Transaction
 _RECENT_MS = limits.LIFETIME_SECONDS * 1000
 
 
-async def status(
-    core: Core, request: Status, viewers: list[Mailbox] | None, is_owner: bool
+def status(
+    core: Core, tx: Transaction, request: Status, viewers: list[Mailbox] | None, is_owner: bool
 ) -> results.Status:
     """Look among the `viewers`' mail or, with None, among all mail, whose text only the owner sees."""
     scope = None if viewers is None else Scope(core.local.id, [one.id for one in viewers])
-
-    def job(tx: Transaction) -> results.Status:
-        views = Views(core, tx)
-        return views.status(views.find(request.id, scope), scope)
-
-    found = await core.store.run(job)
-    return found if scope or is_owner else discreet(found)
+    views = Views(core, tx)
+    found = views.status(views.find(request.id, scope), scope)
+    return found if scope or is_owner else without_text(found)
 
 
 async def queue(core: Core, request: Queue, is_owner: bool) -> results.Queue:
@@ -36,12 +32,10 @@ async def queue(core: Core, request: Queue, is_owner: bool) -> results.Queue:
         else:
             heads = sorted(messages.by_seqs(tx, deliveries.unfinished(tx, place or 0, probe)).values())
         page = paging.page(request.paging, heads, lambda some: Views(core, tx).statuses(some, None))
-        return {
-            **page,
-            "recent": {"expired": 0, "failed": 0} | deliveries.count_given_up(tx, tx.now - _RECENT_MS),
-        }
+        recent = {"expired": 0, "failed": 0} | deliveries.count_given_up(tx, tx.now - _RECENT_MS)
+        return {**page, "recent": recent}
 
     found = await core.store.run(job)
     if not is_owner:
-        found["items"] = [discreet(one) for one in found["items"]]
+        found["items"] = [without_text(one) for one in found["items"]]
     return found

@@ -17,18 +17,13 @@ from axd.store.writer import Transaction
 _PREVIEW = 100
 
 
-async def thread(core: Core, mailbox: Mailbox, request: Thread) -> results.Page[results.Entry]:
+def thread(core: Core, tx: Transaction, mailbox: Mailbox, request: Thread) -> results.Page[results.Entry]:
     scope = Scope(core.local.id, [mailbox.id])
-
-    def job(tx: Transaction) -> results.Page[results.Entry]:
-        root = root_of(core, tx, request.id, scope)
-        heads = messages.in_thread(
-            tx, root, scope, paging.seq(request.paging) or 0, paging.probe(request.paging)
-        )
-        asked = paging.within_bytes(request.paging, (head.size for head in heads))
-        return paging.page(asked, heads, lambda some: entries(core, tx, scope, some, full=request.full))
-
-    return await core.store.run(job)
+    root = root_of(core, tx, request.id, scope)
+    after, probe = paging.seq(request.paging) or 0, paging.probe(request.paging)
+    heads = messages.in_thread(tx, root, scope, after, probe)
+    asked = paging.within_bytes(request.paging, (head.size for head in heads))
+    return paging.page(asked, heads, lambda some: entries(core, tx, scope, some, full=request.full))
 
 
 def entries(

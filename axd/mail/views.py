@@ -19,29 +19,6 @@ from crypto.codec import ProtocolError
 from crypto.records import Message, TooNew
 
 
-def _find(names: Names, tx: Transaction, text: str, scope: Scope | None) -> Head:
-    host, _, prefix = text.strip().lower().rpartition("/")
-    prefix = prefix if prefix.startswith("m_") else f"m_{prefix}"
-    found = messages.with_prefix(tx, prefix, scope, 6) if prefix != "m_" else []
-    found = [head for head in found if host in ("", names.host(head.origin), head.origin)]
-    if not found:
-        whose = "of this mailbox " if scope else ""
-        elsewhere = "Check the ID. Another host's question is answered as `ax admin feed` says."
-        raise AxError(
-            "unknown_message",
-            f"No message {whose}has the ID {text[:80]!r}.",
-            "Check the ID, and which mailbox is acting." if scope else elsewhere,
-            next="ax messages inbox --all" if scope else None,
-        )
-    if len(found) > 1:
-        ids = [head.id for head in found]
-        choices = [
-            f"{names.host(head.origin)}/{head.id}" if ids.count(head.id) > 1 else head.id for head in found
-        ]
-        raise ambiguous("ambiguous_id", f"Several messages match {text!r}.", choices)
-    return found[0]
-
-
 def open_record(tx: Transaction, head: Head) -> Message:
     signed = messages.records(tx, [head.seq])[head.seq]
     if signed == b"":
@@ -54,7 +31,7 @@ def open_record(tx: Transaction, head: Head) -> Message:
         raise AxError("damaged_store", f"{head.id} cannot be read: {error}.", RECOVERY, id=head.id) from error
 
 
-def discreet(found: results.Status) -> results.Status:
+def without_text(found: results.Status) -> results.Status:
     """An agent that looks at the owner's queue sees where mail is, and nothing that was written in it."""
     for outcome in filter(None, (found["outcome"], *(one["outcome"] for one in found["recipients"]))):
         outcome["note"] = None
@@ -74,7 +51,24 @@ class Views:
 
     def find(self, text: str, scope: Scope | None) -> Head:
         """The message that an ID, a prefix or `HOST/ID` names. Mail outside the scope does not exist."""
-        return _find(self.names, self._tx, text, scope)
+        host, _, prefix = text.strip().lower().rpartition("/")
+        prefix = prefix if prefix.startswith("m_") else f"m_{prefix}"
+        found = messages.with_prefix(self._tx, prefix, scope, 6) if prefix != "m_" else []
+        found = [head for head in found if host in ("", self.names.host(head.origin), head.origin)]
+        if not found:
+            whose = "of this mailbox " if scope else ""
+            elsewhere = "Check the ID. Another host's question is answered as `ax admin feed` says."
+            message = f"No message {whose}has the ID {text[:80]!r}."
+            hint = "Check the ID, and which mailbox is acting." if scope else elsewhere
+            raise AxError("unknown_message", message, hint, next="ax messages inbox --all" if scope else None)
+        if len(found) > 1:
+            ids = [head.id for head in found]
+            choices = [
+                f"{self.names.host(head.origin)}/{head.id}" if ids.count(head.id) > 1 else head.id
+                for head in found
+            ]
+            raise ambiguous("ambiguous_id", f"Several messages match {text!r}.", choices)
+        return found[0]
 
     def headers(self, rows: Sequence[Delivery]) -> list[results.Header]:
         heads = messages.by_seqs(self._tx, (row.message for row in rows))
@@ -103,31 +97,23 @@ class Views:
 
     def content(self, message: Message) -> results.Content:
         """`data` stays JSON text until the client: msgpack cannot carry every JSON number."""
-        return {
-            "body": message.body,
-            "data": message.data,
-            "refs": list(message.refs),
-            "attachments": [
-                {"name": one.name, "size": one.size, "sha256": one.sha256.hex()} for one in message.files
-            ],
-        }
+        files = [_file(one) for one in message.files]
+        return {"body": message.body, "data": message.data, "refs": list(message.refs), "attachments": files}
 
     def message(self, head: Head, row: Delivery, message: Message, *, repeat: bool) -> results.Message:
         answers = messages.replies(self._tx, head.id) if repeat else []
-        ended = (
-            outcomes.latest(self._tx, head.seq).get(row.position) if head.request and not row.open else None
-        )
+        is_closed = head.request and not row.open
+        ended = outcomes.latest(self._tx, head.seq).get(row.position) if is_closed else None
         peer = None if head.origin == self._core.local.id else self.names.peer(head.origin)
         # An owner writes across teams, and none may learn of another's members.
         shown = message.to if head.source == "mailbox" else [message.to[row.position]]
+        reader = (self._core.local.id, row.mailbox)
         return {
             **self.header(head, row),
             **self.content(message),
             "recipients": [self.names.address(to.host, to.target) for to in shown],
             "repeat": repeat,
-            "replies": [
-                one.id for one in answers if (one.origin, one.sender) == (self._core.local.id, row.mailbox)
-            ],
+            "replies": [one.id for one in answers if (one.origin, one.sender) == reader],
             "can_reply": head.source == "mailbox",
             "guest": bool(peer and peer.guest),
             "outcome": _outcome(ended) if ended and ended.state in outcomes.ENDING else None,
@@ -159,9 +145,8 @@ class Views:
         recipients = self._recipients(rows, markings)
         lagging = _lagging(recipients)
         waiting = [row for row in rows if row.state in ("waiting", "cancel_pending")]
-        pauses = [
-            pause for row in waiting if (pause := self._core.reach.next_attempt_in(row.host)) is not None
-        ]
+        attempts_in = (self._core.reach.next_attempt_in(row.host) for row in waiting)
+        pauses = [seconds for seconds in attempts_in if seconds is not None]
         deadlines = [row.expires_at for row in rows if row.expires_at and row.state in ("waiting", "expired")]
         outcomes = [one["outcome"] for one in recipients if one["outcome"]]
         return {
@@ -196,9 +181,9 @@ class Views:
                 "label": states.LABELS[row.state],
                 "uncertain": row.uncertain,
                 "reason": self._reason(row, holders := self._holders(row)),
-                "choices": [f"{self.names.host(row.host)}/{one}" for one in row.reason.choices]
-                if row.reason
-                else [],
+                "choices": [
+                    f"{self.names.host(row.host)}/{one}" for one in (row.reason.choices if row.reason else ())
+                ],
                 "holders": holders,
                 "open": row.open,
                 "outcome": _outcome(latest[row.position]) if row.position in latest else None,
@@ -215,9 +200,8 @@ class Views:
 
     def _while_unlinked(self, row: Delivery, holders: list[str]) -> str:
         routes, host = self._core.reach.routes, self.names.host(row.host)
-        deferral = (
-            f". At the last try: {row.reason.text}" if row.reason and row.reason.code != "files" else ""
-        )
+        reason = row.reason
+        deferral = f". At the last try: {reason.text}" if reason and reason.code != "files" else ""
         if holders and row.state == "waiting":
             return f"held for {host} by {' and '.join(holders)}{deferral}"
         if taking := [self.names.route(key) for key in routes.taking(row.host)]:
@@ -225,9 +209,8 @@ class Views:
             return f"{what} to {host} by {' and '.join(taking)}{deferral}"
         peer = self.names.peer(row.host)
         cause = f": {peer.last_error}" if peer and peer.last_error else ""
-        others = "".join(
-            f"; {self.names.route(key)}: {why}" for key, why in routes.troubles(row.host).items()
-        )
+        troubles = routes.troubles(row.host)
+        others = "".join(f"; {self.names.route(key)}: {why}" for key, why in troubles.items())
         return f"{host} is not connected{cause}{others}"
 
     def _reason(self, row: Delivery, holders: list[str]) -> str | None:
@@ -245,11 +228,8 @@ class Views:
             return None
         if row.noticed_at is None:
             return {"state": row.notice, "at": None, "age": None}
-        return {
-            "state": row.notice,
-            "at": timestamp(row.noticed_at),
-            "age": max(0, self._tx.now - row.noticed_at) / 1000,
-        }
+        age = max(0, self._tx.now - row.noticed_at) / 1000
+        return {"state": row.notice, "at": timestamp(row.noticed_at), "age": age}
 
     def _attempts(self, row: Delivery) -> int:
         peer = self.names.peer(row.host) if row.state == "waiting" else None
@@ -261,18 +241,13 @@ class Views:
         return "local" if all(row.host == self._core.local.id for row in rows) else "out"
 
     def _events(self, head: Head, rows: list[Delivery], markings: list[Marking]) -> list[results.Event]:
-        to = {row.position: self.names.address(row.host, row.target) for row in rows}
+        to: dict[int | None, str] = {row.position: self.names.address(row.host, row.target) for row in rows}
         happened: list[tuple[int, str, int | None, str | None]] = [(head.stored_at, "stored", None, None)]
         happened += [(one.at, one.event, one.position, None) for one in history.events_of(self._tx, head.seq)]
         happened += [(one.at, one.state, one.position, one.note) for one in markings]
         happened.sort(key=lambda one: one[1] == "pruned")
         return [
-            {
-                "at": timestamp(at),
-                "event": event,
-                "to": None if position is None else to[position],
-                "note": note,
-            }
+            {"at": timestamp(at), "event": event, "to": to.get(position), "note": note}
             for at, event, position, note in happened
             if position is None or position in to
         ]
@@ -285,6 +260,10 @@ def _lagging(recipients: list[results.Recipient]) -> results.Recipient:
 
 def _addressed(recipients: list[results.Recipient]) -> str:
     return ",".join(one["to"] for one in recipients if one["role"] == "to") or recipients[0]["to"]
+
+
+def _file(file: records.File) -> results.Attachment:
+    return {"name": file.name, "size": file.size, "sha256": file.sha256.hex()}
 
 
 def _outcome(marking: Marking) -> results.Outcome:

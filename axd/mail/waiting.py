@@ -4,7 +4,7 @@ import contextlib
 import math
 from collections import Counter
 from collections.abc import Iterator
-from typing import get_args
+from dataclasses import dataclass
 
 import trio
 
@@ -15,7 +15,8 @@ from axd.base.signals import Topic, Watch
 from axd.delivery import outcomes, owner_questions
 from axd.delivery.core import Core
 from axd.delivery.reports import awaiting
-from axd.mail.reading import Taking
+from axd.mail.composing import ATTENTIONS, check_attention
+from axd.mail.reading import Fetcher
 from axd.mail.views import Views
 from axd.sessions import notices
 from axd.sessions.attaching import SessionTracker
@@ -26,23 +27,15 @@ from axd.store.mail import deliveries, messages
 from axd.store.mail.deliveries import Delivery, Key
 from axd.store.mail.messages import Head, Scope
 from axd.store.writer import Store, Transaction
-from crypto.records import Attention
 from platforms import processes
 from registry.harnesses import Session
-
-_LEVELS: tuple[str, ...] = get_args(Attention)
 
 
 async def wait(
     core: Core, tracker: SessionTracker, mailbox: Mailbox, request: Wait, unconfirmed: Unconfirmed
 ) -> results.Message | results.Header:
     scope = Scope(core.local.id, [mailbox.id])
-    if request.min_attention not in _LEVELS:
-        raise AxError(
-            "usage",
-            f"{request.min_attention!r} is not an attention level.",
-            f"Choose from {', '.join(_LEVELS)}.",
-        )
+    check_attention(request.min_attention)
     if not (request.timeout or 0) >= 0:
         raise AxError("usage", "A timeout cannot be negative.", "Give 0 for no limit.")
     deadline = trio.current_time() + (request.timeout or math.inf)
@@ -50,9 +43,8 @@ async def wait(
     if (reply_to := request.reply_to) is not None:
         asked = await core.store.run(lambda tx: Views(core, tx).find(reply_to, scope))
         if not scope.sent(asked):
-            raise AxError(
-                "unknown_message", f"{asked.id} is not a message that you sent.", next="ax messages sent"
-            )
+            message = f"{asked.id} is not a message that you sent."
+            raise AxError("unknown_message", message, next="ax messages sent")
     attachment = await _attachment(core.store, mailbox)
     session = await tracker.live(attachment)
     waiter = _Waiter(core, mailbox, request, asked, attachment if session else None)
@@ -105,9 +97,8 @@ async def _attachment(store: Store, mailbox: Mailbox) -> Attachment | None:
 @contextlib.contextmanager
 def _sole_waiter(core: Core, mailbox: Mailbox, request: Wait) -> Iterator[None]:
     if mailbox.id in core.waiters.general:
-        raise AxError(
-            "already_waiting", f"{mailbox.name} already has a waiter.", "Use its result, or end it first."
-        )
+        message = f"{mailbox.name} already has a waiter."
+        raise AxError("already_waiting", message, "Use its result, or end it first.")
     core.waiters.general[mailbox.id] = _levels(request)
     try:
         yield
@@ -117,7 +108,7 @@ def _sole_waiter(core: Core, mailbox: Mailbox, request: Wait) -> Iterator[None]:
 
 
 def _levels(request: Wait) -> tuple[str, ...]:
-    return _LEVELS[_LEVELS.index(request.min_attention) :]
+    return ATTENTIONS[ATTENTIONS.index(request.min_attention) :]
 
 
 async def _any_change(
@@ -144,47 +135,41 @@ async def _any_change(
     return fired
 
 
+@dataclass
 class _Waiter:
-    def __init__(
-        self, core: Core, mailbox: Mailbox, request: Wait, asked: Head | None, attachment: Attachment | None
-    ) -> None:
-
-        self._core = core
-        self._mailbox = mailbox
-        self._request = request
-        self._asked = asked
-        self._attachment = attachment
+    core: Core
+    mailbox: Mailbox
+    request: Wait
+    asked: Head | None
+    attachment: Attachment | None
 
     def look(self, tx: Transaction) -> tuple[results.Message | results.Header | None, list[Key]]:
-        mailbox = mailboxes.get(tx, self._mailbox.id)
-        current = mailboxes.attachment(tx, self._mailbox.id) if self._attachment else None
-        if (
-            mailbox is None
-            or mailbox.removed
-            or (current and current.id) != (self._attachment and self._attachment.id)
-        ):
-            raise _ended(self._mailbox)
-        for head, row in self._replies(tx, self._asked) if self._asked else self._unread(tx):
-            if self._request.peek:
-                notices.record(self._core.local, tx, [row.key], "sent")
-                return Views(self._core, tx).header(head, row), []
-            taking = Taking(self._core, tx, mailbox.id)
+        mailbox = mailboxes.get(tx, self.mailbox.id)
+        current = mailboxes.attachment(tx, self.mailbox.id) if self.attachment else None
+        is_replaced = (current and current.id) != (self.attachment and self.attachment.id)
+        if mailbox is None or mailbox.removed or is_replaced:
+            raise _ended(self.mailbox)
+        for head, row in self._replies(tx, self.asked) if self.asked else self._unread(tx):
+            if self.request.peek:
+                notices.record(self.core.local, tx, [row.key], "sent")
+                return Views(self.core, tx).header(head, row), []
+            fetcher = Fetcher(self.core, tx, mailbox.id)
             try:
-                taking.take(head)
+                fetcher.fetch(head)
             except AxError as error:  # a damaged message must not hide those behind it
                 if error.code == "pruned":  # which only a reply that was read before can be
                     raise
             else:
-                return taking.items[0], taking.keys
+                return fetcher.items[0], fetcher.keys
         return None, []
 
     def _unread(self, tx: Transaction) -> Iterator[tuple[Head, Delivery]]:
-        levels = _levels(self._request)
-        roles = ("to", "cc") if self._request.wake_on_cc else ("to",)
+        levels = _levels(self.request)
+        roles = ("to", "cc") if self.request.wake_on_cc else ("to",)
         after = 0
-        while row := deliveries.next_unread(tx, self._mailbox.id, after, levels, roles):
+        while row := deliveries.next_unread(tx, self.mailbox.id, after, levels, roles):
             head, after = messages.by_seqs(tx, [row.message])[row.message], row.arrival
-            if not (head.parent and self._core.waiters.reserved[self._mailbox.id, head.parent]):
+            if not (head.parent and self.core.waiters.reserved[self.mailbox.id, head.parent]):
                 yield head, row
 
     def _replies(self, tx: Transaction, asked: Head) -> Iterator[tuple[Head, Delivery]]:
@@ -196,7 +181,7 @@ class _Waiter:
             for head in messages.replies(tx, asked.id)
             if (head.source == "owner" if of_owner else head.origin in hosts)
         }
-        rows = [row for row in deliveries.of(tx, *heads) if row.mailbox == self._mailbox.id]
+        rows = [row for row in deliveries.of(tx, *heads) if row.mailbox == self.mailbox.id]
         yield from ((heads[row.message], row) for row in rows if row.unread)
         sent = [row for row in everyone if row.role == "to"]
         if any(row.open and row.state not in ("expired", "failed") for row in sent):
@@ -207,28 +192,22 @@ class _Waiter:
             return
         yield from ((heads[row.message], row) for row in reversed(rows) if row.state == "fetched")
         if asked.request or all(row.state in ("expired", "failed", "cancelled") for row in sent):
-            raise _no_reply(Views(self._core, tx).status(asked, None))
+            raise _no_reply(Views(self.core, tx).status(asked, None))
 
 
 def _timeout(request: Wait, asked: Head | None) -> AxError:
     flags = (
         asked and f"--reply-to {asked.id}",
-        request.min_attention != _LEVELS[0] and f"--min-attention {request.min_attention}",
+        request.min_attention != ATTENTIONS[0] and f"--min-attention {request.min_attention}",
         request.wake_on_cc and "--wake-on-cc",
         request.peek and "--peek",
     )
     again = " ".join(["ax messages wait", *(flag for flag in flags if isinstance(flag, str))])
     if asked is None:
         return AxError("timeout", "No message came in time.", next=again)
-    return AxError(
-        "timeout",
-        f"No reply to {asked.id} came in time.",
-        "It is stored: do not send it again.",
-        next=again,
-        retry="never",
-        stored=True,
-        id=asked.id,
-    )
+    message = f"No reply to {asked.id} came in time."
+    hint = "It is stored: do not send it again."
+    return AxError("timeout", message, hint, next=again, retry="never", stored=True, id=asked.id)
 
 
 def _ended(mailbox: Mailbox) -> AxError:

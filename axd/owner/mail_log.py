@@ -18,7 +18,7 @@ from axd.base.local_host import LocalHost
 from axd.base.timestamps import timestamp
 from axd.delivery.core import Core
 from axd.delivery.naming import Names, did_you_mean, parse_name
-from axd.mail.views import Views, discreet, open_record
+from axd.mail.views import Views, open_record, without_text
 from axd.store.hosts import mailboxes, peers
 from axd.store.mail import messages, traffic
 from axd.store.mail.messages import Head
@@ -121,7 +121,7 @@ def logged(core: Core, tx: Transaction, heads: Sequence[Head], *, with_text: boo
     for head, status in zip(heads, Views(core, tx).statuses(heads, None), strict=True):
         message = _message(tx, head) if with_text and head.size <= _PREVIEWED_BYTES else None
         preview = " ".join(message.body[: 2 * _PREVIEW].split())[:_PREVIEW] if message else None
-        shown = status if with_text else discreet(status)
+        shown = status if with_text else without_text(status)
         items.append({**shown, "parent": head.parent, "preview": preview})
     return items
 
