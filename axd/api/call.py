@@ -1,7 +1,6 @@
 """Holds what a handler is given: the daemon's parts, the client's connection, and who is calling."""
 
 import contextlib
-import functools
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -47,11 +46,8 @@ class Call:
         self.parts, self.core, self.tracker = parts, parts.core, parts.tracker
         self.client = client
         self.caller = caller
+        self.principal = Principal(parts.tracker.harnesses, client.pid, caller)
         self.known_actor: Actor | None = None
-
-    @functools.cached_property
-    def principal(self) -> Principal:
-        return Principal(self.tracker.harnesses, self.client.pid, self.caller)
 
     async def is_owner(self) -> bool:
         return await self.principal.is_one_of({Kind.OWNER})

@@ -147,7 +147,8 @@ async def hook(call: Call, request: agents.Hook) -> str:
     event = parse_event(request.input)
     if event is None or event.in_subagent:  # A subagent would take its parent's notice, and lose it.
         return ""
-    call.caller = call.caller._replace(harness_session=event.session)
+    # The input names the session, and a principal is fixed when its call is made.
+    call = Call(call.parts, call.client, call.caller._replace(harness_session=event.session))
     try:
         actor = await call.actor()
     except AxError:

@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import json
 import pkgutil
 from typing import NamedTuple
 from unittest import mock
@@ -9,7 +10,7 @@ from unittest import mock
 import pytest
 
 from ax.protocol import requests
-from ax.protocol.requests import control, hosts, mail
+from ax.protocol.requests import agents, control, hosts, mail
 from axd.api import table
 from axd.api.principal import Kind
 from registry.harnesses import HarnessError, Session
@@ -121,3 +122,11 @@ async def test_no_harness_is_asked_about_a_request_that_anyone_may_make(cluster)
     identify = host.parts.tracker.harnesses.identify = mock.AsyncMock(side_effect=HarnessError("it hangs"))
     assert (await host.call(hosts.DaemonStatus()))["running"]
     identify.assert_not_called()
+
+
+async def test_a_hook_is_identified_by_the_session_that_its_input_names(cluster):
+    host = await cluster.host("a")
+    identify = host.parts.tracker.harnesses.identify = mock.AsyncMock(return_value=None)
+    given = json.dumps({"hook_event_name": "Stop", "session_id": SESSION.id}).encode()
+    await host.call(agents.Hook("claude", given))
+    identify.assert_awaited_once_with(mock.ANY, mock.ANY, SESSION.id)
