@@ -33,7 +33,7 @@ class Parts(NamedTuple):
 
 @dataclass
 class Client:
-    """This is the state of one connection, which may carry many requests."""
+    """Holds the state of one connection, which may carry many requests."""
 
     pid: int
     unconfirmed: Unconfirmed = field(default_factory=Unconfirmed)
@@ -42,6 +42,8 @@ class Client:
 
 
 class Call:
+    """Holds the context of one request. The caller's session and mailbox are looked up only on demand."""
+
     def __init__(self, parts: Parts, client: Client, caller: Caller) -> None:
         self.parts, self.core, self.tracker = parts, parts.core, parts.tracker
         self.client = client
@@ -53,6 +55,7 @@ class Call:
         return await self.principal.is_one_of({Kind.OWNER})
 
     async def actor(self) -> Actor:
+        """Return the caller as something that can act as a mailbox. It is worked out once for each call."""
         if self.known_actor is None:
             session = await self.principal.session()
             self.known_actor = Actor(self.core, self.tracker, self.caller, self.client.pid, session)

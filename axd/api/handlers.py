@@ -53,6 +53,8 @@ def with_mailbox(rule: Callable[[Core, Mailbox, R], Result]) -> Handler[R]:
 
 
 def with_transaction(rule: Callable[[Core, Transaction, Mailbox, R], object]) -> Handler[R]:
+    """Make a handler that runs the whole rule as one store job, for the caller's mailbox."""
+
     async def handler(call: Call, request: R) -> object:
         mailbox = await call.mailbox()
         return await call.core.store.run(lambda tx: rule(call.core, tx, mailbox, request))
@@ -75,7 +77,7 @@ def with_actor(rule: Callable[[Core, SessionTracker, Actor, R], Result]) -> Hand
 
 
 def with_is_owner(rule: Callable[[Core, R, bool], Result]) -> Handler[R]:
-    """This is for views that any caller may see, but whose text is only for the owner."""
+    """Make a handler for a view that any caller may see, but whose text is only for the owner."""
 
     async def handler(call: Call, request: R) -> object:
         return await rule(call.core, request, await call.is_owner())
@@ -143,7 +145,7 @@ async def retry(call: Call, request: mail.Retry) -> object:
 
 
 async def hook(call: Call, request: agents.Hook) -> str:
-    """A hook that ax cannot place prints nothing, since an error would disturb its harness."""
+    """Return what a hook prints. That is nothing if ax cannot place it, since an error disturbs a harness."""
     event = parse_event(request.input)
     if event is None or event.in_subagent:  # A subagent would take its parent's notice, and lose it.
         return ""
@@ -190,7 +192,7 @@ async def check_health(call: Call, request: hosts.CheckHealth) -> object:
 
 
 async def require_owner(call: Call, request: hosts.RequireOwner) -> None:
-    """The table has made the check that the client asks for."""
+    """Do nothing, because the table has already made the check that the client asks for."""
 
 
 async def daemon_status(call: Call, request: hosts.DaemonStatus) -> results.Daemon:

@@ -17,7 +17,10 @@ class Kind(enum.Enum):
 
 
 class Principal:
-    """Harnesses are asked only when the answer matters, so that `Stop` works even if one of them hangs."""
+    """Says who is calling.
+
+    Harnesses are asked only when the answer matters, so that `Stop` works even if one of them hangs.
+    """
 
     def __init__(self, harnesses: Harnesses, pid: int, caller: Caller) -> None:
         self._identify = functools.partial(harnesses.identify, pid, caller.env, caller.harness_session)

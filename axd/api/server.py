@@ -1,4 +1,4 @@
-"""The Unix socket: connections, frames, and one error boundary for each request."""
+"""Serves the Unix socket: it accepts this user's clients, reads their frames, and answers each request."""
 
 import contextlib
 import functools
@@ -28,7 +28,7 @@ _STOPPING = AxError("daemon_stopping", "The daemon is stopping.", stored=None)
 async def serve(parts: Parts, *, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
     path = parts.core.local.home.socket
     with contextlib.suppress(FileNotFoundError):
-        os.unlink(path)  # the lock is ours, so this is a dead daemon's
+        os.unlink(path)  # This daemon has the lock, so a socket there is a dead daemon's.
     with trio.socket.socket(socket.AF_UNIX) as sock:
         await sock.bind(path)
         system.make_private(path)
@@ -42,6 +42,7 @@ async def serve(parts: Parts, *, task_status: trio.TaskStatus[None] = trio.TASK_
 
 
 async def _converse(parts: Parts, stream: trio.SocketStream) -> None:
+    """Answer one client's requests in turn. When it goes, take back what it did not confirm."""
     try:
         pid, uid = processes.peer_credentials(stream.socket)
     except OSError:
@@ -62,7 +63,7 @@ async def _converse(parts: Parts, stream: trio.SocketStream) -> None:
     finally:
         client.until_next_request.close()
         await client.unconfirmed.take_back(parts.core)
-        if parts.stopping.is_set():  # so that a waiter does not start the daemon again
+        if parts.stopping.is_set():  # A waiter that is not told would start the daemon again.
             with trio.move_on_after(1, shield=True), contextlib.suppress(*_GONE):
                 await stream.send_all(wire.frame({"error": _STOPPING.as_dict()}))
 
@@ -94,6 +95,7 @@ async def _read(
 
 
 async def answer(parts: Parts, client: Client, payload: bytes) -> dict[str, Any]:
+    """Return the answer to one request. Any failure becomes an error in it, so that the daemon goes on."""
     try:
         with client.until_next_request.pop_all():
             return await table.dispatch(*_parse(parts, client, payload))
@@ -106,6 +108,7 @@ async def answer(parts: Parts, client: Client, payload: bytes) -> dict[str, Any]
 
 
 def _parse(parts: Parts, client: Client, payload: bytes) -> tuple[Call, tuple[Any, ...]]:
+    """Decode a request. A client of any version may stop the daemon or ask for its status."""
     try:
         version, name, caller, fields = shape(unpack(payload), tuple[Line, str, Any, Any])
         if name == Stop.__name__:

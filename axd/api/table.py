@@ -49,7 +49,7 @@ def _entry(
     callers: frozenset[Kind],
     owner_if: Callable[[R], bool] = lambda _: False,
 ) -> Entry:
-    """Going through this function lets mypy check that the handler takes this kind of request."""
+    """Make an entry. Going through this function lets mypy check that the handler fits the request."""
     return Entry(request, handler, callers, owner_if)
 
 

@@ -1,4 +1,4 @@
-"""The error boundary of the daemon's own tasks. A fault in one of them must not stop the mail."""
+"""Repeats the daemon's own tasks when they fail, because a fault in one of them must not stop the mail."""
 
 import logging
 from collections.abc import Awaitable, Callable
@@ -11,6 +11,7 @@ _PAUSE_SECONDS = 30
 
 
 async def until_done(what: str, work: Callable[[], Awaitable[object]]) -> None:
+    """Run `work` until it succeeds once. Log each failure under the name `what`, and pause after it."""
     while True:
         try:
             await work()

@@ -1,4 +1,4 @@
-"""Child processes: for work whose libraries are large, and for the owner's commands."""
+"""Runs and ends child processes, for work that needs large libraries and for the owner's commands."""
 
 import subprocess
 import sys
@@ -10,6 +10,7 @@ from platforms import system
 
 
 def run_child(purpose: str, *arguments: str) -> None:
+    """Run Python with these arguments, and wait for it. A failure is raised as "Cannot `purpose`"."""
     child = subprocess.run([sys.executable, "-I", *arguments], capture_output=True, check=False)
     if child.returncode:
         cause = child.stderr.decode(errors="replace").strip().rpartition("\n")[2]
@@ -17,5 +18,5 @@ def run_child(purpose: str, *arguments: str) -> None:
 
 
 async def end_group(process: trio.Process) -> None:
-    """For a command of the owner's that has run out of time, and whatever it has started."""
+    """Kill a command of the owner's that has run out of time, and whatever it has started."""
     system.kill_group(process.pid)

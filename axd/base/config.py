@@ -1,4 +1,4 @@
-"""`config.toml`, and the variables that override it."""
+"""Reads and checks `config.toml`, and the environment variables that override it."""
 
 import socket
 import tomllib
@@ -25,12 +25,13 @@ class Config(msgspec.Struct, frozen=True):
     wake_interval: Annotated[float, Meta(gt=0, le=86400)] = 30
     quota_messages: Annotated[int, Meta(ge=1)] = 100_000
     quota_bytes: Annotated[int, Meta(ge=1)] = 2 * 1024**3
-    quota_carried: Annotated[int, Meta(ge=32 * 1024**2)] = 256 * 1024**2  # the largest message has to fit
+    # The largest message has to fit within this quota.
+    quota_carried: Annotated[int, Meta(ge=32 * 1024**2)] = 256 * 1024**2
     quota_waste: Annotated[int, Meta(ge=1)] = 256 * 1024**2
 
     @property
     def endpoint(self) -> tuple[str, int] | None:
-        """Where the owner chose to listen. A bare port is on every interface."""
+        """Return where the owner chose to listen, if anywhere. A bare port is on every interface."""
         if self.listen is None:
             return None
         text = str(self.listen).strip()

@@ -1,4 +1,4 @@
-"""The daemon's log: rotated, in UTC, with message IDs and never what a sender wrote."""
+"""Sets up the daemon's rotated log, in UTC. The log has message IDs, and never what a sender wrote."""
 
 import logging
 import sys
@@ -16,11 +16,11 @@ class _Formatter(logging.Formatter):
         return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(record.created)) + f".{int(record.msecs):03}Z"
 
     def formatMessage(self, record: logging.LogRecord) -> str:
-        return one_line(super().formatMessage(record))  # a peer's error text cannot forge a line
+        return one_line(super().formatMessage(record))  # A peer's error text must not forge a line.
 
 
 def start(path: str, *, echo: bool) -> None:
-    logging.raiseExceptions = False  # a full disk must not stop the daemon through its log
+    logging.raiseExceptions = False  # A full disk must not stop the daemon through its log.
     file = RotatingFileHandler(path, maxBytes=_FILE_BYTES, backupCount=_OLD_FILES, encoding="utf-8")
     handlers: list[logging.Handler] = [file, logging.StreamHandler(sys.stderr)] if echo else [file]
     for handler in handlers:

@@ -1,4 +1,4 @@
-"""Pages of a list. A cursor is the key of the last item, as text."""
+"""Cuts lists into pages. A cursor is the key of a page's last item, as text."""
 
 from collections.abc import Callable, Iterable, Sequence
 from operator import attrgetter, itemgetter
@@ -16,6 +16,7 @@ _PAGE_BYTES = 16 * limits.MIB
 
 
 def size(paging: Paging) -> int:
+    """Return the page size that the client asked for, or the default."""
     if paging.limit is not None and not 1 <= paging.limit <= limits.LARGEST_PAGE:
         message = f"--limit takes 1 to {limits.LARGEST_PAGE}."
         raise AxError("usage", message, "Go on from a page with --after.")
@@ -23,11 +24,12 @@ def size(paging: Paging) -> int:
 
 
 def probe(paging: Paging) -> int:
-    """How many rows to read: one more than a page shows whether another follows."""
+    """Return how many rows to read. One more than a page shows whether another page follows."""
     return size(paging) + 1
 
 
 def seq(paging: Paging) -> int | None:
+    """Return the cursor as a number, or None for the first page."""
     if paging.after is None:
         return None
     if not (paging.after.isascii() and paging.after.isdecimal() and len(paging.after) < 18):

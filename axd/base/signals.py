@@ -1,4 +1,4 @@
-"""Wake-ups between tasks. They are hints: the store is the truth, and a woken task reads it again."""
+"""Lets tasks wake each other. A signal is only a hint, so a woken task reads the store again."""
 
 import contextlib
 from collections import Counter
@@ -7,24 +7,24 @@ from typing import Literal
 
 import trio
 
-# The second part is the ID of the host, mailbox, message or route concerned, or "".
+# A topic's second part is the ID of the host, mailbox, message or route concerned, or else "".
 Topic = tuple[
     Literal[
-        "outbox",  # something is owed to this host
-        "rewind",  # mail for this host is owed again, behind the link's cursor
-        "deadline",  # mail may be due to expire sooner than was thought
-        "message",  # a delivery of this message changed
-        "mailbox",  # this mailbox has mail to pick up
-        "attachment",  # this mailbox was attached, detached or removed
-        "notice",  # some mailbox may be owed a notice
-        "parked",  # mail awaits a mailbox
-        "stored",  # there is more to index
-        "overview",  # what is known of this host's agents, or a peer's, has changed
-        "parcels",  # this route may hold something for this host
-        "members",  # this route may serve other peers than it did
-        "carried",  # as a carrier, this host holds something new for this peer
-        "network",  # it has changed, or the machine has slept
-        "peers",
+        "outbox",  # Something is owed to this peer.
+        "rewind",  # Mail that is behind the link's cursor is owed to this peer again.
+        "deadline",  # Mail may be due to expire sooner than was thought.
+        "message",  # A delivery of this message has changed.
+        "mailbox",  # This mailbox has mail to pick up.
+        "attachment",  # This mailbox was attached, detached or removed.
+        "notice",  # A mailbox may be owed a notice.
+        "parked",  # Mail is waiting for a mailbox to adopt it.
+        "stored",  # There are more messages to index.
+        "overview",  # What is known of this host's agents, or of a peer's, has changed.
+        "parcels",  # This route may be storing something for the local host.
+        "members",  # This route may now serve a different set of peers.
+        "carried",  # The local host, as a carrier, stores something new for this peer.
+        "network",  # The network has changed, or the machine has slept.
+        "peers",  # A peer, a link or a route has changed.
     ],
     str,
 ]
@@ -42,6 +42,7 @@ class Watch:
         self._event.set()
 
     def take(self) -> set[Topic]:
+        """Return what has fired since the last call, without waiting."""
         fired, self._fired = self._fired, set()
         if fired:
             self._event = trio.Event()
@@ -56,11 +57,11 @@ class Signals:
     def __init__(self) -> None:
         self._watches: dict[Topic, list[Watch]] = {}
         self.fired = Counter[str]()
-        """By kind, for a client that cannot keep a watch between its requests."""
+        """This counts signals by kind, for a client that cannot keep a watch between its requests."""
 
     @contextlib.contextmanager
     def watch(self, *topics: Topic) -> Iterator[Watch]:
-        """A topic whose second part is "" hears every topic of its kind."""
+        """Collect these topics during the block. One whose second part is "" hears all of its kind."""
         watch = Watch()
         for topic in topics:
             self._watches.setdefault(topic, []).append(watch)

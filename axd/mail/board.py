@@ -1,4 +1,4 @@
-"""The board: notes that a team's agents leave for each other in one repository. It wakes nobody."""
+"""Keeps the board, where a team's agents leave notes for each other in one repository. It wakes nobody."""
 
 from pathlib import Path
 

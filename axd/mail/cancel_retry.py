@@ -1,4 +1,4 @@
-"""Following a message, and changing its course: status, cancel and retry."""
+"""Cancels a message that has not been fetched, and sends an expired one again."""
 
 from collections.abc import Callable
 
@@ -59,7 +59,7 @@ async def retry(core: Core, sender: Mailbox | None, request: Retry) -> results.S
             message = f"{head.id} has not expired. Its state: {status['label']}."
             hint = "Only an expired message is retried."
             raise AxError("not_expired", message, hint, next=f"ax messages status {head.id}", id=head.id)
-        open_record(tx, head)  # it may have been pruned
+        open_record(tx, head)  # This raises if the message was pruned or is damaged.
         paired = [row for row in expired if not _is_removed(tx, row.host)]
         if not paired:
             raise _no_longer_paired(head)
@@ -73,7 +73,7 @@ async def retry(core: Core, sender: Mailbox | None, request: Retry) -> results.S
 async def _change(
     core: Core, sender: Mailbox | None, text: str, change: Callable[[Transaction, Head, list[Delivery]], None]
 ) -> tuple[Head, Scope | None]:
-    """Apply `change` to a message that the caller sent: any from this host, for the owner."""
+    """Apply `change` to a message that `sender` sent. The owner (None) may change any from this host."""
     scope = Scope(core.local.id, [sender.id]) if sender else None
 
     def job(tx: Transaction) -> Head:

@@ -1,4 +1,4 @@
-"""From drafts to signed, stored messages, in one transaction: all of them, or none."""
+"""Turns drafts into signed, stored messages. One transaction stores all of them or none."""
 
 import hashlib
 import math
@@ -36,7 +36,10 @@ ATTENTIONS: tuple[str, ...] = get_args(Attention)
 
 
 def refusal(reason: Reason, address: str, choices: list[str], message_id: str | None = None) -> AxError:
-    """The error for a recipient that its host refuses: this one before storing, or a peer after."""
+    """Return the error for a recipient that its host refuses.
+
+    This host refuses before it stores the message. A peer refuses afterwards, so there is a `message_id`.
+    """
     host = address.partition("/")[0]
     sessions = reason.code in ("unknown_session", "unknown_workspace")
     known = sessions or reason.code in ("unknown_recipient", "ambiguous_destination", "too_large")
@@ -58,13 +61,18 @@ def refusal(reason: Reason, address: str, choices: list[str], message_id: str | 
 
 
 class Answered(NamedTuple):
+    """Identifies a message that the owner answers, which may be stored only on another host."""
+
     id: str
     root: str
     subject: str | None
 
 
 class Composer:
-    """`sender` is None for the owner, who may give a `label`. `answered` is by a draft's `answers`."""
+    """Composes one sender's drafts within one transaction.
+
+    `sender` is None for the owner, who may give a `label`. `answered` is keyed by a draft's `answers`.
+    """
 
     def __init__(
         self,
@@ -93,7 +101,10 @@ class Composer:
             self._key, self._certificate = records.certify(core.local.key, sender.id, sender.name)
 
     def preview(self, draft: Draft, files: tuple[File, ...], *, thorough: bool) -> results.Preview:
-        """If `thorough`, a name that a connected peer does not list is refused, as that peer would."""
+        """Check a draft and say where it would go, without storing it.
+
+        If `thorough`, refuse a name that a connected peer does not list, as that peer would.
+        """
         message, _ = self._compose(draft, files)
         self._place(message)
         remote = [one for one in message.to if one.host != self._core.local.id]
@@ -112,13 +123,14 @@ class Composer:
         }
 
     def store(self, drafts: list[tuple[Draft, tuple[File, ...]]]) -> list[results.Sent]:
+        """Store the drafts. One that repeats an earlier send gives that send's result."""
         retried = messages.by_ids(self._tx, self._core.local.id, (draft.id for draft, _ in drafts))
         sent = [self._store(draft, files, retried.get(draft.id)) for draft, files in drafts]
         self._filing.flush()
         return sent
 
     def _store(self, draft: Draft, files: tuple[File, ...], retried: Head | None) -> results.Sent:
-        if retried is not None:  # its client lost the daemon before it heard of the commit
+        if retried is not None:  # The client lost the daemon before it heard of the commit.
             first = open_record(self._tx, retried)
             if (retried.sender, first.body, first.files) != (self._sender_id, draft.text, files):
                 raise AxError("key_conflict", f"Another message has the ID {draft.id}.", "Use a new ID.")
@@ -160,6 +172,7 @@ class Composer:
         return self._filing.queue(head, position, to, peer, expires_at)
 
     def _compose(self, draft: Draft, files: tuple[File, ...]) -> tuple[Message, Head | None]:
+        """Return the unsigned message for a draft, and the received message that it replies to, if any."""
         _check(draft, files)
         scope = Scope(self._core.local.id, [self._sender.id]) if self._sender else None
         parent = self._received(draft.reply_to, scope) if draft.reply_to is not None else None
@@ -198,7 +211,7 @@ class Composer:
         return head
 
     def _place(self, message: Message) -> dict[int, Mailbox | Parked]:
-        """Where its recipients on this host are, by position."""
+        """Return where the message goes for each recipient on this host, by the recipient's position."""
         places: dict[int, Mailbox | Parked] = {}
         for position, to in enumerate(message.to):
             if to.target.owner:
@@ -217,7 +230,7 @@ class Composer:
         return places
 
     def _elsewhere(self, name: str | None) -> list[str]:
-        """What a name that is not here may have meant: a peer's mailbox, or a peer."""
+        """Return addresses on peers that an unknown name may have meant, as a mailbox or as a host."""
         return [
             f"{peer.alias}/{listed}"
             for peer in (peers.paired(self._tx) if name else ())
@@ -226,6 +239,7 @@ class Composer:
         ][:5]
 
     def _is_listed(self, to: Recipient) -> bool:
+        """Say whether a linked peer lists this name. Raise if it has a listing that lacks the name."""
         listed = self._listed(to.host) if to.host in self._core.reach.links and to.target.name else None
         if listed is None or to.target.name is None or to.target.mailbox:
             return False
@@ -237,6 +251,7 @@ class Composer:
         return True
 
     def _listed(self, host: str) -> list[str] | None:
+        """Return the names in a peer's listing that the sender may see, or None if it has sent none."""
         entries, sender = peers.listing(self._tx, host), self._sender
         if entries is None:
             return None
@@ -246,15 +261,17 @@ class Composer:
         return self._views.names.address(to.host, to.target)
 
     def _fingerprint(self, draft: Draft, message: Message) -> bytes:
+        """Return a digest of the content, which is the same for two sends that say the same thing."""
         # A group counts as written, so that a retry is the same send even if its members have changed.
         addresses = [text.lower() for text in (draft.to or "", *draft.cc)]
         written = addresses if any(text.startswith("@") for text in addresses) else []
-        # Likewise a handoff, whose data has the thread, which the first send has since become part of.
+        # A handoff's data is left out, because it has the thread, which the first send has since joined.
         data = None if draft.handoff else message.data
         timeless = replace(message, id="", sent_at=0, to=() if written else message.to, data=data)
         return hashlib.sha256(encode([timeless, written, draft.ttl, draft.keep_open])).digest()[:16]
 
     def _repeat(self, draft: Draft, fingerprint: bytes) -> Head | None:
+        """Return the earlier send that has the draft's key or, if the draft is guarded, its content."""
         tx, origin = self._tx, self._core.local.id
         self._filing.flush()
         if draft.key is not None:

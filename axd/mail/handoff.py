@@ -1,4 +1,4 @@
-"""What a handoff carries as its data: the thread so far, and where the sender's work stands."""
+"""Builds the data of a handoff, which has the thread so far and says where the sender's work stands."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -25,7 +25,7 @@ _CARRIED = ("id", "from", "to", "sent_at", "subject", "body", "data")
 
 
 async def prepare(core: Core, mailbox: Mailbox, folder: Path, draft: Draft) -> Draft:
-    """The draft as the request that it stands for."""
+    """Return a handoff's draft as a request that carries the thread and the sender's branch."""
     scope, named = Scope(core.local.id, [mailbox.id]), draft.handoff or ""
 
     branch, commit = await core.local.offload(lambda: repositories.head(folder))
@@ -34,7 +34,7 @@ async def prepare(core: Core, mailbox: Mailbox, folder: Path, draft: Draft) -> D
 
     def job(tx: Transaction) -> Draft:
         heads = messages.in_thread(tx, threads.root_of(core, tx, named, scope), scope, 0, -1)
-        # The latest matter most, if not all fit.
+        # If not all messages fit, the latest matter most.
         latest = (threads.entries(core, tx, scope, [one], full=True)[0] for one in heads[::-1][:_LATEST])
         readable = (entry for entry in latest if not entry.get("pruned"))
         carried = _fitting(readable, limits.DATA_BYTES - _MARGIN - len((draft.data or "").encode()))
@@ -60,7 +60,7 @@ async def prepare(core: Core, mailbox: Mailbox, folder: Path, draft: Draft) -> D
 
 
 def _fitting(entries: Iterable[results.Entry], room: int) -> list[dict[str, Any]]:
-    """An entry that the sender has not fetched has no body or data to carry."""
+    """Return as many entries as fit in `room` bytes. One that was not fetched has no body or data."""
     carried = []
     for entry in entries:
         part: dict[str, Any] = {key: entry.get(key) for key in _CARRIED}

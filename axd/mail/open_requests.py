@@ -1,4 +1,4 @@
-"""Requests: what a mailbox owes and awaits, and the ways that one ends."""
+"""Lists the requests that a mailbox has to answer or is waiting on, and lets it mark or withdraw one."""
 
 import functools
 import heapq
@@ -33,6 +33,7 @@ _NEXT_FOR_ASKER = {"expired": "retry", "failed": "resolve", "cancel_pending": "s
 
 
 def mark(core: Core, tx: Transaction, mailbox: Mailbox, request: Mark) -> results.Status:
+    """Record the recipient's outcome for a message. A request that has ended cannot be opened again."""
     if request.state not in _MARKS:
         message = f"{request.state[:80]!r} is not an outcome."
         raise AxError("usage", message, f"Choose from {', '.join(_MARKS)}.")
@@ -52,6 +53,7 @@ def mark(core: Core, tx: Transaction, mailbox: Mailbox, request: Mark) -> result
 
 
 def resolve(core: Core, tx: Transaction, mailbox: Mailbox, request: Resolve) -> results.Status:
+    """Withdraw a request that this mailbox sent, from every recipient that still has it open."""
     scope = Scope(core.local.id, [mailbox.id])
     views = Views(core, tx)
     head = views.find(request.id, scope)
@@ -97,14 +99,14 @@ def todo(core: Core, tx: Transaction, mailbox: Mailbox, request: Todo) -> result
 
 
 def attention(tx: Transaction, mailbox: Mailbox) -> str | None:
-    """A few words on what waits, for results that are about something else."""
+    """Return a few words on the mail that waits, to add to a result that is about something else."""
     tally = tallies.of(tx, mailbox.id)
     counts = {"unread": tally.counted, "to answer": tally.open}
     return ", ".join(f"{count} {what}" for what, count in counts.items() if count) or None
 
 
 class _Agenda:
-    """One mailbox's open business, oldest first, each item with its place for paging."""
+    """Lists what one mailbox owes and awaits, oldest first. Each item comes with its paging cursor."""
 
     def __init__(self, core: Core, tx: Transaction, mailbox: Mailbox) -> None:
         self._tx = tx
@@ -125,7 +127,7 @@ class _Agenda:
             for seq in seqs:
                 item = self._outgoing(heads[seq], [row for row in rows[seq] if row.open])
                 if only_stale and not item["stale"]:
-                    return  # the rest are younger still
+                    return  # The rest are younger, so none of them is stale.
                 yield seq, item
             after = seqs[-1]
 
@@ -134,7 +136,7 @@ class _Agenda:
         return [self._incoming(head, row) for head, row in self._with_heads(rows)]
 
     def _with_heads(self, rows: list[Delivery]) -> list[tuple[Head, Delivery]]:
-        """One for each message, though it may have reached this mailbox by two addresses."""
+        """Return one pair for each message, though it may have reached this mailbox by two addresses."""
         by_message = {row.message: row for row in rows}
         heads = messages.by_seqs(self._tx, by_message)
         return [(heads[seq], row) for seq, row in by_message.items()]

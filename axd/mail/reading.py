@@ -1,4 +1,4 @@
-"""A mailbox's own mail: inbox, sent and fetch."""
+"""Lists a mailbox's received and sent mail, fetches its messages, and reads their files."""
 
 import contextlib
 import hashlib
@@ -40,7 +40,7 @@ def sent(core: Core, tx: Transaction, mailbox: Mailbox, request: Sent) -> result
 async def fetch(
     core: Core, mailbox: Mailbox, request: Fetch, unconfirmed: Unconfirmed
 ) -> results.Page[results.Message]:
-    """Of several IDs, one that cannot be fetched is named in `skipped` and holds up no other."""
+    """Fetch messages. Of several IDs, one that fails is named in `skipped` and stops no other."""
     scope = Scope(core.local.id, [mailbox.id])
     if len(request.ids) > limits.LARGEST_PAGE:
         raise too_large("The number of IDs", str(limits.LARGEST_PAGE), "Fetch them in turns.")
@@ -96,13 +96,13 @@ async def read_file(core: Core, mailbox: Mailbox, request: ReadAttachment) -> by
 
     if (content := await core.local.offload(read)) is not None:
         return content
-    await core.store.run(job)  # which says so, if it was pruned meanwhile
+    await core.store.run(job)  # This raises a better error if the message was pruned meanwhile.
     message = f"An attachment of {head.id} is missing or damaged here."
     raise AxError("damaged_store", message, "Ask for it again.")
 
 
 class Fetcher:
-    """Fetches messages for one mailbox, in one transaction."""
+    """Fetches messages for one mailbox in one transaction. The client has yet to confirm the `keys`."""
 
     def __init__(self, core: Core, tx: Transaction, mailbox: str) -> None:
         self.views = Views(core, tx)
@@ -124,13 +124,13 @@ class Fetcher:
 
 
 def received(tx: Transaction, head: Head, mailbox: str) -> list[Delivery]:
-    """This mailbox's deliveries of a message: one, unless it was addressed in two ways."""
+    """Return this mailbox's deliveries of a message. There is one for each way that it was addressed."""
     rows = [row for row in deliveries.of(tx, head.seq) if row.mailbox == mailbox]
     if not rows:
         message = f"{head.id} is your own message."
         hint = "Only its recipient can do this."
         raise AxError("unknown_message", message, hint, next=f"ax messages status {head.id}", id=head.id)
-    if rows[0].state == "failed":  # since this call found its mailbox
+    if rows[0].state == "failed":  # The mailbox was removed after this call found it.
         raise AxError("no_agent", "This mailbox has just been removed.", next="ax agent list", id=head.id)
     if rows[0].state == "cancelled":
         message = f"{head.id} was cancelled by its sender."
@@ -139,7 +139,7 @@ def received(tx: Transaction, head: Head, mailbox: str) -> list[Delivery]:
 
 
 def _next_unread(tx: Transaction, mailbox: str, request: Fetch) -> tuple[list[Head], str | None]:
-    """A page of them, and its cursor if more follow."""
+    """Return a page of unread messages, and its cursor if more follow."""
     rows = deliveries.unread(tx, mailbox, paging.seq(request.paging) or 0, paging.probe(request.paging))
     heads = messages.by_seqs(tx, (row.message for row in rows))
     shortened = paging.within_bytes(request.paging, (heads[row.message].size for row in rows))

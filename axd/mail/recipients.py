@@ -1,4 +1,4 @@
-"""From the addresses in a draft to the recipients in a signed record. Groups are expanded here."""
+"""Turns the addresses in a draft into the recipients of a signed record, and expands groups."""
 
 import enum
 from collections.abc import Iterable, Iterator
@@ -27,14 +27,17 @@ def target_of(address: Named | InWorkspace | InSession) -> Target:
 
 
 def local_targets(local: LocalHost, texts: Iterable[str]) -> list[Target]:
-    """Those that may be on this host. An alias can only be resolved later, in the store."""
+    """Return the session and workspace targets that may be on this host.
+
+    The answer is not certain, because a peer's alias can only be resolved later, in the store.
+    """
     unnamed = [one for one in map(parse_address, texts) if isinstance(one, InWorkspace | InSession)]
     here = ("localhost", local.config.name)
     return [target_of(one) for one in unnamed if one.host in here or local.id.startswith(one.host)]
 
 
 class Absence(enum.StrEnum):
-    """Why a message's sender can take no reply. The value is for its recipient to read."""
+    """Says why a message's sender can take no reply. The value is shown to the message's recipient."""
 
     REMOVED = "its sender was removed"
     HIDDEN = "its sender takes no mail from this host"
@@ -43,6 +46,7 @@ class Absence(enum.StrEnum):
 
 
 def absence_of(local: LocalHost, tx: Transaction, host: str, sender: str) -> Absence | None:
+    """Say why the mailbox `sender` on `host` can take no reply, or return None if it may take one."""
     if host == local.id:
         mailbox = mailboxes.get(tx, sender)
         return Absence.REMOVED if mailbox is None or mailbox.removed else None
@@ -53,11 +57,12 @@ def absence_of(local: LocalHost, tx: Transaction, host: str, sender: str) -> Abs
         return None
     if not listing:
         return Absence.UNLISTED
-    return Absence.HIDDEN if listing[0].team is None else Absence.REMOVED  # a guest is told no teams
+    # A listing with no teams is one made for a guest, which leaves out mailboxes that still exist.
+    return Absence.HIDDEN if listing[0].team is None else Absence.REMOVED
 
 
 class RecipientFinder:
-    """Lives for one transaction. `sender` is None for the owner."""
+    """Finds one sender's recipients within one transaction. `sender` is None for the owner."""
 
     def __init__(self, local: LocalHost, tx: Transaction, names: Names, sender: Mailbox | None) -> None:
         self._local = local
@@ -67,7 +72,10 @@ class RecipientFinder:
         self._expanded: dict[tuple[str, Role], list[Recipient]] = {}
 
     def recipients(self, to: str | Head | Recipient, cc: Iterable[str]) -> tuple[Recipient, ...]:
-        """`to` may be an address, or a message to answer. Whoever is named twice gets one copy, the first."""
+        """Return the recipients. Whoever is named twice gets only the first copy.
+
+        `to` may be an address, a recipient, or a message to answer.
+        """
         to = self._sender_of(to) if isinstance(to, Head) else to
         listed = self._expand(to, "to") if isinstance(to, str) else [to]
         unique: dict[tuple[str, object], Recipient] = {}
@@ -103,14 +111,16 @@ class RecipientFinder:
         return members
 
     def _is_teammate(self, host: str, entry: Entry) -> bool:
+        """Say whether this is another mailbox of the sender's team. The owner writes to every team."""
         if (sender := self._sender) is None:
             return True
         return entry.team in (None, sender.team) and (host, entry.id) != (self._local.id, sender.id)
 
     def _everyone(self) -> Iterator[tuple[str, Entry]]:
-        """Peers' mailboxes as last listed, so that a host which is away is included.
+        """Yield each mailbox that a group can include, with its host.
 
-        A guest writes its own listing, and could join any group by it, so it is written to only by name.
+        Peers' mailboxes are taken as last listed, so that a host which is away is included. A guest writes
+        its own listing, and could join any group by it, so it is written to only by name.
         """
         for mailbox in mailboxes.active(self._tx):
             if entry := control_records.entry_for(None, mailbox):

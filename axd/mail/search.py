@@ -1,4 +1,7 @@
-"""Keeps the search index up, off the delivery path: when mail pauses, or when a search needs it."""
+"""Searches a mailbox's mail, and builds the search index.
+
+To keep delivery fast, messages are indexed later, when mail pauses or a search needs them.
+"""
 
 import functools
 
@@ -26,6 +29,7 @@ _BATCH_BYTES = 512 * 1024
 
 
 async def run(core: Core) -> None:
+    """Index new messages whenever mail has paused for a few seconds."""
     with core.signals.watch(("stored", "")) as watch:
         while True:
             await trio.sleep(_QUIET_SECONDS)
@@ -53,25 +57,29 @@ async def reindex(core: Core, request: Reindex) -> Step:
 
 
 def start_over(tx: Transaction) -> None:
-    """The only sure way to take words out: deleting an entry writes each of them again, as a marker."""
+    """Empty the index, so that it is built again.
+
+    This is the only sure way to take words out, since deleting an entry writes each again as a marker.
+    """
     search_index.clear(tx)
     facts.INDEXED_UP_TO.put(tx, 0)
     tx.announce(("stored", ""))
 
 
 def watermark(tx: Transaction) -> int:
+    """Return the number of the last message that has been indexed."""
     return facts.INDEXED_UP_TO.get(tx) or 0
 
 
 def _index_batch(tx: Transaction) -> bool:
-    """Index one batch. False if there was none."""
+    """Index one batch, and say whether there was one."""
     following = search_index.unindexed(tx, watermark(tx), _BATCH)
     if not following:
         return False
     seqs = [seq for seq, _ in following[: fitting((size for _, size in following), _BATCH_BYTES)]]
     signed, texts = messages.records(tx, seqs), []
     for seq, head in messages.by_seqs(tx, seqs).items():
-        if signed[seq] == b"":  # pruned
+        if signed[seq] == b"":  # The message was pruned.
             continue
         body = ""
         if message := messages.readable(signed[seq]):  # Without a record, its header is still indexed.
@@ -88,7 +96,7 @@ async def search_mail(core: Core, mailbox: Mailbox, request: Search) -> results.
     before, probe = paging.seq(request.paging), paging.probe(request.paging)
 
     def find(last: int) -> list[Head] | None:
-        """None if a prune has emptied the index since it caught up."""
+        """Return the matches, or None if a prune has emptied the index since it caught up."""
         with snapshot(core.local.home.store) as tx:
             whole = watermark(tx) >= last
             return search_index.find(tx.db, request.text[:4096], scope, before, probe) if whole else None

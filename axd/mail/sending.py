@@ -1,4 +1,4 @@
-"""Send and reply."""
+"""Sends messages and replies: it stores their files, commits them, and waits briefly for refusals."""
 
 import contextlib
 import hashlib
@@ -32,6 +32,7 @@ def check_batch(drafts: Sequence[Draft]) -> None:
 
 
 async def survey(local: LocalHost, tracker: SessionTracker, drafts: Sequence[Draft]) -> placement.Survey:
+    """Learn what it takes to place the drafts that are addressed to this host's sessions or workspaces."""
     written = {text for draft in drafts for text in (draft.to, *draft.cc) if text is not None}
     return await placement.survey(local, tracker, recipients.local_targets(local, written))
 
@@ -60,7 +61,7 @@ async def send(
         return await core.store.run(preview)
     with core.blobs.pinned(core.local.id, (one for _, files in drafts for one in files)):
         if any(files for _, files in drafts):
-            await core.store.run(preview)  # so that a send which is refused leaves no file behind
+            await core.store.run(preview)  # A send that is refused must leave no file behind.
             await core.local.offload(lambda: _keep_files(core, drafts))
         if request.awaits and sender is not None:
             until_next_request.enter_context(waiting.reserving_replies(core, sender.id, ids[0]))
@@ -70,6 +71,8 @@ async def send(
 
 
 async def _manifest(local: LocalHost, draft: Draft) -> tuple[File, ...]:
+    """Return the name, size and hash of each of the draft's files."""
+
     def describe(name: str, data: bytes) -> File:
         return File(name=name, size=len(data), sha256=hashlib.sha256(data).digest())
 
@@ -91,7 +94,11 @@ async def _await_answers(core: Core, sent: results.Sent) -> results.Sent:
         return sent
 
     def expected(row: Delivery, shown: results.Recipient) -> bool:
-        """Of a host that is away, only the hand-over: then its sender knows that this host may sleep."""
+        """Say whether news of this delivery is worth waiting for.
+
+        If the peer is away, wait only until a route has the message. After that it can arrive even if this
+        host sleeps.
+        """
         if row.state != "waiting" or (row.reason is not None and row.reason.code != "files"):
             return False
         near = row.host in core.reach.links or row.host in present

@@ -1,4 +1,4 @@
-"""Threads and search. Neither fetches, so neither shows a body that the mailbox has not fetched."""
+"""Shows a thread. This fetches nothing, so it shows no body that the mailbox has not yet fetched."""
 
 import contextlib
 from collections.abc import Sequence
@@ -29,6 +29,7 @@ def thread(core: Core, tx: Transaction, mailbox: Mailbox, request: Thread) -> re
 def entries(
     core: Core, tx: Transaction, scope: Scope, heads: Sequence[Head], *, full: bool = False, around: str = ""
 ) -> list[results.Entry]:
+    """Return messages as entries of a thread or a search, with previews near the word `around`."""
     views, rows, found = Views(core, tx), deliveries.by_message(tx, (head.seq for head in heads)), []
     for head in heads:
         status = views.status(head, scope, rows[head.seq])
@@ -51,7 +52,7 @@ def entries(
         if pruning.is_pruned(tx, head.seq):
             entry["pruned"] = True
         elif scope.sent(head) or status["state"] == "fetched":
-            with contextlib.suppress(AxError):  # one damaged message does not hide its thread
+            with contextlib.suppress(AxError):  # One damaged message must not hide its thread.
                 message = open_record(tx, head)
                 entry["preview"] = _preview(message.body, around)
                 entry = {**entry, **views.content(message)} if full else entry
@@ -60,6 +61,7 @@ def entries(
 
 
 def root_of(core: Core, tx: Transaction, text: str, scope: Scope) -> str:
+    """Return the ID of the thread that `text` names, by its own ID or by any of its messages."""
     try:
         return Views(core, tx).find(text, scope).root
     except AxError:

@@ -1,4 +1,4 @@
-"""Stored mail as the results that clients get."""
+"""Turns stored mail into the results that clients get, and finds the message that an ID names."""
 
 from collections.abc import Sequence
 from typing import Literal
@@ -20,6 +20,7 @@ from crypto.records import Message, TooNew
 
 
 def open_record(tx: Transaction, head: Head) -> Message:
+    """Return a message's content. Raise if it was pruned, or if its stored bytes are damaged."""
     signed = messages.records(tx, [head.seq])[head.seq]
     if signed == b"":
         raise AxError("pruned", f"{head.id} was pruned.", "Only its ID and its state are left.", id=head.id)
@@ -32,7 +33,10 @@ def open_record(tx: Transaction, head: Head) -> Message:
 
 
 def without_text(found: results.Status) -> results.Status:
-    """An agent that looks at the owner's queue sees where mail is, and nothing that was written in it."""
+    """Blank a status's subject and notes, in place.
+
+    An agent that looks at the owner's views sees where mail is, and nothing that was written in it.
+    """
     for outcome in filter(None, (found["outcome"], *(one["outcome"] for one in found["recipients"]))):
         outcome["note"] = None
     for event in found["events"]:
@@ -42,7 +46,7 @@ def without_text(found: results.Status) -> results.Status:
 
 
 class Views:
-    """Lives for one transaction."""
+    """Builds results within one transaction. It caches names, so it must not outlive that transaction."""
 
     def __init__(self, core: Core, tx: Transaction) -> None:
         self.names = Names(core.local, tx)
@@ -50,7 +54,7 @@ class Views:
         self._tx = tx
 
     def find(self, text: str, scope: Scope | None) -> Head:
-        """The message that an ID, a prefix or `HOST/ID` names. Mail outside the scope does not exist."""
+        """Return the message that an ID, a prefix or `HOST/ID` names. Mail outside `scope` is not found."""
         host, _, prefix = text.strip().lower().rpartition("/")
         prefix = prefix if prefix.startswith("m_") else f"m_{prefix}"
         found = messages.with_prefix(self._tx, prefix, scope, 6) if prefix != "m_" else []
@@ -96,7 +100,7 @@ class Views:
         }
 
     def content(self, message: Message) -> results.Content:
-        """`data` stays JSON text until the client: msgpack cannot carry every JSON number."""
+        """Return what a message says. `data` stays JSON text, as msgpack cannot carry every JSON number."""
         files = [_file(one) for one in message.files]
         return {"body": message.body, "data": message.data, "refs": list(message.refs), "attachments": files}
 
@@ -193,12 +197,14 @@ class Views:
         ]
 
     def _holders(self, row: Delivery) -> list[str]:
+        """Return the names of the routes that store this delivery. JSON keeps the name `holders`."""
         under_way = row.uncertain and row.state in ("waiting", "cancel_pending")
         if not (under_way and self._core.reach.routes.keys()):
             return []
         return sorted(map(self.names.route, handovers.routes_storing(self._tx, row)))
 
     def _while_unlinked(self, row: Delivery, holders: list[str]) -> str:
+        """Say how mail is getting to a peer that has no link, or why it is not."""
         routes, host = self._core.reach.routes, self.names.host(row.host)
         reason = row.reason
         deferral = f". At the last try: {reason.text}" if reason and reason.code != "files" else ""
@@ -254,6 +260,7 @@ class Views:
 
 
 def _lagging(recipients: list[results.Recipient]) -> results.Recipient:
+    """Return the recipient whose delivery is least advanced, which stands for the whole message."""
     state = states.least_advanced(one["state"] for one in recipients)
     return next(one for one in recipients if one["state"] == state)
 

@@ -1,4 +1,4 @@
-"""Waiting for one message: any that passes the filters, or the reply to one request."""
+"""Waits for one message, which is either any that passes the filters or the reply to one request."""
 
 import contextlib
 import math
@@ -76,12 +76,12 @@ async def wait(
                     raise _ended(mailbox)
                 session = now
             elif ("attachment", mailbox.id) in fired and await _attachment(core.store, mailbox) is None:
-                raise _ended(mailbox)  # `detach` ends a waiter that has no session too
+                raise _ended(mailbox)  # `detach` also ends a waiter that has no session.
 
 
 @contextlib.contextmanager
 def reserving_replies(core: Core, mailbox: str, message_id: str) -> Iterator[None]:
-    """Meanwhile this mailbox's general waiter passes over replies to this message."""
+    """Make this mailbox's general waiter pass over replies to this message during the block."""
     core.waiters.reserved[mailbox, message_id] += 1
     try:
         yield
@@ -96,6 +96,7 @@ async def _attachment(store: Store, mailbox: Mailbox) -> Attachment | None:
 
 @contextlib.contextmanager
 def _sole_waiter(core: Core, mailbox: Mailbox, request: Wait) -> Iterator[None]:
+    """Register the mailbox's general waiter during the block. A mailbox can have only one."""
     if mailbox.id in core.waiters.general:
         message = f"{mailbox.name} already has a waiter."
         raise AxError("already_waiting", message, "Use its result, or end it first.")
@@ -114,6 +115,7 @@ def _levels(request: Wait) -> tuple[str, ...]:
 async def _any_change(
     tracker: SessionTracker, watch: Watch, attachment: Attachment | None, session: Session | None
 ) -> set[Topic]:
+    """Wait for a signal, for the attached session to change, or for the watched process to end."""
     if attachment is None or session is None or not (attachment.pid or attachment.watch_pid):
         return await watch.wait()
     async with trio.open_nursery() as nursery:
@@ -137,6 +139,8 @@ async def _any_change(
 
 @dataclass
 class _Waiter:
+    """Looks in the store for the message that one wait is for."""
+
     core: Core
     mailbox: Mailbox
     request: Wait
@@ -144,6 +148,7 @@ class _Waiter:
     attachment: Attachment | None
 
     def look(self, tx: Transaction) -> tuple[results.Message | results.Header | None, list[Key]]:
+        """Return the awaited message if it has come, and the keys of the deliveries that this fetched."""
         mailbox = mailboxes.get(tx, self.mailbox.id)
         current = mailboxes.attachment(tx, self.mailbox.id) if self.attachment else None
         is_replaced = (current and current.id) != (self.attachment and self.attachment.id)
@@ -156,8 +161,8 @@ class _Waiter:
             fetcher = Fetcher(self.core, tx, mailbox.id)
             try:
                 fetcher.fetch(head)
-            except AxError as error:  # a damaged message must not hide those behind it
-                if error.code == "pruned":  # which only a reply that was read before can be
+            except AxError as error:  # A damaged message must not hide those behind it.
+                if error.code == "pruned":  # Only a reply that was read before can have been pruned.
                     raise
             else:
                 return fetcher.items[0], fetcher.keys
@@ -173,6 +178,7 @@ class _Waiter:
                 yield head, row
 
     def _replies(self, tx: Transaction, asked: Head) -> Iterator[tuple[Head, Delivery]]:
+        """Yield the replies to `asked`, unread ones first. Raise `no_reply` once none can come."""
         everyone = deliveries.of(tx, asked.seq)
         hosts = {row.host for row in everyone}
         of_owner = owner_questions.is_question(everyone[0])
@@ -186,7 +192,7 @@ class _Waiter:
         sent = [row for row in everyone if row.role == "to"]
         if any(row.open and row.state not in ("expired", "failed") for row in sent):
             return
-        # An outcome overtakes the reply that it names.
+        # An outcome can arrive before the reply that it names, so that reply may still come.
         markings = outcomes.latest(tx, asked.seq).values()
         if {one.reply for one in markings if one.reply} - {head.id for head in heads.values()}:
             return
