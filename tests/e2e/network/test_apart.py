@@ -65,6 +65,8 @@ def converse(a, b, holder, stored, waiting_for):
 
     with alone(b, a):
         bob = b.agent("quince")
+        # Until its parcel is collected, this host does not know the message, and asking for it is an error.
+        eventually(lambda: regretted in [one["id"] for one in b.ax("admin", "status", "--all")["items"]])
         b.reaches(regretted, "cancelled")
         assert bob.ax("messages", "wait", "--timeout", "30")["body"] == "persimmon?"
         assert bob.ax("messages", "inbox")["items"] == []
