@@ -12,8 +12,8 @@ from collections.abc import Callable
 from ax.protocol import VERSION
 from ax.protocol.errors import AxError, file_error
 from ax.protocol.paths import Home
-from axd.archive import swap
-from platforms import system
+from ax_platform import system
+from axd.archive.restoring import swap
 
 _LOCK_SECONDS = 2  # A client may be testing the lock, or another daemon may be about to leave.
 
@@ -33,9 +33,9 @@ def main() -> None:
     detach, home = arguments.detach, Home()
     match arguments.job:
         case ["job", request]:
-            from axd import jobs
+            from axd import archive_jobs
 
-            sys.exit(jobs.run(home, request))
+            sys.exit(archive_jobs.run(home, request))
         case [word, *_]:
             parser.error(f"unrecognized arguments: {word}")
     if detach:

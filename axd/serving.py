@@ -9,10 +9,10 @@ import trio
 from ax.protocol import VERSION
 from ax.protocol.errors import AxError
 from ax.protocol.paths import Home
+from ax_platform import system
 from axd import wiring
 from axd.api import server
 from axd.base.config import Config
-from platforms import system
 
 log = logging.getLogger(__name__)
 

@@ -21,8 +21,8 @@ from axd.base import background
 from axd.base.children import run_child
 from axd.base.config import DEFAULT_PORT, Config
 from axd.base.local_host import LocalHost, Offload
-from axd.base.signals import Signals
-from axd.delivery import expiry, pickup
+from axd.base.task_signals import Signals
+from axd.delivery import expiry, fetching
 from axd.delivery.core import Core
 from axd.mail import search
 from axd.owner.host_overview import OverviewWatcher
@@ -125,7 +125,7 @@ async def _start(parts: Parts, orphaned: list[Key]) -> None:
     """Start the background work. `orphaned` are the fetches that the last daemon never saw confirmed."""
     core, network, tasks = parts.core, parts.linker.network, parts.core.tasks
     await parts.linker.refresh()
-    await core.commit_soon(lambda tx: pickup.abandon(tx, orphaned))
+    await core.commit_soon(lambda tx: fetching.abandon(tx, orphaned))
     await parts.hubs.refresh()
     expiry.distrust_deadlines(core)
     await tasks.start(parts.tracker.harnesses.run)

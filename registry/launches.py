@@ -8,7 +8,7 @@ import itertools
 import os
 from typing import NamedTuple
 
-from platforms import processes
+from ax_platform import processes
 from registry.harnesses import Session
 from registry.harnesses.codex import rpc
 

@@ -7,7 +7,7 @@ import os
 import subprocess
 from pathlib import Path
 
-from platforms import system
+from ax_platform import system
 
 
 def root(folder: Path) -> Path | None:

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import trio
 
-from platforms import processes
-from platforms.processes import Process
+from ax_platform import processes
+from ax_platform.processes import Process
 from registry.harnesses import Unreachable
 
 _ANSWER_SECONDS = 5

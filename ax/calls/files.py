@@ -39,7 +39,7 @@ def decode(content: bytes, source: str, limit: int) -> str:
 
 
 def _open_to_read(connection: Connection, path: str) -> int:
-    from platforms import system  # Most sends read no file, and start faster without this.
+    from ax_platform import system  # Most sends read no file, and start faster without this.
 
     own = path == "/dev/stdin" or path.startswith("/dev/fd/")
     # A pipe such as `<(command)` needs no check, because the caller has it open already.

@@ -13,7 +13,7 @@ from ax.calls import files
 from ax.calls.connection import Connection
 from ax.protocol.errors import AxError, file_error
 from ax.protocol.requests.conversations import ReadAttachment
-from platforms import system
+from ax_platform import system
 
 if TYPE_CHECKING:
     from ax.protocol.results import Message

@@ -13,7 +13,7 @@ from ax.daemon.dialing import dial
 from ax.protocol import VERSION, wire
 from ax.protocol.errors import AxError, file_error
 from ax.protocol.paths import Home
-from platforms import system
+from ax_platform import system
 
 _START_SECONDS = 120  # A start may include the migration of a large store.
 _STOP_SECONDS = 30

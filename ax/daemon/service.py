@@ -9,8 +9,8 @@ from typing import TypedDict
 from ax.protocol.errors import AxError, file_error
 from ax.protocol.harnesses import CONFIG_VARIABLES
 from ax.protocol.paths import Home
-from platforms import system
-from platforms.interface import ServiceError
+from ax_platform import system
+from ax_platform.interface import ServiceError
 
 # Python runs isolated, so that nothing in a workspace can be imported in place of `crypto` or `registry`.
 COMMAND = (sys.executable, "-I", "-X", "utf8", "-m", "axd")

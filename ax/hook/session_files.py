@@ -8,7 +8,7 @@ import json
 import os
 import time
 
-from platforms.lean import start_ticks
+from ax_platform.for_hook import start_ticks
 
 # The key is the event's name or, for a notification, its type.
 _STATUSES = {

@@ -30,7 +30,7 @@ class Home:
         return hashlib.sha256(os.fsencode(self.root)).hexdigest()[:16]
 
     def _short_socket(self) -> str:
-        from platforms.lean import short_folder
+        from ax_platform.for_hook import short_folder
 
         folder, private = short_folder()
         if not private:

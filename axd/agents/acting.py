@@ -8,6 +8,7 @@ from pathlib import Path
 
 from ax.protocol.errors import AxError, file_error
 from ax.protocol.requests import Caller
+from ax_platform import processes
 from axd.delivery.core import Core
 from axd.delivery.naming import did_you_mean
 from axd.sessions import attaching
@@ -16,7 +17,6 @@ from axd.store import facts
 from axd.store.hosts import mailboxes, waking
 from axd.store.hosts.mailboxes import Mailbox
 from axd.store.writer import Transaction
-from platforms import processes
 from registry import agent_toml, file_access, launches, names
 from registry.harnesses import Session
 

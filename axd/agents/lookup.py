@@ -5,10 +5,10 @@ from collections.abc import Callable
 from ax.protocol import results
 from ax.protocol.errors import AxError
 from ax.protocol.requests.agents import ListAgents, ShowAgent
-from axd.agents import across_hosts, directory
+from axd.agents import across_hosts, local_agents
 from axd.agents.across_hosts import Host
 from axd.agents.acting import Actor
-from axd.agents.directory import Listed
+from axd.agents.local_agents import Listed
 from axd.base import paging
 from axd.delivery.core import Core
 from axd.delivery.naming import Names, not_on_host, parse_address
@@ -61,7 +61,7 @@ async def show_agent(
 
 async def describe(core: Core, tracker: SessionTracker, mailbox: Mailbox) -> results.Mailbox:
     """Return a mailbox of this host as commands show it."""
-    [listed] = await directory.listed(core.store, tracker, only=mailbox)
+    [listed] = await local_agents.listed(core.store, tracker, only=mailbox)
     return _shown(await core.store.run(lambda tx: Names(core.local, tx).host(core.local.id)), listed)
 
 
@@ -76,7 +76,7 @@ async def _listed(
 ) -> list[Listed]:
     """Return a host's mailboxes. If it does not answer, add to `problems` and return those last known."""
     if (peer := host.peer) is None:
-        return await directory.listed(core.store, tracker)
+        return await local_agents.listed(core.store, tracker)
     try:
         return await core.reach.ask(peer.id, "mailboxes", list[Listed])
     except Unanswered as error:

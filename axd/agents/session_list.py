@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator
 
 from ax.protocol import results
 from ax.protocol.requests.agents import ListSessions
-from axd.agents import across_hosts, directory, lookup
+from axd.agents import across_hosts, local_agents, lookup
 from axd.agents.across_hosts import Host
 from axd.agents.acting import Actor
-from axd.agents.directory import RunningSessions
+from axd.agents.local_agents import RunningSessions
 from axd.base import paging
 from axd.delivery.core import Core
 from axd.delivery.reach import Unanswered
@@ -28,7 +28,7 @@ async def list_sessions(
             if host.peer:
                 found = await core.reach.ask(host.peer.id, "sessions", RunningSessions)
             else:
-                found = await directory.sessions(core.store, tracker)
+                found = await local_agents.sessions(core.store, tracker)
         except Unanswered as error:
             problems.append(across_hosts.problem(host, error))
             return RunningSessions((), {})

@@ -11,19 +11,19 @@ from ax.protocol import limits, results
 from ax.protocol.errors import AxError, too_large
 from ax.protocol.ids import new_id
 from ax.protocol.requests.agents import Setup
+from ax_platform import processes
 from axd.agents import lookup, workspaces
 from axd.agents.acting import Actor, ambiguous_agent, handle_hash, handle_required
 from axd.base.local_host import LocalHost
 from axd.delivery import control_records
 from axd.delivery.core import Core
 from axd.delivery.naming import parse_name
-from axd.sessions import attaching, fallbacks, launching, notices, parked_mail
+from axd.sessions import attaching, fallbacks, launch_watch, notices, parked_mail
 from axd.sessions.attaching import SessionTracker
 from axd.store.hosts import mailboxes, waking
 from axd.store.hosts.mailboxes import Attachment, Mailbox
 from axd.store.mail import deliveries
 from axd.store.writer import Store, Transaction
-from platforms import processes
 from registry import harnesses, names, repositories, tmux
 from registry.harnesses import Session
 from registry.tmux import Pane
@@ -122,7 +122,7 @@ async def _check_access(
     occupant = await tracker.live(attachment) if before and not is_own else None
     is_launched = False
     if before and session and occupant:
-        launch = await store.run(lambda tx: launching.starting(tx, before.id))
+        launch = await store.run(lambda tx: launch_watch.starting(tx, before.id))
         is_launched = launch is not None and launch.harness == session.harness
         if not (request.takeover or is_launched):
             hint = "Choose another --name for a second agent. Use --takeover only if the person told you to."

@@ -1,6 +1,6 @@
 """Names the handler of each query that a peer can put. `base/peer_rights.py` says which roles may put it."""
 
-from axd.agents import directory
+from axd.agents import local_agents
 from axd.delivery.core import Core
 from axd.owner import pausing
 from axd.owner.host_overview import OverviewWatcher
@@ -11,8 +11,8 @@ from axd.sessions.attaching import SessionTracker
 
 def handlers(core: Core, tracker: SessionTracker, watcher: OverviewWatcher) -> dict[str, Handler]:
     return {
-        "mailboxes": lambda peer, _: directory.listed(core.store, tracker, peer),
-        "sessions": lambda peer, _: directory.sessions(core.store, tracker),
+        "mailboxes": lambda peer, _: local_agents.listed(core.store, tracker, peer),
+        "sessions": lambda peer, _: local_agents.sessions(core.store, tracker),
         "outlook": watcher.answer,
         "pause": lambda peer, query: pausing.answer(core.store, peer, query),
         "resume": lambda peer, query: pausing.answer(core.store, peer, query),

@@ -13,11 +13,11 @@ from ax.protocol import VERSION, limits, wire
 from ax.protocol.errors import AxError, too_large
 from ax.protocol.requests import Caller
 from ax.protocol.requests.hosts import DaemonStatus, Stop
-from axd.api import table
+from ax_platform import processes, system
+from axd.api import request_table
 from axd.api.call import Call, Client, Parts
 from crypto.codec import ProtocolError, shape, unpack
 from crypto.records import Line
-from platforms import processes, system
 
 log = logging.getLogger(__name__)
 
@@ -98,7 +98,7 @@ async def answer(parts: Parts, client: Client, payload: bytes) -> dict[str, Any]
     """Return the answer to one request. Any failure becomes an error in it, so that the daemon goes on."""
     try:
         with client.until_next_request.pop_all():
-            return await table.dispatch(*_parse(parts, client, payload))
+            return await request_table.dispatch(*_parse(parts, client, payload))
     except AxError as error:
         return {"error": error.as_dict()}
     except Exception as error:
@@ -113,7 +113,7 @@ def _parse(parts: Parts, client: Client, payload: bytes) -> tuple[Call, tuple[An
         version, name, caller, fields = shape(unpack(payload), tuple[Line, str, Any, Any])
         if name == Stop.__name__:
             return Call(parts, client, Caller(None, {})), Stop()
-        entry = table.TABLE.get(name)
+        entry = request_table.TABLE.get(name)
         if entry is None or (name != DaemonStatus.__name__ and wire.release(version) > wire.release(VERSION)):
             message = f"The daemon runs ax {VERSION}, and this client is ax {version}."
             hint = "Install one version of ax, and restart."

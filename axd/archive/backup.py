@@ -9,12 +9,12 @@ from ax.daemon import launch
 from ax.protocol.errors import AxError, file_error
 from ax.protocol.paths import Home
 from ax.protocol.requests.archive import BackedUp, Backup, Progress
+from ax_platform import system
 from axd.archive import backup_file
 from axd.base.timestamps import timestamp
 from axd.store import copying
 from axd.store.writer import RECOVERY
 from crypto.identity import KEY_FILE, load_identity
-from platforms import system
 
 
 def backup(home: Home, request: Backup, progress: Progress) -> BackedUp:

@@ -14,9 +14,9 @@ from msgspec import Meta, Struct
 from ax.protocol import limits
 from ax.protocol.errors import AxError
 from ax.protocol.requests.archive import Contents, Progress
+from ax_platform import system
 from crypto.identity import KEY_FILE
 from crypto.keys import HostId
-from platforms import system
 
 STORE = "store.db"
 CONFIG = "config.toml"

@@ -14,9 +14,9 @@ import trio
 from ax.protocol import limits
 from ax.protocol.errors import AxError, file_error
 from ax.protocol.requests.archive import Compact, Compacted, Files, Prune, PruneFiles, PruneStep
-from axd.archive.swap import ASIDE
-from axd.base.batches import fitting
+from axd.archive.restoring.swap import ASIDE
 from axd.base.local_host import LocalHost
+from axd.base.size_budget import fitting
 from axd.delivery.core import Core
 from axd.mail import search
 from axd.store import facts

@@ -6,7 +6,7 @@ import sys
 import trio
 
 from ax.protocol.errors import AxError
-from platforms import system
+from ax_platform import system
 
 
 def run_child(purpose: str, *arguments: str) -> None:

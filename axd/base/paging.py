@@ -8,7 +8,7 @@ from ax.protocol import limits
 from ax.protocol.errors import AxError
 from ax.protocol.requests import Paging
 from ax.protocol.results import Page
-from axd.base.batches import fitting
+from axd.base.size_budget import fitting
 
 R = TypeVar("R")
 T = TypeVar("T")

@@ -9,18 +9,18 @@ import trio
 from ax.protocol.errors import AxError
 from ax.protocol.requests.agents import RemoveAgent, Setup
 from ax.protocol.requests.control import Abandon, Launch, Launched
+from ax_platform import processes
 from axd.agents import lifecycle, setup
 from axd.agents.acting import Actor
 from axd.delivery.core import Core
 from axd.delivery.naming import named_mailbox
-from axd.sessions import launching
+from axd.sessions import launch_watch
 from axd.sessions.attaching import SessionTracker
 from axd.sessions.notifier import Notifier
 from axd.store.hosts import mailboxes, waking
 from axd.store.hosts.mailboxes import Mailbox
 from axd.store.mail import deliveries
 from axd.store.writer import Transaction
-from platforms import processes
 from registry import harnesses, launches, tmux
 
 _TURN_SECONDS = 20
@@ -45,7 +45,7 @@ async def launch(
     async with notifier.launching:
         if harness == launches.SHARED_HARNESS and caller.cwd:
             await _await_turn(core, caller.cwd)
-        earlier = tuple(one.id for one in await launching.sessions(core.local, caller.env))
+        earlier = tuple(one.id for one in await launch_watch.sessions(core.local, caller.env))
         known = {one.id for one in await core.store.run(mailboxes.active)}
         wanted = Setup(request.name, harness, team=request.team, watch_pid=pid)
         made = await setup.setup(core, tracker, person, wanted, record)
@@ -77,7 +77,7 @@ async def _await_turn(core: Core, folder: str) -> None:
 
     def launched(tx: Transaction) -> dict[int, bool]:
         rows = [one for one in waking.current_launches(tx) if one.harness == launches.SHARED_HARNESS]
-        return {one.pid: launching.pending(tx, one.mailbox) is not None for one in rows}
+        return {one.pid: launch_watch.pending(tx, one.mailbox) is not None for one in rows}
 
     with trio.move_on_after(_TURN_SECONDS):
         while True:

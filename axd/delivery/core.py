@@ -9,7 +9,7 @@ import trio
 
 from axd.base import background
 from axd.base.local_host import LocalHost
-from axd.base.signals import Signals
+from axd.base.task_signals import Signals
 from axd.delivery.reach import Reach
 from axd.store.blobs import Blobs
 from axd.store.mail.deliveries import Key

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from axd.base.local_host import LocalHost
-from axd.delivery import control_records, outcomes, reports
+from axd.delivery import control_records, failure_reports, outcomes
 from axd.delivery.core import Core
 from axd.delivery.states import STAGES, Event, Stage, after
 from axd.store.hosts import peers
@@ -54,7 +54,7 @@ def apply(core: Core, tx: Transaction, moves: list[Move]) -> list[Delivery]:
     control_records.issue_receipts(core.local, tx, changed)
     asked = [new for move, new in changes if move.event is Event.CANCEL and new.state == "cancel_pending"]
     control_records.issue_cancellations(core.local, tx, asked)
-    reports.send(core, tx, [new for move, new in changes if _is_news(move, new)])
+    failure_reports.send(core, tx, [new for move, new in changes if _is_news(move, new)])
     lost = [new for new in changed if new.origin == core.local.id and new.state in outcomes.LOST]
     outcomes.retract(core.local, tx, lost)
     return changed

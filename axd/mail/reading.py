@@ -9,7 +9,7 @@ from ax.protocol.errors import AxError, too_large
 from ax.protocol.requests.conversations import ReadAttachment
 from ax.protocol.requests.mail import Fetch, Inbox, Sent
 from axd.base import paging
-from axd.delivery import pickup
+from axd.delivery import fetching
 from axd.delivery.core import Core
 from axd.mail.views import Views, open_record
 from axd.sessions.unconfirmed import Unconfirmed
@@ -115,7 +115,7 @@ class Fetcher:
     def fetch(self, head: Head) -> None:
         rows = received(self._tx, head, self._mailbox)
         message = open_record(self._tx, head)
-        self.keys += pickup.fetch(self._core, self._tx, rows)
+        self.keys += fetching.fetch(self._core, self._tx, rows)
         row = rows[0]
         if row.state != "fetched":
             row = row._replace(state="fetched", changed_at=self._tx.now)

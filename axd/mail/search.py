@@ -11,7 +11,7 @@ from ax.protocol import results
 from ax.protocol.requests.archive import Reindex, Step
 from ax.protocol.requests.conversations import Search
 from axd.base import paging
-from axd.base.batches import fitting
+from axd.base.size_budget import fitting
 from axd.delivery.core import Core
 from axd.mail.threads import entries
 from axd.store import facts

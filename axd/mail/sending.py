@@ -11,7 +11,7 @@ from ax.protocol.errors import AxError, file_error, too_large
 from ax.protocol.requests.mail import Draft, Send
 from axd.base.local_host import LocalHost
 from axd.delivery.core import Core
-from axd.delivery.reports import awaiting
+from axd.delivery.failure_reports import awaiting
 from axd.mail import recipients, waiting
 from axd.mail.composing import Answered, Composer, refusal
 from axd.mail.views import Views

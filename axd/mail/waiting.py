@@ -11,10 +11,11 @@ import trio
 from ax.protocol import results
 from ax.protocol.errors import AxError
 from ax.protocol.requests.mail import Wait
-from axd.base.signals import Topic, Watch
+from ax_platform import processes
+from axd.base.task_signals import Topic, Watch
 from axd.delivery import outcomes, owner_questions
 from axd.delivery.core import Core
-from axd.delivery.reports import awaiting
+from axd.delivery.failure_reports import awaiting
 from axd.mail.composing import ATTENTIONS, check_attention
 from axd.mail.reading import Fetcher
 from axd.mail.views import Views
@@ -27,7 +28,6 @@ from axd.store.mail import deliveries, messages
 from axd.store.mail.deliveries import Delivery, Key
 from axd.store.mail.messages import Head, Scope
 from axd.store.writer import Store, Transaction
-from platforms import processes
 from registry.harnesses import Session
 
 

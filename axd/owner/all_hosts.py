@@ -13,7 +13,7 @@ from axd.agents import across_hosts
 from axd.agents.across_hosts import Host
 from axd.base import paging
 from axd.base.peer_rights import Privilege
-from axd.base.signals import Topic
+from axd.base.task_signals import Topic
 from axd.base.timestamps import timestamp
 from axd.delivery.core import Core
 from axd.delivery.reach import Unanswered

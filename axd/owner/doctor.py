@@ -12,6 +12,7 @@ from sqlalchemy.exc import DBAPIError
 
 from ax.protocol import VERSION, limits
 from ax.protocol.results import Check
+from ax_platform import system
 from axd.base.local_host import LocalHost
 from axd.delivery.core import Core
 from axd.delivery.naming import Names
@@ -23,7 +24,6 @@ from axd.store.mail import deliveries
 from axd.store.opening import connect
 from axd.store.writer import RECOVERY, Transaction
 from crypto.identity import KEY_FILE, DamagedIdentity, load_identity
-from platforms import system
 from registry.harnesses import Session
 from transport.network import Network
 

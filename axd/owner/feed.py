@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from msgspec import Struct
 from msgspec.structs import replace
 
-from axd.agents.directory import Running
-from axd.base.batches import fitting
+from axd.agents.local_agents import Running
+from axd.base.size_budget import fitting
 from axd.delivery import owner_questions
 from axd.store.hosts import mailboxes
 from axd.store.hosts.mailboxes import Mailbox

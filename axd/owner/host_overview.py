@@ -10,10 +10,10 @@ from collections.abc import Iterable, Iterator
 import trio
 from msgspec import Struct
 
-from axd.agents import directory
-from axd.agents.directory import Presence, Running
+from axd.agents import local_agents
+from axd.agents.local_agents import Presence, Running
 from axd.base import background
-from axd.base.signals import Topic
+from axd.base.task_signals import Topic
 from axd.delivery.core import Core
 from axd.delivery.reach import ANSWER_SECONDS, Unanswered
 from axd.owner import feed
@@ -70,11 +70,11 @@ class HostOverview(Struct, frozen=True, kw_only=True):
 
 
 async def _look(store: Store, tracker: SessionTracker) -> HostOverview:
-    found = await directory.sessions(store, tracker)
+    found = await local_agents.sessions(store, tracker)
     named = {  # No harness knows of a session that was named with `--session`, so these are read apart.
         listed.entry.id: listed.session
         for mailbox in await store.insist(_with_named_sessions)
-        for listed in await directory.listed(store, tracker, only=mailbox)
+        for listed in await local_agents.listed(store, tracker, only=mailbox)
     }
 
     def job(tx: Transaction) -> HostOverview:

@@ -9,7 +9,7 @@ from axd.base.peer_rights import Privilege
 from axd.delivery import control_records, outcomes, transitions
 from axd.delivery.core import Core
 from axd.delivery.states import Event
-from axd.peers.exchange import waste
+from axd.peers.exchange import waste_quota
 from axd.store import facts
 from axd.store.hosts import peers
 from axd.store.hosts.peers import Peer
@@ -73,7 +73,7 @@ def _retell(local: LocalHost, tx: Transaction, host: str, rows: list[Delivery]) 
     for record in owed:
         control_records.issue(local, tx, record)
     if (peer := peers.get(tx, host)) and not peer.may(Privilege.RESTORE_UNMETERED):
-        waste.charge(tx, host, waste.ROW_BYTES * len(owed))
+        waste_quota.charge(tx, host, waste_quota.ROW_BYTES * len(owed))
 
 
 def offer_again(core: Core, tx: Transaction, peer: Peer) -> None:
@@ -84,7 +84,7 @@ def offer_again(core: Core, tx: Transaction, peer: Peer) -> None:
     log.info("%s has a restored store", peer.alias)
     received = deliveries.between(tx, peer.id, core.local.id, "delivered", "fetched", "cancelled", "failed")
     if not peer.may(Privilege.RESTORE_UNMETERED):
-        waste.charge(tx, peer.id, waste.ROW_BYTES * (1 + len(received)))
+        waste_quota.charge(tx, peer.id, waste_quota.ROW_BYTES * (1 + len(received)))
     deadline = tx.now + limits.LIFETIME_SECONDS * 1000
     unfetched = deliveries.between(tx, core.local.id, peer.id, "delivered")
     renewed = (row._replace(expires_at=deadline, revision=0) for row in unfetched)

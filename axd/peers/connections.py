@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from axd.base.local_host import LocalHost
-from axd.base.signals import Signals
+from axd.base.task_signals import Signals
 from axd.delivery.reach import ANSWER_SECONDS
 from axd.peers.exchange.frames import Query
 from axd.peers.exchange.link import Exchange

@@ -13,7 +13,7 @@ from axd.delivery.core import Core
 from axd.delivery.reach import carrier_key, carrier_of
 from axd.peers import after_restore
 from axd.peers.connections import Connections
-from axd.peers.exchange import waste
+from axd.peers.exchange import waste_quota
 from axd.peers.exchange.link import Exchange, Reception
 from axd.peers.routes import carrier_server
 from axd.peers.routes.active import ActiveRoute
@@ -147,7 +147,7 @@ class Linker:
 
         try:
             return await core.store.run(job)
-        except waste.Spent as error:
+        except waste_quota.Spent as error:
             raise ProtocolError(str(error)) from error
         except StoreError:
             # With a full disk the link still serves to tell the peer why its mail has to wait.
@@ -183,5 +183,5 @@ def _save(core: Core, tx: Transaction, known: Peer, peer: Peer) -> None:
     peers.save(tx, peer)
     if known.epoch not in (None, peer.epoch):
         if not peer.may(Privilege.RESTORE_UNMETERED):
-            waste.check(core.local, tx, peer.id)
+            waste_quota.check(core.local, tx, peer.id)
         after_restore.offer_again(core, tx, peer)

@@ -6,7 +6,7 @@ from ax.protocol import results
 from ax.protocol.errors import AxError
 from ax.protocol.requests.hosts import ListPeers, RemovePeer, SetPeer
 from axd.base import paging
-from axd.base.signals import Signals
+from axd.base.task_signals import Signals
 from axd.base.timestamps import timestamp
 from axd.delivery import control_records, transitions
 from axd.delivery.core import Core

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from ax.protocol.ids import new_id
+from ax_platform import processes
 from axd.delivery import transitions
 from axd.delivery.core import Core
 from axd.store.hosts import mailboxes, waking
@@ -11,7 +12,6 @@ from axd.store.hosts.waking import Launch
 from axd.store.mail import deliveries
 from axd.store.mail.deliveries import Key
 from axd.store.writer import Transaction
-from platforms import processes
 from registry import launches
 from registry.harnesses import HarnessError, Harnesses, Session
 

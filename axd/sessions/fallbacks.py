@@ -6,6 +6,7 @@ import tempfile
 
 import trio
 
+from ax_platform import system
 from axd.base.children import end_group
 from axd.base.local_host import LocalHost
 from axd.delivery.core import Core
@@ -15,7 +16,6 @@ from axd.store.hosts import mailboxes, waking
 from axd.store.hosts.mailboxes import Mailbox
 from axd.store.hosts.waking import Fallback
 from axd.store.writer import Store, Transaction
-from platforms import system
 from registry import tmux
 from registry.harnesses import Unreachable
 from registry.tmux import Pane

@@ -13,11 +13,11 @@ from typing import NamedTuple
 import trio
 
 from axd.base import background
-from axd.base.signals import Watch
+from axd.base.task_signals import Watch
 from axd.delivery import transitions
 from axd.delivery.core import Core
 from axd.delivery.naming import Names
-from axd.sessions import attaching, fallbacks, launching, notices, placement
+from axd.sessions import attaching, fallbacks, launch_watch, notices, placement
 from axd.sessions.attaching import SessionTracker
 from axd.sessions.loop_brake import Brake
 from axd.sessions.notices import Notice
@@ -106,7 +106,7 @@ class Notifier:
 
     def watch_launch(self, mailbox: str) -> None:
         assert self._nursery is not None, "run() comes first"
-        watch = functools.partial(launching.watch, self._core, self._tracker, mailbox)
+        watch = functools.partial(launch_watch.watch, self._core, self._tracker, mailbox)
         self._nursery.start_soon(background.until_done, "a launch", watch)
 
     def courier(self, mailbox: str) -> "Courier":
@@ -148,7 +148,7 @@ class Courier:
         """
         state = await self._core.store.run(self._read_state)
         if state.starting:
-            raise Unreachable(launching.STARTING.text)
+            raise Unreachable(launch_watch.STARTING.text)
         session = await self._tracker.live(state.attachment)
         if session is None and state.attachment and state.attachment.pid:
             await placement.survey_sessions(self._tracker)
@@ -182,8 +182,8 @@ class Courier:
                 return
         if state.starting:
             # Not even a fallback is used, because Enter would answer the dialog that a harness opens with.
-            await self._stand_by(watch, None, Obstacle(launching.STARTING, self._retry_at()))
-            await launching.look(self._core.local, self._tracker, state.starting)
+            await self._stand_by(watch, None, Obstacle(launch_watch.STARTING, self._retry_at()))
+            await launch_watch.look(self._core.local, self._tracker, state.starting)
             return
         session = await self._tracker.live(attachment) if native else None
         if session is None and state.fallback is None:
@@ -205,7 +205,7 @@ class Courier:
             owed,
             paused=bool(owed) and pauses.is_paused(tx, self._mailbox),
             launched=bool(launch and launch.harness),
-            starting=launch and launching.starting(tx, self._mailbox),
+            starting=launch and launch_watch.starting(tx, self._mailbox),
         )
 
     async def _notify(self, state: State, session: Session | None) -> Obstacle | None:

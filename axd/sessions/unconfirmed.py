@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import trio
 
-from axd.delivery import pickup
+from axd.delivery import fetching
 from axd.delivery.core import Core
 from axd.sessions import notices
 from axd.store.mail.deliveries import Key
@@ -21,13 +21,13 @@ class Unconfirmed:
         """Record that all of it has reached its reader."""
         keys, self.fetched, self.noticed = self.fetched, [], []
         if keys:
-            await core.commit_soon(lambda tx: pickup.confirm(tx, keys))
+            await core.commit_soon(lambda tx: fetching.confirm(tx, keys))
 
     async def take_back(self, core: Core) -> None:
         """Make the mail unread and the notices owed again, because the client has gone."""
 
         def job(tx: Transaction) -> None:
-            pickup.abandon(tx, self.fetched)
+            fetching.abandon(tx, self.fetched)
             notices.record(core.local, tx, self.noticed, "owed")
 
         if self.fetched or self.noticed:

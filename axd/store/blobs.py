@@ -13,8 +13,8 @@ from pathlib import Path
 
 import trio
 
+from ax_platform import system
 from crypto.records import File
-from platforms import system
 
 _PARTIAL_KEPT_SECONDS = 7 * 24 * 3600
 

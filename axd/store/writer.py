@@ -23,7 +23,7 @@ from sqlalchemy.exc import DBAPIError
 
 from ax.protocol.errors import AxError
 from axd.base.local_host import Offload
-from axd.base.signals import Signals, Topic
+from axd.base.task_signals import Signals, Topic
 
 T = TypeVar("T")
 

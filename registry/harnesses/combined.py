@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 
 import trio
 
-from platforms import processes
+from ax_platform import processes
 from registry.harnesses.claude.adapter import Claude
 from registry.harnesses.codex.adapter import Codex
 from registry.harnesses.copilot import Copilot

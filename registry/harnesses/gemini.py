@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import ClassVar
 
-from platforms.processes import Process
+from ax_platform.processes import Process
 from registry.harnesses import session_files
 from registry.harnesses.interface import Caller, HarnessError, Report, Session, Unreachable, config_folder
 from registry.harnesses.session_files import HOOK, FileBackedHarness

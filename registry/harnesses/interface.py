@@ -7,8 +7,8 @@ from typing import ClassVar, Literal, NamedTuple, Protocol
 
 import trio
 
-from platforms import processes
-from platforms.processes import Process
+from ax_platform import processes
+from ax_platform.processes import Process
 
 Status = Literal["idle", "busy", "waiting", "unknown"]
 

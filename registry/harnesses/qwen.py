@@ -15,8 +15,8 @@ from typing import ClassVar, NamedTuple
 import msgspec
 import trio
 
-from platforms import processes
-from platforms.processes import Process
+from ax_platform import processes
+from ax_platform.processes import Process
 from registry.harnesses import session_files
 from registry.harnesses.interface import Caller, HarnessError, Report, Session, Unreachable, config_folder
 from registry.harnesses.session_files import HOOK, FileBackedHarness, SessionFile

@@ -14,8 +14,8 @@ from dataclasses import replace
 import msgspec
 import trio
 
-from platforms import processes, system
-from platforms.processes import Process
+from ax_platform import processes, system
+from ax_platform.processes import Process
 from registry.harnesses.interface import Background, Harness, Session, Status, Unreachable, config_folder
 
 HOOK = "hook"

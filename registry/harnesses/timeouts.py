@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import trio
 
-from platforms import processes
+from ax_platform import processes
 from registry.harnesses.interface import HarnessError, Session
 
 T = TypeVar("T")

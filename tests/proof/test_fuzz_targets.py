@@ -7,7 +7,7 @@ import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
-from axd.api import table
+from axd.api import request_table
 from axd.base import peer_rights
 from tests.programs.fuzz import daemon
 from tests.programs.fuzz import routes as route_targets
@@ -55,6 +55,8 @@ def test_an_input_that_once_failed_fails_no_more(name, data):
 
 
 def test_no_request_lacks_a_seed():
-    assert {type(one).__name__ for one in daemon.REQUESTS} == table.TABLE.keys() - set(daemon.WITHHELD)
+    assert {type(one).__name__ for one in daemon.REQUESTS} == request_table.TABLE.keys() - set(
+        daemon.WITHHELD
+    )
     of_carriers = {right for right in peer_rights.TABLE if str(right).startswith("carrier.")}
     assert {topic for topic, _ in route_targets.QUESTIONS} == of_carriers

@@ -9,7 +9,7 @@ import trio
 from ax.protocol.errors import AxError
 from ax.protocol.ids import new_id
 from ax.protocol.requests import conversations, mail
-from axd.peers.exchange import waste
+from axd.peers.exchange import waste_quota
 from axd.peers.exchange.frames import Chunk, Records
 from axd.peers.exchange.intake import Intake
 from axd.sessions import placement
@@ -22,7 +22,7 @@ ALLOWED = 10
 
 @pytest.fixture
 async def pair(cluster, autojump_clock):
-    a, b = await cluster.paired("a", "b", quota_waste=ALLOWED * waste.ROW_BYTES)
+    a, b = await cluster.paired("a", "b", quota_waste=ALLOWED * waste_quota.ROW_BYTES)
     return a, b, await a.agent("ann"), await b.agent("bob")
 
 
@@ -87,7 +87,7 @@ async def test_a_cancellation_is_not_held_up_by_a_record_over_the_allowance(clus
     a, b = await cluster.paired("a", "b")
     ann, bob = await a.agent("ann"), await b.agent("bob")
     asked, unwanted = await ann.send("b/bob", request=True), await bob.send("a/ann")
-    await a.core.store.run(lambda tx: waste.charge(tx, b.id, a.core.local.config.quota_waste))
+    await a.core.store.run(lambda tx: waste_quota.charge(tx, b.id, a.core.local.config.quota_waste))
     await a.stop()
     await bob.call(conversations.Mark(asked["id"], "handled"))
     await bob.call(mail.Cancel(unwanted["id"]))

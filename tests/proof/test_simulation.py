@@ -6,12 +6,12 @@ from unittest import mock
 
 import pytest
 
-from axd.delivery import pickup, reports, states
+from axd.delivery import failure_reports, fetching, states
 from axd.delivery.states import Event, Stage
 from axd.peers.exchange import admission, owed
 from axd.peers.exchange.intake import Intake
 from axd.peers.exchange.owed import Batch
-from axd.peers.routes.handing_over import RouteOutbox
+from axd.peers.routes.route_outbox import RouteOutbox
 from axd.store.mail import deliveries, handovers, history, outbox
 from crypto import records
 from crypto.sealing import Seal
@@ -114,11 +114,11 @@ def repeat_is_stored_again(patch):
 
 
 def unshown_mail_stays_hidden(patch):
-    patch.setattr(pickup, "abandon", lambda *_: None)
+    patch.setattr(fetching, "abandon", lambda *_: None)
 
 
 def sender_is_not_told(patch):
-    patch.setattr(reports, "send", lambda *_: None)
+    patch.setattr(failure_reports, "send", lambda *_: None)
 
 
 def hand_over_is_taken_for_delivery(patch):

@@ -21,7 +21,7 @@ CHECKOUT = "checkout"
 
 _ROOT = Path(__file__).parents[2]
 _RELEASED_PACKAGES = ("ax", "axd", "crypto", "registry", "transport")
-_PACKAGES = (*_RELEASED_PACKAGES, "platforms")
+_PACKAGES = (*_RELEASED_PACKAGES, "ax_platform")
 _SCRIPT = "#!{python}\nimport sys\nfrom {module} import {function}\nsys.exit({function}())\n"
 _LOCATE = """
 import importlib.util, json, sys, ax.protocol

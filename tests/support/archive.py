@@ -4,7 +4,8 @@ import io
 import tempfile
 
 from ax.protocol.requests import archive
-from axd.archive import backup, export, restore, verify
+from axd.archive import backup, export, verify
+from axd.archive.restoring import restore
 
 
 def unseen(*progress):

@@ -21,7 +21,7 @@ from axd import wiring
 from axd.api import server
 from axd.api.call import Client
 from axd.base.config import Config
-from axd.delivery import pickup
+from axd.delivery import fetching
 from axd.peers.exchange.frames import Records
 from axd.peers.exchange.intake import Intake
 from axd.store.hosts import peers
@@ -157,7 +157,9 @@ class Host:
             show(answer["data"])
             with trio.CancelScope(shield=True):
                 await parts.core.commit_soon(
-                    lambda tx: (pickup.confirm if confirm else pickup.abandon)(tx, client.unconfirmed.fetched)
+                    lambda tx: (fetching.confirm if confirm else fetching.abandon)(
+                        tx, client.unconfirmed.fetched
+                    )
                 )
         if "error" in answer:
             raise AxError(**answer["error"])

@@ -23,8 +23,8 @@ from ax.daemon.dialing import dial
 from ax.protocol.errors import AxError
 from ax.protocol.paths import Home
 from ax.protocol.requests import Caller, hosts, mail
+from ax_platform import processes
 from crypto.identity import create_identity
-from platforms import processes
 from tests.support.forks import Forks, suits_a_fork
 
 BIN = Path(sys.executable).parent

@@ -9,7 +9,7 @@ from typing import Protocol
 import ifaddr
 import trio
 
-from platforms import network, system
+from ax_platform import network, system
 from transport.errors import LinkClosed
 
 log = logging.getLogger(__name__)

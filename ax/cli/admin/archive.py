@@ -26,14 +26,14 @@ if TYPE_CHECKING:
 @owning
 def export(run: Run, mailbox: str | None, thread: str | None, since: int | None) -> None:
     """Print signed messages and their outcomes as JSON Lines. This fetches nothing."""
-    from ax.daemon import jobs
+    from ax.daemon import archive_jobs
     from ax.protocol.requests.archive import Export
 
     if sys.stdout is None:
         raise AxError("file_error", "Standard output is closed.")
     request = Export(_owned_host(run), mailbox, thread, since)
-    with jobs.shown(unless=sys.stdout.isatty()) as progress:
-        jobs.run(run.connection.home, request, progress)
+    with archive_jobs.shown(unless=sys.stdout.isatty()) as progress:
+        archive_jobs.run(run.connection.home, request, progress)
 
 
 @command(example="ax admin verify ann.jsonl")
@@ -41,7 +41,7 @@ def export(run: Run, mailbox: str | None, thread: str | None, since: int | None)
 @owning
 def verify(run: Run, file: str) -> None:
     """Check an export, or with - standard input. This needs no daemon and no key."""
-    from ax.daemon import jobs
+    from ax.daemon import archive_jobs
     from ax.protocol.requests.archive import Verify
     from ax.text import archive as render
 
@@ -51,7 +51,9 @@ def verify(run: Run, file: str) -> None:
             source = stack.enter_context(open(0 if file == "-" else file, "rb", closefd=file != "-"))
         except OSError as error:
             raise file_error("read", name, error) from error
-        verified = jobs.run(run.connection.home, Verify(name), stack.enter_context(jobs.shown()), source)
+        verified = archive_jobs.run(
+            run.connection.home, Verify(name), stack.enter_context(archive_jobs.shown()), source
+        )
     run.show(verified, render.verified)
 
 
@@ -60,13 +62,13 @@ def verify(run: Run, file: str) -> None:
 @owning
 def backup(run: Run, file: str) -> None:
     """Copy this host into one file, while it runs: mail, attached files, settings and its secret key."""
-    from ax.daemon import jobs
+    from ax.daemon import archive_jobs
     from ax.protocol.requests.archive import Backup
     from ax.text import archive as render
 
     request = Backup(_file(file), _owned_host(run))
-    with jobs.shown() as progress:
-        done = jobs.run(run.connection.home, request, progress)
+    with archive_jobs.shown() as progress:
+        done = archive_jobs.run(run.connection.home, request, progress)
     run.show(done, render.backed_up)
 
 
@@ -77,15 +79,15 @@ def backup(run: Run, file: str) -> None:
 @owning
 def restore(run: Run, file: str, dry_run: bool, replace: bool) -> None:
     """Make this host the one in a backup. What that replaces is kept aside."""
-    from ax.daemon import jobs
+    from ax.daemon import archive_jobs
     from ax.protocol.requests.archive import Restore
     from ax.text import archive as render
 
     caller = run.connection.caller
     request = Restore(_file(file), dry_run, caller.as_owner, caller.env, replace)
-    with jobs.shown() as progress:
+    with archive_jobs.shown() as progress:
         try:
-            done = jobs.run(run.connection.home, request, progress)
+            done = archive_jobs.run(run.connection.home, request, progress)
         except AxError as error:
             if error.code != "interrupted":
                 raise
@@ -120,13 +122,13 @@ def _start(run: Run, progress: Progress) -> str | None:
 @owning
 def prune(run: Run, older_than: float, dry_run: bool, compact: bool) -> None:
     """Delete the text, attached files and history of finished mail, for good. IDs are remembered."""
-    from ax.daemon import jobs, launch
+    from ax.daemon import archive_jobs, launch
     from ax.text import archive as render
 
     changing = False
     try:
         _owned_host(run)
-        with jobs.shown() as progress, launch.keeping_turn(run.connection.home, progress):
+        with archive_jobs.shown() as progress, launch.keeping_turn(run.connection.home, progress):
             changing = not dry_run
             done = _prune(run, older_than, dry_run, compact, progress)
     except KeyboardInterrupt:

@@ -54,7 +54,7 @@ def wake(run: Run, name: str, tmux: bool, line: str | None, off: bool) -> None:
 @owning
 def launch(run: Run, words: tuple[str, ...], name: str | None, team: str | None) -> None:
     """Start an agent with a mailbox in this workspace, which needs no setup of its own."""
-    from platforms import system
+    from ax_platform import system
 
     program = _program(words[0], "launch_failed")
     try:

@@ -8,7 +8,7 @@ from axd.base.peer_rights import Privilege
 from axd.delivery import control_records, message_limits, owner_questions
 from axd.delivery.core import Core
 from axd.delivery.filing import Filing, Parked, size_of
-from axd.peers.exchange import waste
+from axd.peers.exchange import waste_quota
 from axd.sessions.placement import Placer, Survey, Undecided
 from axd.store.hosts import mailboxes
 from axd.store.hosts.mailboxes import Mailbox
@@ -64,7 +64,7 @@ class Admission:
 
     def admit(self, arrivals: Sequence[Arrival]) -> list[Delay | None]:
         """Store what can be stored, issue its receipts, and say which messages must come again."""
-        waste.check(self._core.local, self._tx, self._peer.id)
+        waste_quota.check(self._core.local, self._tx, self._peer.id)
         ids = [arrival.message.id for arrival in arrivals]
         self._heads = messages.by_ids(self._tx, self._peer.id, ids)
         self._rows = deliveries.of_ids(self._tx, self._peer.id, self._heads) if self._heads else {}
@@ -76,7 +76,7 @@ class Admission:
                 rows = deliveries.of_ids(self._tx, self._peer.id, [message.id]).values()
                 owner_questions.note_answer(self._core, self._tx, message, rows)
         control_records.issue_standings(self._core.local, self._tx, self._peer.id, self._standings)
-        waste.charge(self._tx, self._peer.id, self._wasted)
+        waste_quota.charge(self._tx, self._peer.id, self._wasted)
         return delays
 
     def _admit(self, arrival: Arrival) -> Delay | None:
@@ -86,11 +86,11 @@ class Admission:
         if head is not None and head.digest != records.digest(arrival.signed):
             for at, _ in ours:
                 self._standings.append(Standing(id=message.id, position=at, state="failed", reason=_CONFLICT))
-            self._wasted += waste.ROW_BYTES * len(ours)
+            self._wasted += waste_quota.ROW_BYTES * len(ours)
             return None
 
         new = [(position, to) for position, to in ours if (message.id, position) not in self._rows]
-        self._wasted += waste.ROW_BYTES * (len(ours) - len(new))
+        self._wasted += waste_quota.ROW_BYTES * (len(ours) - len(new))
         verdicts = [(position, to, self._judge(arrival, to)) for position, to in new]
         decided = [(at, to, verdict) for at, to, verdict in verdicts if not isinstance(verdict, Delay)]
         if decided:
@@ -156,5 +156,7 @@ class Admission:
                 row = self._filing.deliver(head, position, to, verdict, withdrawn=withdrawn)
             else:
                 row = self._filing.turn_away(head, position, to, verdict)
-                self._wasted += waste.ROW_BYTES + len(encode([head.subject, head.kind, to.target, verdict]))
+                self._wasted += waste_quota.ROW_BYTES + len(
+                    encode([head.subject, head.kind, to.target, verdict])
+                )
             self._rows[message.id, position] = row

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ax.protocol import VERSION, limits
 from axd.delivery.core import Core
-from axd.peers.exchange import merging, waste
+from axd.peers.exchange import merging, waste_quota
 from axd.peers.exchange.admission import FILES, Admission, Arrival, Pair
 from axd.peers.exchange.frames import Chunk, Deferral, Records, Taken
 from axd.sessions import placement
@@ -113,7 +113,7 @@ class Intake:
                     await core.store.run(lambda tx: self._pay(tx, len(rest)))
                     await core.local.offload(lambda: core.blobs.append(host, file, start, rest))
                     self._unwritable = None
-        except waste.Spent:
+        except waste_quota.Spent:
             pass  # The peer learns of this in the next pass, when the message is deferred for the same cause.
         except StoreError as error:
             self._unwritable = Reason(code=error.code, text=f"That host cannot store it. {error.message}")
@@ -123,8 +123,8 @@ class Intake:
         return self._unwritable
 
     def _pay(self, tx: Transaction, size: int) -> None:
-        waste.check(self._core.local, tx, self._peer.id)
-        waste.charge(tx, self._peer.id, size)
+        waste_quota.check(self._core.local, tx, self._peer.id)
+        waste_quota.charge(tx, self._peer.id, size)
 
     def _verify(self, frame: Records) -> Verified:
         offered, deferred = [], []
@@ -169,7 +169,7 @@ class Intake:
             # cancellations still pass when `quota_waste` is spent.
             if len(offered) > 1:
                 return behind + [deferral for one in offered for deferral in await self._commit([one])]
-            if isinstance(error, waste.Spent):
+            if isinstance(error, waste_quota.Spent):
                 self._trouble = Reason(code="too_much_waste", text=str(error))
                 return [*behind, Deferral(offered[0].place, self._trouble, stalls=True)]
             if isinstance(error, _Forbidden):

@@ -13,7 +13,7 @@ from axd.delivery import control_records, outcomes, transitions
 from axd.delivery.core import Core
 from axd.delivery.states import Event
 from axd.delivery.transitions import Move
-from axd.peers.exchange import waste
+from axd.peers.exchange import waste_quota
 from axd.store.hosts import peers
 from axd.store.mail import deliveries, history, messages, outbox
 from axd.store.writer import Transaction
@@ -38,23 +38,23 @@ def merge(core: Core, tx: Transaction, host: str, signed: Sequence[tuple[Control
             case Receipt():
                 standings += map(_tidied, record.deliveries)
             case Cancellation():
-                waste.charge(tx, host, _cancel(core, tx, record))
+                waste_quota.charge(tx, host, _cancel(core, tx, record))
             case Withdrawal():
-                wasted += waste.ROW_BYTES
+                wasted += waste_quota.ROW_BYTES
                 history.add_tombstone(tx, host, record.id, "withdrawn")
                 outcomes.withdraw(tx, list(deliveries.of_ids(tx, host, [record.id]).values()))
             case Outcome():
                 row = deliveries.of_ids(tx, core.local.id, [record.id]).get((record.id, record.position))
                 if row is not None and row.host == host:
-                    wasted += waste.ROW_BYTES + 2 * len(raw)
+                    wasted += waste_quota.ROW_BYTES + 2 * len(raw)
                     outcomes.merge(tx, row, record, raw)
             case Listing():
                 peers.merge_listing(tx, record)
             case Confirmation():
                 outbox.confirm(tx, host, record.digests)
     if wasted:
-        waste.check(core.local, tx, host)
-        waste.charge(tx, host, wasted)
+        waste_quota.check(core.local, tx, host)
+        waste_quota.charge(tx, host, wasted)
     for some in _rounds(standings):
         _receive(core, tx, host, some)
 
@@ -111,10 +111,10 @@ def _cancel(core: Core, tx: Transaction, record: Cancellation) -> int:
         size = messages.by_ids(tx, record.by, [record.id])[record.id].size
     else:
         size = 0
-        waste.check(core.local, tx, record.by)
+        waste_quota.check(core.local, tx, record.by)
     transitions.advance(core, tx, rows.values(), Event.CANCELLED)
     settled = [control_records.standing(row) for row in rows.values() if row.state != "delivered"]
     unseen = [position for position in record.positions if (record.id, position) not in rows]
     settled += [Standing(id=record.id, position=at, state="cancelled") for at in unseen]
     control_records.issue_standings(core.local, tx, record.by, settled)
-    return size + waste.ROW_BYTES * (1 + len(rows) + len(unseen))
+    return size + waste_quota.ROW_BYTES * (1 + len(rows) + len(unseen))

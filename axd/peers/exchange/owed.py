@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable
 from typing import NamedTuple
 
-from axd.base.batches import fitting
+from axd.base.size_budget import fitting
 from axd.delivery import transitions
 from axd.delivery.core import Core
 from axd.delivery.states import Event

@@ -9,15 +9,15 @@ from msgspec.structs import replace
 
 from ax.protocol import VERSION
 from axd.base import background
-from axd.base.signals import Signals, Watch
+from axd.base.task_signals import Signals, Watch
 from axd.delivery.core import Core
 from axd.delivery.reach import Unanswered, carrier_key, carrier_of
 from axd.peers.exchange.frames import Query
 from axd.peers.exchange.link import Reception
 from axd.peers.routes.collecting import ANSWER_LIFETIME, Collector, Unseal
-from axd.peers.routes.handing_over import RouteOutbox
 from axd.peers.routes.interface import LONGEST_LIFETIME, PARCEL_BYTES, Parcel, Route, Unavailable
 from axd.peers.routes.parcel_contents import Contents
+from axd.peers.routes.route_outbox import RouteOutbox
 from axd.store.hosts.peers import Peer
 from axd.store.mail import handovers
 from crypto.cards import Card

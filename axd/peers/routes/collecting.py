@@ -8,10 +8,10 @@ import trio
 
 from ax.protocol import limits
 from axd.base.local_host import LocalHost
-from axd.base.signals import Watch
+from axd.base.task_signals import Watch
 from axd.delivery import expiry, transitions
 from axd.delivery.core import Core
-from axd.peers.exchange import waste
+from axd.peers.exchange import waste_quota
 from axd.peers.exchange.frames import Query, Records
 from axd.peers.exchange.intake import Intake, Verified
 from axd.peers.exchange.link import Reception
@@ -89,7 +89,7 @@ class Collector:
             for parcel in page:
                 try:
                     await self._take(parcel, replies)
-                except (ProtocolError, waste.Spent) as error:
+                except (ProtocolError, waste_quota.Spent) as error:
                     log.warning("a parcel from %s was dropped: %s", self._route.key, error)
                 self._done.append(parcel.number)
         finally:

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 import trio
 
 from ax.protocol.errors import AxError
+from ax_platform import system
 from axd.base.children import end_group
 from axd.delivery.core import Core
 from axd.peers.routes.hub_connection import Connection
 from axd.store.hosts.hubs import Hub
-from platforms import system
 
 if TYPE_CHECKING:
     from axd.peers.routes.hub_database import Database

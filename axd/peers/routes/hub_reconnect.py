@@ -9,7 +9,7 @@ import trio
 from ax.daemon import service
 from ax.protocol.errors import AxError
 from axd.base import background
-from axd.base.signals import Watch
+from axd.base.task_signals import Watch
 from axd.delivery import expiry
 from axd.delivery.core import Core
 from axd.peers.routes import hub_login

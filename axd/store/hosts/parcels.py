@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from sqlalchemy import func, select
 
-from axd.base.batches import fitting
+from axd.base.size_budget import fitting
 from axd.store.schema import parcels
 from axd.store.writer import Transaction
 

@@ -12,8 +12,8 @@ from typing import ClassVar
 import msgspec
 import trio
 
-from platforms import processes
-from platforms.processes import Process
+from ax_platform import processes
+from ax_platform.processes import Process
 from registry.harnesses.claude import hold_forecast
 from registry.harnesses.claude.inbox import InboxClient
 from registry.harnesses.interface import (

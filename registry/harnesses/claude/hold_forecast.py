@@ -11,8 +11,8 @@ from pathlib import Path
 
 import msgspec
 
-from platforms import processes
-from platforms.processes import Process
+from ax_platform import processes
+from ax_platform.processes import Process
 from registry.harnesses.claude.inbox import ACCEPT_FIX
 
 _BYPASS = "bypassPermissions"

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 import msgspec
 import trio
 
-from platforms import processes, system
+from ax_platform import processes, system
 from registry.harnesses.interface import Background, NoticeUpdate, Report, Session, Unreachable
 
 ACCEPT_FIX = "ax install claude --accept-inbound"

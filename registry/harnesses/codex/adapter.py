@@ -11,8 +11,8 @@ from typing import ClassVar
 
 import trio
 
-from platforms import processes
-from platforms.processes import Process
+from ax_platform import processes
+from ax_platform.processes import Process
 from registry.harnesses.codex import daemon, embedded, rpc
 from registry.harnesses.codex.embedded import STALLED, Thread
 from registry.harnesses.interface import (

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import msgspec
 import trio
 
-from platforms import processes
+from ax_platform import processes
 from registry.harnesses.codex import rollouts
 from registry.harnesses.interface import Session, Unreachable
 

@@ -6,7 +6,7 @@ import pytest
 
 from ax.daemon import service
 from ax.protocol.paths import Home
-from platforms import linux, macos
+from ax_platform import linux, macos
 from tests.support import needs
 
 

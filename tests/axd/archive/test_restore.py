@@ -17,7 +17,7 @@ from ax.protocol.requests import Paging, agents, hosts, mail
 from ax.protocol.requests.conversations import Mark, ReadAttachment, Resolve
 from ax.protocol.requests.owner import Pause
 from ax.text import archive as render
-from axd.archive import swap
+from axd.archive.restoring import swap
 from axd.store.hosts import hubs, mailboxes, pauses, peers, waking
 from axd.store.opening import revision_of
 from axd.store.schema import REVISION

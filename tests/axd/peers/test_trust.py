@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from ax.protocol.ids import new_id
 from ax.protocol.requests import agents, hosts, mail
-from axd.agents.directory import RunningSessions
+from axd.agents.local_agents import RunningSessions
 from axd.delivery.reach import Unanswered
 from axd.store.hosts import peers
 from crypto import records

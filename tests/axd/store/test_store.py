@@ -12,7 +12,7 @@ from alembic.migration import MigrationContext
 
 from ax.protocol.errors import AxError
 from ax.protocol.requests import Paging, agents, mail
-from axd.base.signals import Signals
+from axd.base.task_signals import Signals
 from axd.store import facts, schema
 from axd.store.opening import connect, open_store
 from axd.store.writer import Store

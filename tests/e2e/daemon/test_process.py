@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from ax.protocol import VERSION
-from platforms import processes
+from ax_platform import processes
 from tests.support import crashing
 from tests.support.machines import BIN, eventually
 
@@ -87,7 +87,7 @@ def test_the_daemon_keeps_nothing_of_the_command_that_started_it(machines):
     a = machines.new("a", fresh=True)
     workspace = a.cwd / "project"
     workspace.mkdir()
-    for name in ("crypto", "platforms", "registry", "transport", "axd", "trio", "alembic"):
+    for name in ("crypto", "ax_platform", "registry", "transport", "axd", "trio", "alembic"):
         (workspace / f"{name}.py").write_text("raise SystemExit('imported from the workspace')")
     secrets = ("ANTHROPIC_API_KEY", "CLAUDE_CODE_SESSION_ID", "CODEX_THREAD_ID", "AX_AGENT", "AX_SESSION")
     env = dict.fromkeys(secrets, "private") | {"PYTHONSTARTUP": "private"}

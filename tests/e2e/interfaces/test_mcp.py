@@ -8,7 +8,7 @@ import pytest
 import trio
 from mcp import ClientSession, StdioServerParameters, stdio_client
 
-from platforms import processes
+from ax_platform import processes
 from tests.support.machines import BIN
 
 pytest_plugins = ["tests.support.standins.fixtures"]

@@ -25,7 +25,7 @@ def targets():
 def fuzz(name, seconds):
     import atheris
 
-    with atheris.instrument_imports(include=["ax", "axd", "crypto", "platforms", "registry", "transport"]):
+    with atheris.instrument_imports(include=["ax", "axd", "crypto", "ax_platform", "registry", "transport"]):
         target = targets()[name]
     corpus = Path(tempfile.mkdtemp())
     for number, seed in enumerate(target.seeds):

@@ -11,6 +11,7 @@ from msgspec.structs import asdict
 from zeroconf import ServiceInfo
 
 from ax.protocol.errors import AxError
+from ax_platform import processes
 from axd.base import config
 from axd.peers.exchange import frames
 from crypto import cards, records
@@ -19,7 +20,6 @@ from crypto.codec import ProtocolError, decode, encode
 from crypto.codes import normalize_code
 from crypto.identity import Identity
 from crypto.keys import HostKey
-from platforms import processes
 from registry import addresses, agent_toml
 from registry.harnesses import hooks
 from registry.harnesses.claude import adapter

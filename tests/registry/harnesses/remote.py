@@ -13,7 +13,7 @@ from pathlib import Path
 
 import trio
 
-from platforms import processes
+from ax_platform import processes
 from registry.harnesses import HarnessError, Harnesses, Unreachable
 
 PROJECT = Path(__file__).resolve().parents[3]

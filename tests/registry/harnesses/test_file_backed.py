@@ -11,7 +11,7 @@ import pytest
 
 from ax import install
 from ax.protocol import harnesses as clients
-from platforms import processes
+from ax_platform import processes
 from registry.harnesses import HarnessError, Unreachable, combined
 
 PID = os.getpid()

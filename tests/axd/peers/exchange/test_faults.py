@@ -11,7 +11,7 @@ from ax.protocol import VERSION
 from ax.protocol.ids import new_id
 from ax.protocol.requests import agents, mail
 from axd.api.call import Call
-from axd.delivery import pickup
+from axd.delivery import fetching
 from axd.peers.exchange.intake import Intake
 from axd.sessions import notices
 from axd.store.mail import deliveries
@@ -256,13 +256,13 @@ async def test_a_damaged_mailbox_row_stops_no_expiry(two, autojump_clock):
 async def test_a_start_on_a_full_disk_hides_no_mail_that_was_never_shown(two, autojump_clock, monkeypatch):
     _, b, ann, bob = two
     sent = await ann.send("b/bob")
-    await b.core.store.run(lambda tx: pickup.fetch(b.core, tx, deliveries.of(tx, 1)))
+    await b.core.store.run(lambda tx: fetching.fetch(b.core, tx, deliveries.of(tx, 1)))
 
     def full(tx, keys):
         raise StoreError("disk_full", "The disk is full.")
 
     with monkeypatch.context() as patch:
-        patch.setattr(pickup, "abandon", full)
+        patch.setattr(fetching, "abandon", full)
         await b.restart()
         assert await bob.unread() == []
     assert await until(bob.unread) == [sent["id"]]

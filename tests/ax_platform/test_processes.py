@@ -8,7 +8,7 @@ import pytest
 import trio
 import trio.testing
 
-from platforms import processes
+from ax_platform import processes
 
 
 @pytest.fixture

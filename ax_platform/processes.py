@@ -11,14 +11,14 @@ from typing import NamedTuple
 import psutil
 import trio
 
-from platforms import system
-from platforms.interface import Process as Process
-from platforms.system import boot_id as boot_id
-from platforms.system import describe as describe
-from platforms.system import is_author as is_author
-from platforms.system import locked_files as locked_files
-from platforms.system import peer_credentials as peer_credentials
-from platforms.system import pid_namespace as pid_namespace
+from ax_platform import system
+from ax_platform.interface import Process as Process
+from ax_platform.system import boot_id as boot_id
+from ax_platform.system import describe as describe
+from ax_platform.system import is_author as is_author
+from ax_platform.system import locked_files as locked_files
+from ax_platform.system import peer_credentials as peer_credentials
+from ax_platform.system import pid_namespace as pid_namespace
 
 
 class Launch(NamedTuple):

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterable, Iterator, Mapping
 
 from ax.protocol.requests.archive import Reverted, Setting
-from axd.archive.previous_host import PreviousHost
+from axd.archive.restoring.previous_host import PreviousHost
 from axd.store.hosts import hubs, mailboxes, peers, waking
 from axd.store.hosts.hubs import Hub
 from axd.store.hosts.peers import Peer

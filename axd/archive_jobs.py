@@ -17,13 +17,13 @@ import trio
 from ax.protocol.errors import CLOSED_PIPE, AxError, file_error
 from ax.protocol.paths import Home
 from ax.protocol.requests.archive import Backup, Export, Restore, Verify
+from ax_platform import system
 from axd.archive.backup import backup
 from axd.archive.export import export
-from axd.archive.restore import restore
+from axd.archive.restoring.restore import restore
 from axd.archive.verify import verify
 from axd.store.writer import RECOVERY
 from crypto.identity import DamagedIdentity
-from platforms import system
 from registry.harnesses import HarnessError, Harnesses
 
 _PROGRESS_SECONDS = 0.1

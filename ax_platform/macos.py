@@ -10,8 +10,8 @@ import sys
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from platforms.interface import Process, ServiceError, Socket
-from platforms.posix import run_service_command
+from ax_platform.interface import Process, ServiceError, Socket
+from ax_platform.posix import run_service_command
 
 # This makes mypy skip the module for other systems. Tests may still import it there.
 assert sys.platform == "darwin" or not TYPE_CHECKING

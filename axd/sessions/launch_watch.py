@@ -2,6 +2,7 @@
 
 import trio
 
+from ax_platform import processes
 from axd.base.local_host import LocalHost
 from axd.delivery.core import Core
 from axd.sessions.attaching import SessionTracker
@@ -9,7 +10,6 @@ from axd.store.hosts import mailboxes, waking
 from axd.store.hosts.waking import Launch
 from axd.store.writer import Transaction
 from crypto.records import Reason
-from platforms import processes
 from registry.harnesses import Harnesses, Session
 
 STARTING = Reason(

@@ -7,8 +7,8 @@ Commands load this module, so the modules that it picks import slow libraries on
 import sys
 
 if sys.platform == "linux":
-    from platforms.linux import *
-    from platforms.posix import *
+    from ax_platform.linux import *
+    from ax_platform.posix import *
 else:
-    from platforms.macos import *
-    from platforms.posix import *
+    from ax_platform.macos import *
+    from ax_platform.posix import *

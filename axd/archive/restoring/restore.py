@@ -15,16 +15,17 @@ from ax.protocol.errors import AxError, file_error
 from ax.protocol.ids import new_id
 from ax.protocol.paths import Home
 from ax.protocol.requests.archive import Progress, Restore, Restored
-from axd.archive import backup_file, carryover, previous_host, reverted_settings, swap
+from ax_platform import system
+from axd.archive import backup_file
 from axd.archive.backup_file import Manifest
-from axd.archive.previous_host import PreviousHost
+from axd.archive.restoring import carryover, previous_host, reverted_settings, swap
+from axd.archive.restoring.previous_host import PreviousHost
 from axd.delivery.states import Event, Stage, after
 from axd.store import copying, facts, opening
 from axd.store.hosts import peers
 from axd.store.schema import REVISION
 from axd.store.writer import Transaction
 from crypto.identity import DamagedIdentity, load_identity
-from platforms import system
 
 _STAMPED = re.compile(rf"(?:r_|{swap.ASIDE})(\d{{13}})")
 # These are applied directly, since `transitions` would report all mail that ever expired once more.

@@ -12,9 +12,9 @@ import sys
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from platforms.interface import Process, ServiceError, Socket
-from platforms.lean import START_FIELD, proc_stat
-from platforms.posix import run_service_command
+from ax_platform.for_hook import START_FIELD, proc_stat
+from ax_platform.interface import Process, ServiceError, Socket
+from ax_platform.posix import run_service_command
 
 # This makes mypy skip the module for other systems. Tests may still import it there.
 assert sys.platform == "linux" or not TYPE_CHECKING

@@ -4,7 +4,7 @@ These are taken from the store that is replaced, if that is the same host's.
 """
 
 from ax.protocol.requests.archive import Carried
-from axd.archive.previous_host import PreviousHost
+from axd.archive.restoring.previous_host import PreviousHost
 from axd.store import copying, facts, schema
 from axd.store.hosts import mailboxes, pauses, peers, waking
 from axd.store.hosts.mailboxes import Mailbox

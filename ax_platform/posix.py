@@ -7,7 +7,7 @@ import signal
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NoReturn
 
-from platforms.interface import ServiceError
+from ax_platform.interface import ServiceError
 
 AnyPath = str | os.PathLike[str]
 

@@ -11,7 +11,7 @@ import pytest
 
 from ax.protocol import requests
 from ax.protocol.requests import agents, control, hosts, mail
-from axd.api import table
+from axd.api import request_table
 from axd.api.principal import Kind
 from registry.harnesses import HarnessError, Session
 from tests.programs.fuzz.daemon import REQUESTS
@@ -67,8 +67,8 @@ def served(monkeypatch):
     async def handler(call, request):
         reached.append(request)
 
-    for name, entry in table.TABLE.items():
-        monkeypatch.setitem(table.TABLE, name, entry._replace(handler=handler))
+    for name, entry in request_table.TABLE.items():
+        monkeypatch.setitem(request_table.TABLE, name, entry._replace(handler=handler))
     return reached
 
 
@@ -79,19 +79,23 @@ def test_every_request_has_one_entry():
         for name, kind in inspect.getmembers(importlib.import_module(found.name), inspect.isclass)
         if kind.__module__ == found.name and issubclass(kind, tuple)
     }
-    assert sorted(entry.request.__name__ for entry in table._ENTRIES) == sorted(defined - NOT_REQUESTS)
+    assert sorted(entry.request.__name__ for entry in request_table._ENTRIES) == sorted(
+        defined - NOT_REQUESTS
+    )
 
 
 def test_the_owners_requests_are_the_intended_ones():
-    assert {name for name, entry in table.TABLE.items() if Kind.AGENT not in entry.callers} == OWNERS_ONLY
-    assert all(Kind.OWNER in entry.callers for entry in table.TABLE.values())
+    assert {
+        name for name, entry in request_table.TABLE.items() if Kind.AGENT not in entry.callers
+    } == OWNERS_ONLY
+    assert all(Kind.OWNER in entry.callers for entry in request_table.TABLE.values())
 
 
 @pytest.mark.parametrize("who", CALLERS)
 async def test_each_entry_serves_only_the_callers_that_it_lists(cluster, served, who):
     host, caller = await cluster.host("a"), CALLERS[who]
     host.parts.tracker.harnesses.identify = mock.AsyncMock(**caller.identify)
-    cases = [(SAMPLES[name], entry.callers) for name, entry in table.TABLE.items()]
+    cases = [(SAMPLES[name], entry.callers) for name, entry in request_table.TABLE.items()]
     cases += [(SAMPLES[name]._replace(owner=True), {Kind.OWNER}) for name in OWNERS_WITH_A_FLAG]
     for request, callers in cases:
         served.clear()
@@ -105,7 +109,9 @@ async def test_each_entry_serves_only_the_callers_that_it_lists(cluster, served,
 
 async def test_an_entry_that_leaves_out_the_owner_refuses_the_owner(cluster, served, monkeypatch):
     host = await cluster.host("a")
-    monkeypatch.setitem(table.TABLE, "OwnCard", table.TABLE["OwnCard"]._replace(callers=frozenset()))
+    monkeypatch.setitem(
+        request_table.TABLE, "OwnCard", request_table.TABLE["OwnCard"]._replace(callers=frozenset())
+    )
     await refused("owner_only", host.call(hosts.OwnCard(), as_owner=True))
     assert served == []
 
@@ -113,7 +119,7 @@ async def test_an_entry_that_leaves_out_the_owner_refuses_the_owner(cluster, ser
 async def test_a_request_with_no_entry_is_refused(cluster, monkeypatch):
     host = await cluster.host("a")
     assert await host.call(hosts.OwnCard())
-    monkeypatch.delitem(table.TABLE, "OwnCard")
+    monkeypatch.delitem(request_table.TABLE, "OwnCard")
     await refused("version_mismatch", host.call(hosts.OwnCard(), as_owner=True))
 
 

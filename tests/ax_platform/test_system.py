@@ -7,8 +7,8 @@ import sys
 
 import pytest
 
-from platforms import lean, linux, macos, processes, system
-from platforms.interface import ServiceError
+from ax_platform import for_hook, linux, macos, processes, system
+from ax_platform.interface import ServiceError
 
 
 def public_signatures(owner):
@@ -30,13 +30,15 @@ def test_each_operating_system_offers_the_same_calls():
     ("module", "slow"),
     [
         ("system", {"ctypes", "plistlib", "psutil", "subprocess", "trio"}),
-        ("lean", {"platforms.system", "signal", "socket", "typing"}),
+        ("for_hook", {"ax_platform.system", "signal", "socket", "typing"}),
     ],
 )
 def test_what_a_command_or_the_hook_imports_loads_nothing_slow(module, slow):
-    script = f"import sys; was = set(sys.modules); import platforms.{module}; print(*set(sys.modules) - was)"
+    script = (
+        f"import sys; was = set(sys.modules); import ax_platform.{module}; print(*set(sys.modules) - was)"
+    )
     loaded = set(subprocess.check_output([sys.executable, "-I", "-c", script], text=True).split())
-    assert f"platforms.{module}" in loaded
+    assert f"ax_platform.{module}" in loaded
     assert not loaded & slow
 
 
@@ -104,6 +106,6 @@ def test_a_failed_service_command_is_named_with_its_complaint():
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux gives a start in ticks")
 def test_the_hooks_ticks_tell_a_process_from_an_earlier_one_with_its_pid():
-    process, ticks = processes.describe(os.getpid()), lean.start_ticks(os.getpid())
+    process, ticks = processes.describe(os.getpid()), for_hook.start_ticks(os.getpid())
     assert processes.is_author(process, ticks=ticks, written=0)
     assert not processes.is_author(process, ticks=str(int(ticks) - 1), written=0)

@@ -13,7 +13,7 @@ from itertools import takewhile
 import trio
 
 from axd.base import background
-from axd.base.signals import Watch
+from axd.base.task_signals import Watch
 from axd.delivery.core import Core
 from axd.peers.exchange import owed, uploads
 from axd.peers.exchange.owed import Batch, Mail

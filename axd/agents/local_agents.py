@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from axd.base.peer_rights import Privilege
 from axd.delivery.control_records import entry_for
-from axd.sessions import fallbacks, launching, placement
+from axd.sessions import fallbacks, launch_watch, placement
 from axd.sessions.attaching import SessionTracker
 from axd.store.hosts import mailboxes, pauses, waking
 from axd.store.hosts.mailboxes import Attachment, Mailbox
@@ -117,8 +117,8 @@ def _other_waking(tx: Transaction) -> tuple[dict[str, str], dict[str, _Waking]]:
     kinds = waking.fallback_kinds(tx)
     others = {one: _Waking(True, text) for one in kinds if (text := fallbacks.description(tx, one))}
     for launch in waking.current_launches(tx):
-        if launching.starting(tx, launch.mailbox):
-            others[launch.mailbox] = _Waking(False, launching.STARTING.text)
+        if launch_watch.starting(tx, launch.mailbox):
+            others[launch.mailbox] = _Waking(False, launch_watch.STARTING.text)
     return kinds, others
 
 

@@ -9,7 +9,7 @@ import shutil
 from pathlib import Path
 
 from ax.protocol.paths import Home
-from platforms import system
+from ax_platform import system
 
 ASIDE = "replaced-"
 DRAFT = "restore.draft"
