@@ -9,6 +9,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+from ax_platform import system
 from crypto.certificates import check_certificate, make_certificate
 from crypto.codec import ProtocolError
 from crypto.keys import SEED_BYTES, HostKey
@@ -49,11 +50,7 @@ def create_identity(directory: Path) -> Identity:
         os.fsync(draft.fileno())
         # A rename would be atomic too, but it would overwrite an existing key.
         os.link(draft.name, identity.path)
-    descriptor = os.open(directory, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+    system.sync(directory)
     return identity
 
 

@@ -64,7 +64,7 @@ def kept_stopped(home: Home) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def keeping_turn(home: Home, say: Callable[[str], None]) -> Iterator[None]:
+def archive_turn(home: Home, say: Callable[[str], None]) -> Iterator[None]:
     """Allow one backup, restore or prune at a time, or a prune could delete what a backup has yet to copy."""
     with system.opened(home.root) as folder:
         if not system.lock(folder, wait=False):

@@ -24,7 +24,7 @@ def backup(home: Home, request: Backup, progress: Progress) -> BackedUp:
         raise AxError("file_not_allowed", message, "Choose another folder.")
     host = load_identity(root).key.id
     try:
-        with launch.keeping_turn(home, progress):
+        with launch.archive_turn(home, progress):
             replaced = _is_replaceable(request.path, host)
             # The draft goes beside the target, since AX_HOME's own disk may be the full one.
             with tempfile.TemporaryDirectory(prefix=".ax-backup-", dir=target.parent) as scratch:

@@ -178,7 +178,7 @@ class OverviewWatcher:
         step = self._look_here if host == self._core.local.id else lambda: self._ask(host)
         try:
             with self._watched[host]:
-                await background.forever("the lookout", step)
+                await background.forever("watching an overview", step)
         finally:
             del self._watched[host]
             self.known.pop(host, None)

@@ -72,7 +72,7 @@ _BRAKED = Reason(
 )
 
 
-def pause_after(seconds: float) -> float:
+def retry_delay(seconds: float) -> float:
     """Return how long to wait before looking again for a session that has been missing for `seconds`.
 
     No event says that a session has appeared, so it is looked for, ever more rarely.
@@ -349,7 +349,7 @@ class Courier:
         now = trio.current_time()
         if self._blocked_since is None:
             self._blocked_since = now
-        return now + pause_after(now - self._blocked_since)
+        return now + retry_delay(now - self._blocked_since)
 
 
 def _unreachable(cause: str | None) -> Reason:

@@ -41,7 +41,7 @@ async def run(core: Core, tracker: SessionTracker) -> None:
         pause = math.inf
         if await core.store.insist(parking.places):
             await _round(core, tracker, nursery)
-            pause = notifier.pause_after(trio.current_time() - since)
+            pause = notifier.retry_delay(trio.current_time() - since)
         with trio.move_on_after(pause):
             await watch.wait()
             since = trio.current_time()

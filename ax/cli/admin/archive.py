@@ -128,7 +128,7 @@ def prune(run: Run, older_than: float, dry_run: bool, compact: bool) -> None:
     changing = False
     try:
         _owned_host(run)
-        with archive_jobs.shown() as progress, launch.keeping_turn(run.connection.home, progress):
+        with archive_jobs.shown() as progress, launch.archive_turn(run.connection.home, progress):
             changing = not dry_run
             done = _prune(run, older_than, dry_run, compact, progress)
     except KeyboardInterrupt:

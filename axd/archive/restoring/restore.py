@@ -68,7 +68,7 @@ def _draft(home: Home, progress: Progress) -> Iterator[Path]:
     """
     draft, existed = Path(home.root, swap.DRAFT), os.path.exists(home.root)
     home.create()
-    with launch.keeping_turn(home, progress):
+    with launch.archive_turn(home, progress):
         shutil.rmtree(draft, ignore_errors=True)  # A crash may have left one.
         try:
             draft.mkdir()

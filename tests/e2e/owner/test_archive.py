@@ -115,7 +115,7 @@ def interrupted(machine, at, *words):
 def test_ctrl_c_says_whether_anything_was_changed(machines):
     a = machines.new("a")
     a.ax("admin", "backup", "backup")
-    with launch.keeping_turn(Home(a.home), print):
+    with launch.archive_turn(Home(a.home), print):
         for words in (["restore", "backup"], ["prune", "--older-than", "0"]):
             status, shown = interrupted(a, "Waiting for another", *words)
             assert (status, "Interrupted. Nothing was changed." in shown) == (1, True)
