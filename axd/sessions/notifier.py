@@ -65,6 +65,10 @@ class State(NamedTuple):
     """`ax admin run` has started a harness for the mailbox."""
     starting: Launch | None
 
+    @property
+    def can_be_woken(self) -> bool:
+        return bool((self.attachment and self.attachment.pid) or self.fallback or self.launched)
+
 
 _BUSY = Reason(code="busy", text="the agent is busy, and is told when its turn ends")
 _BRAKED = Reason(
@@ -164,7 +168,7 @@ class Courier:
         """Give the notice that is owed, or wait until something may have changed."""
         state = await self._core.store.insist(self._read_state)
         attachment, native = state.attachment, state.attachment and state.attachment.pid
-        if not (native or state.fallback or state.launched):
+        if not state.can_be_woken:
             while ("attachment", self._mailbox) not in await watch.wait():
                 pass
             return
@@ -320,6 +324,8 @@ class Courier:
         cursor = self._explained[1] if self._explained[0] == reason else 0
 
         def explain(tx: Transaction) -> list[Delivery]:
+            if not self._read_state(tx).can_be_woken:  # No later step would take this reason back.
+                return []
             rows = deliveries.notice_owed(tx, self._mailbox, _EXPLAINED_AT_ONCE, after=cursor)
             transitions.explain(self._core.local, tx, (row for row in rows if row.reason != reason), reason)
             return rows

@@ -55,7 +55,7 @@ class Outbox:
         self._caught_up = False
         self._uploaded = False
         self.stalled_by: dict[_Pair, Reason] = {}
-        """This tells `ax status` why a pair's later mail, which is not even offered, has to wait."""
+        """This tells a message's status why a pair's later mail, which is not even offered, has to wait."""
         # These two keep what the peer's answers have said, until the next step commits it.
         self._confirmed: list[bytes] = []
         self._reasons: dict[int, Reason] = {}

@@ -10,7 +10,7 @@ from ax.protocol.ids import new_id
 from ax.protocol.requests import agents, mail
 from ax.protocol.requests.control import Resume, Wake
 from ax_platform import processes
-from axd.sessions import fallbacks
+from axd.sessions import fallbacks, notifier
 from axd.store.hosts import pauses
 from tests.support.cluster import refused, until
 from tests.support.machines import eventually
@@ -208,6 +208,27 @@ async def test_a_paused_or_forgotten_route_runs_nothing(host, ann, bob, clock):
     await later(clock, 600)
     await trio.testing.wait_all_tasks_blocked(0.02)
     assert (noticed(bob), (await host.status(sent))["reason"]) == ([], None)
+
+
+async def test_a_late_courier_does_not_call_mail_paused_once_its_fallback_is_gone(
+    host, ann, bob, monkeypatch
+):
+    stand_by, reached, forgotten = notifier.Courier._stand_by, trio.Event(), trio.Event()
+
+    async def late(*arguments):
+        reached.set()
+        await forgotten.wait()
+        await stand_by(*arguments)
+
+    monkeypatch.setattr(notifier.Courier, "_stand_by", late)
+    await route(bob)
+    await pause(host, True)
+    sent = (await ann.send("bob"))["id"]
+    await reached.wait()
+    await host.call(Wake("bob", "off"))
+    forgotten.set()
+    await trio.testing.wait_all_tasks_blocked()
+    assert (await host.status(sent))["reason"] is None
 
 
 async def test_a_command_gets_nothing_of_the_senders_and_none_of_the_daemons_variables(ann, bob, monkeypatch):
