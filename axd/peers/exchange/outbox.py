@@ -88,6 +88,7 @@ class Outbox:
     async def run(self) -> None:
         with self._core.signals.watch(("outbox", self._host), ("rewind", self._host)) as watch:
             while True:
+                fired = set()  # It stays empty if the next pass falls due before any signal.
                 if await self._step():
                     fired = watch.take()
                 else:

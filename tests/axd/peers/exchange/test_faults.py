@@ -12,12 +12,14 @@ from ax.protocol.ids import new_id
 from ax.protocol.requests import agents, mail
 from axd.api.call import Call
 from axd.delivery import fetching
+from axd.peers.exchange.frames import CaughtUp, Deferral, Records, Taken
 from axd.peers.exchange.intake import Intake
+from axd.peers.exchange.outbox import Outbox
 from axd.sessions import notices
 from axd.store.mail import deliveries
 from axd.store.writer import StoreError
 from crypto import records
-from crypto.records import Target
+from crypto.records import Reason, Target
 from tests.support.cluster import refused, until
 
 LARGE = "x" * 200_000
@@ -52,6 +54,27 @@ async def test_a_backlog_of_many_frames_keeps_its_order_across_cuts(two, autojum
     a.cluster.net.cut(a.ip, b.ip)
     await a.reaches(drafts[-1].id, "delivered")
     assert await bob.unread() == [draft.id for draft in drafts]
+
+
+async def test_a_pass_that_falls_due_during_a_links_first_write_still_runs(two, autojump_clock):
+    await two.a.drained()
+    await two.stop_b()
+    await two.ann.send("b/bob", settle=False)
+    offers, offered = trio.open_memory_channel(2)
+
+    async def send(frame):
+        if isinstance(frame, Records):
+            await offers.send(frame.records)
+        elif isinstance(frame, CaughtUp):
+            outbox.answered(Taken(deferred=(Deferral(0, Reason(code="full", text="It is full.")),)), ())
+            await trio.sleep(outbox.next_pass_in + 1)
+
+    outbox = Outbox(two.a.core, two.b.id, send)
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(outbox.run)
+        with trio.fail_after(60):
+            assert await offered.receive() == await offered.receive()
+        nursery.cancel_scope.cancel()
 
 
 async def test_a_full_mailbox_stalls_no_other_and_keeps_its_order(cluster, autojump_clock):
