@@ -49,7 +49,7 @@ class _Whereabouts(TypedDict):
 class Waiting(_Whereabouts):
     """Describes something that waits for a person."""
 
-    cause: str  # This is prompt, held, escalation, question or braked.
+    cause: str  # This is "prompt", "held", "escalation", "question" or "braked".
     id: str | None
     thread: str | None
     since: str | None

@@ -257,7 +257,7 @@ class Courier:
             except Unreachable:
                 if fallback is None:
                     raise
-        assert fallback is not None, "the caller has a session or a route"
+        assert fallback is not None, "the caller has a session or a fallback"
         if self._failure and self._failure.fallback == fallback and trio.current_time() < self._failure.until:
             raise Unreachable(self._failure.cause)  # New mail is no reason to try sooner.
         self._failure = None
