@@ -134,9 +134,14 @@ async def test_a_paused_host_asks_no_session_to_set_itself_up(host):
         await notice_is(host, sent, "owed", "paused")
         assert stranger.notices == []
         await pause(host, False)
-        [plea] = await trio.to_thread.run_sync(stranger.wait_for_notices, 1)
-        assert "ax agent setup" in plea
-        assert (await host.status(sent))["reason"] == "no mailbox yet"
+        [notice] = await trio.to_thread.run_sync(stranger.wait_for_notices, 1)
+        assert "ax agent setup" in notice
+
+        # A resume in the middle of a round gives the notice at once, and the next round mends the reason.
+        async def is_no_longer_called_paused():
+            return (await host.status(sent))["reason"] == "no mailbox yet"
+
+        await until(is_no_longer_called_paused, 10)
 
 
 @pytest.fixture
