@@ -26,7 +26,7 @@ def add(
     document = settings_files.load(path, text if text and text.strip() else blank or text)
     edits = []
     for edit in earlier.edits:
-        # The owner's consent to inbound messages stands until uninstall; a rule that ax has dropped does not.
+        # An earlier edit that ax no longer wants is undone, except for the owner's `--accept-inbound`.
         if edit.entry.part == "inbound" or any(_same(edit.entry, entry) for entry in entries):
             edits.append(edit)
         else:

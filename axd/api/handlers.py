@@ -26,7 +26,6 @@ from axd.sessions import hooks
 from axd.sessions.attaching import SessionTracker
 from axd.store.hosts.mailboxes import Mailbox
 from axd.store.writer import Transaction
-from registry.harnesses.hooks import parse as parse_event
 
 R = TypeVar("R")
 Result = Awaitable[object]
@@ -146,8 +145,7 @@ async def retry(call: Call, request: mail.Retry) -> object:
 
 async def hook(call: Call, request: agents.Hook) -> str:
     """Return what a hook prints. That is nothing if ax cannot place it, since an error disturbs a harness."""
-    event = parse_event(request.input)
-    if event is None or event.in_subagent:  # A subagent would take its parent's notice, and lose it.
+    if (event := hooks.event_to_answer(request.input)) is None:
         return ""
     # The input names the session, and a principal is fixed when its call is made.
     call = Call(call.parts, call.client, call.caller._replace(harness_session=event.session))

@@ -34,7 +34,7 @@ async def cancel(core: Core, sender: Mailbox | None, request: Cancel) -> results
         transitions.advance(core, tx, (row for row in rows if row.host == core.local.id), Event.CANCELLED)
 
     head, scope = await _change(core, sender, request.id, change)
-    # A connected host decides within moments, and the caller wants to know who won.
+    # A connected host soon says whether the cancellation came before a fetch, so wait for that.
     with trio.move_on_after(_WAIT_SECONDS), core.signals.watch(("message", head.id), ("peers", "")) as watch:
         rows = await core.store.run(lambda tx: deliveries.of(tx, head.seq))
         present = await core.reach.routes.present({row.host for row in rows})

@@ -29,6 +29,12 @@ class Invocation(NamedTuple):
     unconfirmed: Unconfirmed
 
 
+def event_to_answer(given: bytes) -> hooks.Event | None:
+    """Parse a hook's input. A subagent's is ignored, since it would take its parent's notice and lose it."""
+    event = hooks.parse(given)
+    return None if event is None or event.in_subagent else event
+
+
 async def answer(
     core: Core, tracker: SessionTracker, notifier: Notifier, hook: Invocation, attached: list[Mailbox]
 ) -> str:

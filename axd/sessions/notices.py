@@ -99,5 +99,5 @@ def _count(names: Names, rows: Sequence[Delivery]) -> str:
 
 
 def _quoted(path: str) -> str:
-    # Codex's rules stop matching at the way `shlex` writes an apostrophe, but do match double quotes.
+    # Codex would ask for approval of a command with an apostrophe as `shlex` quotes it.
     return f'"{path}"' if "'" in path and not set(path) & set('"$`\\!') else shlex.quote(path)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 from sqlalchemy import bindparam, select
 
@@ -47,6 +47,14 @@ class Fact(Generic[T]):
         tx.db.execute(facts.delete().where(facts.c.name.startswith(f"{self.name} ", autoescape=True)))
 
 
+class Waste(NamedTuple):
+    day: int
+    size: int
+
+    def __str__(self) -> str:
+        return f"{self.day} {self.size}"
+
+
 def _flag(text: str) -> bool:
     return text == "True"
 
@@ -81,7 +89,7 @@ LAST_PAUSE_QUERY = Fact("steered", int)
 """This is the number of the latest query by which this peer paused or resumed."""
 RETOLD_UP_TO = Fact("reminding", int)
 """This restored peer has been told again how requests ended, up to this message number."""
-WASTE = Fact("waste", str)
-"""This holds a day's number and, after a space, the bytes that this peer wasted on that day."""
+WASTE = Fact("waste", lambda text: Waste(*map(int, text.split())))
+"""This is what this peer wasted on the last day on which it wasted anything."""
 LOOSE_FILE = Fact("loose", _flag)
 """Pruned mail had this file, which can be deleted unless kept mail has it too."""

@@ -110,7 +110,7 @@ class Pane(OptionList):
             self.set_options(itertools.starmap(_line, drawn))
             self.scroll_y = top
         self._drawn = drawn
-        # Nothing is selected unasked: it would hold the view on its row, and hide worse ones that follow.
+        # Only the user selects a row, because the view follows the selection and would hide urgent new rows.
         if self.screen.focused is self and self._key is not None:
             self._select(place)
         else:

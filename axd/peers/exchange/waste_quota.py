@@ -27,9 +27,9 @@ def check(local: LocalHost, tx: Transaction, host: str) -> None:
 def charge(tx: Transaction, host: str, size: int) -> None:
     """Count these bytes against today's allowance. A negative size is a refund."""
     if size:
-        facts.WASTE.of(host).put(tx, f"{tx.now // _DAY_MS} {max(0, _spent(tx, host) + size)}")
+        facts.WASTE.of(host).put(tx, facts.Waste(tx.now // _DAY_MS, max(0, _spent(tx, host) + size)))
 
 
 def _spent(tx: Transaction, host: str) -> int:
-    day, size = map(int, (facts.WASTE.of(host).get(tx) or "0 0").split())
-    return size if day == tx.now // _DAY_MS else 0
+    last = facts.WASTE.of(host).get(tx)
+    return last.size if last and last.day == tx.now // _DAY_MS else 0
