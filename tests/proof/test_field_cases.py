@@ -24,7 +24,7 @@ YEAR = 365 * 24 * 3600
 # The daemon of a later release, which no longer speaks this one's link version.
 NEWER = """
 from msgspec.structs import replace
-from transport import hello
+from transport.links import hello
 hello.VERSION = hello.OLDEST_VERSION = 9
 hello.hello_frame = lambda said, plain=hello.hello_frame: plain(
     replace(said, version=9, oldest=9, software="9.0.0")

@@ -30,7 +30,7 @@ class Pair:
         return sent["id"], text
 
     def agree(self, message, state):
-        """PendingQueries a host also starts its daemon again."""
+        """Asking a host also starts its daemon again."""
 
         def states():
             items = [one.ax("admin", "status", "--all")["items"] for one in (self.sender, self.receiver)]

@@ -14,6 +14,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 ROOT = Path(__file__).parents[3]
 # Read before the fixtures replace HOME, since pip's settings and cache are there.
 REAL_HOME = os.path.expanduser("~")
+UV = os.environ.get("UV")
 
 
 def run(*command, **env):
@@ -21,6 +22,14 @@ def run(*command, **env):
     done = subprocess.run(command, env=env, cwd="/", capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
+
+
+def pip(programs, action, *arguments):
+    """Use uv where the scripts do, since it is many times faster. The demo's test always covers pip."""
+    if UV:
+        run(UV, "pip", action, "--python", programs / "python", *arguments)
+    else:
+        run(programs / "pip", action, "--yes" if action == "uninstall" else "--no-compile", *arguments)
 
 
 def wheel(folder):
@@ -44,8 +53,8 @@ def git_url(folder):
 
 @pytest.mark.parametrize("source", [wheel, git_url])
 def test_an_installed_copy_needs_nothing_from_the_checkout(machines, tmp_path, programs, source):
-    run(programs / "pip", "uninstall", "--yes", "ax-relay")
-    run(programs / "pip", "install", "--no-compile", source(tmp_path / "dist"))
+    pip(programs, "uninstall", "ax-relay")
+    pip(programs, "install", source(tmp_path / "dist"))
     assert run(programs / "python", "-c", "import axd; print(axd.__file__)").startswith(str(programs.parent))
 
     a = machines.new("a", fresh=True, bin=programs)
