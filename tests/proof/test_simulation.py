@@ -184,6 +184,16 @@ PLANTED_IN_ROUTES = [
     (deferral_stalls_nothing, {"out of order"}),  # the direct link's order is still checked beside a route
     (nothing_is_sealed, {"exposed"}),
 ]
+# Few seeds show these bugs, so one that did is tried first. If a change makes it miss, the search goes on
+# as for any other bug, and prints the seed to put here.
+LIKELY_SEEDS = {
+    (no_tombstone, "direct"): 12,
+    (hand_over_is_taken_for_a_confirmation, "carrier"): 19,
+    (hand_over_is_taken_for_a_confirmation, "hub"): 75,
+    (hand_over_is_not_leaving, "carrier"): 91,
+    (hand_over_is_not_leaving, "hub"): 141,
+    (deferral_stalls_nothing, "hub"): 171,
+}
 
 
 @pytest.mark.slow
@@ -203,7 +213,8 @@ def test_a_planted_bug_is_caught(templates, monkeypatch, plant, expected, kind):
     for count in (3, 4, 5):
         templates.make(count)
     plant(monkeypatch)
-    for seed in itertools.islice((seed for seed in itertools.count() if kind_of(seed) == kind), 150):
+    seeds = itertools.islice((seed for seed in itertools.count() if kind_of(seed) == kind), 150)
+    for seed in sorted(seeds, key=lambda seed: seed != LIKELY_SEEDS.get((plant, kind))):
         if expected & {found for found, *_ in simulate(seed, templates).violations}:
             print("caught at", seed)
             return
