@@ -2,6 +2,7 @@ import collections
 import contextlib
 import gc
 import os
+import re
 import signal
 import sys
 
@@ -75,6 +76,15 @@ def no_real_agents(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path_factory.mktemp("home")))
     monkeypatch.setenv("AX_MDNS", "0")
     monkeypatch.setenv("AX_LISTEN", "127.0.0.1:0")
+
+
+@pytest.fixture
+def tmp_path(request, tmp_path_factory):
+    """Give each test a path that no other has had, since a daemon that tests share remembers its folders.
+
+    pytest's own fixture deletes the folder of a test that passed, and some versions then use its name again.
+    """
+    return tmp_path_factory.mktemp(re.sub(r"\W", "_", request.node.name)[:30])
 
 
 @pytest.fixture(scope="session")
