@@ -131,7 +131,8 @@ class ClaudeHeadless(_Claude):
             stdout=subprocess.PIPE,
         )
         self.pid = int(self._process.stdout.readline())
-        until(lambda: "messagingSocketPath" in self.record, lambda: self.record)
+        # It adds these two to its record in separate writes.
+        until(lambda: self.record.keys() >= {"messagingSocketPath", "status"}, lambda: self.record)
 
     def say(self, text):
         line = json.dumps({"type": "user", "message": {"role": "user", "content": text}})
