@@ -3,4 +3,4 @@
 It is private to ax. Every command imports it, so it keeps to modules that load quickly.
 """
 
-VERSION = "0.3.0"
+VERSION = "0.4.0"

@@ -20,6 +20,8 @@ CATALOGUE: dict[str, tuple[str, int]] = {
     "handle_required": ("after_fix", 1),
     "unknown_caller": ("after_fix", 1),
     "owner_only": ("never", 1),
+    "unauthorized": ("after_fix", 1),
+    "forbidden": ("never", 1),
     # These concern mailboxes.
     "already_attached": ("after_fix", 1),
     "name_taken": ("after_fix", 1),
@@ -93,6 +95,10 @@ CATALOGUE: dict[str, tuple[str, int]] = {
     "token_used": ("never", 1),
     "token_revoked": ("never", 1),
     "unknown_token": ("after_fix", 1),
+    # These concern `ax web`.
+    "rate_limited": ("safe", 1),
+    "web_not_running": ("after_fix", 1),
+    "web_insecure": ("after_fix", 1),
     # These concern hubs.
     "unknown_hub": ("after_fix", 1),
     "invalid_dsn": ("after_fix", 1),

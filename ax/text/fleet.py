@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from ax.protocol.requests.fleet import Joined, Left, Member, Members, NewToken, Revoked, Token
     from ax.protocol.results import Invitation, Page, Peer
 
+_TOKEN_KINDS = {"device": "signed-in device", "mailbox": "acts as", "sender": "only sends as"}
 ON_DEMAND = "linked when needed"
 
 _ROLES = {"own": "an own host", "worker": "a worker"}
@@ -102,7 +103,13 @@ def tokens(page: Page[Token], _: text.Command) -> list[str]:
 
 
 def token_revoked(one: Token, _: text.Command) -> list[str]:
+    if one["kind"] != "join":
+        return [f"Revoked {one['id']}, and ended its open requests."]
     return [f"Revoked {one['id']}. It was used {one['used']} of {one['uses']} times."]
+
+
+def tokens_revoked(page: Page[Token], _: text.Command) -> list[str]:
+    return [*map(_token_row, page["items"]), "No token, device or sign-in link of this host works any more."]
 
 
 def is_resting(peer: Peer) -> bool:
@@ -138,12 +145,18 @@ def _standing(one: Member) -> tuple[str, str]:
 
 
 def _token_row(one: Token) -> text.Row:
-    used, expiry = f"{one['used']} of {one['uses']}", text.moment(one["expires_at"])
+    what = f"joins as {one['role']}" if one["kind"] == "join" else _TOKEN_KINDS.get(one["kind"], one["kind"])
+    used = one["used_at"] and text.moment(one["used_at"])
+    used = f"{one['used']} of {one['uses']}" if one["kind"] == "join" else used
+    expiry = one["expires_at"] and text.moment(one["expires_at"])
+    state = (one["state"], text.GOOD if one["state"] == "valid" else text.QUIET)
     cells = {
-        "token": one["id"],
-        "role": one["role"],
-        "state": (one["state"], text.GOOD if one["state"] == "valid" else text.QUIET),
+        "id": one["id"],
+        "what": what,
+        "name": one["name"],
+        "state": state,
         "used": used,
         "expires": expiry,
     }
-    return text.Row(text.row(one["id"], one["role"], one["state"], f"{used} used", f"until {expiry}"), cells)
+    times = (used and f"used {used}", expiry and f"expires {expiry}")
+    return text.Row(text.row(one["id"], what, text.quoted(one["name"]), one["state"], *times), cells)

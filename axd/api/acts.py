@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from ax.protocol.requests import alerts, archive, control, fleet, hosts, owner, remote
+from ax.protocol.requests import access, alerts, archive, control, fleet, hosts, owner, remote
 from axd.alerts import targets
 from axd.api import order_table
 from axd.auditing import Act
@@ -47,6 +47,9 @@ _TABLE: dict[type[Any], Callable[[Any], Act | None]] = {
     fleet.RevokeMembers: lambda one: Act("fleet revoke", " ".join(one.hosts)),
     fleet.LeaveFleet: lambda _: Act("fleet leave", named_by="fleet"),
     fleet.RevokeToken: lambda _: Act("token revoke", named_by="id"),
+    fleet.RevokeAllTokens: lambda _: Act("token revoke", "--all"),
+    access.MakeLink: lambda _: Act("web login"),
+    access.SignIn: lambda one: Act("web login", one.name, named_by="id"),
     archive.Prune: _prune,
 }
 

@@ -21,6 +21,7 @@ from axd.prompts.desk import PromptDesk
 from axd.prompts.hook_requests import HookConnection
 from axd.sessions.attaching import SessionTracker
 from axd.store.hosts.audit import Asker
+from axd.store.hosts.credentials import Credential
 from axd.store.hosts.mailboxes import Mailbox
 from axd.waking.notifier import Notifier
 from axd.waking.unconfirmed import Unconfirmed
@@ -56,15 +57,18 @@ class Client:
 class Call:
     """Holds the context of one request. The caller's session and mailbox are looked up only on demand."""
 
-    def __init__(self, parts: Parts, client: Client, caller: Caller) -> None:
+    def __init__(
+        self, parts: Parts, client: Client, caller: Caller, credential: Credential | None = None
+    ) -> None:
         self.parts, self.core, self.tracker = parts, parts.core, parts.tracker
         self.client = client
         self.caller = caller
-        self.principal = Principal(parts.core.store, parts.tracker, client.pid, caller)
+        self.credential = credential
+        self.principal = Principal(parts.core.store, parts.tracker, client.pid, caller, credential)
         self.known_actor: Actor | None = None
 
     async def is_owner(self) -> bool:
-        return await self.principal.is_one_of({Kind.OWNER})
+        return await self.principal.is_one_of({Kind.OWNER, Kind.DEVICE})
 
     async def viewer(self) -> Viewer:
         if await self.principal.is_person():
@@ -73,6 +77,9 @@ class Call:
 
     async def asker(self) -> Asker:
         """Say who is calling, as the audit log has it."""
+        if credential := self.credential:
+            words = (credential.kind, credential.name, credential.id)
+            return Asker(self.core.local.id, " ".join(filter(None, words)))
         return Asker(self.core.local.id, "person" if await self.principal.is_person() else "agent")
 
     async def actor(self) -> Actor:

@@ -12,7 +12,8 @@ import trio
 
 from ax.protocol import VERSION, results
 from ax.protocol.errors import AxError
-from ax.protocol.requests import agents, control, fleet, hosts, mail, owner, prompts, remote
+from ax.protocol.requests import access, agents, control, fleet, hosts, mail, owner, prompts, remote
+from axd.access import devices
 from axd.agents import workspaces
 from axd.agents.acting import Actor
 from axd.alerts import commands as alert_commands
@@ -254,6 +255,16 @@ async def oversee(call: Call, request: owner.Oversee) -> object:
 
 async def join_fleet(call: Call, request: fleet.JoinFleet) -> fleet.Joined:
     return await commands.join(call.core, call.parts.linker, call.parts.fleet.knocker, request)
+
+
+async def sign_in(call: Call, request: access.SignIn) -> access.Device:
+    assert call.credential, "the table lets only a link ask"
+    return await devices.sign_in(call.core, call.credential, request)
+
+
+async def identify(call: Call, request: access.Identify) -> access.Identity:
+    assert call.credential, "the table lets no process ask"
+    return await devices.identify(call.core, call.credential)
 
 
 async def check_health(call: Call, request: hosts.CheckHealth) -> object:

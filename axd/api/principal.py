@@ -10,6 +10,7 @@ from ax.protocol.requests import Caller
 from ax_platform import processes
 from axd.sessions.attaching import SessionTracker
 from axd.store.hosts import waking
+from axd.store.hosts.credentials import Credential
 from axd.store.writer import Store
 from registry.harnesses import HarnessError, Session
 
@@ -21,6 +22,12 @@ class Kind(enum.Enum):
     """Only a process that no agent started, and nor did the daemon, is this. It is an `OWNER` too."""
     AGENT = enum.auto()
     """Every other process counts as an agent, including one whose harness could not be asked."""
+    # A caller that presents a secret is only what follows, whatever process passes that secret on.
+    LINK = enum.auto()
+    DEVICE = enum.auto()
+    MAILBOX = enum.auto()
+    SENDER = enum.auto()
+    METRICS = enum.auto()
 
 
 class Principal:
@@ -29,13 +36,16 @@ class Principal:
     Harnesses are asked only when the answer matters, so that `Stop` works even if one of them hangs.
     """
 
-    def __init__(self, store: Store, tracker: SessionTracker, pid: int, caller: Caller) -> None:
+    def __init__(
+        self, store: Store, tracker: SessionTracker, pid: int, caller: Caller, credential: Credential | None
+    ) -> None:
         self._store = store
         self._tracker = tracker
         self._pid = pid
         self._caller = caller
-        self._found: list[Session | None] = []
-        self._is_person: bool | None = None
+        self._credential = credential
+        self._found: list[Session | None] = [None] if credential else []
+        self._is_person = credential.kind in ("link", "device") if credential else None
 
     async def session(self) -> Session | None:
         """Return the harness session that the caller runs in, or None if it runs in none."""
@@ -50,6 +60,8 @@ class Principal:
         return self._found[0]
 
     async def is_one_of(self, kinds: Set[Kind]) -> bool:
+        if credential := self._credential:
+            return Kind[credential.kind.upper()] in kinds or (credential.metrics and Kind.METRICS in kinds)
         if kinds >= {Kind.OWNER, Kind.AGENT}:  # A local process is always one of these two.
             return True
         if Kind.PERSON in kinds:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from ax.protocol.errors import AxError
 from ax.protocol.requests import (
+    access,
     agents,
     alerts,
     archive,
@@ -19,6 +20,7 @@ from ax.protocol.requests import (
     remote,
 )
 from axd import auditing
+from axd.access import devices, listing
 from axd.agents import lifecycle, lookup, session_list, setup
 from axd.alerts import commands as alert_commands
 from axd.api import acts, handlers
@@ -51,6 +53,8 @@ OWNER = frozenset({Kind.OWNER})
 PERSON = frozenset({Kind.PERSON})
 LOCAL = frozenset({Kind.OWNER, Kind.AGENT})
 """These are the callers on this machine. A new kind of caller may make no request until it is listed."""
+DEVICE = frozenset({Kind.DEVICE})
+"""A signed-in browser has the owner's rights for what the console does. It cannot let in a host."""
 
 
 class Entry(NamedTuple):
@@ -73,7 +77,7 @@ def _entry(
 
 _ENTRIES = (
     # Mail
-    _entry(mail.Send, handlers.send, LOCAL, owner_if=lambda request: request.owner),
+    _entry(mail.Send, handlers.send, LOCAL | DEVICE, owner_if=lambda request: request.owner),
     _entry(mail.CheckPaths, handlers.check_paths, LOCAL),
     _entry(mail.Inbox, with_transaction(reading.inbox), LOCAL),
     _entry(mail.Sent, with_transaction(reading.sent), LOCAL),
@@ -82,10 +86,10 @@ _ENTRIES = (
     _entry(mail.AwaitArrival, handlers.await_arrival, LOCAL, owner_if=lambda request: request.owner),
     _entry(mail.OutputRoom, handlers.output_room, LOCAL),
     _entry(mail.Shown, handlers.shown, LOCAL),
-    _entry(mail.Status, handlers.message_status, LOCAL),
-    _entry(mail.Queue, with_is_owner(status.queue), LOCAL),
-    _entry(mail.Cancel, handlers.cancel, LOCAL, owner_if=lambda request: request.owner),
-    _entry(mail.Retry, handlers.retry, LOCAL, owner_if=lambda request: request.owner),
+    _entry(mail.Status, handlers.message_status, LOCAL | DEVICE),
+    _entry(mail.Queue, with_is_owner(status.queue), LOCAL | DEVICE),
+    _entry(mail.Cancel, handlers.cancel, LOCAL | DEVICE, owner_if=lambda request: request.owner),
+    _entry(mail.Retry, handlers.retry, LOCAL | DEVICE, owner_if=lambda request: request.owner),
     # Conversations
     _entry(conversations.Mark, with_transaction(open_requests.mark), LOCAL),
     _entry(conversations.Resolve, with_transaction(open_requests.resolve), LOCAL),
@@ -115,30 +119,30 @@ _ENTRIES = (
     _entry(control.Abandon, handlers.abandon_launch, OWNER),
     _entry(control.Resume, handlers.resume_session, OWNER),
     _entry(hosts.Renotify, with_core(wake.renotify), OWNER),
-    _entry(remote.Approve, handlers.give_order, PERSON),
-    _entry(remote.AnswerPrompt, handlers.give_order, PERSON),
-    _entry(remote.Deny, handlers.give_order, OWNER),
-    _entry(remote.TailAgent, handlers.give_order, OWNER),
-    _entry(remote.AbortAgent, handlers.give_order, OWNER),
-    _entry(remote.StartAgent, handlers.give_order, PERSON),
-    _entry(remote.StopAgent, handlers.give_order, OWNER),
+    _entry(remote.Approve, handlers.give_order, PERSON | DEVICE),
+    _entry(remote.AnswerPrompt, handlers.give_order, PERSON | DEVICE),
+    _entry(remote.Deny, handlers.give_order, OWNER | DEVICE),
+    _entry(remote.TailAgent, handlers.give_order, OWNER | DEVICE),
+    _entry(remote.AbortAgent, handlers.give_order, OWNER | DEVICE),
+    _entry(remote.StartAgent, handlers.give_order, PERSON | DEVICE),
+    _entry(remote.StopAgent, handlers.give_order, OWNER | DEVICE),
     _entry(remote.AllowControl, with_core(allowing.allow), PERSON),
     _entry(remote.ForbidControl, with_core(allowing.forbid), OWNER),
-    _entry(remote.ShowControl, with_core(allowing.show), OWNER),
+    _entry(remote.ShowControl, with_core(allowing.show), OWNER | DEVICE),
     # The owner's view
-    _entry(remote.Audit, with_core(audit_log.listed), OWNER),
+    _entry(remote.Audit, with_core(audit_log.listed), OWNER | DEVICE),
     _entry(remote.NoteRefusal, handlers.note_refusal, LOCAL),
-    _entry(owner.WatchFeed, handlers.watch_feed, LOCAL),
-    _entry(owner.Feed, handlers.feed, LOCAL),
-    _entry(owner.ReadFeed, handlers.read_feed, OWNER),
-    _entry(owner.ClearFeed, with_core(feed_items.clear), OWNER),
+    _entry(owner.WatchFeed, handlers.watch_feed, LOCAL | DEVICE),
+    _entry(owner.Feed, handlers.feed, LOCAL | DEVICE),
+    _entry(owner.ReadFeed, handlers.read_feed, OWNER | DEVICE),
+    _entry(owner.ClearFeed, with_core(feed_items.clear), OWNER | DEVICE),
     _entry(owner.AwaitAnswer, with_core(awaiting.answer), OWNER),
-    _entry(owner.Log, handlers.log, LOCAL, owner_if=lambda request: request.all_hosts),
-    _entry(owner.Tail, with_is_owner(mail_log.tail), LOCAL),
-    _entry(owner.Graph, with_core(mail_log.graph), LOCAL),
-    _entry(owner.ReadThread, with_core(mail_log.read_thread), OWNER),
-    _entry(owner.Pause, handlers.pause, OWNER),
-    _entry(owner.Oversee, handlers.oversee, OWNER),
+    _entry(owner.Log, handlers.log, LOCAL | DEVICE, owner_if=lambda request: request.all_hosts),
+    _entry(owner.Tail, with_is_owner(mail_log.tail), LOCAL | DEVICE),
+    _entry(owner.Graph, with_core(mail_log.graph), LOCAL | DEVICE),
+    _entry(owner.ReadThread, with_core(mail_log.read_thread), OWNER | DEVICE),
+    _entry(owner.Pause, handlers.pause, OWNER | DEVICE),
+    _entry(owner.Oversee, handlers.oversee, OWNER | DEVICE),
     # Alerts
     _entry(alerts.AddAlertTarget, with_alerter(alert_commands.add), PERSON),
     _entry(alerts.ListAlertTargets, with_alerter(alert_commands.list_targets), OWNER),
@@ -150,11 +154,11 @@ _ENTRIES = (
     _entry(hosts.Join, with_linker(pairing.join), OWNER),
     _entry(hosts.OwnCard, with_linker(pairing.own_card), LOCAL),
     _entry(hosts.AddPeer, with_linker(pairing.add_peer), OWNER),
-    _entry(hosts.ListPeers, with_linker(peer_commands.list_peers), LOCAL),
+    _entry(hosts.ListPeers, with_linker(peer_commands.list_peers), LOCAL | DEVICE),
     _entry(hosts.SetPeer, with_linker(peer_commands.set_peer), OWNER),
     _entry(hosts.RemovePeer, with_linker(peer_commands.remove_peer), OWNER),
     _entry(hosts.AddHub, with_hubs(hub_commands.add_hub), OWNER),
-    _entry(hosts.ListHubs, with_hubs(hub_commands.list_hubs), LOCAL),
+    _entry(hosts.ListHubs, with_hubs(hub_commands.list_hubs), LOCAL | DEVICE),
     _entry(hosts.ShowHub, with_hubs(hub_commands.show_hub), LOCAL),
     _entry(hosts.RemoveHub, with_hubs(hub_commands.remove_hub), OWNER),
     # The fleet
@@ -162,12 +166,17 @@ _ENTRIES = (
     _entry(fleet.MakeJoinToken, with_linker(tokens.make), PERSON),
     _entry(fleet.JoinFleet, handlers.join_fleet, PERSON),
     _entry(fleet.RequirePerson, handlers.require_owner, PERSON),
-    _entry(fleet.ListMembers, with_core(commands.list_members), LOCAL),
+    _entry(fleet.ListMembers, with_core(commands.list_members), LOCAL | DEVICE),
     _entry(fleet.SetMember, with_linker(commands.set_member), PERSON),
-    _entry(fleet.RevokeMembers, with_linker(commands.revoke), PERSON),
+    _entry(fleet.RevokeMembers, with_linker(commands.revoke), PERSON | DEVICE),
     _entry(fleet.LeaveFleet, with_linker(commands.leave), PERSON),
-    _entry(fleet.ListTokens, with_core(tokens.list_tokens), OWNER),
-    _entry(fleet.RevokeToken, with_core(tokens.revoke), PERSON),
+    _entry(fleet.ListTokens, with_core(listing.list_tokens), OWNER | DEVICE),
+    _entry(fleet.RevokeToken, with_core(listing.revoke), PERSON | DEVICE),
+    _entry(fleet.RevokeAllTokens, with_core(listing.revoke_all), PERSON),
+    # Browsers and programs
+    _entry(access.MakeLink, lambda call, _: devices.make_link(call.core, call.credential), PERSON | DEVICE),
+    _entry(access.SignIn, handlers.sign_in, frozenset({Kind.LINK})),
+    _entry(access.Identify, handlers.identify, DEVICE | {Kind.MAILBOX, Kind.SENDER, Kind.METRICS}),
     # Pruning
     _entry(archive.Prune, with_core(prune.step), OWNER),
     _entry(archive.PruneFiles, with_core(prune.drop_files), OWNER),
@@ -176,7 +185,7 @@ _ENTRIES = (
     # The daemon itself
     _entry(hosts.DaemonStatus, handlers.daemon_status, LOCAL),
     _entry(hosts.Stop, handlers.stop, LOCAL),
-    _entry(hosts.CheckHealth, handlers.check_health, LOCAL),
+    _entry(hosts.CheckHealth, handlers.check_health, LOCAL | DEVICE),
     _entry(hosts.RequireOwner, handlers.require_owner, OWNER),
 )
 TABLE = {entry.request.__name__: entry for entry in _ENTRIES}
@@ -186,16 +195,10 @@ TABLE = {entry.request.__name__: entry for entry in _ENTRIES}
 async def dispatch(call: Call, request: tuple[Any, ...]) -> dict[str, Any]:
     """Check the caller, run the handler, and add a few words on waiting mail if the client wants them."""
     entry = TABLE[type(request).__name__]
-    callers = entry.callers & OWNER if entry.owner_if(request) else entry.callers
+    callers = entry.callers & (OWNER | DEVICE) if entry.owner_if(request) else entry.callers
     act = acts.of(request)
     if not await call.principal.is_one_of(callers):
-        message = "This is an owner's command, and it was run inside a coding agent."
-        hint = "It is for the person to run. Add --as-owner only if they told you to."
-        if callers == PERSON:
-            hint = "Only the person can do this, at a terminal of their own, whatever the flags."
-            if inherited := agent_variables(call.caller):
-                hint += f" This one has an agent's {' and '.join(inherited)}."
-        refusal = AxError("owner_only", message, hint)
+        refusal = _refusal(call, callers)
         if act:
             await auditing.refused(call.core, await call.asker(), act, refusal.code)
         raise refusal
@@ -213,3 +216,14 @@ async def dispatch(call: Call, request: tuple[Any, ...]) -> dict[str, Any]:
     if call.known_actor and call.caller.wants_attention and (welcome := await call.known_actor.welcome()):
         answer["attention"] = " ".join(filter(None, (welcome, answer.get("attention"))))
     return answer
+
+
+def _refusal(call: Call, callers: frozenset[Kind]) -> AxError:
+    if call.credential:
+        return AxError("forbidden", f"A {call.credential.kind} token may not make that request.")
+    hint = "It is for the person to run. Add --as-owner only if they told you to."
+    if Kind.PERSON in callers:
+        hint = "Only the person can do this, at a terminal of their own, whatever the flags."
+        if inherited := agent_variables(call.caller):
+            hint += f" This one has an agent's {' and '.join(inherited)}."
+    return AxError("owner_only", "This is an owner's command, and it was run inside a coding agent.", hint)

@@ -13,6 +13,7 @@ from ax.protocol.errors import AxError, too_large
 from ax.protocol.requests import Caller
 from ax.protocol.requests.hosts import DaemonStatus, Stop
 from ax_platform import processes, system
+from axd.access import checking
 from axd.api import request_table
 from axd.api.call import Call, Client, Parts
 from axd.api.listening import Listener, Room
@@ -99,7 +100,14 @@ async def answer(parts: Parts, client: Client, payload: bytes) -> dict[str, Any]
     """Return the answer to one request. Any failure becomes an error in it, so that the daemon goes on."""
     try:
         with client.until_next_request.pop_all():
-            return await request_table.dispatch(*_parse(parts, client, payload))
+            caller, request = _parse(payload)
+            if caller.secret is None:
+                return await request_table.dispatch(Call(parts, client, caller), request)
+            credential = await checking.authenticate(parts.core, caller.secret)
+            call = Call(parts, client, Caller(None, {}, wants_attention=caller.wants_attention), credential)
+            return await checking.while_valid(
+                parts.core, credential, lambda: request_table.dispatch(call, request)
+            )
     except AxError as error:
         return {"error": error.as_dict()}
     except OverflowError:  # A request's numbers go up to 2**64, and SQLite's end at half of that.
@@ -114,18 +122,24 @@ def _envelope(payload: bytes) -> tuple[str, str, Any, Any]:
     return shape(unpack(payload), tuple[Line, str, Any, Any])
 
 
-def _parse(parts: Parts, client: Client, payload: bytes) -> tuple[Call, tuple[Any, ...]]:
+def _parse(payload: bytes) -> tuple[Caller, tuple[Any, ...]]:
     """Decode a request. A client of any version may stop the daemon or ask for its status."""
     try:
         version, name, caller, fields = _envelope(payload)
         if name == Stop.__name__:
-            return Call(parts, client, Caller(None, {})), Stop()
+            return _caller_of_stop(caller), Stop()
         entry = request_table.TABLE.get(name)
         if entry is None or (name != DaemonStatus.__name__ and wire.release(version) > wire.release(VERSION)):
             message = f"The daemon runs ax {VERSION}, and this client is ax {version}."
             hint = "Install one version of ax, and restart."
             raise AxError("version_mismatch", message, hint, next="ax daemon restart", daemon=VERSION)
-        return Call(parts, client, shape(caller, Caller)), shape(fields, entry.request)
+        return shape(caller, Caller), shape(fields, entry.request)
     except ProtocolError as error:
         message = f"The request is malformed: {error}."
         raise AxError("protocol_error", message, "Check the arguments' types and sizes.") from error
+
+
+def _caller_of_stop(fields: object) -> Caller:
+    """Keep only the secret, if there is one, since a later version may have added fields."""
+    known = shape(fields, list[Any])[: len(Caller._fields)]
+    return Caller(None, {}, secret=shape(known, Caller).secret if len(known) == len(Caller._fields) else None)

@@ -22,6 +22,7 @@ Topic = tuple[
         "stored",  # There are more messages to index.
         "overview",  # What is known of this host's agents, or of a peer's, has changed.
         "prompt",  # A prompt has opened or closed, or other hosts may now see more or less of prompts.
+        "credential",  # A device or a token has been revoked.
         "parcels",  # This route may be storing something for the local host.
         "members",  # This route may now serve a different set of peers.
         "carried",  # The local host, as a carrier, stores something new for this peer.

@@ -189,7 +189,7 @@ def _unknown(peer: Peer, cause: str) -> AxError:
 def _control_off(host: Host, caller: str) -> AxError:
     whom = "" if host.peer is None else ", or does not include this host"
     message = f"Control of the agents on {host.alias} is off{whom}."
-    if caller != "person":
+    if caller == "agent":
         return AxError("control_off", message, "Only the person can allow it.")
     if host.peer is None:
         return AxError("control_off", message, next="ax admin control on")

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ax.protocol.ids import new_id
 from axd.delivery.states import Event, Stage, after
 from axd.store import copying, facts
-from axd.store.hosts import tokens
+from axd.store.hosts import credentials, tokens
 from axd.store.mail import messages
 from axd.store.writer import Transaction
 
@@ -30,6 +30,7 @@ def begin(tx: Transaction, others: Iterable[str]) -> Epoch:
     facts.LISTING_OUTDATED.put(tx, True)
     facts.CONTROL.drop(tx)  # The store may have forgotten that control was taken away.
     tokens.revoke_all(tx)  # The store may have forgotten that one was used or revoked.
+    credentials.revoke(tx, None)
     facts.MAY_HAVE_LEFT.put(tx, messages.last_seq(tx))
     return Epoch(name, began)
 

@@ -1,4 +1,4 @@
-"""Makes, lists, revokes and redeems the tokens with which scripts join the fleet."""
+"""Makes and redeems the tokens with which scripts join the fleet."""
 
 import functools
 import math
@@ -6,11 +6,10 @@ from collections.abc import Awaitable, Callable
 
 import trio
 
-from ax.protocol import limits, results
+from ax.protocol import limits
 from ax.protocol.errors import CATALOGUE, AxError
 from ax.protocol.ids import new_id
 from ax.protocol.requests import fleet as requests
-from axd.base import paging
 from axd.base.timestamps import timestamp
 from axd.delivery.core import Core
 from axd.fleet import changes, joining
@@ -60,23 +59,6 @@ async def make(core: Core, linker: Linker, request: requests.MakeJoinToken) -> r
 
     token = await linker.change(job)
     return {"id": token.id, "token": made.text, "expires_at": timestamp(token.expires_at)}
-
-
-async def list_tokens(core: Core, request: requests.ListTokens) -> results.Page[requests.Token]:
-    shown = await core.store.run(lambda tx: [_shown(tx, one) for one in tokens.every(tx)])
-    return paging.by_position(request.paging, shown)
-
-
-async def revoke(core: Core, request: requests.RevokeToken) -> requests.Token:
-    def job(tx: Transaction) -> requests.Token:
-        token = tokens.by_id(tx, request.id.strip().lower())
-        if token is None:  # The text is not quoted, since it may be the secret itself.
-            hint = "Give its ID, on the host that made it."
-            raise AxError("unknown_token", "No token on this host has that ID.", hint, next="ax token list")
-        tokens.save(tx, token := token._replace(revoked=True))
-        return _shown(tx, token)
-
-    return await core.store.run(job)
 
 
 def redeem(
@@ -175,16 +157,3 @@ async def _first_reply(
             "inviter_not_found", message, "Check that it runs. Give --address, or add a hub to both."
         )
     return replies[0]
-
-
-def _shown(tx: Transaction, token: Token) -> requests.Token:
-    return {
-        "id": token.id,
-        "kind": "join",
-        "role": token.role,
-        "state": token.state(tx.now),
-        "uses": token.uses,
-        "used": token.used,
-        "created_at": timestamp(token.created_at),
-        "expires_at": timestamp(token.expires_at),
-    }

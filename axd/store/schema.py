@@ -23,7 +23,7 @@ from sqlalchemy import (
 from axd.store.json_column import Json
 from crypto.records import Entry, Reason, Target
 
-REVISION = "0003"
+REVISION = "0004"
 
 
 def _required(name: str, kind: Any, *, key: bool = False) -> Column[Any]:

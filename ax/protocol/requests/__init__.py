@@ -18,6 +18,8 @@ class Caller(NamedTuple):
     harness_session: str | None = None  # The harness gave this ID to its hook or MCP server.
     as_owner: bool = False
     wants_attention: bool = False
+    secret: str | None = None
+    """`ax web` passes on its caller's. With one, even an empty one, the process itself counts for nothing."""
 
 
 class Paging(NamedTuple):

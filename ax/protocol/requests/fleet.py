@@ -55,6 +55,10 @@ class RevokeToken(NamedTuple):
     id: str
 
 
+class RevokeAllTokens(NamedTuple):
+    """End every token, device and sign-in link of this host."""
+
+
 class NewToken(TypedDict):
     id: str
     token: str
@@ -63,13 +67,16 @@ class NewToken(TypedDict):
 
 class Token(TypedDict):
     id: str
-    kind: str
-    role: str
+    kind: str  # This is "join", "device", "mailbox", "sender" or "metrics".
+    name: str | None  # This names the device or the mailbox.
+    role: str | None
     state: str
-    uses: int
-    used: int
+    uses: int | None
+    used: int | None
     created_at: str
-    expires_at: str
+    expires_at: str | None
+    used_at: str | None
+    issuer: str | None  # The device with this ID signed it in.
 
 
 class Joined(TypedDict):

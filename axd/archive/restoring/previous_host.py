@@ -9,7 +9,7 @@ from sqlalchemy import Table, select
 
 from ax.protocol.errors import AxError
 from ax.protocol.paths import Home
-from axd.store import audit_schema, fleet_schema, schema, wal
+from axd.store import access_schema, fleet_schema, schema, wal
 from axd.store.facts import HOST, Fact
 from axd.store.hosts.audit import Row as AuditRow
 from axd.store.hosts.hubs import Hub
@@ -90,7 +90,7 @@ def read(home: Home) -> PreviousHost:
         _rows(home, schema.hubs, Hub),
         bool(_rows(home, schema.messages, _Stored, limit=1)),
         None if roster is None else [one.record for one in sorted(roster)],
-        _rows(home, audit_schema.audit, AuditRow),
+        _rows(home, access_schema.audit, AuditRow),
     )
 
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, select, true
 
-from axd.store.audit_schema import audit
+from axd.store.access_schema import audit
 from axd.store.writer import Transaction
 
 DONE = "done"

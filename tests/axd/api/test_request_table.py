@@ -5,15 +5,17 @@ import importlib
 import inspect
 import json
 import pkgutil
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 from unittest import mock
 
 import pytest
 
 from ax.protocol import requests
 from ax.protocol.requests import agents, alerts, control, hosts, mail, remote
+from axd.access import checking
 from axd.api import request_table
 from axd.api.principal import Kind
+from axd.store.hosts import credentials
 from registry.harnesses import HarnessError, Session
 from tests.programs.fuzz.daemon import REQUESTS
 from tests.support.cluster import refused
@@ -38,7 +40,24 @@ PERSONS_ONLY = {
     "SetMember",
     "RevokeMembers",
     "LeaveFleet",
-    "RevokeToken",
+    *("RevokeToken", "RevokeAllTokens", "MakeLink"),
+}
+NO_PROCESS = {"SignIn", "Identify"}
+FOR_DEVICES = {
+    *("Send", "Status", "Queue", "Cancel", "Retry", "Log", "Tail", "Graph", "ReadThread", "Oversee", "Pause"),
+    *(
+        "Feed",
+        "WatchFeed",
+        "ReadFeed",
+        "ClearFeed",
+        "Approve",
+        "AnswerPrompt",
+        "Deny",
+        "ShowControl",
+        "Audit",
+    ),
+    *("TailAgent", "AbortAgent", "StartAgent", "StopAgent", "ListPeers", "ListHubs", "CheckHealth"),
+    *("ListMembers", "RevokeMembers", "ListTokens", "RevokeToken", "MakeLink", "Identify"),
 }
 OWNERS_WITH_A_FLAG = {"Send", "AwaitArrival", "Cancel", "Retry"}
 # These tuples are fields of a request, or are given to `axd job`, so they never reach the socket alone.
@@ -58,6 +77,7 @@ SAMPLES = {
         remote.StartAgent("here/ann"),
     )
 }
+FLAGGED = {name: request_table.TABLE[name].callers for name in OWNERS_WITH_A_FLAG}
 SESSION = Session("claude", "0" * 8, "/project", pid=1, started=0, config="/config")
 
 
@@ -107,10 +127,13 @@ def test_every_request_has_one_entry():
 def test_the_owners_requests_are_the_intended_ones():
     assert {
         name for name, entry in request_table.TABLE.items() if Kind.AGENT not in entry.callers
-    } == OWNERS_ONLY | PERSONS_ONLY
+    } == OWNERS_ONLY | PERSONS_ONLY | NO_PROCESS
     assert {
         name for name, entry in request_table.TABLE.items() if Kind.OWNER not in entry.callers
-    } == PERSONS_ONLY
+    } == PERSONS_ONLY | NO_PROCESS
+    assert {
+        name for name, entry in request_table.TABLE.items() if Kind.DEVICE in entry.callers
+    } == FOR_DEVICES
 
 
 @pytest.mark.parametrize("who", CALLERS)
@@ -126,6 +149,31 @@ async def test_each_entry_serves_only_the_callers_that_it_lists(cluster, served,
             assert [type(one) for one in served] == [type(request)]
         else:
             await refused("owner_only", host.call(request, as_owner=caller.as_owner))
+            assert served == []
+
+
+@pytest.mark.parametrize("kind", get_args(credentials.CredentialKind))
+async def test_a_secret_has_only_the_rights_of_its_kind_whatever_process_presents_it(cluster, served, kind):
+    host = await cluster.host("a")
+
+    def job(tx):
+        made, secret = checking.new_credential(tx, kind, "name", None)
+        credentials.save(tx, made)
+        return secret
+
+    secret = await host.core.store.run(job)
+    cases = [(SAMPLES[name], entry.callers) for name, entry in request_table.TABLE.items()]
+    cases += [
+        (SAMPLES[name]._replace(owner=True), callers & {Kind.DEVICE}) for name, callers in FLAGGED.items()
+    ]
+    for request, callers in cases:
+        served.clear()
+        await refused("unauthorized", host.call(request, secret="", as_owner=True))
+        if Kind[kind.upper()] in callers:
+            await host.call(request, secret=secret)
+            assert [type(one) for one in served] == [type(request)]
+        else:
+            await refused("forbidden", host.call(request, secret=secret, as_owner=True))
             assert served == []
 
 

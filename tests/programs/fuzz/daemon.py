@@ -10,6 +10,7 @@ from ax.protocol.errors import CATALOGUE, AxError
 from ax.protocol.requests import (
     Caller,
     Paging,
+    access,
     agents,
     alerts,
     archive,
@@ -74,6 +75,7 @@ REQUESTS = [
     *(remote.Audit(True, 1, _PAGE), remote.NoteRefusal("restore", "usage"), owner.WatchFeed()),
     *(remote.TailAgent("ann", 5), remote.AbortAgent("ann")),
     remote.StopAgent("ann"),
+    *(access.MakeLink(), access.SignIn("phone"), access.Identify(), fleet.RevokeAllTokens()),
     *(alerts.ListAlertTargets(_PAGE), alerts.RemoveAlertTarget("ntfy"), alerts.TryAlertTargets()),
     mail.OutputRoom("text"),
     mail.AwaitArrival("$ours", "fetched", 0.01),
