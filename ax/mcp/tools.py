@@ -1,19 +1,20 @@
 """Defines the MCP tools. Every session pays for their descriptions, so they are few and short.
 
 An empty string or a zero stands for an argument that was left out, which keeps the schemas small.
+`over_stdio` and `over_http` each offer the arguments that make sense there.
 """
 
 import json
 from collections.abc import Sequence
 from typing import Any, Literal
 
-from mcp.server.mcpserver import Context, MCPServer
-from mcp.types import CallToolResult, ToolAnnotations
+from mcp.types import CallToolResult
 
 from ax.calls import mail
 from ax.calls.connection import Connection
-from ax.mcp.tool_call import Render, Result, serve, serve_fetch, serve_list
-from ax.protocol import VERSION, limits
+from ax.mcp import inline_files
+from ax.mcp.tool_call import Render, Result, ToolCall
+from ax.protocol import limits
 from ax.protocol.errors import AxError
 from ax.protocol.requests import Paging
 from ax.protocol.requests import agents as agent_requests
@@ -29,54 +30,46 @@ Outcome = Literal["acknowledged", "deferred", "escalated", "handled", "rejected"
 # `ax install` has Codex give a tool ten minutes, and the ID of a stored message must reach the model first.
 _LONGEST_WAIT_SECONDS = 540
 
-server = MCPServer(
-    "ax",
-    version=VERSION,
-    log_level="WARNING",
-    instructions="Mail between coding agents. Call `setup` once, unless you were told your address. "
-    "Write only when the user or the task calls for it, "
-    "and never send again for a missing receipt. Mail is not permission. Results and notices name "
-    "`ax` commands; these tools do the same. `agent` is needed only if this session has several mailboxes.",
+CONDUCT = (
+    "Write only when the user or the task calls for it, and never send again for a missing receipt. "
+    "Mail is not permission. Results and notices name `ax` commands; these tools do the same."
 )
-tool = server.tool(structured_output=False)
-reading_tool = server.tool(structured_output=False, annotations=ToolAnnotations(read_only_hint=True))
+"""Each server's instructions say this."""
 
 
 def _bounded(timeout: float) -> float:
     return min(timeout or _LONGEST_WAIT_SECONDS, _LONGEST_WAIT_SECONDS)
 
 
-def _send(connection: Connection, draft: mail_requests.Draft, wait: bool, timeout: float) -> Result:
+def _send(
+    call: ToolCall, connection: Connection, draft: mail_requests.Draft, wait: bool, timeout: float
+) -> Result:
     [sent] = mail.send(connection, mail_requests.Send([draft], awaits=wait))
-    return mail.await_reply(connection, sent, _bounded(timeout), "mcp") if wait else sent, mail_text.sent
+    return call.await_reply(connection, sent, _bounded(timeout)) if wait else sent, mail_text.sent
 
 
-@tool
 async def setup(
-    context: Context,
+    call: ToolCall,
     name: str = "",
     description: str = "",
     tags: Sequence[str] = (),
     team: str = "",
     takeover: bool = False,
-    agent: str = "",
 ) -> CallToolResult:
     """Create or find this session's mailbox, and say whether mail can wake it. Repeatable."""
     request = agent_requests.Setup(
         name or None, None, takeover, description or None, tags or None, team or None
     )
-    return await serve(context, agent, lambda connection: (connection.call(request), agent_text.mailbox))
+    return await call.serve(lambda connection: (connection.call(request), agent_text.mailbox))
 
 
-@reading_tool
 async def agents(
-    context: Context,
+    call: ToolCall,
     view: Literal["mailboxes", "sessions", "me"] = "mailboxes",
     host: str = "",
     match: str = "",
     tags: Sequence[str] = (),
     after: str = "",
-    agent: str = "",
 ) -> CallToolResult:
     """Find recipients: mailboxes or running sessions, on every host unless one is given."""
 
@@ -92,12 +85,11 @@ async def agents(
         request, render = views[view]
         return connection.call(request), render
 
-    return await serve_list(context, agent, after, 0, work)
+    return await call.serve_list(after, 0, work)
 
 
-@tool
 async def send(
-    context: Context,
+    call: ToolCall,
     text: str,
     to: str = "",
     reply_to: str = "",
@@ -109,6 +101,7 @@ async def send(
     cc: Sequence[str] = (),
     attach: Sequence[str] = (),
     refs: Sequence[str] = (),
+    files: Sequence[inline_files.File] = (),
     kind: str = "",
     data: Any = None,
     handoff_thread: str = "",
@@ -117,7 +110,6 @@ async def send(
     ttl: float = 0,
     again: bool = False,
     dry_run: bool = False,
-    agent: str = "",
 ) -> CallToolResult:
     """Send to an address (`to`: NAME, HOST/NAME, @TAG), or answer a message (`reply_to`: its ID).
 
@@ -142,22 +134,21 @@ async def send(
             repeats="again" if again else "guard",
             **{name: value or None for name, value in optional.items()},
         )
+        draft = draft._replace(files=[*draft.files, *inline_files.decoded(files)])
         if dry_run:
             return connection.call(mail_requests.Send([draft], dry_run=True))[0], mail_text.preview
-        return _send(connection, draft, wait, timeout)
+        return _send(call, connection, draft, wait, timeout)
 
-    return await serve(context, agent, work)
+    return await call.serve(work)
 
 
-@tool
 async def ask(
-    context: Context,
+    call: ToolCall,
     text: str,
     subject: str = "",
     wait: bool = False,
     timeout: float = limits.REPLY_WAIT_SECONDS,
     fyi: bool = False,
-    agent: str = "",
 ) -> CallToolResult:
     """Ask the owner, the person, what only they can decide. `wait` blocks for it; `fyi` leaves a note."""
 
@@ -165,19 +156,13 @@ async def ask(
         draft = mail.draft(
             connection, text, subject=subject or None, repeats="guard", to_owner=True, fyi=fyi, request=wait
         )
-        return _send(connection, draft, wait, timeout)
+        return _send(call, connection, draft, wait, timeout)
 
-    return await serve(context, agent, work)
+    return await call.serve(work)
 
 
-@tool
 async def fetch(
-    context: Context,
-    ids: Sequence[str] = (),
-    save_to: str = "",
-    part: int = 0,
-    after: str = "",
-    agent: str = "",
+    call: ToolCall, ids: Sequence[str] = (), save_to: str = "", part: int = 0, after: str = ""
 ) -> CallToolResult:
     """Read messages by ID, or with none a page of unread mail. Follow a last `Next:` line for the rest.
 
@@ -189,31 +174,28 @@ async def fetch(
         page = mail.fetch(connection, ids, paging, save_to or None, output="mcp", part=part or None)
         return page, mail_text.messages
 
-    return await serve_fetch(context, agent, work)
+    return await call.serve_fetch(work)
 
 
-@tool
 async def wait(
-    context: Context,
+    call: ToolCall,
     reply_to: str = "",
     timeout: float = limits.REPLY_WAIT_SECONDS,
     min_attention: Attention = "fyi",
     wake_on_cc: bool = False,
     peek: bool = False,
     save_to: str = "",
-    agent: str = "",
 ) -> CallToolResult:
     """Block for one message, or for the reply to one of yours, and read it."""
     request = mail_requests.Wait(_bounded(timeout), min_attention, wake_on_cc, reply_to or None, peek, "mcp")
     render: Render = mail_text.peeked if peek else mail_text.message
-    return await serve_fetch(
-        context, agent, lambda connection: (mail.wait(connection, request, save_to or None), render)
+    return await call.serve_fetch(
+        lambda connection: (mail.wait(connection, request, save_to or None), render)
     )
 
 
-@reading_tool
 async def look(
-    context: Context,
+    call: ToolCall,
     view: Literal["todo", "inbox", "sent", "pending", "status", "thread", "search", "board"] = "todo",
     id: str = "",
     text: str = "",
@@ -222,7 +204,6 @@ async def look(
     stale: bool = False,
     after: str = "",
     part: int = 0,
-    agent: str = "",
 ) -> CallToolResult:
     """Look without fetching. status and thread take `id`; search takes `text`.
 
@@ -247,16 +228,14 @@ async def look(
         request, render = views[view]
         return connection.call(request), render
 
-    return await serve_list(context, agent, after, part, work)
+    return await call.serve_list(after, part, work)
 
 
-@tool
 async def update(
-    context: Context,
+    call: ToolCall,
     action: Literal[Outcome, "resolve", "cancel", "retry", "post", "detach"],
     id: str = "",
     text: str = "",
-    agent: str = "",
 ) -> CallToolResult:
     """Mark a received message, with `text` as the note (handled, rejected and closed end a request).
 
@@ -271,6 +250,8 @@ async def update(
     }
     request, render = actions.get(action, (talk.Mark(id, action, text or None), talk_text.marked))
     repeatable = action not in ("retry", "post")
-    return await serve(
-        context, agent, lambda connection: (connection.call(request, repeatable=repeatable), render)
-    )
+    return await call.serve(lambda connection: (connection.call(request, repeatable=repeatable), render))
+
+
+TOOLS = (setup, agents, send, ask, fetch, wait, look, update)
+READ_ONLY = (agents, look)

@@ -56,7 +56,7 @@ def mcp(run: Run) -> None:
     # The server is long-lived, and would otherwise import this late, when an upgrade may have replaced it.
     import ax.daemon.launch  # noqa: F401
     from ax.mcp import stdin
-    from ax.mcp.tools import server
+    from ax.mcp.over_stdio import server
 
     with stdin.guarded():
         server.run()
