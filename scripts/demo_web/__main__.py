@@ -27,6 +27,7 @@ Sign in with this link, which works once, for ten minutes:
 
   {link}
 
+For another, run `{folder}/ax web login`.
 Ctrl-C ends the demo and removes all of it."""
 
 

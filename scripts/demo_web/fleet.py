@@ -21,7 +21,7 @@ from tests.support.machines import BIN, Machine, Machines, eventually
 from tests.support.real_fleets import linked
 
 HOSTS = ("desk", "laptop", "ci", "nas")
-"""The first founds the fleet and serves the console."""
+"""The first founds the fleet and serves the console. The folder's own `ax` runs a command on it."""
 
 _STARTUP_FILES = {
     "export {}={}\n": (".profile", ".bashrc", ".zshrc", ".config/fish/config.fish"),
@@ -46,6 +46,7 @@ def running() -> Iterator[dict[str, Machine]]:
         for host in hosts.values():
             _write_startup_files(host, {"PATH": programs, "TMUX_TMPDIR": folder})
             host.call(remote.AllowControl(None, [str(host.cwd)] if _finds_only(host, programs) else []))
+        _write_script(folder / "ax", ["/usr/bin/env", "-i", *map("=".join, hosts["desk"].env.items()), "ax"])
         yield hosts
 
 
@@ -54,10 +55,13 @@ def _install_programs(folder: Path) -> Path:
     (programs := folder / "bin").mkdir()
     for path in filter(None, (BIN / "ax", BIN / "ax-hook", shutil.which("tmux"))):
         (programs / Path(path).name).symlink_to(os.path.abspath(path))
-    command = shlex.join([sys.executable, "-I", "-m", "scripts.demo_web.session", str(folder)])
-    (programs / "claude").write_text(f'#!/bin/sh\nexec {command} "$@"\n')
-    (programs / "claude").chmod(0o755)
+    _write_script(programs / "claude", [sys.executable, "-I", "-m", "scripts.demo_web.session", str(folder)])
     return programs
+
+
+def _write_script(path: Path, command: list[str]) -> None:
+    path.write_text(f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n')
+    path.chmod(0o755)
 
 
 def _join(founder: Machine, *others: Machine) -> None:
