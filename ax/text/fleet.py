@@ -8,10 +8,16 @@ from typing import TYPE_CHECKING, cast
 from ax import text
 
 if TYPE_CHECKING:
+    from ax.protocol.requests.access import ProgramToken
     from ax.protocol.requests.fleet import Joined, Left, Member, Members, NewToken, Revoked, Token
     from ax.protocol.results import Invitation, Page, Peer
 
-_TOKEN_KINDS = {"device": "signed-in device", "mailbox": "acts as", "sender": "only sends as"}
+_TOKEN_KINDS = {
+    "device": "signed-in device",
+    "mailbox": "acts as",
+    "sender": "only sends as",
+    "metrics": "reads metrics",
+}
 ON_DEMAND = "linked when needed"
 
 _ROLES = {"own": "an own host", "worker": "a worker"}
@@ -102,6 +108,16 @@ def tokens(page: Page[Token], _: text.Command) -> list[str]:
     return [*lines, *text.ending(page)] or ["No tokens.", "Next: ax fleet invite --script --worker"]
 
 
+def program_token(made: ProgramToken, _: text.Command) -> list[str]:
+    what = f"acts as {made['address']}" if made["address"] else "reads the metrics"
+    until = f" until {text.moment(made['expires_at'])}" if made["expires_at"] else ""
+    return [
+        made["token"],
+        f"This token {what} through `ax web`{until}. It is shown only now.",
+        f"To end it: ax token revoke {made['id']}",
+    ]
+
+
 def token_revoked(one: Token, _: text.Command) -> list[str]:
     if one["kind"] != "join":
         return [f"Revoked {one['id']}, and ended its open requests."]
@@ -146,6 +162,7 @@ def _standing(one: Member) -> tuple[str, str]:
 
 def _token_row(one: Token) -> text.Row:
     what = f"joins as {one['role']}" if one["kind"] == "join" else _TOKEN_KINDS.get(one["kind"], one["kind"])
+    to = ", ".join(one["to"] or ())
     used = one["used_at"] and text.moment(one["used_at"])
     used = f"{one['used']} of {one['uses']}" if one["kind"] == "join" else used
     expiry = one["expires_at"] and text.moment(one["expires_at"])
@@ -154,9 +171,10 @@ def _token_row(one: Token) -> text.Row:
         "id": one["id"],
         "what": what,
         "name": one["name"],
+        "to": to,
         "state": state,
         "used": used,
         "expires": expiry,
     }
-    times = (used and f"used {used}", expiry and f"expires {expiry}")
-    return text.Row(text.row(one["id"], what, text.quoted(one["name"]), one["state"], *times), cells)
+    terms = (to and f"to {to}", used and f"used {used}", expiry and f"expires {expiry}")
+    return text.Row(text.row(one["id"], what, text.quoted(one["name"]), one["state"], *terms), cells)

@@ -12,7 +12,7 @@ from axd.delivery.naming import did_you_mean, local_name
 from axd.delivery.settling import removals
 from axd.sessions import launch_watch, parked_mail
 from axd.sessions.attaching import SessionTracker
-from axd.store.hosts import mailboxes
+from axd.store.hosts import credentials, mailboxes
 from axd.store.hosts.mailboxes import Mailbox
 from axd.store.writer import Transaction
 from registry import names
@@ -59,6 +59,7 @@ async def remove(core: Core, tracker: SessionTracker, actor: Actor, request: Rem
             message = f"{name} has a running session that `ax admin start` opened."
             raise AxError("already_attached", message, "Close that first.", next=f"ax admin stop {name}")
         _save_detached(core.local, tracker, tx, mailbox)
+        credentials.revoke_tokens_of(tx, mailbox.id)
         return mailbox, removals.of_mailbox(core, mailbox.id).begin(tx)
 
     mailbox, failed = await core.store.run(job)

@@ -8,7 +8,7 @@ from ax.protocol.errors import AxError
 from ax_platform import system
 from axd.agents.acting import Actor, read_pointers
 from axd.base.local_host import LocalHost
-from axd.store.hosts.mailboxes import Mailbox
+from axd.store.hosts.mailboxes import NO_FOLDER, Mailbox
 from registry import agent_toml, file_access, repositories
 
 _rewriting = threading.Lock()
@@ -59,6 +59,8 @@ async def point(local: LocalHost, mailbox: Mailbox) -> list[str]:
 
     A failure is returned as a warning, since the store is the authority.
     """
+    if mailbox.workspace == NO_FOLDER:
+        return []
     folder = Path(mailbox.workspace)
 
     def write() -> None:

@@ -48,6 +48,7 @@ _TABLE: dict[type[Any], Callable[[Any], Act | None]] = {
     fleet.LeaveFleet: lambda _: Act("fleet leave", named_by="fleet"),
     fleet.RevokeToken: lambda _: Act("token revoke", named_by="id"),
     fleet.RevokeAllTokens: lambda _: Act("token revoke", "--all"),
+    access.CreateToken: lambda _: Act("token create", named_by="id"),
     access.MakeLink: lambda _: Act("web login"),
     access.SignIn: lambda one: Act("web login", one.name, named_by="id"),
     archive.Prune: _prune,

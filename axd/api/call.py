@@ -7,6 +7,7 @@ from typing import NamedTuple
 import trio
 
 from ax.protocol.requests import Caller
+from axd.access import programs
 from axd.agents.acting import Actor
 from axd.alerts.alerter import Alerter
 from axd.api.principal import Kind, Principal
@@ -84,6 +85,11 @@ class Call:
 
     async def actor(self) -> Actor:
         """Return the caller as something that can act as a mailbox. It is worked out once for each call."""
+        if self.known_actor is None and (token := self.credential) and token.mailbox:
+            mailbox = await self.core.store.run(lambda tx: programs.mailbox_of(tx, token))
+            caller = self.caller._replace(agent=mailbox.name)
+            self.known_actor = Actor(self.core, self.tracker, caller, self.client.pid, None)
+            self.known_actor.acting, self.known_actor.why = mailbox, "the token acts as it"
         if self.known_actor is None:
             session = await self.principal.session()
             self.known_actor = Actor(self.core, self.tracker, self.caller, self.client.pid, session)

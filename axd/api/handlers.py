@@ -104,7 +104,8 @@ async def _sender(call: Call, as_owner: bool) -> Mailbox | None:
 async def _with_handoff(call: Call, draft: mail.Draft) -> mail.Draft:
     if draft.handoff is None:
         return draft
-    return await handoff.prepare(call.core, await call.mailbox(), await _worktree(call), draft)
+    folder = None if call.credential else await _worktree(call)
+    return await handoff.prepare(call.core, await call.mailbox(), folder, draft)
 
 
 async def send(call: Call, request: mail.Send) -> object:
@@ -119,7 +120,8 @@ async def send(call: Call, request: mail.Send) -> object:
         if draft.answers is not None and request.owner
     }
     request = request._replace(drafts=[await _with_handoff(call, draft) for draft in request.drafts])
-    return await sending.send(core, sender, request, found, answered, call.client.until_next_request)
+    stack, allowed = call.client.until_next_request, call.credential.recipients if call.credential else None
+    return await sending.send(core, sender, request, found, answered, stack, allowed)
 
 
 async def check_paths(call: Call, request: mail.CheckPaths) -> object:
@@ -147,7 +149,8 @@ async def fetch(call: Call, request: mail.Fetch) -> object:
 
 async def wait(call: Call, request: mail.Wait) -> object:
     mailbox, room = await call.mailbox(), await _room(call, request.output)
-    return await waiting.wait(call.core, call.tracker, mailbox, request, call.client.unconfirmed, room)
+    given, is_shared = call.client.unconfirmed, call.credential is not None
+    return await waiting.wait(call.core, call.tracker, mailbox, request, given, room, is_shared=is_shared)
 
 
 async def shown(call: Call, request: mail.Shown) -> None:
@@ -155,6 +158,8 @@ async def shown(call: Call, request: mail.Shown) -> None:
 
 
 async def message_status(call: Call, request: mail.Status) -> object:
+    if call.credential and call.credential.kind == "sender":
+        return await with_transaction(status.status_of_sent)(call, request)
     viewers = None if request.owner else await (await call.actor()).viewers()
     is_owner = await call.is_owner()
     return await call.core.store.run(lambda tx: status.status(call.core, tx, request, viewers, is_owner))

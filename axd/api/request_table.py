@@ -20,7 +20,7 @@ from ax.protocol.requests import (
     remote,
 )
 from axd import auditing
-from axd.access import devices, listing
+from axd.access import devices, listing, programs
 from axd.agents import lifecycle, lookup, session_list, setup
 from axd.alerts import commands as alert_commands
 from axd.api import acts, handlers
@@ -43,7 +43,7 @@ from axd.control import allowing, wake
 from axd.fleet import commands, joining, tokens
 from axd.mail import reading, status
 from axd.mail.conversations import board, open_requests, search, threads
-from axd.owner import audit_log, awaiting, feed_items, mail_log
+from axd.owner import audit_log, awaiting, feed_items, mail_log, metrics
 from axd.peers import hub_commands, pairing, peer_commands
 from axd.store.writer import StoreError
 
@@ -55,6 +55,11 @@ LOCAL = frozenset({Kind.OWNER, Kind.AGENT})
 """These are the callers on this machine. A new kind of caller may make no request until it is listed."""
 DEVICE = frozenset({Kind.DEVICE})
 """A signed-in browser has the owner's rights for what the console does. It cannot let in a host."""
+READER = frozenset({Kind.MAILBOX})
+SENDER = READER | {Kind.SENDER}
+"""These are programs' tokens. `programs.check_request` narrows what they may put in a request."""
+METRICS = frozenset({Kind.METRICS})
+PRESENTING = SENDER | DEVICE | METRICS | {Kind.LINK}
 
 
 class Entry(NamedTuple):
@@ -75,39 +80,43 @@ def _entry(
     return Entry(request, handler, callers, owner_if)
 
 
+def _as_owner(request: mail.Send | mail.AwaitArrival | mail.Cancel | mail.Retry) -> bool:
+    return request.owner
+
+
 _ENTRIES = (
     # Mail
-    _entry(mail.Send, handlers.send, LOCAL | DEVICE, owner_if=lambda request: request.owner),
+    _entry(mail.Send, handlers.send, LOCAL | DEVICE | SENDER, owner_if=_as_owner),
     _entry(mail.CheckPaths, handlers.check_paths, LOCAL),
-    _entry(mail.Inbox, with_transaction(reading.inbox), LOCAL),
-    _entry(mail.Sent, with_transaction(reading.sent), LOCAL),
-    _entry(mail.Fetch, handlers.fetch, LOCAL),
-    _entry(mail.Wait, handlers.wait, LOCAL),
-    _entry(mail.AwaitArrival, handlers.await_arrival, LOCAL, owner_if=lambda request: request.owner),
-    _entry(mail.OutputRoom, handlers.output_room, LOCAL),
-    _entry(mail.Shown, handlers.shown, LOCAL),
-    _entry(mail.Status, handlers.message_status, LOCAL | DEVICE),
+    _entry(mail.Inbox, with_transaction(reading.inbox), LOCAL | READER),
+    _entry(mail.Sent, with_transaction(reading.sent), LOCAL | READER),
+    _entry(mail.Fetch, handlers.fetch, LOCAL | READER),
+    _entry(mail.Wait, handlers.wait, LOCAL | READER),
+    _entry(mail.AwaitArrival, handlers.await_arrival, LOCAL | SENDER, owner_if=_as_owner),
+    _entry(mail.OutputRoom, handlers.output_room, LOCAL | SENDER),
+    _entry(mail.Shown, handlers.shown, LOCAL | SENDER),
+    _entry(mail.Status, handlers.message_status, LOCAL | DEVICE | SENDER),
     _entry(mail.Queue, with_is_owner(status.queue), LOCAL | DEVICE),
-    _entry(mail.Cancel, handlers.cancel, LOCAL | DEVICE, owner_if=lambda request: request.owner),
-    _entry(mail.Retry, handlers.retry, LOCAL | DEVICE, owner_if=lambda request: request.owner),
+    _entry(mail.Cancel, handlers.cancel, LOCAL | DEVICE | SENDER, owner_if=_as_owner),
+    _entry(mail.Retry, handlers.retry, LOCAL | DEVICE | READER, owner_if=_as_owner),
     # Conversations
-    _entry(conversations.Mark, with_transaction(open_requests.mark), LOCAL),
-    _entry(conversations.Resolve, with_transaction(open_requests.resolve), LOCAL),
-    _entry(conversations.Pending, with_mailbox(open_requests.pending), LOCAL),
-    _entry(conversations.Todo, with_transaction(open_requests.todo), LOCAL),
-    _entry(conversations.Thread, with_mailbox(threads.thread), LOCAL),
-    _entry(conversations.Search, with_mailbox(search.search_mail), LOCAL),
-    _entry(conversations.ReadAttachment, with_mailbox(reading.read_file), LOCAL),
+    _entry(conversations.Mark, with_transaction(open_requests.mark), LOCAL | READER),
+    _entry(conversations.Resolve, with_transaction(open_requests.resolve), LOCAL | READER),
+    _entry(conversations.Pending, with_mailbox(open_requests.pending), LOCAL | READER),
+    _entry(conversations.Todo, with_transaction(open_requests.todo), LOCAL | READER),
+    _entry(conversations.Thread, with_mailbox(threads.thread), LOCAL | READER),
+    _entry(conversations.Search, with_mailbox(search.search_mail), LOCAL | READER),
+    _entry(conversations.ReadAttachment, with_mailbox(reading.read_file), LOCAL | READER),
     _entry(conversations.Post, with_worktree(board.post), LOCAL),
     _entry(conversations.Board, with_worktree(board.board), LOCAL),
     # Mailboxes and sessions
     _entry(agents.Setup, with_actor(setup.setup), LOCAL),
-    _entry(agents.WhoAmI, with_actor(lifecycle.whoami), LOCAL),
+    _entry(agents.WhoAmI, with_actor(lifecycle.whoami), LOCAL | READER),
     _entry(agents.Detach, with_actor(lifecycle.detach), LOCAL),
     _entry(agents.MoveAgent, with_actor(lifecycle.move), LOCAL),
     _entry(agents.RemoveAgent, with_actor(lifecycle.remove), LOCAL),
-    _entry(agents.ListAgents, with_actor(lookup.list_agents), LOCAL),
-    _entry(agents.ShowAgent, with_actor(lookup.show_agent), LOCAL),
+    _entry(agents.ListAgents, with_actor(lookup.list_agents), LOCAL | READER),
+    _entry(agents.ShowAgent, with_actor(lookup.show_agent), LOCAL | READER),
     _entry(agents.ListSessions, with_actor(session_list.list_sessions), LOCAL),
     _entry(agents.Hook, handlers.hook, LOCAL),
     _entry(prompts.AwaitDecision, handlers.await_decision, LOCAL),
@@ -141,6 +150,7 @@ _ENTRIES = (
     _entry(owner.Tail, with_is_owner(mail_log.tail), LOCAL | DEVICE),
     _entry(owner.Graph, with_core(mail_log.graph), LOCAL | DEVICE),
     _entry(owner.ReadThread, with_core(mail_log.read_thread), OWNER | DEVICE),
+    _entry(owner.ReadFile, lambda call, request: reading.read_file(call.core, None, request), DEVICE),
     _entry(owner.Pause, handlers.pause, OWNER | DEVICE),
     _entry(owner.Oversee, handlers.oversee, OWNER | DEVICE),
     # Alerts
@@ -176,7 +186,9 @@ _ENTRIES = (
     # Browsers and programs
     _entry(access.MakeLink, lambda call, _: devices.make_link(call.core, call.credential), PERSON | DEVICE),
     _entry(access.SignIn, handlers.sign_in, frozenset({Kind.LINK})),
-    _entry(access.Identify, handlers.identify, DEVICE | {Kind.MAILBOX, Kind.SENDER, Kind.METRICS}),
+    _entry(access.Identify, handlers.identify, PRESENTING),
+    _entry(access.CreateToken, with_core(programs.create), PERSON),
+    _entry(access.ReadMetrics, lambda call, _: metrics.read(call.core, call.parts.notifier), METRICS),
     # Pruning
     _entry(archive.Prune, with_core(prune.step), OWNER),
     _entry(archive.PruneFiles, with_core(prune.drop_files), OWNER),
@@ -202,6 +214,8 @@ async def dispatch(call: Call, request: tuple[Any, ...]) -> dict[str, Any]:
         if act:
             await auditing.refused(call.core, await call.asker(), act, refusal.code)
         raise refusal
+    if call.credential and call.credential.mailbox:
+        programs.check_request(call.credential, request)
     if act and not act.only_refusal:
         data = await auditing.recorded(
             call.core, await call.asker(), act, lambda: entry.handler(call, request)
@@ -220,7 +234,8 @@ async def dispatch(call: Call, request: tuple[Any, ...]) -> dict[str, Any]:
 
 def _refusal(call: Call, callers: frozenset[Kind]) -> AxError:
     if call.credential:
-        return AxError("forbidden", f"A {call.credential.kind} token may not make that request.")
+        hint = "The owner can see what it is for in `ax token list`."
+        return AxError("forbidden", f"This {call.credential.kind} token may not make that request.", hint)
     hint = "It is for the person to run. Add --as-owner only if they told you to."
     if Kind.PERSON in callers:
         hint = "Only the person can do this, at a terminal of their own, whatever the flags."

@@ -104,7 +104,9 @@ async def answer(parts: Parts, client: Client, payload: bytes) -> dict[str, Any]
             if caller.secret is None:
                 return await request_table.dispatch(Call(parts, client, caller), request)
             credential = await checking.authenticate(parts.core, caller.secret)
-            call = Call(parts, client, Caller(None, {}, wants_attention=caller.wants_attention), credential)
+            # Nothing else that the caller says of itself counts, such as a mailbox or a folder.
+            caller = Caller(None, {}, wants_attention=caller.wants_attention and credential.kind == "mailbox")
+            call = Call(parts, client, caller, credential)
             return await checking.while_valid(
                 parts.core, credential, lambda: request_table.dispatch(call, request)
             )

@@ -94,7 +94,7 @@ def entry_for(peer: Peer | None, mailbox: Mailbox) -> Entry | None:
         name=mailbox.name,
         harness=mailbox.harness,
         team=mailbox.team if peer is None or peer.may(Privilege.REACH_EVERY_MAILBOX) else None,
-        workspace=mailbox.workspace if detailed else None,
+        workspace=mailbox.workspace if detailed and mailbox.workspace else None,
         description=mailbox.description,
         tags=mailbox.tags,
     )

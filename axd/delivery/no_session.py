@@ -13,6 +13,8 @@ def reason(mailbox: Mailbox) -> Reason:
     """Leave out the mailbox's folder, which a guest must not learn."""
     if mailbox.harness in VARIABLES:
         waker = f"a {mailbox.harness} session that starts in its folder and takes the mailbox is woken"
+    elif mailbox.workspace == mailboxes.NO_FOLDER:
+        waker = "a program reads this mailbox over HTTP"
     else:
         waker = "only `ax messages wait`, or a route set with `ax admin wake`, would wake it"
     return Reason(code="no_session", text=f"no session running: {waker}")

@@ -3,7 +3,7 @@
 import hashlib
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, cast, get_args
 
 from msgspec.structs import replace
@@ -85,6 +85,7 @@ class Composer:
         label: str | None,
         found: Survey,
         answered: Mapping[str, Answered],
+        allowed: Sequence[str] | None = None,
     ) -> None:
         if sender is not None and ((now := mailboxes.get(tx, sender.id)) is None or now.removed):
             raise AxError("no_agent", f"{sender.name} was removed.", next="ax agent setup")
@@ -95,7 +96,7 @@ class Composer:
         self._label = label
         self._answered = answered
         self._views = Views(core, tx)
-        self._recipients = RecipientFinder(core.local, tx, self._views.names, sender)
+        self._recipients = RecipientFinder(core.local, tx, self._views.names, sender, allowed)
         self._placer = Placer(core.local, tx, None, found)
         self._filing = Filing(core, tx)
         self._key: SigningKey = core.local.key

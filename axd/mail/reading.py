@@ -9,6 +9,7 @@ from ax.protocol import limits, results
 from ax.protocol.errors import AxError, too_large
 from ax.protocol.requests.conversations import ReadAttachment
 from ax.protocol.requests.mail import Fetch, Inbox, Sent
+from ax.protocol.requests.owner import ReadFile
 from axd.base import paging
 from axd.delivery.core import Core
 from axd.mail.fetcher import Fetcher, received
@@ -76,12 +77,13 @@ async def fetch(
     return page
 
 
-async def read_file(core: Core, mailbox: Mailbox, request: ReadAttachment) -> bytes:
-    scope = Scope(core.local.id, [mailbox.id])
+async def read_file(core: Core, mailbox: Mailbox | None, request: ReadAttachment | ReadFile) -> bytes:
+    """Read a file of a message that the mailbox has fetched or, for the owner (None), of any message."""
+    scope = Scope(core.local.id, [mailbox.id]) if mailbox else None
 
     def job(tx: Transaction) -> tuple[Head, File]:
         head = Views(core, tx).find(request.id, scope)
-        if received(tx, head, mailbox.id)[0].state != "fetched":
+        if mailbox and received(tx, head, mailbox.id)[0].state != "fetched":
             message = f"{head.id} has not been fetched."
             raise AxError("not_fetched", message, next=f"ax messages fetch {head.id}")
         files = open_record(tx, head).files

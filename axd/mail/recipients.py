@@ -1,7 +1,7 @@
 """Turns the addresses in a draft into the recipients of a signed record, and expands groups."""
 
 import enum
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from ax.protocol.errors import AxError
 from axd.base.local_host import LocalHost
@@ -11,6 +11,7 @@ from axd.delivery.naming import Names, parse_address
 from axd.delivery.settling import owner_questions
 from axd.store import facts
 from axd.store.hosts import automatic_mailboxes, mailboxes, peers
+from axd.store.hosts.credentials import TO_OWNER
 from axd.store.hosts.mailboxes import Mailbox
 from axd.store.hosts.peers import Peer
 from axd.store.mail.messages import Head
@@ -85,9 +86,20 @@ def refuse_worker(tx: Transaction, peer: Peer | None) -> None:
 
 
 class RecipientFinder:
-    """Finds one sender's recipients within one transaction. `sender` is None for the owner."""
+    """Finds one sender's recipients within one transaction. `sender` is None for the owner.
 
-    def __init__(self, local: LocalHost, tx: Transaction, names: Names, sender: Mailbox | None) -> None:
+    `allowed` has the only addresses that the sender's token may write to, if it has such a list.
+    """
+
+    def __init__(
+        self,
+        local: LocalHost,
+        tx: Transaction,
+        names: Names,
+        sender: Mailbox | None,
+        allowed: Sequence[str] | None,
+    ) -> None:
+        self._allowed = allowed
         self._local = local
         self._tx = tx
         self._names = names
@@ -99,11 +111,31 @@ class RecipientFinder:
 
         `to` may be an address, a recipient, or a message to answer.
         """
+        if self._allowed is None:
+            return self._find(to, cc)
+        try:
+            found = self._find(to, cc)
+        except AxError as error:  # Its suggestions would name hosts that are none of the token's business.
+            raise (_forbidden("that host") if error.code.endswith("_host") else error) from None
+        allowed = {_identity(one) for text in self._allowed for one in self._stands_for(text)}
+        if any(_identity(one) not in allowed for one in found):
+            raise _forbidden("every recipient of this message" if len(found) > 1 else "that recipient")
+        return found
+
+    def _stands_for(self, allowed: str) -> list[Recipient]:
+        if allowed == TO_OWNER:
+            return [owner_questions.recipient(self._local)]
+        try:
+            return self._expand(allowed, "to")
+        except AxError:  # Its host has gone, or its group is empty.
+            return []
+
+    def _find(self, to: str | Head | Recipient, cc: Iterable[str]) -> tuple[Recipient, ...]:
         to = self._sender_of(to) if isinstance(to, Head) else to
         listed = self._expand(to, "to") if isinstance(to, str) else [to]
         unique: dict[tuple[str, object], Recipient] = {}
         for one in [*listed, *(copy for text in cc for copy in self._expand(text, "cc"))]:
-            unique.setdefault((one.host, one.target.name or one.target), one)
+            unique.setdefault(_identity(one), one)
         if self._sender is None:
             for host in sorted({host for host, _ in unique} - {self._local.id}):
                 refuse_worker(self._tx, self._names.peer(host))
@@ -179,3 +211,12 @@ class RecipientFinder:
                 choices=[],
             )
         return Recipient(host=parent.origin, target=Target(mailbox=parent.sender, name=parent.sender_name))
+
+
+def _identity(recipient: Recipient) -> tuple[str, object]:
+    return recipient.host, recipient.target.name or recipient.target
+
+
+def _forbidden(whom: str) -> AxError:
+    hint = "The owner chose its recipients with --to, and `ax token list` shows them."
+    return AxError("forbidden", f"This token may not write to {whom}.", hint)

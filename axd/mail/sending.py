@@ -49,14 +49,18 @@ async def send(
     found: placement.Survey,
     answered: Mapping[str, Answered],
     until_next_request: contextlib.ExitStack,
+    allowed: Sequence[str] | None = None,
 ) -> Sequence[results.Sent | results.Preview]:
-    """Store all of the drafts or none, as a mailbox or, with no `sender`, as the owner."""
+    """Store all of the drafts or none, as a mailbox or, with no `sender`, as the owner.
+
+    With `allowed`, every recipient has to be among those addresses.
+    """
     ids = [draft.id for draft in request.drafts]
     label = None if sender else request.label
     drafts = [(draft, await _manifest(core.local, draft)) for draft in request.drafts]
 
     def composer(tx: Transaction) -> Composer:
-        return Composer(core, tx, sender, label, found, answered)
+        return Composer(core, tx, sender, label, found, answered, allowed)
 
     def preview(tx: Transaction) -> list[results.Preview]:
         previewer = composer(tx)

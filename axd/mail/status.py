@@ -1,6 +1,7 @@
 """Shows where one message stands, and which messages are still on their way."""
 
 from ax.protocol import limits, results
+from ax.protocol.errors import AxError
 from ax.protocol.requests.mail import Queue, Status
 from axd.base import paging
 from axd.delivery.core import Core
@@ -21,6 +22,14 @@ def status(
     views = Views(core, tx)
     found = views.status(views.find(request.id, scope), scope)
     return found if scope or is_owner else without_text(found)
+
+
+def status_of_sent(core: Core, tx: Transaction, mailbox: Mailbox, request: Status) -> results.Status:
+    """Serve a caller that may not read the mailbox, and so may not see what it has received."""
+    scope, views = Scope(core.local.id, [mailbox.id]), Views(core, tx)
+    if not scope.sent(head := views.find(request.id, scope)):
+        raise AxError("forbidden", "This token is only for sending, and did not send that message.")
+    return views.status(head, scope)
 
 
 async def queue(core: Core, request: Queue, is_owner: bool) -> results.Queue:

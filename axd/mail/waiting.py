@@ -42,7 +42,10 @@ async def wait(
     request: Wait,
     unconfirmed: Unconfirmed,
     room: Room | None,
+    *,
+    is_shared: bool = False,
 ) -> results.Message | results.Header:
+    """Any number of `is_shared` waiters may peek at once, since a remote reader can vanish unnoticed."""
     scope = Scope(core.local.id, [mailbox.id])
     check_attention(request.min_attention)
     if not (request.timeout or 0) >= 0:
@@ -62,9 +65,9 @@ async def wait(
     if asked is not None:
         topics.append(("message", asked.id))
     with contextlib.ExitStack() as stack:
-        if asked is None:
+        if asked is None and not is_shared:
             stack.enter_context(_sole_waiter(core, mailbox, request))
-        else:
+        elif asked is not None:
             # With several recipients, one's failure does not end this wait, and so needs its report.
             if len(await core.store.run(lambda tx: deliveries.of(tx, asked.seq))) == 1:
                 stack.enter_context(awaiting(core, [asked.id]))

@@ -48,7 +48,7 @@ async def _where(core: Core, holds: Callable[[str], bool]) -> list[Mailbox]:
         try:
             with trio.move_on_after(_PATIENCE_SECONDS):
                 if active := await core.store.run(automatic_mailboxes.listed):
-                    matching = (one for one in active if holds(one.workspace))
+                    matching = (one for one in active if one.workspace and holds(one.workspace))
                     await trio.to_thread.run_sync(
                         found.extend, matching, abandon_on_cancel=True, limiter=_threads
                     )

@@ -24,6 +24,7 @@ from sqlalchemy.exc import DBAPIError
 from ax.protocol.errors import AxError
 from axd.base.local_host import Offload
 from axd.base.task_signals import Signals, Topic
+from axd.store.commit_times import CommitTimes
 
 T = TypeVar("T")
 
@@ -95,6 +96,7 @@ class Store:
         self._offload = offload
         self._queue: list[_Job] = []
         self._turn = trio.Lock()
+        self.commit_times = CommitTimes()
 
     async def run(self, work: Callable[[Transaction], T]) -> T:
         """Run a job, and return its result once it is committed.
@@ -160,7 +162,9 @@ class Store:
                 message = "The store in AX_HOME was removed or replaced while the daemon ran."
                 raise StoreError("damaged_store", message, RECOVERY, next="ax daemon stop")
             else:
+                began = trio.current_time()
                 await self._offload(lambda: driver.execute("COMMIT"))
+                self.commit_times.add(trio.current_time() - began)
         except Exception as error:
             with contextlib.suppress(sqlite3.Error):
                 driver.rollback()

@@ -88,7 +88,7 @@ async def _run(local: LocalHost, mailbox: Mailbox, fallback: Fallback, text: str
                     stdout=subprocess.DEVNULL,
                     stderr=errors,
                     env=env,
-                    cwd=mailbox.workspace,
+                    cwd=mailbox.workspace or None,
                     check=False,
                     deliver_cancel=end_group,
                     **system.OWN_GROUP,

@@ -31,7 +31,8 @@ class Notice(NamedTuple):
 
 def command(words: str, mailbox: Mailbox) -> str:
     """Return an ax command line that acts as this mailbox."""
-    workspace = f" --workspace {_quoted(mailbox.workspace)}" if mailbox.workspace.isprintable() else ""
+    has_folder = mailbox.workspace and mailbox.workspace.isprintable()
+    workspace = f" --workspace {_quoted(mailbox.workspace)}" if has_folder else ""
     return f"ax {words}{workspace} --agent {mailbox.name}"
 
 

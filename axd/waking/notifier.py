@@ -7,6 +7,7 @@ in the way and then gives the notice. It looks at a session only while a notice 
 import contextlib
 import functools
 import math
+from collections import Counter
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
@@ -95,6 +96,7 @@ class Notifier:
         self._tracker = tracker
         self.launching = trio.Lock()
         """Agents are launched one at a time, so that each new session can be matched with its launch."""
+        self.wakes = Counter(sent=0, failed=0)
         self._couriers: dict[str, Courier] = {}
         self._nursery: trio.Nursery | None = None
 
@@ -119,7 +121,7 @@ class Notifier:
     def courier(self, mailbox: str) -> "Courier":
         if mailbox not in self._couriers:
             assert self._nursery is not None, "run() comes first"
-            self._couriers[mailbox] = Courier(self._core, self._tracker, mailbox, self._nursery)
+            self._couriers[mailbox] = Courier(self._core, self._tracker, mailbox, self._nursery, self.wakes)
             self._nursery.start_soon(self._couriers[mailbox].run)
         return self._couriers[mailbox]
 
@@ -130,7 +132,9 @@ class Courier:
     It moves no mail, and has nothing to do with a carrier, which is a peer that stores parcels for others.
     """
 
-    def __init__(self, core: Core, tracker: SessionTracker, mailbox: str, nursery: trio.Nursery) -> None:
+    def __init__(
+        self, core: Core, tracker: SessionTracker, mailbox: str, nursery: trio.Nursery, wakes: Counter[str]
+    ) -> None:
         self.brake = Brake(core.local.config.wake_burst, core.local.config.wake_interval)
         self.reminders = Reminders(core, mailbox, self.brake)
         self.speaking = trio.Lock()
@@ -139,6 +143,7 @@ class Courier:
         self._tracker = tracker
         self._mailbox = mailbox
         self._nursery = nursery
+        self._wakes = wakes
         self._blocked_since: float | None = None
         self._explained: tuple[Reason | None, int] = (None, 0)
         self._backoff = Backoff(core.local.rng)
@@ -308,7 +313,12 @@ class Courier:
     ) -> None:
         # The shield keeps a daemon that is stopping from giving the same notice again when it starts.
         with trio.move_on_after(_SHIELDED_SECONDS, shield=True):
-            await give()
+            try:
+                await give()
+            except Unreachable:
+                self._wakes["failed"] += 1
+                raise
+            self._wakes["sent"] += 1
             await self._record(attachment, keys, "sent", None)
             return
         # The time ran out, perhaps on a full disk, which is no reason to give the notice again either.

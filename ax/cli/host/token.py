@@ -1,20 +1,38 @@
-"""Defines `ax token`, which lists and revokes the tokens that this host has made."""
+"""Defines `ax token`, which makes tokens for programs, and lists and revokes every token and device."""
 
 import click
 
-from ax.cli.command import Run, command, group, owning, paged
+from ax.cli.command import Duration, Run, command, group, owning, paged
 from ax.protocol.requests import Paging
+from ax.protocol.requests.access import CreateToken
 from ax.protocol.requests.fleet import ListTokens, RevokeAllTokens, RevokeToken
 from ax.text import fleet as text
 
-token = group("token", "List and revoke the tokens that this host has made.", "ax token list")
+token = group("token", "Make tokens for programs, and list or revoke tokens and devices.", "ax token list")
+
+
+@command(group=token, example="ax token create ci --to desk/bob --expires 90d")
+@click.argument("mailbox", required=False)
+@click.option("--send-only", is_flag=True, help="It reads no mail, and lists no agent.")
+@click.option(
+    "--to", multiple=True, metavar="ADDRESS", help="It writes only to these, or `owner`. Repeatable."
+)
+@click.option("--expires", type=Duration(), metavar="D", help="Default: it lasts until it is revoked.")
+@click.option("--metrics", is_flag=True, help="It may read /metrics. With no MAILBOX, that is all it may do.")
+@owning
+def create(
+    run: Run, mailbox: str | None, send_only: bool, to: tuple[str, ...], expires: float | None, metrics: bool
+) -> None:
+    """Print a token with which a program acts as MAILBOX through `ax web`, and make that mailbox."""
+    made = run.call(CreateToken(mailbox, send_only, to, expires, metrics), repeatable=False)
+    run.show(made, text.program_token)
 
 
 @command("list", group=token, example="ax token list")
 @paged
 @owning
 def list_(run: Run, paging: Paging) -> None:
-    """List this host's tokens, newest first. Their secrets are not stored."""
+    """List this host's tokens and signed-in devices, newest first. Their secrets are not stored."""
     run.show(run.call(ListTokens(paging)), text.tokens)
 
 

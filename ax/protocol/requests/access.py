@@ -1,5 +1,6 @@
-"""Defines the requests by which a browser signs in, and their results."""
+"""Defines the requests by which browsers and programs get in through `ax web`, and their results."""
 
+from collections.abc import Sequence
 from typing import NamedTuple, TypedDict
 
 
@@ -30,6 +31,36 @@ class Identify(NamedTuple):
 
 class Identity(TypedDict):
     id: str
-    kind: str
+    kind: str  # This is "link", "device", "mailbox", "sender" or "metrics".
     name: str
     host: str
+
+
+class CreateToken(NamedTuple):
+    """Make a program's token, and its mailbox. One that only reads the metrics needs no mailbox."""
+
+    mailbox: str | None
+    send_only: bool = False
+    to: Sequence[str] = ()
+    seconds: float | None = None
+    metrics: bool = False
+
+
+class ProgramToken(TypedDict):
+    id: str
+    token: str
+    address: str | None
+    expires_at: str | None
+
+
+class ReadMetrics(NamedTuple):
+    """Return the figures for `/metrics`."""
+
+
+class Metrics(TypedDict):
+    deliveries: dict[str, int]  # These are counted by state.
+    oldest_waiting_seconds: float
+    links: dict[str, bool]
+    wakes: dict[str, int]  # These are counted by result.
+    commits: list[tuple[float, int]]  # Each has a bound in seconds, and how many took no longer.
+    commit_seconds: float

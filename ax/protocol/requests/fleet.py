@@ -77,6 +77,8 @@ class Token(TypedDict):
     expires_at: str | None
     used_at: str | None
     issuer: str | None  # The device with this ID signed it in.
+    to: list[str] | None  # A program's token may write only to these.
+    metrics: bool
 
 
 class Joined(TypedDict):

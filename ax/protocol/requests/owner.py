@@ -38,6 +38,13 @@ class ReadThread(NamedTuple):
     paging: Paging
 
 
+class ReadFile(NamedTuple):
+    """Return the content of a message's file, whoever it was for. This is no fetch."""
+
+    id: str
+    number: int
+
+
 class Feed(NamedTuple):
     paging: Paging
 

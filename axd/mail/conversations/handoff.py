@@ -25,11 +25,11 @@ _EXCERPT = 2000
 _CARRIED = ("id", "from", "to", "sent_at", "subject", "body", "data")
 
 
-async def prepare(core: Core, mailbox: Mailbox, folder: Path, draft: Draft) -> Draft:
-    """Return a handoff's draft as a request that carries the thread and the sender's branch."""
+async def prepare(core: Core, mailbox: Mailbox, folder: Path | None, draft: Draft) -> Draft:
+    """Return a handoff's draft as a request that carries the thread and the branch of any folder."""
     scope, named = Scope(core.local.id, [mailbox.id]), draft.handoff or ""
 
-    branch, commit = await core.local.offload(lambda: repositories.head(folder))
+    branch, commit = await core.local.offload(lambda: repositories.head(folder) if folder else (None, None))
     if draft.data is not None:
         message_limits.check_data(draft.data)
 
@@ -41,7 +41,7 @@ async def prepare(core: Core, mailbox: Mailbox, folder: Path, draft: Draft) -> D
         readable = (entry for entry in latest if not entry.get("pruned"))
         carried = _fitting(readable, limits.DATA_BYTES - _MARGIN - len((draft.data or "").encode()))
         data = {
-            "workspace": str(folder),
+            "workspace": folder and str(folder),
             "branch": branch,
             "commit": commit,
             "thread": carried[::-1],

@@ -11,6 +11,9 @@ from axd.store.writer import Transaction
 CredentialKind = Literal["link", "device", "mailbox", "sender", "metrics"]
 """A "mailbox" token acts as its mailbox, and a "sender" token only sends as it."""
 
+TO_OWNER = "owner"
+"""Among a token's `recipients`, this lets it ask the owner."""
+
 _c = credentials.c
 _BY_HASH = Prepared(select(credentials).where(_c.hash == bindparam("value")))
 _BY_ID = Prepared(select(credentials).where(_c.id == bindparam("value")))
@@ -27,7 +30,7 @@ class Credential(NamedTuple):
     revoked: bool = False
     mailbox: str | None = None
     recipients: tuple[str, ...] | None = None
-    """A token may write only to these. None means to anyone."""
+    """A token may write only to these addresses, whose hosts are given by ID. None means to anyone."""
     metrics: bool = False
     """A token may read the metrics, beside what its kind allows."""
     issuer: str | None = None
@@ -70,4 +73,9 @@ def revoke(tx: Transaction, credential_id: str | None) -> None:
     if credential_id is not None:
         chosen = chosen.where((_c.id == credential_id) | ((_c.issuer == credential_id) & (_c.kind == "link")))
     tx.db.execute(chosen)
+    tx.announce(("credential", ""))
+
+
+def revoke_tokens_of(tx: Transaction, mailbox_id: str) -> None:
+    tx.db.execute(credentials.update().values(revoked=True).where(_c.mailbox == mailbox_id))
     tx.announce(("credential", ""))

@@ -9,6 +9,8 @@ from axd.store.schema import attachments, mailboxes
 from axd.store.writer import Transaction
 
 DEFAULT_TEAM = "default"
+NO_FOLDER = ""
+"""This is the workspace of a mailbox that was made for a program's token."""
 
 
 class Mailbox(NamedTuple):

@@ -40,22 +40,19 @@ PERSONS_ONLY = {
     "SetMember",
     "RevokeMembers",
     "LeaveFleet",
-    *("RevokeToken", "RevokeAllTokens", "MakeLink"),
+    *("RevokeToken", "RevokeAllTokens", "MakeLink", "CreateToken"),
 }
-NO_PROCESS = {"SignIn", "Identify"}
+NO_PROCESS = {"SignIn", "Identify", "ReadMetrics", "ReadFile"}
+FOR_SENDERS = {"Send", "Status", "Cancel", "AwaitArrival", "OutputRoom", "Shown", "Identify"}
+FOR_MAILBOXES = {
+    *FOR_SENDERS,
+    *("Inbox", "Sent", "Fetch", "Wait", "Retry", "Mark", "Resolve", "Pending", "Todo", "Thread", "Search"),
+    *("ReadAttachment", "WhoAmI", "ListAgents", "ShowAgent"),
+}
 FOR_DEVICES = {
     *("Send", "Status", "Queue", "Cancel", "Retry", "Log", "Tail", "Graph", "ReadThread", "Oversee", "Pause"),
-    *(
-        "Feed",
-        "WatchFeed",
-        "ReadFeed",
-        "ClearFeed",
-        "Approve",
-        "AnswerPrompt",
-        "Deny",
-        "ShowControl",
-        "Audit",
-    ),
+    *("Feed", "WatchFeed", "ReadFeed", "ClearFeed", "ReadFile", "ShowControl", "Audit"),
+    *("Approve", "AnswerPrompt", "Deny"),
     *("TailAgent", "AbortAgent", "StartAgent", "StopAgent", "ListPeers", "ListHubs", "CheckHealth"),
     *("ListMembers", "RevokeMembers", "ListTokens", "RevokeToken", "MakeLink", "Identify"),
 }
@@ -131,9 +128,20 @@ def test_the_owners_requests_are_the_intended_ones():
     assert {
         name for name, entry in request_table.TABLE.items() if Kind.OWNER not in entry.callers
     } == PERSONS_ONLY | NO_PROCESS
-    assert {
-        name for name, entry in request_table.TABLE.items() if Kind.DEVICE in entry.callers
-    } == FOR_DEVICES
+
+
+@pytest.mark.parametrize(
+    ("kind", "intended"),
+    [
+        (Kind.LINK, {"SignIn", "Identify"}),
+        (Kind.DEVICE, FOR_DEVICES),
+        (Kind.MAILBOX, FOR_MAILBOXES),
+        (Kind.SENDER, FOR_SENDERS),
+        (Kind.METRICS, {"ReadMetrics", "Identify"}),
+    ],
+)
+def test_the_requests_of_each_kind_of_secret_are_the_intended_ones(kind, intended):
+    assert {name for name, entry in request_table.TABLE.items() if kind in entry.callers} == intended
 
 
 @pytest.mark.parametrize("who", CALLERS)

@@ -76,6 +76,8 @@ REQUESTS = [
     *(remote.TailAgent("ann", 5), remote.AbortAgent("ann")),
     remote.StopAgent("ann"),
     *(access.MakeLink(), access.SignIn("phone"), access.Identify(), fleet.RevokeAllTokens()),
+    *(access.CreateToken("ci", False, ["there/bob", "@all"], 60, True), access.ReadMetrics()),
+    owner.ReadFile("m_a", 0),
     *(alerts.ListAlertTargets(_PAGE), alerts.RemoveAlertTarget("ntfy"), alerts.TryAlertTargets()),
     mail.OutputRoom("text"),
     mail.AwaitArrival("$ours", "fetched", 0.01),
