@@ -141,11 +141,11 @@ def desktop_notifier(title: str, body: str) -> list[str]:
 
 
 class Service:
-    """Controls the daemon as a systemd unit of the user's. A failed command raises `ServiceError`."""
+    """Controls a systemd unit of the user's. A failed command raises `ServiceError`."""
 
-    def __init__(self, suffix: str) -> None:
-        """The suffix tells apart the services of one user's several daemons."""
-        self.name = f"axd{suffix}.service"
+    def __init__(self, suffix: str, program: str = "axd") -> None:
+        """The suffix tells apart the services of one user's several homes."""
+        self.name = f"{program}{suffix}.service"
         config = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
         self.path = os.path.join(config, "systemd/user", self.name)
 

@@ -132,14 +132,14 @@ def desktop_notifier(title: str, body: str) -> list[str]:
 
 
 class Service:
-    """Controls the daemon as a launchd agent of the user's.
+    """Controls the daemon, or `ax web`, as a launchd agent of the user's.
 
     The agent goes into the domain of the user's desktop. With no desktop, as over SSH, that domain does not
     exist, and it goes into the user's background domain.
     """
 
-    def __init__(self, suffix: str) -> None:
-        self.name = f"ax.axd{suffix}"
+    def __init__(self, suffix: str, program: str = "axd") -> None:
+        self.name = f"ax.{program}{suffix}"
         self.path = os.path.expanduser(f"~/Library/LaunchAgents/{self.name}.plist")
         self._desktop, self._background = f"gui/{os.getuid()}", f"user/{os.getuid()}"
         self._domain = self._desktop

@@ -256,7 +256,11 @@ def paged(function: F) -> F:
 
 
 def command(
-    name: str | None = None, *, example: str, group: click.Group | None = None
+    name: str | None = None,
+    *,
+    example: str,
+    group: click.Group | None = None,
+    cls: type[click.Command] = repeated_flags.Command,
 ) -> Callable[[Callable[..., None]], click.Command]:
     """Make a command of a function. It is called with a `Run`, and then its own arguments."""
 
@@ -271,7 +275,7 @@ def command(
             with contextlib.closing(connection):
                 function(Run(connection, (form or context.find_root().obj) == "json", repeat), **given)
 
-        made = click.command(name, cls=repeated_flags.Command, epilog=f"\b\nExample:\n  {example}")(run)
+        made = click.command(name, cls=cls, epilog=f"\b\nExample:\n  {example}")(run)
         format_option(made)
         if group is not None:
             group.add_command(made)

@@ -30,6 +30,7 @@ _MODULES = {
     "admin": ("admin",),
     "host.fleet": ("fleet",),
     "host.token": ("token",),
+    "host.web": ("web",),
     "host.peer": ("peer",),
     "host.hub": ("hub",),
     "host.daemon": ("daemon",),
@@ -38,10 +39,10 @@ _MODULES = {
     "host.completion": ("completion",),
 }
 _COMMANDS = {name: module for module, names in _MODULES.items() for name in names}
-_TOKEN = r"(?i)axjoin1-[a-z2-7]+"
+_TOKEN = r"(?i)axjoin1-[a-z2-7]+|ax_[\w-]{43}"
 _HELP_SECTIONS = {
     "First steps": ("init", "fleet", "doctor"),
-    "For you, the owner": ("top", "admin"),
+    "For you, the owner": ("top", "web", "admin"),
     "For agents": ("todo", "send", "reply", "ask", "messages", "agent", "handoff", "board", "skill"),
     "For this machine": ("daemon", "peer", "hub", "token", "install", "uninstall", "mcp", "completion"),
 }

@@ -69,44 +69,57 @@ def has_manager(home: Home) -> bool:
 
 def prepare(home: Home) -> system.Service:
     """Return what `install` needs, or raise if this machine cannot have the service. This changes nothing."""
-    service = _service(home)
+    return checked(_service(home), WITHOUT_A_MANAGER)
+
+
+def checked(service: system.Service, without_a_manager: str) -> system.Service:
     ownership.refuse_sudo(service.path)
     try:
         service.check_manager()
     except ServiceError as error:
-        raise AxError("service_failed", str(error), WITHOUT_A_MANAGER) from error
+        raise AxError("service_failed", str(error), without_a_manager) from error
     return service
 
 
 def is_current(home: Home, service: system.Service) -> bool:
     """Say whether the service runs this ax. Its variables may differ, as those of two terminals do."""
-    command, variables, _ = _lasting_command()
+    command, variables, _ = _lasting_command("axd")
     wanted = service.definition(command, variables | {"AX_HOME": home.root}).splitlines()
     return is_installed(home) and set(wanted) <= set(system.read_small(service.path).splitlines())
 
 
 def install(home: Home, service: system.Service) -> Service:
-    path, existed = Path(service.path), is_installed(home)
-    command, variables, warnings = _lasting_command()
+    return enable(home, service, "axd", [], WITHOUT_A_MANAGER)
+
+
+def enable(
+    home: Home, service: system.Service, program: str, arguments: list[str], without_a_manager: str
+) -> Service:
+    """Have the manager run `ax` or `axd` from the next login on."""
+    path = Path(service.path)
+    existed, (command, variables, warnings) = path.exists(), _lasting_command(program)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(service.definition(command, environment(home) | variables))
+        path.write_bytes(service.definition(command + arguments, environment(home) | variables))
         service.enable()
     except OSError as error:
         raise file_error("write", path, error) from error
     except ServiceError as error:
         if not existed:
             path.unlink()
-        raise AxError("service_failed", str(error), WITHOUT_A_MANAGER) from error
+        raise AxError("service_failed", str(error), without_a_manager) from error
     return {"installed": True, "path": str(path), "warnings": service.warnings() + warnings}
 
 
 def uninstall(home: Home) -> Service:
-    service, warnings = _service(home), []
+    return remove(_service(home), "daemon")
+
+
+def remove(service: system.Service, what_it_runs: str) -> Service:
+    path, warnings = Path(service.path), []
     ownership.refuse_sudo(service.path)
-    if is_installed(home) and not _tried(service.disable):
-        warnings.append("The service manager did not answer, so a running daemon was not stopped.")
-    path = Path(service.path)
+    if path.exists() and not _tried(service.disable):
+        warnings.append(f"The service manager did not answer, so a running {what_it_runs} was not stopped.")
     path.unlink(missing_ok=True)
     return {"installed": False, "path": str(path), "warnings": warnings}
 
@@ -137,15 +150,15 @@ def _lingering_mark(home: Home) -> Path:
     return Path(home.root, "turned-on-lingering")
 
 
-def _lasting_command() -> tuple[list[str], dict[str, str], list[str]]:
+def _lasting_command(program: str) -> tuple[list[str], dict[str, str], list[str]]:
     """Return the service's command, the variables that it needs, and a warning if it may not last."""
-    script = programs.find("axd", os.environ)
+    script, command = programs.find(program, os.environ), [*COMMAND[:-1], program]
     if script and programs.is_versioned(sys.executable) and not programs.is_versioned(script):
         # An upgrade will delete this Python. A script, too, imports nothing from the current folder.
         return [script], {"PYTHONUTF8": "1"}, []
     if programs.is_versioned(sys.executable) or (script and programs.is_cached(script)):
-        return list(COMMAND), {}, [f"{sys.executable} may not last. Run this again after each upgrade of ax."]
-    return list(COMMAND), {}, []
+        return command, {}, [f"{sys.executable} may not last. Run this again after each upgrade of ax."]
+    return command, {}, []
 
 
 def _service(home: Home) -> system.Service:

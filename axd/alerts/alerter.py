@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 import trio
 
+from ax.daemon import console_address
 from ax.protocol.errors import AxError
 from axd.alerts import sending, targets, wording
 from axd.alerts.ledger import Ledger
@@ -138,7 +139,8 @@ class Alerter:
             await self._catch_up()
             if not (due := schedule.due(self._ledger.untold(target.id), trio.current_time())):
                 continue
-            if await self.send(outlet, wording.alert(due, details=target.details)):
+            console = console_address.read(self._core.local.home)
+            if await self.send(outlet, wording.alert(due, details=target.details, console=console)):
                 for one in due:
                     one.told.add(target.id)
                 schedule.sent(due, trio.current_time())

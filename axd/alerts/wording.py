@@ -1,6 +1,7 @@
 """Words an alert. Each line names an agent and a cause, and what an agent wrote is only in the details."""
 
 from collections.abc import Sequence
+from urllib.parse import quote
 
 from ax.protocol.terminal import one_line
 from axd.alerts.ledger import Wait
@@ -21,17 +22,27 @@ _NAME_CHARACTERS = 100
 _DETAIL_CHARACTERS = 200
 
 
-def alert(waits: Sequence[Wait], *, details: bool) -> Alert:
+def alert(waits: Sequence[Wait], *, details: bool, console: str | None = None) -> Alert:
+    """`console` is the address of this host's running console, to which the alert then links."""
     lines = [_line(one, details) for one in waits[:_LINES]]
     if more := len(waits) - len(lines):
         lines.append(f"And {more} more. See: ax admin feed")
+    body = "\n".join([*lines, f"{console}/#/{_page(waits)}"] if console else lines)
     if len(waits) > 1:
-        return Alert(f"ax: {len(waits)} things need you", "\n".join(lines))
-    return Alert("ax: an agent needs you" if waits[0].item else "ax: a host has vanished", lines[0])
+        return Alert(f"ax: {len(waits)} things need you", body)
+    return Alert("ax: an agent needs you" if waits[0].item else "ax: a host has vanished", body)
 
 
 def trial(host: str) -> Alert:
     return Alert("ax: a test", f"{host} will tell you here when an agent needs you.")
+
+
+def _page(waits: Sequence[Wait]) -> str:
+    """Return the console's page with the first of these. It holds no secret, so its reader must sign in."""
+    if (item := next((one.item for one in waits if one.item), None)) is None:
+        return "hosts"
+    card = item.prompt.id if item.prompt else item.id
+    return f"needs/{quote(card, safe='')}" if card else "needs"
 
 
 def _line(wait: Wait, details: bool) -> str:

@@ -13,7 +13,7 @@ from ax import install, text
 from ax.calls.connection import STATUS_SECONDS
 from ax.cli.command import Run, write
 from ax.cli.host import doctor
-from ax.daemon import containers, launch, ownership, service
+from ax.daemon import containers, launch, ownership, service, web_service
 from ax.install import auto_setup, changes, finding, guide, planning
 from ax.protocol import VERSION, wire
 from ax.protocol.errors import AxError, file_error
@@ -170,6 +170,11 @@ def take_down(run: Run, *, dry_run: bool) -> Outcome:
             outcome.change("mailboxes", "turn off auto_setup", "turned off auto_setup")
     if not dry_run:
         _forbid_control(run, outcome)
+    with outcome.part("web"):
+        if web_service.is_installed(home):
+            if not dry_run:
+                outcome.warn(*web_service.uninstall(home)["warnings"])
+            outcome.change("web", "remove its service", "removed its service")
     with outcome.part("service"):
         if service.is_installed(home):
             if not dry_run:

@@ -1,9 +1,12 @@
 """`ax daemon install`, against stand-ins for systemd's programs that record how they are called."""
 
+import socket
 import sys
 from pathlib import Path
 
 import pytest
+
+from tests.support.machines import eventually
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="systemd is Linux's")
 
@@ -86,3 +89,34 @@ def test_doctor_suggests_a_service_only_where_there_is_a_manager(machines, desk,
     a.trust(desk)
     [check] = [one for one in a.ax("doctor")["checks"] if one["name"] == "service"]
     assert fix in check["fix"]
+
+
+def test_the_web_service_serves_without_printing_a_link_until_it_is_removed(machines):
+    # This stands in for systemd by running the unit's command, and by ending it again.
+    systemctl = """unit="$HOME/.config/systemd/user/ax-web.service"
+case "$2" in
+  start) sh -c "exec $(sed -n 's/^ExecStart=//p' "$unit")" >"$HOME/journal" 2>&1 & echo $! >"$HOME/web.pid";;
+  disable) kill "$(cat "$HOME/web.pid")"; while [ -e "$HOME/.ax/console-address" ] &&
+    ! flock -n "$HOME/.ax/console-address" true; do sleep 0.05; done;;
+esac"""
+    a = with_systemd(machines, systemctl=systemctl, linger="yes")
+    try:
+        for url in ("https://first.example", "https://second.example"):
+            installed = a.ax("web", "install", "--listen", "127.0.0.1:0", "--url", url)
+            assert a.ax("web", "login")["login_url"].startswith(f"{url}/#login=")
+        assert "ax daemon install" in installed["warnings"][0]
+        assert eventually((a.cwd / "journal").read_text) == "Serving https://second.example\n"
+    finally:
+        a.ax("uninstall", "--all")
+    assert not Path(installed["path"]).exists()
+    assert a.fails("web", "login")["code"] == "web_not_running"
+    assert a.ax("web", "uninstall")["installed"] is False
+
+
+def test_no_web_service_is_installed_that_could_not_serve(machines):
+    a = with_systemd(machines)
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        listen = f"127.0.0.1:{taken.getsockname()[1]}"
+        assert a.fails("web", "install", "--listen", listen)["code"] == "listen_failed"
+    assert a.fails("web", "install", "--listen", "192.0.2.1:7736")["code"] == "web_insecure"
+    assert not (a.cwd / ".config/systemd").exists()
