@@ -2,15 +2,20 @@
 
 from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, and_, exists, false, func, select, true
+from sqlalchemy import ColumnElement, Connection, and_, exists, false, func, select, true, union_all
 
 from axd.store.mail.messages import HEADS, Head
-from axd.store.schema import deliveries, events, mailboxes, messages
+from axd.store.schema import deliveries, events, listings, mailboxes, messages
 from axd.store.writer import Transaction
 from crypto.records import Target
 
 _m, _d, _e = messages.c, deliveries.c, events.c
 _PAGE_ROWS = 200
+# Little of the mail is to or from a person, and two indexes find it without reading the rest.
+_MAYBE_THE_OWNERS = union_all(
+    select(_m.seq).where(_m.sender.is_(None)).correlate(None),
+    select(_d.message).where(_d.mailbox == "owner").correlate(None),
+)
 
 
 class Party(NamedTuple):
@@ -42,6 +47,9 @@ class Flow(NamedTuple):
 
 def newest(db: Connection, chosen: Filter, before: int | None, limit: int) -> list[Head]:
     query = HEADS.where(_passes(chosen), true() if before is None else _m.seq < before)
+    parties = (chosen.sender, chosen.recipient, *(chosen.between or ()))
+    if any(one.name == "owner" for one in parties) and not _knows_a_mailbox_named_owner(db):
+        query = query.where(_m.seq.in_(_MAYBE_THE_OWNERS))
     return [Head._make(row) for row in db.execute(query.order_by(_m.seq.desc()).limit(limit))]
 
 
@@ -84,6 +92,13 @@ def following(
         Head._make, tx.db.execute(HEADS.where(_m.seq.in_(happened), _passes(chosen)).order_by(_m.seq))
     )
     return [(head, happened[head.seq]) for head in heads], (last_message, last_event)
+
+
+def _knows_a_mailbox_named_owner(db: Connection) -> bool:
+    """The party `owner` also stands for such a mailbox, whose mail no index finds by that name."""
+    here = exists().where(mailboxes.c.name == "owner")
+    elsewhere = exists().where(func.instr(listings.c.mailboxes, '"name":"owner"') > 0)
+    return bool(db.scalar(select(here | elsewhere)))
 
 
 def _passes(chosen: Filter) -> ColumnElement[bool]:
