@@ -36,6 +36,8 @@ class Waiters:
 
     general: dict[str, tuple[str, ...]] = field(default_factory=dict)
     """These mailboxes have a waiter for any message of the given attention levels."""
+    peeking: Counter[str] = field(default_factory=Counter)
+    """This counts each mailbox's readers over HTTP, which take nothing and so may be many."""
     passed: dict[tuple[str, str, bool], Passed] = field(default_factory=dict)
     """This is by mailbox, `--min-attention` and `--wake-on-cc`. It serves the next such waiter too."""
     reserved: Counter[tuple[str, str]] = field(default_factory=Counter)
@@ -47,7 +49,7 @@ class Waiters:
 
     def awaits(self, mailbox: str) -> str | None:
         """Return "mail" or "reply" if a client of this mailbox is blocked for one now."""
-        if mailbox in self.general:
+        if mailbox in self.general or mailbox in self.peeking:
             return "mail"
         return "reply" if any(one == mailbox for one, _ in self.reserved) else None
 

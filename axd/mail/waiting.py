@@ -65,9 +65,11 @@ async def wait(
     if asked is not None:
         topics.append(("message", asked.id))
     with contextlib.ExitStack() as stack:
-        if asked is None and not is_shared:
-            stack.enter_context(_sole_waiter(core, mailbox, request))
-        elif asked is not None:
+        if asked is None:
+            stack.enter_context(
+                _peeking(core, mailbox) if is_shared else _sole_waiter(core, mailbox, request)
+            )
+        else:
             # With several recipients, one's failure does not end this wait, and so needs its report.
             if len(await core.store.run(lambda tx: deliveries.of(tx, asked.seq))) == 1:
                 stack.enter_context(awaiting(core, [asked.id]))
@@ -118,6 +120,15 @@ def _sole_waiter(core: Core, mailbox: Mailbox, request: Wait) -> Iterator[None]:
     finally:
         del core.waiters.general[mailbox.id]
         core.signals.fire([("notice", mailbox.id)])
+
+
+@contextlib.contextmanager
+def _peeking(core: Core, mailbox: Mailbox) -> Iterator[None]:
+    core.waiters.peeking[mailbox.id] += 1
+    try:
+        yield
+    finally:
+        core.waiters.peeking -= Counter([mailbox.id])
 
 
 def _levels(request: Wait) -> tuple[str, ...]:

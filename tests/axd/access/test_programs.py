@@ -83,8 +83,10 @@ async def test_many_readers_of_one_token_wait_at_once(pair, autojump_clock):
         for _ in range(3):
             nursery.start_soon(read)
         await trio.sleep(1)
+        assert (await ci.call(agents.WhoAmI()))["awaits"] == "mail"
         sent = await ann.send("ci")
     assert seen == [sent["id"]] * 3
+    assert (await ci.call(agents.WhoAmI()))["awaits"] is None
 
 
 async def test_to_binds_copies_groups_replies_handoffs_questions_and_notes(pair, autojump_clock):
