@@ -20,7 +20,7 @@ import trio
 import trio.testing
 
 from ax.protocol import VERSION
-from ax.protocol.requests import agents, conversations, hosts, mail, owner
+from ax.protocol.requests import access, agents, conversations, fleet, hosts, mail, owner
 from axd.peers.exchange.frames import Answer, Query
 from axd.peers.routes.interface import Priority
 from axd.peers.routes.parcel_contents import Contents, Piece
@@ -97,6 +97,14 @@ async def arrange(a, b, ann):
 
     await a.core.store.run(job)
     return question["id"]
+
+
+async def let_in(a):
+    """Return the secrets of a device, a bound token and a revoked one. They open only the frozen home."""
+    device = await a.call(access.SignIn("phone"), secret=(await a.call(access.MakeLink()))["secret"])
+    bound, revoked = [await a.call(access.CreateToken("ci", to=["b/bob"], metrics=True)) for _ in range(2)]
+    await a.call(fleet.RevokeToken(revoked["id"]))
+    return {"device": device["secret"], "bound": bound["token"], "revoked": revoked["token"]}
 
 
 def parcel(card, b, message):
@@ -176,6 +184,7 @@ async def freeze(scratch, out):
         rich = [one["id"] for one in await ann.inbox() if one["subject"] == RICH["subject"]]
         sent = await wire(a, b, rich[0])
         question = await arrange(a, b, ann)
+        secrets = await let_in(a)
         contents, sealed = parcel(parse_card((await a.call(hosts.OwnCard()))["card"]), b, rich[0])
         now = a.now()
         await a.stop()
@@ -196,6 +205,7 @@ async def freeze(scratch, out):
         "mail": held,
         "with_file": rich[0],
         "question": question,
+        "secrets": secrets,
         "parcel": msgspec.to_builtins(contents),
         "wire": {name: msgspec.to_builtins(records.read(signed)) for name, signed in sent.items()}
         | {"hello": msgspec.to_builtins(hello)},

@@ -14,7 +14,7 @@ import msgspec
 import pytest
 
 from ax.protocol.paths import Home
-from ax.protocol.requests import agents, conversations, hosts, mail, owner
+from ax.protocol.requests import access, agents, conversations, hosts, mail, owner
 from ax.protocol.results import State
 from axd.base import config
 from axd.peers.routes.parcel_contents import Contents
@@ -138,13 +138,24 @@ def test_what_a_frozen_peer_sends_is_verified_and_read_alike(frozen, expected):
 async def test_what_the_owner_arranged_still_stands(ann, expected):
     host = ann.host
     host.without_harnesses()
-    [mailbox] = (await host.call(agents.ListAgents()))["items"]
+    mailbox = await host.call(agents.ShowAgent("ann"))
     assert (mailbox["paused"], mailbox["route"]) == (True, "command")
     [question] = (await host.call(owner.Feed(mail.Paging())))["items"]
     assert question["id"] == expected["question"]
     [hub] = (await host.call(hosts.ListHubs(mail.Paging())))["items"]
     assert (hub["name"], hub["password_env"]) == ("fleet", "NO_SUCH_VARIABLE")
     assert [one["carried"] for one in (await host.call(hosts.ListPeers()))["items"]] == [1]
+
+
+@pytest.mark.parametrize("frozen", VERSIONS[3:], ids=lambda path: path.name)
+async def test_each_device_and_token_has_the_rights_that_it_had(ann, expected):
+    host, secrets = ann.host, expected["secrets"]
+    assert (await host.call(access.Identify(), secret=secrets["device"]))["name"] == "phone"
+    await refused("unauthorized", host.call(access.Identify(), secret=secrets["revoked"]))
+    assert await host.call(access.ReadMetrics(), secret=secrets["bound"])
+    to_bob, to_ann = (mail.Send([mail.Draft("m_" + "a" * 20, "Hello", to)], False) for to in ("b/bob", "ann"))
+    await refused("forbidden", host.call(to_ann, secret=secrets["bound"]))
+    assert (await host.call(to_bob, secret=secrets["bound"]))[0]["state"] == "waiting"
 
 
 @since_v2

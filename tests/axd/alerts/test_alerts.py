@@ -5,6 +5,7 @@ from typing import NamedTuple
 import pytest
 import trio
 
+from ax.daemon import console_address
 from ax.protocol.ids import new_id
 from ax.protocol.requests import alerts, hosts, mail, remote
 from axd.alerts import sending
@@ -117,6 +118,16 @@ async def test_an_item_is_told_after_the_delay_whatever_its_hosts_clock_says(
     await ask(await b.agent("bob"), "a secret")
     assert await services.during(29.9) == []
     assert await services.during(3) == [["b/bob has a question for you."]]
+
+
+async def test_an_alert_links_to_its_card_only_while_a_console_runs(pair, autojump_clock, services):
+    a, b = pair
+    with console_address.announced(a.home, "https://a.example"):
+        asked = await ask(await b.agent("bob"))
+        link = f"https://a.example/#/needs/{asked}"
+        assert await services.during(60) == [["b/bob has a question for you.", link]]
+    await ask(await b.agent("eve"))
+    assert await services.during(600) == [["b/eve has a question for you."]]
 
 
 @pytest.mark.slow
