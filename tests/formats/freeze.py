@@ -180,11 +180,11 @@ async def freeze(scratch, out):
         ann, bob = await a.agent("ann", description="reviews", tags=["python"]), await b.agent("bob")
         card = (await b.call(hosts.OwnCard()))["card"]
         await a.call(hosts.SetPeer("b", hosts.Terms(carry=True)))
+        secrets = await let_in(a)  # A later listing would stay in the outbox, with a folder in it.
         held = await converse(a, b, ann, bob)
         rich = [one["id"] for one in await ann.inbox() if one["subject"] == RICH["subject"]]
         sent = await wire(a, b, rich[0])
         question = await arrange(a, b, ann)
-        secrets = await let_in(a)
         contents, sealed = parcel(parse_card((await a.call(hosts.OwnCard()))["card"]), b, rich[0])
         now = a.now()
         await a.stop()
