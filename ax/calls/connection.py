@@ -17,6 +17,8 @@ from ax.protocol.requests import Caller
 PATIENCE_SECONDS = 60
 STATUS_SECONDS = 15
 """This is the patience for `DaemonStatus`, which waits for neither the store nor the network."""
+HANG_UP_SECONDS = 2
+"""A daemon that is well takes far less than this to let go of a client that has hung up."""
 LOST = ("daemon_lost", "daemon_stopping")
 _TRIES = 3
 _AGENT_COMMANDS = ("messages ", "reply ", "send ", "ask ", "agent whoami", "board ", "todo")
@@ -48,9 +50,11 @@ def absolute(path: str | os.PathLike[str]) -> str:
 
 
 class Connection:
-    def __init__(self, home: Home, caller: Caller) -> None:
+    def __init__(self, home: Home, caller: Caller, *, starts_daemon: bool = True) -> None:
         self.home = home
         self.caller = caller
+        self.starts_daemon = starts_daemon
+        """Without this, no daemon is started, replaced or waited for, and a call that finds none fails."""
         self.attention: str | None = None
         """This says what waits for the acting mailbox, as of the last answer that mentioned it."""
         self._socket: socket.socket | None = None
@@ -71,7 +75,7 @@ class Connection:
             try:
                 return self._exchange(payload, patience)
             except AxError as error:
-                if error.code == "version_mismatch" and not replaced:
+                if error.code == "version_mismatch" and self.starts_daemon and not replaced:
                     replaced = self._replace_old_daemon(error)
                 elif error.code in LOST and (tries := tries - 1):
                     lost = True
@@ -95,6 +99,8 @@ class Connection:
         if self._socket is None:
             self._socket = dial(self.home)
         if self._socket is None and start:
+            if not self.starts_daemon:
+                raise AxError("daemon_unavailable", "The daemon is not running.", next="ax daemon start")
             from ax.daemon import launch
 
             self._socket = launch.start(self.home)
@@ -112,10 +118,11 @@ class Connection:
 
     def abort(self) -> None:
         """End the call that is under way, and allow no other. Another thread may call this."""
-        self._aborted = True
-        with contextlib.suppress(OSError):
-            if sock := self._socket:
-                sock.shutdown(socket.SHUT_RDWR)
+        self._shut(socket.SHUT_RDWR)
+
+    def hang_up(self) -> None:
+        """Abort, but have `close` wait until the daemon has ended the call and taken back what it gave."""
+        self._shut(socket.SHUT_WR)
 
     def command(self, text: str) -> str:
         """Add the flag that selects this caller's mailbox to a suggested command, if it is an agent's."""
@@ -179,8 +186,9 @@ class Connection:
         """Read the answers to what was posted. Return False if one is an error, or the daemon has gone."""
         try:
             while self._unread:
+                answer = wire.receive(PatientSocket(sock, self.home, PATIENCE_SECONDS))
                 self._unread -= 1
-                if "error" in wire.receive(PatientSocket(sock, self.home, PATIENCE_SECONDS)):
+                if "error" in answer:
                     return False
             sock.settimeout(0)
             sock.recv(1, socket.MSG_PEEK)
@@ -190,8 +198,18 @@ class Connection:
             pass
         return False
 
+    def _shut(self, how: int) -> None:
+        self._aborted = True
+        # A daemon that sees the end before it has dealt with a `Shown` would hand that message out again.
+        # While such an answer is due no call has begun, and `connect` lets none begin.
+        if (sock := self._socket) and not self._unread:
+            with contextlib.suppress(OSError):
+                sock.shutdown(how)
+
     def _drop(self) -> None:
         if self._socket is not None:
+            if self._aborted:
+                _await_end(self._socket)
             self._socket.close()
         self._socket, self._unread = None, 0
 
@@ -203,3 +221,13 @@ class Connection:
         self._drop()
         launch.stop_for_successor(self.home)
         return True
+
+
+def _await_end(sock: socket.socket) -> None:
+    """Wait for the daemon to close its end, which is the last thing that it does for a client."""
+    with contextlib.suppress(OSError):
+        sock.shutdown(socket.SHUT_WR)
+    with contextlib.suppress(OSError):  # On macOS a second `shutdown` fails, and the wait is still needed.
+        sock.settimeout(HANG_UP_SECONDS)
+        while sock.recv(64 * 1024):
+            pass

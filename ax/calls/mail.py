@@ -227,7 +227,7 @@ def call_across_restarts(
             return connection.call(request, repeatable=False, patience=patience)
         except AxError as error:
             crashes = crashes + 1 if error.code == "daemon_lost" and time.monotonic() < began + 5 else 0
-            if error.code not in LOST or crashes > 3:
+            if error.code not in LOST or crashes > 3 or not connection.starts_daemon:
                 raise
             stopped = error.code == "daemon_stopping"
         while stopped and not (deadline and time.monotonic() > deadline):
