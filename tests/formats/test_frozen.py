@@ -97,7 +97,7 @@ async def test_the_pointer_and_the_config_still_mean_what_they_did(ann, frozen):
     workspace = host.folder / "moved"
     workspace.mkdir()
     shutil.copy(frozen / "pointer.toml", workspace / "agent.ax.toml")
-    await host.sql("UPDATE mailboxes SET workspace = ?", str(workspace))
+    await host.sql("UPDATE mailboxes SET workspace = ? WHERE name = 'ann'", str(workspace))
     assert (await host.call(agents.WhoAmI(), cwd=str(workspace)))["name"] == "ann"
     settings = config.load(host.home.config, {})
     assert (settings.name, settings.endpoint, settings.wake_burst) == ("a", ("0.0.0.0", 7734), 20)
@@ -106,7 +106,7 @@ async def test_the_pointer_and_the_config_still_mean_what_they_did(ann, frozen):
 async def test_a_mailbox_from_before_a_harness_was_known_is_still_found_by_its_folder(ann, frozen):
     host = ann.host
     shutil.copy(frozen / "pointer.toml", host.folder / "agent.ax.toml")
-    await host.sql("UPDATE mailboxes SET workspace = ?", str(host.folder))
+    await host.sql("UPDATE mailboxes SET workspace = ? WHERE name = 'ann'", str(host.folder))
 
     async def asked_in(harness):
         session = Session(harness, "one", str(host.folder), os.getpid(), 0, str(host.folder))
