@@ -137,8 +137,10 @@ class Connection:
         return " ".join([text, *map(shlex.quote, selection)])
 
     def _encode(self, request: tuple[Any, ...]) -> bytes:
+        # A daemon from before there were secrets refuses that field, and must still answer `DaemonStatus`.
+        caller = self.caller[:-1] if self.caller.secret is None else self.caller
         try:
-            payload = wire.frame([VERSION, type(request).__name__, self.caller, request])
+            payload = wire.frame([VERSION, type(request).__name__, caller, request])
         except UnicodeEncodeError as error:
             raise AxError(
                 "invalid_text",
