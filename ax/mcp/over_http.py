@@ -6,11 +6,8 @@ from inspect import Parameter
 from typing import Annotated, Any, Literal, NamedTuple, Protocol
 
 from mcp.server.mcpserver import Context, MCPServer
-from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
-from mcp.server.transport_security import TransportSecuritySettings
 from mcp.types import BlobResourceContents, CallToolResult, ContentBlock, EmbeddedResource, TextContent
 from pydantic import Field
-from starlette.types import Receive, Scope, Send
 
 from ax import text
 from ax.calls import mail
@@ -28,7 +25,8 @@ _INSTRUCTIONS = (
     f"Mail with coding agents. Your token is your mailbox, so there is nothing to set up. {tools.CONDUCT} "
     "Mail stays in the inbox until `fetch` names its ID."
 )
-_RUN = "ax.run"
+RUN = "ax.run"
+"""A request's ASGI scope has its `Run` under this key."""
 
 
 class Run(Protocol):
@@ -88,7 +86,7 @@ class _TokensCall(ToolCall):
         super().__init__(context)
         request = context.request_context.request
         assert request is not None, "this server has no other transport"
-        self._run: Run = request.scope[_RUN]
+        self._run: Run = request.scope[RUN]
 
     async def run(self, answer: Answer, *, fetches: bool) -> CallToolResult:
         return await self._run(answer, fetches=fetches)
@@ -118,8 +116,8 @@ class _TokensCall(ToolCall):
             return (line for line in render(shown, command) if not line.startswith("To save"))
 
         result = super().success(connection, data, without_saving, rest)
-        read = data["items"] if self.name == "fetch" else [data["reply"]] if "reply" in data else []
-        result.content += _files(connection, read)
+        if self.name == "fetch":
+            result.content += _files(connection, data["items"])
         return result
 
 
@@ -133,7 +131,7 @@ def _files(connection: Connection, messages: Iterable[Message]) -> Iterable[Cont
             continue
         try:
             contents = inline_files.contents(connection, message)
-        except AxError as error:  # The text is at hand, and a send that led to it is stored.
+        except AxError as error:  # A file that cannot be read must not hide the text.
             yield TextContent(type="text", text=f"The files of {message['id']} are left out. {error.message}")
             continue
         room -= size
@@ -169,15 +167,4 @@ def _build() -> MCPServer:
     return built
 
 
-_SERVER = _build().session_manager.app
-# `ax web` checks Host and Origin for every route, and knows its public URL.
-_UNCHECKED = TransportSecuritySettings(enable_dns_rebinding_protection=False)
-
-
-async def serve(run: Run, body_limit: int, scope: Scope, receive: Receive, send: Send) -> None:
-    """Answer one HTTP request. The SDK's tasks end with it, so no wait outlives its caller."""
-    manager = StreamableHTTPSessionManager(
-        _SERVER, stateless=True, security_settings=_UNCHECKED, max_request_body_size=body_limit
-    )
-    async with manager.run():
-        await manager.handle_request({**scope, _RUN: run}, receive, send)
+server = _build()

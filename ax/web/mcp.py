@@ -1,0 +1,30 @@
+"""Serves `/mcp`. The SDK would double the memory of this process, so it is loaded by the first request."""
+
+import asyncio
+import importlib
+
+from starlette.requests import Request
+from starlette.routing import BaseRoute, Route
+from starlette.types import Receive, Scope, Send
+
+from ax.web.gateway import Gateway, read_body
+
+
+class _Endpoint:
+    def __init__(self, gateway: Gateway) -> None:
+        self._gateway = gateway
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request = Request(scope, receive)
+        # Listing the tools asks the daemon nothing, and a revoked token must be refused even that.
+        visitor = await self._gateway.admit(request, fresh=True)
+        body = await read_body(request)
+        # Loading takes a second or more, during which the other routes go on answering.
+        await asyncio.to_thread(importlib.import_module, "ax.mcp.streamable_http")
+        from ax.mcp import streamable_http
+
+        await streamable_http.serve(visitor.run, body, scope, receive, send)
+
+
+def routes(gateway: Gateway) -> list[BaseRoute]:
+    return [Route("/mcp", _Endpoint(gateway))]
