@@ -11,13 +11,15 @@ from starlette.responses import Response
 from starlette.types import ASGIApp
 
 from ax.protocol.errors import AxError
-from ax.web import api, mcp, monitoring
+from ax.web import api, console, mcp, monitoring
 from ax.web.gateway import Gateway, failure
 from ax.web.guards import Guards
 
 
 def build(gateway: Gateway, *, with_console: bool) -> ASGIApp:
     routes = [*api.routes(gateway), *mcp.routes(gateway), *monitoring.routes(gateway)]
+    if with_console:
+        routes += console.routes(gateway)
     handlers: dict[Any, Any] = {
         AxError: _refused,
         HTTPException: _not_served,

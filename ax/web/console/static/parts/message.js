@@ -1,0 +1,92 @@
+// Shows one message of a conversation, with its state and what it waits for.
+
+import { call, order } from "../api.js";
+import { h } from "../dom.js";
+import { refresh } from "../live.js";
+import { progress } from "./composer.js";
+import { content } from "./content.js";
+import { badge, button, command, dialog, toast } from "./controls.js";
+import { facts, when } from "./text.js";
+
+const TONES = { fetched: "good", delivered: "quiet", cancelled: "quiet", expired: "bad", failed: "bad" };
+
+export const isOwner = (party) => /^owner@[^/]*$/.test(party);
+
+/** Name a party, or a list of them with commas. */
+export function nameOf(parties) {
+  return parties.replace(/(^|,)owner@[^/,]*(?=,|$)/g, "$1you").replaceAll(",", ", ");
+}
+
+/** The daemon's labels speak of agents, which would be wrong of a message to the owner. */
+export function stateBadge({ state, label, to }) {
+  const ownLabel = isOwner(to) && { delivered: "in your feed", fetched: "seen" }[state];
+  return badge(ownLabel || label, TONES[state] ?? "warn");
+}
+
+/** Return the facts that say what a recipient's copy waits for, or how it ended. */
+export function standing({ reason, uncertain, unsent_bytes, notice, open, outcome }) {
+  return [
+    reason,
+    uncertain && "may have arrived",
+    unsent_bytes && `${unsent_bytes.toLocaleString("en")} bytes yet to leave`,
+    notice && notice.state !== "owed" && `notice ${notice.state}`,
+    open && "awaits an answer",
+    outcome && [outcome.state, outcome.note && !outcome.reply && [": ", h("bdi", outcome.note)]],
+  ];
+}
+
+/** Show a message of the log. One with no `content` has only its preview. `host` serves this page. */
+export function message(item, host, ...more) {
+  const recipient = (one) =>
+    h(
+      "p",
+      stateBadge(one),
+      h("span", item.recipients.length > 1 && `${nameOf(one.to)} `, facts(...standing(one))),
+    );
+  return h(
+    "li.message",
+    { "data-key": `${item.from} ${item.id}`, class: isOwner(item.from) && "own" },
+    h("header", h("strong", nameOf(item.from)), h("span", `to ${nameOf(item.to)}`), when(item.sent_at)),
+    h(
+      "div.bubble",
+      item.revoked && h("p.notice.bad", "Its host has been revoked since. Do not trust it."),
+      !item.parent && item.subject && h("p", h("strong", h("bdi", item.subject))),
+      item.content ? content(item.id, item.content) : preview(item, host),
+    ),
+    h("footer", item.recipients.map(recipient), h("div.buttons", actions(item, host), more)),
+  );
+}
+
+function preview(item, host) {
+  if (!item.host || item.host === host) return h("p.muted", "Its text is not kept here.");
+  return [
+    item.preview && h("p", h("bdi", item.preview)),
+    h(
+      "details",
+      h("summary", `A preview. The message is on ${item.host}.`),
+      command(`ax admin thread ${item.id}`),
+    ),
+  ];
+}
+
+/** Only the host that sent a message can cancel or retry it. */
+export function actions({ id, to, direction, recipients, host: keeper }, host) {
+  if (direction === "in" || (keeper ?? host) !== host) return null;
+  const has = (...states) => recipients.some((one) => states.includes(one.state) && !isOwner(one.to));
+  const change = async (make, name) => {
+    toast(`To ${nameOf(to)}: ${progress(await make(name, { id, owner: true }))}.`);
+    refresh();
+  };
+  const confirm = () =>
+    dialog({
+      title: `Cancel this message to ${nameOf(to)}?`,
+      body: h("p", "It is taken back unless it has been fetched by then."),
+      action: "Cancel the message",
+      style: "danger",
+      work: () => change(call, "Cancel"),
+    });
+  return [
+    has("waiting", "delivered") && button("Cancel", confirm, { style: "plain" }),
+    has("expired") && button("Retry", () => change(order, "Retry"), { style: "plain" }),
+  ];
+}
