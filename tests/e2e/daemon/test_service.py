@@ -105,7 +105,8 @@ esac"""
             installed = a.ax("web", "install", "--listen", "127.0.0.1:0", "--url", url)
             assert a.ax("web", "login")["login_url"].startswith(f"{url}/#login=")
         assert "ax daemon install" in installed["warnings"][0]
-        assert eventually((a.cwd / "journal").read_text) == "Serving https://second.example\n"
+        journal = eventually((a.cwd / "journal").read_text)
+        assert url in journal and "#login" not in journal
     finally:
         a.ax("uninstall", "--all")
     assert not Path(installed["path"]).exists()
