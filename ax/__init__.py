@@ -1,48 +1,69 @@
 """ax lets coding agents send messages to each other.
 
-The public API is `Client`, `AxError` and the result types named in `__all__`. Every submodule is private.
+The public API is `Client`, `AsyncClient`, `AxError` and the types in `__all__`. Every submodule is private.
 """
 
 TYPE_CHECKING = False  # `ax-hook` runs at every tool call, and importing `typing` would double its time.
 if TYPE_CHECKING:
     from ax.client import Client
-    from ax.protocol.errors import AxError
+    from ax.client.awaiting import AsyncClient
+    from ax.protocol.errors import AxError, ErrorCode
     from ax.protocol.results import (
+        Attention,
+        Direction,
         Entry,
         Header,
         Mailbox,
+        MarkState,
         Message,
         Owed,
         Page,
         Post,
         Sent,
         Session,
+        State,
         Status,
         Todo,
     )
 
 __all__ = [
+    "AsyncClient",
+    "Attention",
     "AxError",
     "Client",
+    "Direction",
     "Entry",
+    "ErrorCode",
     "Header",
     "Mailbox",
+    "MarkState",
     "Message",
     "Owed",
     "Page",
     "Post",
     "Sent",
     "Session",
+    "State",
     "Status",
     "Todo",
 ]
 
-_MODULES = {"AxError": "ax.protocol.errors", "Client": "ax.client"}
+_MODULES = {
+    "AsyncClient": "ax.client.awaiting",
+    "AxError": "ax.protocol.errors",
+    "Client": "ax.client",
+    "ErrorCode": "ax.protocol.errors",
+}
+
+if not TYPE_CHECKING:  # A type checker that saw this would accept any name, however it was spelled.
+
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module 'ax' has no attribute {name!r}")
+        import importlib
+
+        return getattr(importlib.import_module(_MODULES.get(name, "ax.protocol.results")), name)
 
 
-def __getattr__(name: str) -> object:
-    if name not in __all__:
-        raise AttributeError(f"module 'ax' has no attribute {name!r}")
-    import importlib
-
-    return getattr(importlib.import_module(_MODULES.get(name, "ax.protocol.results")), name)
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -1,4 +1,4 @@
-"""Holds `Client`, which is the Python API."""
+"""Holds `Client`, which defines every method of the Python API."""
 
 # The daemon builds each result under its type, and the wire forgets it. The signatures here restate it.
 # mypy: warn-return-any=False
@@ -6,20 +6,36 @@
 import json
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, Self, TypedDict, Unpack
 
 from ax.calls import mail
-from ax.calls.connection import this_caller
+from ax.calls.connection import Connection, this_caller
 from ax.client.pool import Pool
 from ax.protocol import limits
 from ax.protocol.errors import AxError
 from ax.protocol.ids import new_id
 from ax.protocol.paths import Home
-from ax.protocol.requests import Paging
+from ax.protocol.requests import Caller, Paging
 from ax.protocol.requests import agents as agent_requests
 from ax.protocol.requests import conversations as talk
 from ax.protocol.requests import mail as requests
-from ax.protocol.results import Entry, Header, Mailbox, Message, Owed, Page, Post, Sent, Session, Status, Todo
+from ax.protocol.results import (
+    Attention,
+    Direction,
+    Entry,
+    Header,
+    Mailbox,
+    MarkState,
+    Message,
+    Owed,
+    Page,
+    Post,
+    Sent,
+    Session,
+    Status,
+    Todo,
+)
 
 StrPath = str | os.PathLike[str]
 
@@ -38,7 +54,7 @@ class Options(TypedDict, total=False):
     request: bool
     wait: bool
     timeout: float
-    attention: str
+    attention: Attention
     kind: str
     data: Any
     refs: StrPath | Sequence[StrPath]
@@ -82,10 +98,11 @@ class Client:
         request = agent_requests.Setup(
             name, None, takeover, description, tags, team, watch_pid, private, reissue
         )
-        mailbox: Mailbox = self._call(request, repeatable=not private)
-        caller = self._pool.caller
+        with self._lent() as connection:
+            caller = connection.caller
+            mailbox: Mailbox = connection.call(request, repeatable=not private)
         if "handle" in mailbox or not (caller.agent or "").startswith("h_"):
-            self._pool.caller = caller._replace(agent=mailbox.get("handle", mailbox["name"]))
+            self._act_as(caller._replace(agent=mailbox.get("handle", mailbox["name"])))
         return mailbox
 
     def whoami(self) -> Mailbox:
@@ -131,7 +148,7 @@ class Client:
         results of those that were stored before its batch.
         """
         sent: list[Sent] = []
-        with self._pool.lent() as connection:
+        with self._lent() as connection:
             for batch in _batches(messages):
                 try:
                     sent += mail.send(connection, requests.Send(batch, settle=False))
@@ -148,32 +165,32 @@ class Client:
         return self._call(requests.Sent(Paging(limit, after)))
 
     def fetch(self, id: str, *, save_to: StrPath | None = None) -> Message:
-        with self._pool.lent(fetches=True) as connection:
+        with self._lent(fetches=True) as connection:
             return mail.fetch(connection, [id], save_to=save_to)["items"][0]
 
     def wait(
         self,
         timeout: float | None = None,
         *,
-        min_attention: str = "fyi",
+        min_attention: Attention = "fyi",
         wake_on_cc: bool = False,
         reply_to: str | None = None,
-        save_to: str | os.PathLike[str] | None = None,
+        save_to: StrPath | None = None,
     ) -> Message:
         """Block for one message and fetch it. When time runs out, the error's code is `timeout`."""
-        with self._pool.lent(fetches=True) as connection:
+        with self._lent(fetches=True) as connection:
             return mail.wait(connection, requests.Wait(timeout, min_attention, wake_on_cc, reply_to), save_to)
 
     def peek(
         self,
         timeout: float | None = None,
         *,
-        min_attention: str = "fyi",
+        min_attention: Attention = "fyi",
         wake_on_cc: bool = False,
         reply_to: str | None = None,
     ) -> Header:
         """Block as `wait` does, but return the header and leave the message unfetched."""
-        with self._pool.lent() as connection:
+        with self._lent() as connection:
             return mail.wait(connection, requests.Wait(timeout, min_attention, wake_on_cc, reply_to, True))
 
     def status(self, id: str) -> Status:
@@ -188,7 +205,7 @@ class Client:
     def handoff(self, to: str, text: str, *, thread: str, **options: Unpack[Options]) -> Sent:
         return self._send(text, options, to=to, handoff=thread)
 
-    def mark(self, id: str, state: str, note: str | None = None) -> Status:
+    def mark(self, id: str, state: MarkState, note: str | None = None) -> Status:
         return self._call(talk.Mark(id, state, note))
 
     def resolve(self, id: str) -> Status:
@@ -196,7 +213,7 @@ class Client:
 
     def pending(
         self,
-        direction: str | None = None,
+        direction: Direction | None = None,
         *,
         stale: bool = False,
         limit: int | None = None,
@@ -210,7 +227,7 @@ class Client:
     def thread(
         self, id: str, *, full: bool = False, limit: int | None = None, after: str | None = None
     ) -> Page[Entry]:
-        with self._pool.lent() as connection:
+        with self._lent() as connection:
             return mail.thread(connection, id, full, Paging(limit, after))
 
     def search(self, text: str, *, limit: int | None = None, after: str | None = None) -> Page[Entry]:
@@ -222,8 +239,14 @@ class Client:
     def board(self, *, limit: int | None = None, after: str | None = None) -> Page[Post]:
         return self._call(talk.Board(Paging(limit, after)))
 
+    def _lent(self, *, fetches: bool = False) -> AbstractContextManager[Connection]:
+        return self._pool.lent(fetches=fetches)
+
+    def _act_as(self, caller: Caller) -> None:
+        self._pool.caller = caller
+
     def _call(self, request: tuple[Any, ...], *, repeatable: bool = True) -> Any:
-        with self._pool.lent() as connection:
+        with self._lent() as connection:
             return connection.call(request, repeatable=repeatable)
 
     def _send(self, text: str, options: Options, **destination: Any) -> Sent:
@@ -237,7 +260,7 @@ class Client:
         for name in ("cc", "refs", "attach"):
             if isinstance(fields.get(name), str | os.PathLike):
                 fields[name] = [fields[name]]
-        with self._pool.lent(fetches=waits) as connection:
+        with self._lent(fetches=waits) as connection:
             draft = mail.draft(connection, text, **fields)
             [sent] = mail.send(connection, requests.Send([draft], awaits=waits))
             return mail.await_reply(connection, sent, timeout) if waits else sent

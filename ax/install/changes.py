@@ -11,16 +11,18 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ax.daemon import ownership
-from ax.protocol.errors import AxError
+from ax.protocol.errors import AxError, ErrorCode
 from ax_platform import system
 
 
 class InstallError(Exception):
     """`edits` is text that shows the user what to change by hand."""
 
-    def __init__(self, message: str, hint: str, *, code: str = "install_failed", edits: str = "") -> None:
+    def __init__(
+        self, message: str, hint: str, *, code: ErrorCode = "install_failed", edits: str = ""
+    ) -> None:
         super().__init__(message)
-        self.code = code
+        self.code: ErrorCode = code
         self.message = message
         self.hint = hint
         self.edits = edits

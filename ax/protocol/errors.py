@@ -1,133 +1,142 @@
 """Defines the one error type, and the catalogue of its codes."""
 
-from typing import Any
+from typing import Any, Literal, get_args
 
-# For each code, this says whether to try again, and gives the exit status.
-CATALOGUE: dict[str, tuple[str, int]] = {
-    # These are faults in what was typed.
-    "usage": ("after_fix", 2),
-    "invalid_address": ("after_fix", 1),
-    "invalid_name": ("after_fix", 1),
-    "invalid_text": ("after_fix", 1),
-    "invalid_data": ("after_fix", 1),
-    "too_large": ("after_fix", 1),
-    "file_error": ("after_fix", 1),
-    "file_not_allowed": ("after_fix", 1),
-    # These concern who is acting.
-    "no_agent": ("after_fix", 1),
-    "ambiguous_agent": ("after_fix", 1),
-    "not_your_mailbox": ("after_fix", 1),
-    "handle_required": ("after_fix", 1),
-    "unknown_caller": ("after_fix", 1),
-    "owner_only": ("never", 1),
-    "unauthorized": ("after_fix", 1),
-    "forbidden": ("never", 1),
-    # These concern mailboxes.
-    "already_attached": ("after_fix", 1),
-    "name_taken": ("after_fix", 1),
-    "invalid_workspace": ("after_fix", 1),
-    "invalid_workspace_file": ("after_fix", 1),
-    "not_a_repository": ("after_fix", 1),
-    # These concern destinations.
-    "unknown_recipient": ("after_fix", 1),
-    "unknown_host": ("after_fix", 1),
-    "unknown_session": ("after_fix", 1),
-    "unknown_workspace": ("after_fix", 1),
-    "ambiguous_host": ("after_fix", 1),
-    "ambiguous_destination": ("after_fix", 1),
-    "no_reply_mailbox": ("never", 1),
-    "host_unreachable": ("safe", 1),
-    # These concern messages.
-    "unknown_message": ("after_fix", 1),
-    "ambiguous_id": ("after_fix", 1),
-    "key_conflict": ("after_fix", 1),
-    "too_late": ("never", 1),
-    "cancelled": ("never", 1),
-    "not_expired": ("never", 1),
-    "not_a_request": ("never", 1),
-    "not_fetched": ("after_fix", 1),
-    "delivery_failed": ("after_fix", 1),
-    "partly_failed": ("never", 4),
-    "pruned": ("never", 1),
-    # These concern waking.
-    "wake_failed": ("after_fix", 1),
-    "launch_failed": ("after_fix", 1),
-    # These concern the control of agents.
-    "control_off": ("after_fix", 1),
-    "prompt_gone": ("never", 1),
-    "harness_unreachable": ("safe", 1),
-    "not_answerable": ("never", 1),
-    "cannot_abort": ("after_fix", 1),
-    "start_not_allowed": ("after_fix", 1),
-    "too_many_started": ("after_fix", 1),
-    "not_started": ("never", 1),
-    "stop_failed": ("after_fix", 1),
-    "stale_order": ("safe", 1),
-    "outcome_unknown": ("never", 1),
-    # These concern notifications.
-    "invalid_url": ("after_fix", 1),
-    "unknown_target": ("after_fix", 1),
-    "notify_failed": ("after_fix", 1),
-    # These end a wait.
-    "timeout": ("safe", 3),
-    "no_reply": ("never", 4),
-    "already_waiting": ("after_fix", 1),
-    "attachment_ended": ("after_fix", 5),
-    "interrupted": ("safe", 1),
-    # These concern pairing.
-    "invalid_card": ("after_fix", 1),
-    "invalid_code": ("after_fix", 1),
-    "wrong_code": ("after_fix", 1),
-    "inviter_not_found": ("after_fix", 1),
-    "invitation_ended": ("safe", 1),
-    "pairing_refused": ("after_fix", 1),
-    "alias_taken": ("after_fix", 1),
-    "listen_failed": ("after_fix", 1),
-    # These concern the fleet.
-    "no_fleet": ("after_fix", 1),
-    "other_fleet": ("after_fix", 1),
-    "fleet_full": ("after_fix", 1),
-    "fleet_member": ("never", 1),
-    "worker_only": ("never", 1),
-    "revoked_key": ("never", 1),
-    "invalid_token": ("after_fix", 1),
-    "token_expired": ("never", 1),
-    "token_used": ("never", 1),
-    "token_revoked": ("never", 1),
-    "unknown_token": ("after_fix", 1),
-    # These concern `ax web`.
-    "rate_limited": ("safe", 1),
-    "web_not_running": ("after_fix", 1),
-    "web_insecure": ("after_fix", 1),
-    # These concern hubs.
-    "unknown_hub": ("after_fix", 1),
-    "invalid_dsn": ("after_fix", 1),
-    "hub_password": ("after_fix", 1),
-    "hub_unavailable": ("after_fix", 1),
-    "missing_extra": ("after_fix", 1),
-    # These concern the daemon and its files.
-    "sandbox_blocked": ("after_fix", 1),
-    "wrong_owner": ("after_fix", 1),
-    "mounted_home": ("after_fix", 1),
-    "daemon_unavailable": ("safe", 1),
-    "daemon_lost": ("safe", 1),
-    "daemon_stopping": ("safe", 1),
-    "daemon_running": ("never", 1),
-    "version_mismatch": ("after_fix", 1),
-    "protocol_error": ("never", 1),
-    "invalid_config": ("after_fix", 1),
-    "damaged_key": ("after_fix", 1),
-    "damaged_store": ("after_fix", 1),
-    "store_too_new": ("after_fix", 1),
-    "disk_full": ("after_fix", 1),
-    "store_failed": ("after_fix", 1),
-    "invalid_export": ("after_fix", 1),
-    "invalid_backup": ("after_fix", 1),
-    "service_failed": ("after_fix", 1),
-    "install_failed": ("after_fix", 1),
-    "unhealthy": ("after_fix", 1),
-    "internal_error": ("never", 1),
+Retry = Literal["safe", "same_key", "after_fix", "never"]
+
+# Each code is listed once, under whether to try again, so the type and the catalogue cannot differ.
+_Safe = Literal[
+    "daemon_lost",
+    "daemon_stopping",
+    "daemon_unavailable",
+    "harness_unreachable",
+    "host_unreachable",
+    "interrupted",
+    "invitation_ended",
+    "rate_limited",
+    "stale_order",
+    "timeout",
+]
+_AfterFix = Literal[
+    "alias_taken",
+    "already_attached",
+    "already_waiting",
+    "ambiguous_agent",
+    "ambiguous_destination",
+    "ambiguous_host",
+    "ambiguous_id",
+    "attachment_ended",
+    "cannot_abort",
+    "control_off",
+    "damaged_key",
+    "damaged_store",
+    "delivery_failed",
+    "disk_full",
+    "file_error",
+    "file_not_allowed",
+    "fleet_full",
+    "handle_required",
+    "hub_password",
+    "hub_unavailable",
+    "install_failed",
+    "invalid_address",
+    "invalid_backup",
+    "invalid_card",
+    "invalid_code",
+    "invalid_config",
+    "invalid_data",
+    "invalid_dsn",
+    "invalid_export",
+    "invalid_name",
+    "invalid_text",
+    "invalid_token",
+    "invalid_url",
+    "invalid_workspace",
+    "invalid_workspace_file",
+    "inviter_not_found",
+    "key_conflict",
+    "launch_failed",
+    "listen_failed",
+    "missing_extra",
+    "mounted_home",
+    "name_taken",
+    "no_agent",
+    "no_fleet",
+    "not_a_repository",
+    "not_fetched",
+    "not_your_mailbox",
+    "notify_failed",
+    "other_fleet",
+    "pairing_refused",
+    "sandbox_blocked",
+    "service_failed",
+    "start_not_allowed",
+    "stop_failed",
+    "store_failed",
+    "store_too_new",
+    "too_large",
+    "too_many_started",
+    "unauthorized",
+    "unhealthy",
+    "unknown_caller",
+    "unknown_host",
+    "unknown_hub",
+    "unknown_message",
+    "unknown_recipient",
+    "unknown_session",
+    "unknown_target",
+    "unknown_token",
+    "unknown_workspace",
+    "usage",
+    "version_mismatch",
+    "wake_failed",
+    "web_insecure",
+    "web_not_running",
+    "wrong_code",
+    "wrong_owner",
+]
+_Never = Literal[
+    "cancelled",
+    "daemon_running",
+    "fleet_member",
+    "forbidden",
+    "internal_error",
+    "no_reply",
+    "no_reply_mailbox",
+    "not_a_request",
+    "not_answerable",
+    "not_expired",
+    "not_started",
+    "outcome_unknown",
+    "owner_only",
+    "partly_failed",
+    "prompt_gone",
+    "protocol_error",
+    "pruned",
+    "revoked_key",
+    "token_expired",
+    "token_revoked",
+    "token_used",
+    "too_late",
+    "worker_only",
+]
+ErrorCode = Literal[_Safe, _AfterFix, _Never]
+
+_BY_RETRY: dict[Retry, object] = {"safe": _Safe, "after_fix": _AfterFix, "never": _Never}
+_EXIT_STATUSES: dict[ErrorCode, int] = {
+    "usage": 2,
+    "timeout": 3,
+    "partly_failed": 4,
+    "no_reply": 4,
+    "attachment_ended": 5,
 }
+
+CATALOGUE: dict[ErrorCode, tuple[Retry, int]] = {
+    code: (retry, _EXIT_STATUSES.get(code, 1))
+    for retry, codes in _BY_RETRY.items()
+    for code in get_args(codes)
+}
+"""For each code, this says whether to try again, and gives the exit status."""
 
 CLOSED_PIPE = 141  # A command whose reader has left exits with this, as a shell reports SIGPIPE.
 
@@ -141,22 +150,22 @@ class AxError(Exception):
 
     def __init__(
         self,
-        code: str,
+        code: ErrorCode,
         message: str,
         hint: str | None = None,
         *,
         next: str | None = None,
-        retry: str | None = None,
+        retry: Retry | None = None,
         stored: bool | None = False,
         id: str | None = None,
         **details: Any,
     ) -> None:
         super().__init__(code, message)
-        self.code = code
+        self.code: ErrorCode = code
         self.message = message
         self.hint = hint
         self.next = next
-        self.retry = retry or self._entry[0]
+        self.retry: Retry = retry or self._entry[0]
         self.stored = stored
         self.id = id
         self.details = details
@@ -165,7 +174,7 @@ class AxError(Exception):
         return f"{self.code}: {self.message}"
 
     @property
-    def _entry(self) -> tuple[str, int]:
+    def _entry(self) -> tuple[Retry, int]:
         return CATALOGUE.get(self.code, ("never", 1))  # A newer daemon may know more codes.
 
     @property

@@ -2,9 +2,29 @@
 
 from typing import Any, Generic, Literal, NotRequired, TypedDict, TypeVar
 
+from ax.protocol.errors import ErrorCode
+
 T = TypeVar("T")
 
 State = Literal["waiting", "delivered", "fetched", "cancel_pending", "cancelled", "expired", "failed"]
+Attention = Literal["fyi", "background", "next-checkpoint", "interrupt"]
+MarkState = Literal["acknowledged", "deferred", "escalated", "handled", "rejected", "closed"]
+Direction = Literal["incoming", "outgoing"]
+Role = Literal["to", "cc"]
+SessionStatus = Literal["idle", "busy", "waiting", "unknown"]
+Awaited = Literal["mail", "reply"]
+EventName = Literal[
+    State,
+    MarkState,
+    "stored",
+    "left",
+    "retry",
+    "reminded",
+    "withdrawn",
+    "restored",
+    "peer_restored",
+    "pruned",
+]
 
 # This is a base class because `from` cannot be written as an attribute.
 _From = TypedDict("_From", {"from": str})
@@ -35,7 +55,7 @@ class Skipped(TypedDict):
     """Names a message that could not be fetched, when several were asked for."""
 
     id: str
-    code: str
+    code: ErrorCode
     message: str
 
 
@@ -49,21 +69,21 @@ class Page(TypedDict, Generic[T]):
 
 
 class Outcome(TypedDict):
-    state: str
+    state: MarkState
     note: str | None
     at: str
     reply: str | None
 
 
 class Notice(TypedDict):
-    state: str
+    state: Literal["owed", "sent", "held", "dropped"]
     at: str | None
     age: float | None
 
 
 class Recipient(TypedDict):
     to: str
-    role: str
+    role: Role
     state: State
     label: str
     uncertain: bool
@@ -78,7 +98,7 @@ class Recipient(TypedDict):
 
 class Event(TypedDict):
     at: str
-    event: str
+    event: EventName
     to: str | None
     note: str | None
 
@@ -87,8 +107,8 @@ class Header(_Summary):
     parent: str | None
     owner: bool
     fetched_at: str | None
-    role: str
-    attention: str
+    role: Role
+    attention: Attention
     request: bool
     open: bool
     kind: str | None
@@ -178,7 +198,7 @@ class Attached(TypedDict):
     id: str | None
     reachable: bool
     reason: str | None
-    status: str | None
+    status: SessionStatus | None
 
 
 class Mailbox(TypedDict):
@@ -198,7 +218,7 @@ class Mailbox(TypedDict):
     oldest_age: float | None
     route: str | None  # The owner set this fallback to wake it where its harness does not.
     paused: bool | None
-    awaits: str | None  # This is "mail" or "reply" while its agent is blocked in a wait for one.
+    awaits: Awaited | None  # Its agent is blocked in a wait for this.
     waiting: NotRequired[list[str]]
     warnings: NotRequired[list[str]]
     handle: NotRequired[str]
@@ -276,13 +296,13 @@ class Session(TypedDict):
     session: str
     workspace: str
     address: str
-    status: str
+    status: SessionStatus
     waiting_for: str | None
     pane: str | None
     reachable: bool
     reason: str | None
     mailbox: str | None
-    awaits: str | None
+    awaits: Awaited | None
 
 
 class Check(TypedDict):
@@ -295,12 +315,17 @@ class Check(TypedDict):
 class Owed(_Summary):
     """Describes an open request. A to-do list also uses it for an unread message."""
 
-    direction: Literal["incoming", "outgoing"]
+    direction: Direction
     age: float
-    outcome: str | None
+    outcome: MarkState | None
     stale: bool
     why_stale: str | None
     next: str
+
+
+class Counts(TypedDict):
+    owes: int
+    unread: int
 
 
 class Todo(TypedDict):
@@ -309,7 +334,7 @@ class Todo(TypedDict):
     unread: list[Owed]
     awaits: list[Owed]
     # The first ten of each are listed. These are the totals, where they cost nothing to know.
-    counts: dict[str, int]
+    counts: Counts
     has_more: bool
 
 
@@ -317,7 +342,7 @@ class Entry(_Summary):
     """Describes a message in a thread or a search. Until it is fetched, it has no `preview` or `body`."""
 
     parent: str | None
-    direction: Literal["incoming", "outgoing"]
+    direction: Direction
     owner: bool
     request: bool
     outcome: Outcome | None

@@ -1,11 +1,12 @@
 """Reads this host's mailboxes and running sessions, for `ax agent list` and `sessions` here or on a peer."""
 
 import itertools
-from typing import Annotated, NamedTuple
+from typing import Annotated, NamedTuple, get_args
 
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
+from ax.protocol.results import Awaited, SessionStatus
 from axd.base.peer_rights import Privilege
 from axd.delivery.control_records import entry_for
 from axd.sessions import launch_watch, placement
@@ -159,3 +160,12 @@ def _with_details(tx: Transaction, entry: Entry, fallback: str | None, awaits: s
     oldest, unread = deliveries.unread(tx, entry.id, limit=1), tallies.of(tx, entry.id).unread
     age = max(0, tx.now - oldest[0].changed_at) / 1000 if oldest else None
     return Listed(entry, unread, age, route=fallback, paused=pauses.is_paused(tx, entry.id), awaits=awaits)
+
+
+def known_status(session: Presence) -> SessionStatus:
+    """A peer may run a later version, whose further words a client's types do not have."""
+    return next((one for one in get_args(SessionStatus) if one == session.status), "unknown")
+
+
+def known_wait(awaits: str | None) -> Awaited | None:
+    return next((one for one in get_args(Awaited) if one == awaits), None)

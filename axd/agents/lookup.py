@@ -156,7 +156,7 @@ def _shown(host: str, listed: Listed) -> results.Mailbox:
             "id": session.id,
             "reachable": session.reachable,
             "reason": session.reason,
-            "status": session.status,
+            "status": local_agents.known_status(session),
         }
         if session
         else None,
@@ -165,5 +165,5 @@ def _shown(host: str, listed: Listed) -> results.Mailbox:
         "oldest_age": listed.oldest_age,
         "route": listed.route,
         "paused": listed.paused,
-        "awaits": listed.awaits,
+        "awaits": local_agents.known_wait(listed.awaits),
     }

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Iterable
 
-from ax.protocol.errors import AxError
+from ax.protocol.errors import AxError, ErrorCode
 from axd.base.local_host import LocalHost
 from axd.delivery.reach import carrier_of
 from axd.store import facts
@@ -117,7 +117,7 @@ def place(target: Target) -> str:
     return target.mailbox or ""
 
 
-def local_name(local: LocalHost, tx: Transaction, text: str, code: str) -> str:
+def local_name(local: LocalHost, tx: Transaction, text: str, code: ErrorCode) -> str:
     """Return the name in `NAME` or `HOST/NAME`, for a command that acts only on this host's mailboxes.
 
     Another host's address raises `code`. It must not be matched with the names here, since a mailbox here
@@ -168,5 +168,5 @@ def not_on_host(host: str, name: str | None, near: Iterable[str]) -> AxError:
     return AxError("unknown_recipient", message, did_you_mean(choices), next=listing, choices=choices)
 
 
-def ambiguous(code: str, message: str, choices: list[str]) -> AxError:
+def ambiguous(code: ErrorCode, message: str, choices: list[str]) -> AxError:
     return AxError(code, message, f"Choose one: {', '.join(choices)}.", choices=choices)

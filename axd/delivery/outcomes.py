@@ -1,7 +1,5 @@
 """Records outcomes, which say what a recipient did about a message. Both hosts keep them as history."""
 
-from typing import cast
-
 from axd.base.local_host import LocalHost
 from axd.delivery import control_records
 from axd.store import facts
@@ -67,7 +65,7 @@ def retract(local: LocalHost, tx: Transaction, lost: list[Delivery]) -> None:
             last = latest(tx, row.message).get(row.position)
             if last and last.reply == head.id:
                 note = f"Its reply {'was cancelled' if reply.state == 'cancelled' else 'failed'}."
-                mark(local, tx, row, "closed" if last.state in ENDING else cast(Mark, last.state), note)
+                mark(local, tx, row, "closed" if last.state in ENDING else last.state, note)
 
 
 def latest(tx: Transaction, message: int) -> dict[int, history.Marking]:

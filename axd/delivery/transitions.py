@@ -5,8 +5,9 @@ the report to the sender are always committed with the change itself.
 """
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
+from ax.protocol.results import EventName
 from axd.base.local_host import LocalHost
 from axd.delivery import control_records, failure_reports, outcomes
 from axd.delivery.core import Core
@@ -128,8 +129,10 @@ def _moved(move: Move, now: int, dials: int) -> Delivery | None:
     )
 
 
-def _history_name(event: Event, new: Delivery) -> str:
-    return new.state if event in (Event.DEADLINE, Event.CANCEL, Event.PEER_REMOVED) else event.value
+def _history_name(event: Event, new: Delivery) -> EventName:
+    if event in (Event.DEADLINE, Event.CANCEL, Event.PEER_REMOVED):
+        return new.state
+    return cast(EventName, event.value)
 
 
 def _is_news(move: Move, new: Delivery) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 import trio
 
 from ax.protocol import limits
-from ax.protocol.errors import CATALOGUE, AxError
+from ax.protocol.errors import CATALOGUE, AxError, ErrorCode
 from ax.protocol.ids import new_id
 from ax.protocol.requests import fleet as requests
 from axd.base.timestamps import timestamp
@@ -27,7 +27,7 @@ from transport.network import NetworkError
 
 _MOST_USES = 1_000_000
 _AGAIN = "For a new one, run `ax fleet invite --script --worker` on an own host, or the same with --own."
-_REFUSALS = {
+_REFUSALS: dict[str, tuple[ErrorCode, str]] = {
     "revoked": ("token_revoked", "That token was revoked, or its host was restored or has left its fleet."),
     "used": ("token_used", "That token has been used as often as it allows."),
     "expired": ("token_expired", "That token has expired."),

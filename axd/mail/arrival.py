@@ -5,7 +5,7 @@ import math
 import trio
 
 from ax.protocol import results
-from ax.protocol.errors import AxError
+from ax.protocol.errors import AxError, ErrorCode
 from ax.protocol.requests.mail import AwaitArrival
 from axd.delivery.core import Core
 from axd.delivery.failure_reports import awaiting
@@ -61,7 +61,8 @@ def _has_arrived(one: results.Recipient, until: str) -> bool:
 def _fell_short(request: AwaitArrival, sent: results.Sent, short: list[results.Recipient]) -> AxError:
     short = sorted(short, key=lambda one: one["state"] not in _ENDED)
     state, verb = short[0]["state"], "status"
-    code, hint = "delivery_failed", None
+    code: ErrorCode = "delivery_failed"
+    hint = None
     if state not in _ENDED:
         code, hint = "timeout", "It is stored, and goes on while this host is up. Do not send it again."
     elif state == "cancelled":

@@ -4,12 +4,12 @@ import hashlib
 import math
 import re
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple, cast, get_args
+from typing import Any, NamedTuple, cast, get_args
 
 from msgspec.structs import replace
 
 from ax.protocol import limits, results
-from ax.protocol.errors import AxError, too_large
+from ax.protocol.errors import AxError, ErrorCode, too_large
 from ax.protocol.requests.mail import Draft
 from axd.delivery import control_records, message_limits, outcomes
 from axd.delivery.core import Core
@@ -28,7 +28,7 @@ from axd.store.writer import Transaction
 from crypto import records
 from crypto.codec import encode
 from crypto.keys import SigningKey
-from crypto.records import Attention, File, Mark, Message, Reason, Recipient
+from crypto.records import Attention, File, Message, Reason, Recipient
 from registry import names
 
 _MESSAGE_ID = re.compile(r"m_[a-z2-7]{20}")
@@ -50,15 +50,16 @@ def refusal(reason: Reason, address: str, choices: list[str], message_id: str | 
     else:
         hint = did_you_mean(choices) or "Check the address."
     cause = reason.text if message_id is None else f"That host says: {reason.text[:200]!r}"
+    ended: dict[str, Any] = {"state": "failed"} if message_id else {}
     return AxError(
-        reason.code if known else "delivery_failed",
+        cast(ErrorCode, reason.code) if known else "delivery_failed",
         f"Cannot send to {address}. {cause}",
         hint,
         next=f"ax agent {'sessions' if sessions else 'list'} {host}",
         stored=message_id is not None,
         id=message_id,
         choices=choices,
-        **({"state": "failed"} if message_id else {}),
+        **ended,
     )
 
 
@@ -181,7 +182,7 @@ class Composer:
         if row.source == "owner" and row.origin != local.id:
             note = f"Answered in the feed: {reply.body[:_QUOTED]}{'...' * (len(reply.body) > _QUOTED)}"
         last = None if ends else outcomes.latest(self._tx, row.message).get(row.position)
-        unchanged = cast(Mark, last.state) if last and last.state in outcomes.ENDING else "acknowledged"
+        unchanged = last.state if last and last.state in outcomes.ENDING else "acknowledged"
         outcomes.mark(local, self._tx, row, "handled" if ends else unchanged, note, reply.id)
 
     def _file(

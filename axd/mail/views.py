@@ -270,7 +270,8 @@ class Views:
 
     def _events(self, head: Head, rows: list[Delivery], markings: list[Marking]) -> list[results.Event]:
         to: dict[int | None, str] = {row.position: self.names.address(row.host, row.target) for row in rows}
-        happened: list[tuple[int, str, int | None, str | None]] = [(head.stored_at, "stored", None, None)]
+        happened: list[tuple[int, results.EventName, int | None, str | None]]
+        happened = [(head.stored_at, "stored", None, None)]
         happened += [(one.at, one.event, one.position, None) for one in history.events_of(self._tx, head.seq)]
         happened += [(one.at, one.state, one.position, one.note) for one in markings]
         happened.sort(key=lambda one: one[1] == "pruned")

@@ -2,7 +2,6 @@
 
 import functools
 import logging
-from typing import cast
 
 from ax.protocol import limits
 from axd.base.local_host import LocalHost
@@ -19,7 +18,7 @@ from axd.store.hosts import peers
 from axd.store.hosts.peers import Peer
 from axd.store.mail.deliveries import Delivery
 from axd.store.writer import Transaction
-from crypto.records import Control, Mark, Outcome, Withdrawal
+from crypto.records import Control, Outcome, Withdrawal
 
 log = logging.getLogger(__name__)
 
@@ -117,7 +116,7 @@ def _retell(local: LocalHost, tx: Transaction, host: str, rows: list[Delivery]) 
             id=row.id,
             position=row.position,
             counter=last.counter,
-            state=cast(Mark, last.state),
+            state=last.state,
             at=last.at,
             note=last.note,
             reply=last.reply,

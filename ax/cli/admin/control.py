@@ -14,7 +14,7 @@ from ax.calls import mail
 from ax.calls.connection import absolute
 from ax.cli import composing
 from ax.cli.command import Run, command, owning
-from ax.protocol.errors import AxError
+from ax.protocol.errors import AxError, ErrorCode
 from ax.protocol.path_spelling import for_daemon, from_daemon
 from ax.protocol.requests.control import Abandon, Launch, Resume, Wake
 from ax.protocol.requests.mail import Shown, Status
@@ -158,7 +158,7 @@ def _words(line: str) -> list[str]:
     return [_program(os.path.expanduser(words[0]), "wake_failed"), *words[1:]]
 
 
-def _program(word: str, code: str) -> str:
+def _program(word: str, code: ErrorCode) -> str:
     import shutil
 
     if found := shutil.which(word):

@@ -12,7 +12,7 @@ from axd.store.mail import tallies
 from axd.store.prepared import Bulk, Prepared, Query, among, select_rows
 from axd.store.schema import GIVEN_UP, UNFINISHED, WAITING, deliveries, messages
 from axd.store.writer import Transaction
-from crypto.records import Reason, Target
+from crypto.records import Attention, Reason, Role, Target
 
 Key = tuple[int, int]
 
@@ -30,13 +30,13 @@ class Delivery(NamedTuple):
     origin: str
     source: str
     sender: str | None
-    attention: str
+    attention: Attention
     # These never change.
     message: int
     position: int
     host: str
     target: Target
-    role: str
+    role: Role
     asker: str | None
     arrival: int
     counted: bool

@@ -5,11 +5,12 @@ from typing import Literal, NamedTuple
 
 from sqlalchemy import bindparam, exists, func, select
 
+from ax.protocol.results import EventName
 from axd.store.mail.deliveries import Delivery
 from axd.store.prepared import Bulk, Prepared, among
 from axd.store.schema import ESCALATED, deliveries, events, messages, outcomes, tombstones
 from axd.store.writer import Transaction
-from crypto.records import Outcome
+from crypto.records import Mark, Outcome
 
 Tombstone = Literal["cancelled", "withdrawn"]
 
@@ -17,14 +18,14 @@ Tombstone = Literal["cancelled", "withdrawn"]
 class Happening(NamedTuple):
     position: int
     at: int
-    event: str
+    event: EventName
 
 
 class Marking(NamedTuple):
     message: int
     position: int
     counter: int
-    state: str
+    state: Mark
     at: int
     note: str | None
     reply: str | None
@@ -59,7 +60,7 @@ _TOMBSTONES = Prepared(
 )
 
 
-def add_events(tx: Transaction, happened: Iterable[tuple[Delivery, str]]) -> None:
+def add_events(tx: Transaction, happened: Iterable[tuple[Delivery, EventName]]) -> None:
     _ADD.run(tx, [(row.message, row.position, tx.now, event) for row, event in happened])
 
 

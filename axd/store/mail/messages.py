@@ -11,7 +11,7 @@ from axd.store.prepared import Bulk, Prepared, Query, among, select_rows
 from axd.store.schema import deliveries, messages
 from axd.store.writer import Transaction
 from crypto.codec import ProtocolError
-from crypto.records import Message, TooNew, read_message
+from crypto.records import Attention, Message, TooNew, read_message
 
 _REPLIES_RECALLED = 100
 _MOST_SHARERS = 1000  # No more IDs than this may share a prefix that names a message.
@@ -29,7 +29,7 @@ class Head(NamedTuple):
     thread: str | None
     parent: str | None
     subject: str | None
-    attention: str
+    attention: Attention
     request: bool
     kind: str | None
     size: int
