@@ -13,7 +13,6 @@ from typing import NamedTuple
 from ax.protocol.harnesses import SESSION_VARIABLES
 from scripts.demo_web import fleet, scene
 
-_ENDINGS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _TOUR = """
 Four real daemons run in {folder}, with scripted agents that come back for more.
 
@@ -41,15 +40,9 @@ class Demo(NamedTuple):
 
 @contextlib.contextmanager
 def serving() -> Iterator[Demo]:
-    """Yield the running demo. A signal ends it, and none can interrupt the clean-up that follows."""
-
-    def end(number: int, _: object) -> None:
-        for ending in _ENDINGS:
-            signal.signal(ending, signal.SIG_IGN)
-        sys.exit(128 + number)
-
-    for ending in _ENDINGS:
-        signal.signal(ending, end)
+    """Yield the running demo. A signal ends it."""
+    for ending in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(ending, lambda number, _: sys.exit(128 + number))
     with fleet.running() as hosts:
         with _as_process_of(hosts["desk"].env):
             obstacle = scene.stage(hosts)

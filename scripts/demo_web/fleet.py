@@ -1,22 +1,21 @@
-"""Makes a fleet on loopback in a temporary folder, and removes every trace of it."""
+"""Makes a fleet on loopback in a temporary folder, on whose hosts no real harness can be started."""
 
 import contextlib
 import os
 import shlex
 import shutil
 import sys
-import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import psutil
 import trio
 
 from ax.protocol.requests import fleet, remote
 from ax_platform import system
 from axd.store.migrations.__main__ import upgrade
 from registry import login
+from scripts.demo_web import janitor
 from tests.support.machines import BIN, Machine, Machines, eventually
 from tests.support.real_fleets import linked
 
@@ -32,12 +31,9 @@ _STARTUP_FILES = {
 @contextlib.contextmanager
 def running() -> Iterator[dict[str, Machine]]:
     """Yield the hosts by name. Each has an environment made from nothing, so it finds no real session."""
-    # TMPDIR may be too long for the address of a socket.
-    with tempfile.TemporaryDirectory(prefix="ax-demo-", dir="/tmp") as made, contextlib.ExitStack() as stack:
-        folder = Path(made).resolve()
+    with janitor.watched_folder() as folder, contextlib.ExitStack() as stack:
         upgrade(str(empty := folder / "store.db"))
         machines = stack.enter_context(contextlib.closing(Machines(folder, empty)))
-        stack.callback(_end_processes, folder)
         programs = _install_programs(folder)
         hosts = {name: machines.new(name, PATH=str(programs), TMPDIR=str(folder)) for name in HOSTS}
         with ThreadPoolExecutor() as pool:
@@ -85,20 +81,3 @@ def _finds_only(host: Machine, programs: Path) -> bool:
     with contextlib.suppress(login.ShellFailed):
         return trio.run(login.variables, system.login_shell(), host.env).get("PATH") == str(programs)
     return False
-
-
-def _end_processes(folder: Path) -> None:
-    """Daemons and tmux leave their parents, so the demo's processes are known by the HOME that it gave."""
-
-    def kill_one_round() -> bool:
-        found = [
-            process
-            for process in psutil.process_iter(["environ"])
-            if (process.info["environ"] or {}).get("HOME", "").startswith(f"{folder}/")
-        ]
-        for process in found:
-            with contextlib.suppress(psutil.NoSuchProcess):
-                process.kill()
-        return not found
-
-    eventually(kill_one_round)

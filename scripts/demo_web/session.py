@@ -95,19 +95,23 @@ class Session(_Program):
 
     def ax(self, *arguments: str) -> Any:
         status, out, err = self.run(["ax", *arguments, "--format", "json"], "", {}, None)
-        if status:
-            print(err, end="", flush=True)  # A recipient's host may have been revoked, which is no fault.
-        return {} if status else json.loads(out)["data"]
+        if status:  # The owner may have revoked a recipient's host, and the agent lives on.
+            self.say(f"ax refused that: {json.loads(err)['error']['message']}")
+            return {}
+        return json.loads(out)["data"]
 
     def _answer_mail(self) -> set[str]:
         """Answer the owner and every request. Return the IDs of the messages that were replied to."""
-        self._end_call(self._begin_call("Bash", {"command": "ax messages fetch"}))
-        messages = self.ax("messages", "fetch").get("items", [])
+        self._end_call(self._begin_call("Bash", {"command": "ax messages fetch --all"}))
+        messages = self.ax("messages", "fetch", "--all").get("items", [])
         for message in messages:
             if message["owner"] or message["request"]:
                 time.sleep(_STEP_SECONDS)
                 self.say(text := roles.reply_to(message))
-                self.ax("reply", message["id"], text)
+                if message["can_reply"]:
+                    self.ax("reply", message["id"], text)
+                else:
+                    self.ax("ask", text, "--fyi", "--again")
         return {message["parent"] for message in messages if message["parent"]}
 
     def _receive(self, frame: dict[str, Any]) -> str:
