@@ -28,9 +28,9 @@ call() {
     : >"$work/answer"
     status=$(curl --silent --show-error --retry 5 --retry-connrefused --max-time 120 --write-out '%{http_code}' \
         --header "@$work/token" --output "$work/answer" "$@" "${AX_URL%/}/api/v1$path") || exit "$failure"
-    case $status in 2??) return ;; esac
-    jq -er '.error | "ax: \(.message) [\(.code)]", .hint // empty' "$work/answer" >&2 2>/dev/null ||
-        echo "ax: The server answered with the status $status." >&2
+    if [ "$(jq .ok "$work/answer" 2>/dev/null)" = true ]; then return; fi
+    cause=$(jq -r '.error // empty | "\(.message) [\(.code)]", .hint // empty' "$work/answer" 2>/dev/null) || true
+    printf 'ax: %s\n' "${cause:-Something other than ax answered at $AX_URL, with the status $status.}" >&2
     exit "$failure"
 }
 

@@ -1,4 +1,4 @@
-"""Serves `/mcp`. The SDK would double the memory of this process, so it is loaded by the first request."""
+"""Serves `/mcp`. The SDK takes 30 MB and many hosts never need it, so the first request loads it."""
 
 import asyncio
 import importlib
@@ -19,7 +19,7 @@ class _Endpoint:
         # Listing the tools asks the daemon nothing, and a revoked token must be refused even that.
         visitor = await self._gateway.admit(request, fresh=True)
         body = await read_body(request)
-        # Loading takes a second or more, during which the other routes go on answering.
+        # Loading takes a while, during which the other routes go on answering.
         await asyncio.to_thread(importlib.import_module, "ax.mcp.streamable_http")
         from ax.mcp import streamable_http
 

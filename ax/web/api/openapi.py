@@ -19,6 +19,7 @@ _FAILURES = {
     413: "The request is past one of ax's limits.",
     415: "The body is not JSON.",
     429: "The token has made too many requests. Try again after Retry-After seconds.",
+    500: "A stored message or file is damaged, or ax has a fault.",
     502: "Another host could not be asked.",
     503: "The daemon is down. The error's `stored` says whether a message was stored, or is null if unknown.",
     507: "The host's disk is full.",

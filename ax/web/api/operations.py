@@ -27,7 +27,7 @@ async def send(visitor: Visitor, request: Request, body: NewMessage) -> Response
 
     The status is 201 once it is stored, and 200 for a dry run or for a repeat of a key.
     """
-    if body.to == OWNER:
+    if body.to.lower() == OWNER:
         return await _store(visitor, request, body, to_owner=True, fyi=body.fyi, handoff=body.handoff_thread)
     if body.fyi:
         hint = 'For mail that wakes nobody, give "attention": "fyi".'
