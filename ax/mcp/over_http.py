@@ -10,15 +10,15 @@ from mcp.types import BlobResourceContents, CallToolResult, ContentBlock, Embedd
 from pydantic import Field
 
 from ax import text
-from ax.calls import mail
+from ax.calls import inline_files, mail
 from ax.calls.connection import Connection
-from ax.mcp import inline_files, tools
+from ax.mcp import tools
 from ax.mcp.offering import Tool, offer, parameters_of
 from ax.mcp.tool_call import Answer, Render, ToolCall, failure
 from ax.protocol import VERSION, limits
 from ax.protocol.errors import AxError
 from ax.protocol.requests.mail import Wait
-from ax.protocol.results import Message, Sent
+from ax.protocol.results import MarkState, Message, Sent
 from ax.text import fitting
 
 _INSTRUCTIONS = (
@@ -72,7 +72,7 @@ _CHANGES: dict[Tool, _Change] = {
     tools.update: _Change(
         "Mark a received message, with `text` as the note (handled, rejected and closed end a request).\n\n"
         "Or resolve, cancel or retry your own.",
-        narrowed={"action": Literal[tools.Outcome, "resolve", "cancel", "retry"]},
+        narrowed={"action": Literal[MarkState, "resolve", "cancel", "retry"]},
     ),
 }
 _INSTEAD = inline_files.NO_PATHS | {

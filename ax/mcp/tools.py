@@ -10,9 +10,8 @@ from typing import Any, Literal
 
 from mcp.types import CallToolResult
 
-from ax.calls import mail
+from ax.calls import inline_files, mail
 from ax.calls.connection import Connection
-from ax.mcp import inline_files
 from ax.mcp.tool_call import Render, Result, ToolCall
 from ax.protocol import limits
 from ax.protocol.errors import AxError
@@ -20,12 +19,13 @@ from ax.protocol.requests import Paging
 from ax.protocol.requests import agents as agent_requests
 from ax.protocol.requests import conversations as talk
 from ax.protocol.requests import mail as mail_requests
+from ax.protocol.results import MarkState
 from ax.text import agents as agent_text
 from ax.text import conversations as talk_text
 from ax.text import mail as mail_text
 
+# The released schemas list the levels in this order, which is not that of `results.Attention`.
 Attention = Literal["interrupt", "next-checkpoint", "background", "fyi"]
-Outcome = Literal["acknowledged", "deferred", "escalated", "handled", "rejected", "closed"]
 
 # `ax install` has Codex give a tool ten minutes, and the ID of a stored message must reach the model first.
 _LONGEST_WAIT_SECONDS = 540
@@ -233,7 +233,7 @@ async def look(
 
 async def update(
     call: ToolCall,
-    action: Literal[Outcome, "resolve", "cancel", "retry", "post", "detach"],
+    action: Literal[MarkState, "resolve", "cancel", "retry", "post", "detach"],
     id: str = "",
     text: str = "",
 ) -> CallToolResult:

@@ -1,13 +1,14 @@
 """Defines what a request may hold, and reads it. The OpenAPI file is made from these same models."""
 
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from starlette.datastructures import QueryParams
 
-from ax.mcp.inline_files import NO_PATHS, File
+from ax.calls.inline_files import NO_PATHS, File
 from ax.protocol import limits
 from ax.protocol.errors import AxError
+from ax.protocol.results import Attention
 
 LONGEST_WAIT_SECONDS = 3600
 OWNER = "owner"
@@ -39,7 +40,7 @@ class Letter(Input):
     """Addresses that get a copy."""
     request: bool = False
     """Ask for an answer."""
-    attention: Literal["interrupt", "next-checkpoint", "background", "fyi"] = "next-checkpoint"
+    attention: Attention = "next-checkpoint"
     """How soon the recipient is to notice it."""
     kind: str | None = None
     """A label for programs."""

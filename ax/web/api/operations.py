@@ -8,9 +8,8 @@ from typing import Any, NamedTuple
 from starlette.requests import Request
 from starlette.responses import Response
 
-from ax.calls import mail
+from ax.calls import inline_files, mail
 from ax.calls.connection import PATIENCE_SECONDS, Connection
-from ax.mcp import inline_files
 from ax.protocol import results
 from ax.protocol.errors import AxError
 from ax.protocol.requests import Paging
