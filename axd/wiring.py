@@ -47,6 +47,7 @@ from axd.store.mail.deliveries import Key
 from axd.store.opening import open_store
 from axd.store.writer import RECOVERY, Store, Transaction
 from axd.waking import setup_notices, unclaimed_mail
+from axd.waking.collisions import Collisions
 from axd.waking.notifier import Notifier
 from crypto.identity import DamagedIdentity, Identity, load_identity
 from registry.harnesses import Harnesses
@@ -137,9 +138,20 @@ def _build(
     linker.on_knock, linker.on_miss = fleet.knocker.answer_directly, fleet.help_dial
     connections.routes.on_knock = fleet.knocker.take_from_hub
     hubs = HubPool(core, connections.routes, linker.use_route, env)
-    alerter = Alerter(core, watcher, env)
+    alerter, collisions = Alerter(core, watcher, env), Collisions(core, tracker)
     return Parts(
-        core, tracker, notifier, linker, hubs, fleet, watcher, prompts, orders, alerter, trio.Event()
+        core,
+        tracker,
+        notifier,
+        collisions,
+        linker,
+        hubs,
+        fleet,
+        watcher,
+        prompts,
+        orders,
+        alerter,
+        trio.Event(),
     )
 
 

@@ -24,6 +24,7 @@ from axd.sessions.attaching import SessionTracker
 from axd.store.hosts.audit import Asker
 from axd.store.hosts.credentials import Credential
 from axd.store.hosts.mailboxes import Mailbox
+from axd.waking.collisions import Collisions
 from axd.waking.notifier import Notifier
 from axd.waking.unconfirmed import Unconfirmed
 
@@ -34,6 +35,7 @@ class Parts(NamedTuple):
     core: Core
     tracker: SessionTracker
     notifier: Notifier
+    collisions: Collisions
     linker: Linker
     hubs: HubPool
     fleet: Upkeep

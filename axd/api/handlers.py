@@ -190,8 +190,8 @@ async def hook(call: Call, request: agents.Hook) -> str:
     if actor.harness_session is None or actor.harness_session.harness != request.harness:
         return ""
     invocation = hooks.Invocation(actor.harness_session, event, call.client.unconfirmed)
-    attached = await actor.attached()
-    return await hooks.answer(call.core, call.tracker, call.parts.notifier, invocation, attached)
+    parts, attached = call.parts, await actor.attached()
+    return await hooks.answer(call.core, call.tracker, parts.notifier, parts.collisions, invocation, attached)
 
 
 async def await_decision(call: Call, request: prompts.AwaitDecision) -> None:

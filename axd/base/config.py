@@ -22,6 +22,7 @@ class Config(msgspec.Struct, frozen=True):
     listen: str | int | None = None
     mdns: bool = True
     auto_setup: bool = False
+    collisions: bool = True
     wake_burst: Annotated[int, Meta(ge=1)] = 30
     wake_interval: Annotated[float, Meta(gt=0, le=86400)] = 30
     max_started: Annotated[int, Meta(ge=1)] = 16

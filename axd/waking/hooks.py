@@ -1,4 +1,4 @@
-"""Works out what `ax-hook` prints: a reminder, a notice, an offer of a mailbox, or the end of a turn."""
+"""Works out what `ax-hook` prints: a reminder, a notice, a collision, an offer, or the end of a turn."""
 
 import math
 from typing import NamedTuple
@@ -15,6 +15,7 @@ from axd.store.mail import deliveries
 from axd.store.mail.deliveries import Delivery
 from axd.store.writer import Transaction
 from axd.waking import notices, setup_notices
+from axd.waking.collisions import Collisions
 from axd.waking.notifier import Courier, Notifier
 from axd.waking.unconfirmed import Unconfirmed
 from registry.harnesses import Session, hooks
@@ -33,16 +34,24 @@ class Invocation(NamedTuple):
 
 
 def event_to_answer(given: bytes) -> hooks.Event | None:
-    """Parse a hook's input. A subagent's is ignored, since it would take its parent's notice and lose it."""
+    """Parse a hook's input. Of a subagent's, only an edit matters."""
     event = hooks.parse(given)
-    return None if event is None or event.in_subagent else event
+    return None if event is None or (event.in_subagent and not event.edited) else event
 
 
 async def answer(
-    core: Core, tracker: SessionTracker, notifier: Notifier, hook: Invocation, attached: list[Mailbox]
+    core: Core,
+    tracker: SessionTracker,
+    notifier: Notifier,
+    collisions: Collisions,
+    hook: Invocation,
+    attached: list[Mailbox],
 ) -> str:
     """Return what the hook is to print, in a session that has the `attached` mailboxes."""
     session, event, _ = hook
+    await collisions.note(session, event.edited)
+    if event.in_subagent:  # It would take what is meant for its parent, and lose it.
+        return ""
     if event.mode:
         tracker.harnesses.note_mode(session, event.mode)
     abort = tracker.aborts.get((session.id, session.pid))
@@ -63,6 +72,8 @@ async def answer(
                 said.append(await _notice(core, notifier.courier(one.id), hook, one))
         if event.moment == "stop" and not any(said):
             said = [await notifier.courier(one.id).reminders.at_stop(session) for one in attached[:_RECALLED]]
+    if event.moment != "stop":  # Words at a stop would make the turn go on.
+        said = [*collisions.take_untold(session), *said]
     text = "\n".join(filter(None, said))
     return hooks.output(event, text) if text else ""
 

@@ -1,9 +1,12 @@
 """Parses the input of hooks and writes their output, which have the same shape in these harnesses."""
 
 import json
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 import msgspec
+
+from registry.harnesses import edits
 
 Moment = Literal["start", "prompt", "tool", "stop"]
 
@@ -31,6 +34,8 @@ class Event(NamedTuple):
     turn: str | None = None
     is_abort: bool = False
     """True means that the prompt is the message with which ax has ended the turn before."""
+    edited: Sequence[str] = ()
+    """The tool call that has just ended edited these files."""
 
 
 class _Input(msgspec.Struct):
@@ -53,7 +58,11 @@ def parse(data: bytes) -> Event | None:
     event = Event(
         given.hook_event_name, moment, given.session_id, bool(given.agent_id), given.permission_mode
     )
-    return event._replace(turn=given.prompt_id, is_abort=bytes(given.prompt).startswith(_ABORT_MESSAGE))
+    return event._replace(
+        turn=given.prompt_id,
+        is_abort=bytes(given.prompt).startswith(_ABORT_MESSAGE),
+        edited=edits.edited(data) if moment == "tool" else (),
+    )
 
 
 def abort_output() -> str:
