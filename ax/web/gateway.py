@@ -122,7 +122,7 @@ class Gateway:
 
     async def _identify(self, key: bytes, secret: str) -> Identity:
         try:
-            return await self._pool.run(lambda daemon: daemon.call(Identify()), caller=_presenting(secret))
+            return await self._pool.run(_identity, caller=_presenting(secret))
         except AxError as error:
             error.stored = False  # The request itself has not been passed on.
             if error.code == "unauthorized":
@@ -136,6 +136,11 @@ class Gateway:
             message = f"This token has made more than {self._rate_limit} requests in a second."
             raise AxError("rate_limited", message, "Wait a second. `ax web --rate-limit` sets the limit.")
         earlier.append(now)
+
+
+def _identity(daemon: Connection) -> Identity:
+    identity: Identity = daemon.call(Identify())
+    return identity
 
 
 def _presenting(secret: str) -> Caller:

@@ -91,7 +91,7 @@ class Collisions:
         return [one.line for one in untold[:_TOLD_AT_ONCE]]
 
     async def _record(self, file: _File, edit: _Edit) -> None:
-        history = self._files[file] = self._files.pop(file, None) or _History()
+        history = self._files[file] = self._files.pop(file, _History())
         editor = _agent(edit.session)
         history.edits[editor], history.at = edit, edit.at
         for earlier in list(history.edits.values()):
