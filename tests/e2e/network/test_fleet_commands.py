@@ -41,7 +41,7 @@ def test_lists_show_workers_and_no_member_as_down_that_needs_no_link(fleet):
     boss, ci, _ = fleet
     table = at_terminal(ci, "fleet", "list", columns=120)
     assert re.match(r"HOST +HOST ID +ROLE +STATE +VERSION +ADMITTED BY\n", table)
-    assert at_terminal(boss, "token", "list").split()[:5] == ["TOKEN", "ROLE", "STATE", "USED", "EXPIRES"]
+    assert at_terminal(boss, "token", "list").split()[:5] == ["ID", "WHAT", "STATE", "USED", "EXPIRES"]
     doctor = re.sub(r"(?m)^ok +peers +", "", ci.run("doctor").stdout)
     assert "this host is a worker" in doctor
     for shown in (
