@@ -1,6 +1,7 @@
 """Lists the calls that a page makes by name, with JSON fields. Most are one request of the daemon's."""
 
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 import segno
@@ -46,7 +47,7 @@ _OTHERS = (
 )
 _BY_NAME: dict[str, type[Any]] = {kind.__name__: kind for kind in (*ORDERS, *_OTHERS)}
 
-_adapter = functools.cache(TypeAdapter)
+_adapter: Callable[[type[Any]], TypeAdapter[Any]] = functools.cache(TypeAdapter)
 
 
 def named(name: str) -> type[Any]:

@@ -46,7 +46,7 @@ export async function call(
   if (!answer?.error?.code) {
     throw new Failure({ code: "no_connection", message: "There is no connection to ax.", stored: null });
   }
-  if (answer.error.code === "unauthorized" && secret === localStorage.getItem(SECRET)) {
+  if (answer.error.code === "unauthorized" && secret && secret === localStorage.getItem(SECRET)) {
     forgetSecret("This device was revoked, or was not used for 30 days.");
   }
   throw new Failure(answer.error);

@@ -6,12 +6,13 @@
 //   query()        the fields of its Watch call, which say what it wants of the overview
 //   take(news)     draws an answer of that call
 //   load(news)     fetches and draws anything more. It follows the news too, but less often.
+//   restMs         the least time between two loads
 // Only the first two are required. The signal aborts when the page is left.
 
 import { call, isSignedIn } from "./api.js";
 import { h, redraw } from "./dom.js";
 import { follow } from "./live.js";
-import { explanation } from "./parts/controls.js";
+import { button, explanation } from "./parts/controls.js";
 
 const ROUTES = [
   [/^#\/agents\/(.+)/, "agent"],
@@ -42,7 +43,7 @@ async function navigate() {
   if (!isSignedIn()) return signInPage({ link });
 
   const [pattern, name] = ROUTES.find(([one]) => one.test(location.hash));
-  const module = await pageModule(name);
+  const module = await pageModule(name, signal);
   if (signal.aborted || !module) return;
   const page = module.open(decoded(location.hash.match(pattern)[1]), signal);
   show(page, name === "needs" ? "#/needs" : location.hash);
@@ -64,19 +65,26 @@ function decoded(text) {
   }
 }
 
-async function pageModule(name) {
+async function pageModule(name, signal) {
   if (name !== "needs") laterStyles ??= Promise.all(["lists", "conversation"].map(addStyles));
   try {
     return (await Promise.all([import(`./pages/${name}.js`), laterStyles]))[0];
   } catch {
-    // A browser remembers that a module failed, so only a new document can load it.
-    main.replaceChildren(
-      h("div.empty", h("h1", "This page has not loaded"), "It will once ax can be reached."),
-    );
-    const { signal } = visit;
-    follow({ query: () => ({}), take: () => location.reload(), trouble: showConnection, signal });
+    if (!signal.aborted) offerReload(signal);
     return null;
   }
+}
+
+/** A browser remembers that a module failed to load, so only a new document can try again. */
+function offerReload(signal) {
+  const reload = () => location.reload();
+  main.replaceChildren(h("div.empty", h("h1", "This page has not loaded"), button("Reload", reload)));
+  let wasLost = false;
+  function trouble(error) {
+    wasLost = true;
+    showConnection(error);
+  }
+  if (isSignedIn()) follow({ signal, query: () => ({}), take: () => wasLost && reload(), trouble });
 }
 
 function addStyles(name) {
@@ -92,7 +100,7 @@ async function signInPage(state) {
   const { signal } = (visit = new AbortController());
   main.replaceChildren();
   showConnection(null);
-  const module = await pageModule("sign-in");
+  const module = await pageModule("sign-in", signal);
   if (signal.aborted || !module) return;
   document.getElementById("toasts").replaceChildren();
   show(module.open(state, navigate), null);
@@ -141,7 +149,7 @@ function keepLive(page, signal) {
         redraw(problem, h("div.notice.bad", explanation(error)));
       }
       if (!signal.aborted) main.toggleAttribute("data-ready", true);
-      await new Promise((resolve) => setTimeout(resolve, LOAD_REST_MS));
+      await new Promise((resolve) => setTimeout(resolve, page.restMs ?? LOAD_REST_MS));
     }
     isLoading = false;
   }

@@ -6,7 +6,7 @@ import { refresh } from "../live.js";
 import { stateOf } from "../parts/agent-state.js";
 import { badge, button, dialog, explanation, heading, toast, unanswered } from "../parts/controls.js";
 import { back, section } from "../parts/lists.js";
-import { message } from "../parts/message.js";
+import { isMailbox, message } from "../parts/message.js";
 import { readLog, withContents } from "../parts/reading.js";
 import { offerReopening } from "../parts/starting.js";
 import { capital, facts, plural, visible, when } from "../parts/text.js";
@@ -63,28 +63,28 @@ export function open(address) {
       h("div.notice", explanation(error)),
     );
     if (own !== looked) return;
+    const before = activity.querySelector("ol");
+    const isReadingBack = before && before.scrollTop + before.clientHeight < before.scrollHeight - 1;
     redraw(activity, shown);
     const list = activity.querySelector("ol");
-    list?.scrollTo(0, list.scrollHeight);
+    if (!isReadingBack) list?.scrollTo(0, list.scrollHeight);
   }
 
   async function load(news) {
-    // A session with no mailbox has had no mail, and its address is no party of the log.
-    const hasMail = agent ? agent.mailbox : address.split("/").length === 2 && news.hosts.includes(host);
-    const log = hasMail ? await readLog({ between: ["owner", address] }, pages, MESSAGES) : { items: [] };
+    const log = await mailWith(address, pages);
     const items = await withContents(log.items.toReversed());
     const earlier = () => {
       pages += 1;
       return load(news);
     };
-    const inThread = (item) => h("a.button.plain", { href: `#/mail/thread/${item.thread}` }, "Thread");
+
     redraw(
       conversation,
       log.has_more && button("Show earlier messages", earlier),
       items.length
         ? h(
             "ol.messages",
-            items.map((item) => message(item, news.host, inThread(item))),
+            items.map((item) => message(item, news.host, { isAlone: true })),
           )
         : h("p.notice", "Nothing yet. What you write here wakes it, and its answer comes to Needs you."),
     );
@@ -102,6 +102,18 @@ export function open(address) {
     take,
     load,
   };
+}
+
+async function mailWith(address, pages) {
+  const none = { items: [] };
+  if (!isMailbox(address)) return none;
+  try {
+    return await readLog({ between: ["owner", address] }, pages, MESSAGES);
+  } catch (error) {
+    // This host may not have heard of a new mailbox yet.
+    if (error.code === "unknown_recipient") return none;
+    throw error;
+  }
 }
 
 function about(agent) {

@@ -71,12 +71,18 @@ export function open() {
 
 async function showLink() {
   const { url, picture } = await call("MakeLink");
+  const isLocal = /^(localhost|127(\.\d+){3}|\[::1\])$/.test(new URL(url).hostname);
   dialog({
     title: "Sign in another device",
     body: [
-      h("img.qr", { src: picture, alt: "The link as a QR code", width: 232, height: 232 }),
+      isLocal
+        ? h(
+            "p.notice",
+            "Only a browser on this machine can open it. For a phone, put ax web behind HTTPS and give it --url.",
+          )
+        : h("img.qr", { src: picture, alt: "The link as a QR code", width: 232, height: 232 }),
       field(
-        "Scan the code, or open this link",
+        isLocal ? "The link" : "Scan the code, or open this link",
         h("input", { value: url, readonly: true, onfocus: selectAll }),
       ),
       h("p.muted", "It works once, for ten minutes. Whoever opens it can approve your agents' prompts."),

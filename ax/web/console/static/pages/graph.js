@@ -8,6 +8,7 @@ import { readLog } from "../parts/reading.js";
 import { facts, plural, when } from "../parts/text.js";
 
 const MESSAGES = 199;
+const REST_MS = 5000;
 const PARTIES = 12;
 const PAIRS = 20;
 const LABEL = 13;
@@ -19,7 +20,7 @@ export function open() {
   async function load() {
     const log = await readLog({}, 1, MESSAGES);
     const pairs = pairsOf(log.items);
-    const scope = `This counts the latest ${plural(log.items.length, "message")} of all your hosts.`;
+    const scope = `From the latest ${plural(log.items.length, "message")} of your hosts`;
     redraw(
       body,
       unanswered(log),
@@ -35,13 +36,14 @@ export function open() {
     );
   }
 
-  return { title: "Who talks", view: [...tabbed("Mail", "Who talks"), body], load };
+  return { title: "Who talks", view: [...tabbed("Mail", "Who talks"), body], load, restMs: REST_MS };
 }
 
 /** Count the mail between each two parties, the busiest first. The items have the newest first. */
 function pairsOf(items) {
   const pairs = new Map();
-  for (const item of items) {
+  // ax's own notices are no talk.
+  for (const item of items.filter(({ from }) => !/^ax@[^/]*$/.test(from))) {
     for (const { to } of item.recipients) {
       const ends = [nameOf(item.from), nameOf(to)];
       const key = ends.toSorted().join(" ");

@@ -38,20 +38,23 @@ function threads() {
   return { title: "Mail", view: [...tabbed("Mail", "Threads"), body], load };
 }
 
+/** Return a message's preview without the commonest marks of Markdown. */
+const gist = ({ preview }) => preview?.replace(/\*\*|`/g, "");
+
 /** The newest message comes first. */
 function threadRow(items) {
   const [last, first] = [items[0], items.at(-1)];
   const parties = new Set(
     items.toReversed().flatMap((item) => nameOf(`${item.from},${item.to}`).split(", ")),
   );
-  const title = first.subject ?? first.preview ?? "A long message";
+  const title = first.subject ?? (gist(first) || "A long message");
   return row({
     key: last.thread,
     href: `#/mail/thread/${last.thread}`,
     title: h("bdi", title),
     mark: when(last.sent_at),
     lines: [
-      last.preview && last.preview !== title && [h("bdi.preview", last.preview)],
+      gist(last) && gist(last) !== title && [h("bdi.preview", gist(last))],
       [
         h("span.parties", [...parties].join(", "), items.length > 1 && ` · ${items.length}`),
         stateBadge(last),
@@ -89,7 +92,7 @@ function queueRow(item, host) {
     title: h(
       "a",
       { href: `#/mail/thread/${item.thread}` },
-      h("bdi", item.subject ?? item.preview ?? item.id),
+      h("bdi", item.subject ?? (gist(item) || item.id)),
     ),
     mark: stateBadge(item),
     lines: [

@@ -3,23 +3,26 @@
 import { h, redraw } from "../dom.js";
 import { button, empty, heading, unanswered } from "../parts/controls.js";
 import { back } from "../parts/lists.js";
-import { isOwner, message } from "../parts/message.js";
+import { isMailbox, isOwner, message } from "../parts/message.js";
 import { logged, readLog, readThread, withContents } from "../parts/reading.js";
 import { writingBox } from "../parts/writing.js";
 
-const MAILBOX = /^[^/@]+\/[a-z0-9][a-z0-9._-]*$/;
-const RECENT_MESSAGES = 199;
+// What has been read of the log is remembered, so only the first look has to go far back.
+const FIRST_LOOK = 199;
+const LATER_LOOK = 30;
 
 export function open(id) {
   const title = heading("Thread");
   const body = h("div.stack");
   const foot = h("div");
   let pages = 1;
+  let look = FIRST_LOOK;
   let answering = null;
 
   async function load(news) {
     // Another host gives its part of a thread only as entries of its log.
-    const [here, log] = await Promise.all([readThread(id, pages), readLog({}, 1, RECENT_MESSAGES)]);
+    const [here, log] = await Promise.all([readThread(id, pages), readLog({}, 1, look)]);
+    look = LATER_LOOK;
     const ids = new Set(here.items.map((item) => item.id));
     const isElsewhere = (item) => item.thread === id && item.host !== news.host && !ids.has(item.id);
     const elsewhere = here.has_more ? [] : [...logged.values()].filter(isElsewhere);
@@ -57,7 +60,7 @@ export function open(id) {
 }
 
 /** What the owner or ax wrote is followed up with its recipient. */
-const partner = (item) => [item.from, ...item.to.split(",")].find((party) => MAILBOX.test(party));
+const partner = (item) => [item.from, ...item.to.split(",")].find(isMailbox);
 
 function nothing(host) {
   return empty(

@@ -27,6 +27,9 @@ export class Card {
   #outcome = null;
   /** This says why the item cannot be answered now. */
   #absence = null;
+  #isAnswering = false;
+  /** The result of an answer from this page was lost, so that may be what settled the item. */
+  #isInDoubt = false;
   #isGlancing = false;
   #glance;
 
@@ -74,16 +77,27 @@ export class Card {
     this.#draw();
   }
 
-  #settle(outcome) {
-    this.#outcome = outcome;
-    this.isSettled = true;
-    this.#draw();
+  /** Do the work that settles the item, which returns the words for its outcome. */
+  async #settle(work) {
+    this.#isAnswering = true;
+    try {
+      this.#outcome = await work();
+      this.isSettled = true;
+    } catch (error) {
+      this.#isInDoubt ||= error.stored === null || error.code === "outcome_unknown";
+      throw error;
+    } finally {
+      this.#isAnswering = false;
+      this.#draw();
+    }
     this.status.focus({ preventScroll: true });
     this.onSettled();
   }
 
   #draw() {
-    const status = this.#outcome ?? this.#absence ?? "";
+    if (this.#isAnswering) return; // The feed can lose an item before the answer that settled it is confirmed.
+    const absence = this.isSettled && this.#isInDoubt ? "Settled, perhaps by your answer." : this.#absence;
+    const status = this.#outcome ?? absence ?? "";
     if (this.status.textContent !== status) this.status.textContent = this.status.title = status;
     this.buttons.disabled = Boolean(status) || this.#isGlancing;
     this.node.dataset.state = this.#outcome
@@ -94,7 +108,7 @@ export class Card {
           ? "unknown"
           : "open";
     for (const input of this.node.querySelectorAll("input")) input.disabled = this.isSettled;
-    if (this.box) this.box.disabled = this.isSettled;
+    if (this.box) this.box.readOnly = this.isSettled;
   }
 
   #parts() {
@@ -117,10 +131,8 @@ export class Card {
     if (!prompt.answerable) {
       return { body: [title, promptInput(prompt), whereToGo(item)], buttons: elsewhere(item) };
     }
-    const decide = async (name, fields, outcome) => {
-      await order(name, { id, ...fields });
-      this.#settle(outcome);
-    };
+    const decide = (name, fields, outcome) =>
+      this.#settle(() => order(name, { id, ...fields }).then(() => outcome));
     const deny = button("Deny", () =>
       dialog({
         title: `Deny ${item.address}?`,
@@ -172,23 +184,24 @@ export class Card {
     };
     if (item.cut) text.append(button("Read all of it", readWhole));
 
+    const reply = async () => {
+      const sent = await sendDraft(draft, { to: item.address, answers: item.id });
+      return `Replied: ${progress(sent)}.`;
+    };
     const dismiss = async () => {
       const [problem] = await call("ClearFeed", { items: [[item.host, item.id]] });
       if (problem) throw new Failure(problem);
-      this.#settle("Dismissed.");
+      return "Dismissed.";
     };
     return {
       body: text,
       draft,
       buttons: [
         h("a.button.plain", { href: `#/mail/thread/${item.thread}` }, "Thread"),
-        ["answer", "note"].includes(item.cause) && button("Dismiss", dismiss),
+        ["answer", "note"].includes(item.cause) && button("Dismiss", () => this.#settle(dismiss)),
       ],
       submit: h("button.primary", "Reply"),
-      work: async () => {
-        const sent = await sendDraft(draft, { to: item.address, answers: item.id });
-        this.#settle(`Replied: ${progress(sent)}.`);
-      },
+      work: () => this.#settle(reply),
     };
   }
 }

@@ -65,7 +65,7 @@ export function draftForm(draft, submit, work, ...children) {
     try {
       await work();
     } finally {
-      draft.box.readOnly = false;
+      draft.box.readOnly = submit.matches(":disabled");
     }
   }
 

@@ -1,6 +1,6 @@
 // Shows all that a message holds: its text, data, references and attachments.
 
-import { call } from "../api.js";
+import { Failure, call } from "../api.js";
 import { h } from "../dom.js";
 import { button } from "./controls.js";
 import { prose, visible } from "./text.js";
@@ -24,8 +24,15 @@ export function content(id, { tree, data, refs, attachments }) {
 }
 
 async function download(id, number, name) {
+  const bytes = await call("ReadFile", { id, number }).catch((error) => {
+    if (error.code !== "unknown_message") throw error;
+    throw new Failure({
+      message: "This file is kept on the sender's host.",
+      hint: "Only a console that is served there can download it.",
+    });
+  });
   // With any other type, a browser could open the file as a page of this site.
-  const file = new Blob([await call("ReadFile", { id, number })], { type: "application/octet-stream" });
+  const file = new Blob([bytes], { type: "application/octet-stream" });
   const href = URL.createObjectURL(file);
   h("a", { href, download: name }).click();
   setTimeout(() => URL.revokeObjectURL(href), KEEP_DOWNLOAD_MS);

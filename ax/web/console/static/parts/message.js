@@ -10,6 +10,7 @@ import { facts, when } from "./text.js";
 
 const TONES = { fetched: "good", delivered: "quiet", cancelled: "quiet", expired: "bad", failed: "bad" };
 
+export const isMailbox = (party) => /^[^/@]+\/[a-z0-9][a-z0-9._-]*$/.test(party);
 export const isOwner = (party) => /^owner@[^/]*$/.test(party);
 
 /** Name a party, or a list of them with commas. */
@@ -35,8 +36,13 @@ export function standing({ reason, uncertain, unsent_bytes, notice, open, outcom
   ];
 }
 
-/** Show a message of the log. One with no `content` has only its preview. `host` serves this page. */
-export function message(item, host, ...more) {
+/**
+ * Show a message of the log. One with no `content` has only its preview. `host` serves this page.
+ *
+ * `isAlone` means that it stands outside its thread, and so needs its subject and a link to the rest.
+ */
+export function message(item, host, { isAlone = false } = {}) {
+  const inThread = isAlone && h("a.button.plain", { href: `#/mail/thread/${item.thread}` }, "Thread");
   const recipient = (one) =>
     h(
       "p",
@@ -50,10 +56,10 @@ export function message(item, host, ...more) {
     h(
       "div.bubble",
       item.revoked && h("p.notice.bad", "Its host has been revoked since. Do not trust it."),
-      !item.parent && item.subject && h("p", h("strong", h("bdi", item.subject))),
+      isAlone && !item.parent && item.subject && h("p", h("strong", h("bdi", item.subject))),
       item.content ? content(item.id, item.content) : preview(item, host),
     ),
-    h("footer", item.recipients.map(recipient), h("div.buttons", actions(item, host), more)),
+    h("footer", item.recipients.map(recipient), h("div.buttons", actions(item, host, "plain"), inThread)),
   );
 }
 
@@ -70,7 +76,7 @@ function preview(item, host) {
 }
 
 /** Only the host that sent a message can cancel or retry it. */
-export function actions({ id, to, direction, recipients, host: keeper }, host) {
+export function actions({ id, to, direction, recipients, host: keeper }, host, style) {
   if (direction === "in" || (keeper ?? host) !== host) return null;
   const has = (...states) => recipients.some((one) => states.includes(one.state) && !isOwner(one.to));
   const change = async (make, name) => {
@@ -86,7 +92,7 @@ export function actions({ id, to, direction, recipients, host: keeper }, host) {
       work: () => change(call, "Cancel"),
     });
   return [
-    has("waiting", "delivered") && button("Cancel", confirm, { style: "plain" }),
-    has("expired") && button("Retry", () => change(order, "Retry"), { style: "plain" }),
+    has("waiting", "delivered") && button("Cancel", confirm, { style }),
+    has("expired") && button("Retry", () => change(order, "Retry"), { style }),
   ];
 }

@@ -58,7 +58,7 @@ function relative(timestamp) {
   const seconds = (Date.now() - Date.parse(timestamp)) / 1000;
   const [size, unit] = UNITS.find(([one]) => Math.abs(seconds) >= one) ?? [];
   if (!unit) return "just now";
-  const span = `${Math.floor(Math.abs(seconds) / size)} ${unit}`;
+  const span = `${Math.round(Math.abs(seconds) / size)} ${unit}`;
   return seconds < 0 ? `in ${span}` : `${span} ago`;
 }
 
