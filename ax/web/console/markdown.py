@@ -8,9 +8,11 @@ import re
 from typing import Any
 
 from markdown_it import MarkdownIt
+from markdown_it.token import Token
 from markdown_it.tree import SyntaxTreeNode
 
-_LONGEST = 32_000  # A longer text is shown as it is, since parsing it could take seconds.
+_LONGEST = 32_000  # Parsing a longer text could take seconds.
+_DEEPEST = 18  # The parser drops what is nested 20 deep.
 _SAFE_URL = re.compile(r"https?://|mailto:", re.IGNORECASE)
 _CONTAINERS = {
     "p",
@@ -40,12 +42,27 @@ _PARSER = _Parser("commonmark", {"html": False}).enable(["table", "strikethrough
 
 
 def tree(text: str) -> list[Any]:
-    if len(text) <= _LONGEST:
-        try:
-            return _children(SyntaxTreeNode(_PARSER.parse(text)))
-        except RecursionError:  # The parser bounds the nesting of all but emphasis.
-            pass
-    return [["pre", text]]
+    """Return the nodes. A text that would not come through the parser whole is shown as it was written."""
+    if len(text) > _LONGEST or _is_too_deep(tokens := _PARSER.parse(text)) or _drops_cells(tokens, text):
+        return [["pre", text]]
+    return _children(SyntaxTreeNode(tokens))
+
+
+def _is_too_deep(tokens: list[Token]) -> bool:
+    return any(token.level >= _DEEPEST or _is_too_deep(token.children or []) for token in tokens)
+
+
+def _drops_cells(tokens: list[Token], text: str) -> bool:
+    """A table ignores the cells that its header has no room for, as when a command in it has a pipe."""
+    lines, columns = re.split(r"\r\n?|\n", text), 0
+    for token in tokens:
+        if token.type == "table_open":
+            columns = 0
+        elif token.type == "tr_open" and token.map:
+            cells = len(re.split(r"(?<!\\)\|", lines[token.map[0]].strip("> \t").strip("|")))
+            if cells > (columns := columns or cells):
+                return True
+    return False
 
 
 def _children(parent: SyntaxTreeNode) -> list[Any]:

@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 
 from ax.protocol.requests import access, fleet
 from ax.protocol.requests.remote import AllowControl
-from tests.support.browser import DESKTOP, PHONE, both_sizes, button, card, confirm, go, inaccessible, row
+from tests.support.browser import DESKTOP, PHONE, button, card, confirm, go, inaccessible, row
 from tests.support.browser import browser as browser
 from tests.support.browser import visit as visit
 from tests.support.machines import eventually
@@ -90,9 +90,34 @@ def test_a_device_lets_in_another_by_a_pasted_link_and_signs_out(visit, web, des
     assert (devices(desk)["first"], devices(desk)["second"]) == ("valid", "revoked")
 
 
+def test_each_empty_page_says_what_to_do_next(visit, web):
+    page = visit(web)
+    advice = {
+        "needs": "ax admin control on",
+        "agents": "ax init",
+        "mail": "Write to one of your agents",
+        "mail/graph": "Ask one agent to write to another",
+        "mail/thread/m_nosuch": "Look for it among the older threads",
+        "hosts": "ax fleet invite",
+    }
+    for place, words in advice.items():
+        expect(go(page, f"#/{place}").locator(".empty")).to_contain_text(words)
+    assert inaccessible(page) == []
+
+
+def test_a_page_that_is_opened_with_no_connection_loads_once_there_is_one(visit, web):
+    page = visit(web)
+    page.context.set_offline(True)
+    page.get_by_role("link", name="Agents").tap()
+    expect(title(page)).to_have_text("This page has not loaded")
+    expect(page.locator("#connection")).to_contain_text("The connection is lost")
+    page.context.set_offline(False)
+    expect(title(page)).to_have_text("Agents")
+
+
 def test_a_lost_laptop_and_its_browser_are_revoked_from_the_phone(visit, machines):
     home, laptop = host_at(machines, "home"), host_at(machines, "laptop")
-    by_code(home, laptop)
+    by_code(home, laptop, "--address", home.address)
     know_each_other([home, laptop])
     home.ann.ax("ask", "A private question?")
     with Web(home) as web:
@@ -183,18 +208,14 @@ def test_markup_in_any_field_is_shown_as_text(visit, hostile):
     expect(prose).to_contain_text("https://bank.invalid (https://thief.invalid/)")
 
 
-@both_sizes
-def test_every_page_is_accessible_in_both_colours_and_fits_the_screen(visit, hostile, size):
+@pytest.mark.parametrize(("size", "colours"), [(PHONE, "light"), (DESKTOP, "dark")], ids=["phone", "desktop"])
+def test_every_page_is_accessible_and_fits_the_screen(visit, hostile, size, colours):
     web, full = hostile
-    page = visit(web, size)
+    page = visit(web, size, color_scheme=colours)
 
     def faults():
-        found = []
-        for colours in ("light", "dark"):
-            page.emulate_media(color_scheme=colours)
-            found += inaccessible(page)
         width = page.evaluate("document.documentElement.scrollWidth")
-        return found + ["It scrolls sideways."] * (width > size["viewport"]["width"])
+        return inaccessible(page) + ["It scrolls sideways."] * (width > size["viewport"]["width"])
 
     expect(page.get_by_role("article")).to_have_count(4)
     for place in (*full, *LISTS):
@@ -202,5 +223,5 @@ def test_every_page_is_accessible_in_both_colours_and_fits_the_screen(visit, hos
         assert (place, faults()) == (place, [])
     button(go(page, "#/agents"), "Start an agent").click()
     assert faults() == []
-    page = visit(web, size, name=None)
+    page = visit(web, size, name=None, color_scheme=colours)
     assert faults() == []

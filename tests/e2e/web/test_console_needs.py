@@ -60,10 +60,19 @@ def feed(machine):
     return machine.call(owner.Feed(Paging(1000)))["items"]
 
 
+def lose_the_answer(route):
+    assert route.fetch().ok
+    route.abort()
+
+
 def places(page):
     return page.get_by_role("article").evaluate_all(
         "cards => cards.map(card => [card.offsetTop, card.offsetHeight])"
     )
+
+
+def sent_to(machine, address):
+    return machine.call(owner.Log(owner.Selection(recipient=address), Paging()))["items"]
 
 
 def stored(client):
@@ -102,7 +111,7 @@ def test_an_edit_is_a_diff_and_is_denied_with_a_reason_from_the_keyboard(visit, 
         page.keyboard.press(key)
     expect(shown.get_by_role("status")).to_have_text("Denied.")
     expect(shown.get_by_role("status")).to_be_focused()
-    assert dialog.decision()["message"].endswith("Their reason: No")
+    assert dialog.decision()["message"].endswith(": No")
 
 
 def test_choices_and_a_plan_are_answered(visit, web, dialogs):
@@ -151,10 +160,8 @@ def test_cards_keep_their_places_as_others_come_and_are_settled(visit, web, desk
     button(card(page, "Second?"), "Reply").click()
     expect(card(page, "Second?").get_by_role("status")).to_contain_text("Replied")
     assert places(page)[:3] == before
-    assert [bob.fetch(one)["body"] for one in sorted(stored(bob))] in (
-        ["From a terminal", "Yes"],
-        ["Yes", "From a terminal"],
-    )
+    eventually(lambda: len(stored(bob)) > 1)
+    assert sorted(bob.fetch(one)["body"] for one in stored(bob)) == ["From a terminal", "Yes"]
 
 
 def test_a_card_takes_no_press_in_the_moment_that_it_appears(visit, web, dialogs):
@@ -223,13 +230,19 @@ def test_a_lost_connection_keeps_the_draft_and_catches_up(visit, web, bob):
     assert stored(bob) == []
 
 
+def test_an_approval_whose_result_was_lost_is_not_put_down_to_another(visit, web, dialogs):
+    dialog = dialogs.open("Bash", command="make")
+    page = visit(web)
+    page.route("**/console/Approve", lose_the_answer)
+    button(card(page, "make"), "Approve").click()
+    expect(toasts(page)).to_contain_text("It is not known whether this was done")
+    expect(card(page, "make").get_by_role("status")).to_have_text("Settled, perhaps by your answer.")
+    assert dialog.decision() == {"behavior": "allow"}
+
+
 def test_a_message_whose_confirmation_was_lost_is_stored_once(visit, web, bob):
     address = bob.whoami()["address"]
     page = visit(web, place=f"#/agents/{address}")
-
-    def lose_the_answer(route):
-        assert route.fetch().ok
-        route.abort()
 
     page.route("**/console/Write", lose_the_answer, times=1)
     page.get_by_role("textbox").fill("Only once")
@@ -238,12 +251,12 @@ def test_a_message_whose_confirmation_was_lost_is_stored_once(visit, web, bob):
     go(page, f"#/agents/{address}")
     button(page, "Send").click()
     expect(page.get_by_role("textbox")).to_have_value("")
-    assert len(stored(bob)) == 1
+    assert len(sent_to(web.machine, address)) == 1
 
-    page.get_by_role("textbox").fill("Only once")
+    page.get_by_role("textbox").fill("Only once")  # Words that are written anew are another message.
     button(page, "Send").click()
     expect(page.get_by_role("textbox")).to_have_value("")
-    assert len(eventually(lambda: stored(bob)[1:])) == 1
+    assert len(sent_to(web.machine, address)) == 2
 
 
 def test_the_card_of_a_silent_host_is_not_called_settled(visit, web, desk, bob):

@@ -11,7 +11,7 @@ from tests.e2e.owner.test_starting import pair as pair
 from tests.support.browser import DESKTOP, both_sizes, button, confirm, go, row, toasts
 from tests.support.browser import browser as browser
 from tests.support.browser import visit as visit
-from tests.support.prompts import Dialogs, await_id
+from tests.support.prompts import Dialogs
 from tests.support.web import Web
 
 pytestmark = pytest.mark.slow
@@ -34,7 +34,7 @@ def message(page, text):
 
 @both_sizes
 def test_an_agent_is_watched_written_to_paused_and_aborted(visit, web, desk, claude, size):
-    dialogs = Dialogs(claude)
+    claude.set_status("busy")
     page = visit(web, size)
     follow(page, "Agents")
     expect(row(page, claude.name)).to_contain_text("busy")
@@ -56,13 +56,12 @@ def test_an_agent_is_watched_written_to_paused_and_aborted(visit, web, desk, cla
     expect(message(page, "Nearly.").locator(".prose strong")).to_have_text("Done")
     expect(message(page, "How far are you?")).to_contain_text("delivered to agent")
 
-    dialog = dialogs.open("Bash", command="sleep 600")
-    await_id(web.machine)
-    expect(page.get_by_role("main")).to_contain_text("at a prompt")
     button(page, "Abort turn").click()
     confirm(page, "Abort turn")
-    assert dialog.decision()["interrupt"] is True
-    expect(toasts(page)).to_contain_text("The turn has")
+    expect(toasts(page)).to_contain_text("The turn has not ended yet")
+    assert [frame["priority"] for frame in claude.frames].count("now") == 1
+    claude.set_status("idle")
+    expect(page.locator(".marks")).to_have_text("idle")
 
 
 def test_what_an_agent_does_is_shown(visit, web, desk, claude):
@@ -87,12 +86,12 @@ def test_an_agent_is_started_stopped_and_reopened(visit, web, desk):
     workspace = folder(desk, "api")
     page = visit(web, place="#/agents")
     button(page, "Start an agent").click()
-    page.get_by_label("Host", exact=False).and_(page.locator("select")).select_option("desk")
+    page.get_by_role("combobox", name="Host").select_option("desk")
     page.get_by_role("textbox", name="Folder", exact=True).fill("/")
     page.get_by_label("Name").fill("ann")
     page.get_by_label("What it should do").fill("Mend the build.")
     confirm(page, "Start")
-    expect(page.get_by_role("alert")).to_contain_text("--start-in")
+    expect(page.get_by_role("alert")).to_contain_text("Choose a folder there")
     page.get_by_role("textbox", name="Folder", exact=True).fill("~/work/api")
     confirm(page, "Start")
     expect(page.get_by_role("heading", level=1)).to_have_text("desk/ann")

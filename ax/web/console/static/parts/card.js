@@ -90,8 +90,14 @@ export class Card {
       this.#isAnswering = false;
       this.#draw();
     }
-    this.status.focus({ preventScroll: true });
     this.onSettled();
+    setTimeout(() => this.#keepFocus()); // A dialog that gave the answer has to close first.
+  }
+
+  /** The button that had the focus is gone, and a keyboard must not be sent back to the top of the page. */
+  #keepFocus() {
+    const focused = document.activeElement;
+    if (focused === document.body || this.node.contains(focused)) this.status.focus({ preventScroll: true });
   }
 
   #draw() {
