@@ -202,7 +202,7 @@ class Connection:
 
     def _shut(self, how: int) -> None:
         self._aborted = True
-        # A daemon that sees the end before it has dealt with a `Shown` would hand that message out again.
+        # A daemon that sees the end before it has dealt with a `Shown` may hand that message out again.
         # While such an answer is due no call has begun, and `connect` lets none begin.
         if (sock := self._socket) and not self._unread:
             with contextlib.suppress(OSError):

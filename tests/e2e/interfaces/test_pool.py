@@ -1,7 +1,9 @@
-"""What `ax web` relies on in a pool: it never starts a daemon, and it keeps few connections."""
+"""A pool and its connections, where `ax.AsyncClient` does not show what `ax web` relies on."""
 
 import asyncio
 import contextlib
+import os
+import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,12 +11,13 @@ import psutil
 import pytest
 
 from ax.calls import mail
+from ax.calls.connection import Connection
 from ax.client.pool import MOST_IDLE, Pool
 from ax.protocol.errors import AxError
 from ax.protocol.paths import Home
 from ax.protocol.requests import Caller
 from ax.protocol.requests.agents import WhoAmI
-from ax.protocol.requests.mail import Send, Wait
+from ax.protocol.requests.mail import Send, Shown, Wait
 from tests.support.machines import eventually
 
 
@@ -95,3 +98,18 @@ def test_a_call_can_be_made_as_another_caller(host, pool):
         return asyncio.run(pool.run(lambda connection: connection.call(WhoAmI()), caller=caller))["name"]
 
     assert [name(None), name(Caller(None, {}, agent="bob")), name(None)] == ["ann", "bob", "ann"]
+
+
+@pytest.mark.parametrize("end", [Connection.abort, Connection.hang_up])
+def test_ending_a_connection_does_not_undo_the_confirmation_that_it_has_just_posted(host, end):
+    token = host.ax("token", "create", "ci")["token"]
+    sent, pid = host.ax("admin", "send", "ci", "hello")["id"], host.pid
+    with contextlib.closing(Connection(Home(host.home), Caller(None, {}, secret=token))) as connection:
+        mail.fetch(connection, [sent])
+        os.kill(pid, signal.SIGSTOP)  # The daemon then meets the confirmation and the end together.
+        connection.post(Shown())
+        end(connection)
+        os.kill(pid, signal.SIGCONT)
+    host.kill()  # The next daemon makes unread whatever was never confirmed.
+    host.ensure_running()
+    assert host.ax("messages", "inbox", "--agent=ci")["items"] == []
