@@ -96,6 +96,7 @@ def test_each_empty_page_says_what_to_do_next(visit, web):
         "needs": "ax admin control on",
         "agents": "ax init",
         "mail": "Write to one of your agents",
+        "mail/queue": "Write to an agent",
         "mail/graph": "Ask one agent to write to another",
         "mail/thread/m_nosuch": "Look for it among the older threads",
         "hosts": "ax fleet invite",

@@ -211,10 +211,10 @@ def test_a_lost_connection_keeps_the_draft_and_catches_up(visit, web, bob):
     box = card(page, "Before?").get_by_role("textbox")
     box.fill("Half a")
     page.context.set_offline(True)
-    expect(page.locator("#connection")).to_contain_text("The connection is lost")
-    bob.ask("Meanwhile?")
     button(card(page, "Before?"), "Reply").click()
     expect(toasts(page)).to_contain_text("Your text is kept")
+    expect(page.locator("#connection")).to_contain_text("The connection is lost")
+    bob.ask("Meanwhile?")
     page.context.set_offline(False)
     expect(card(page, "Meanwhile?")).to_be_visible()
     expect(page.locator("#connection")).to_be_empty()
@@ -270,6 +270,17 @@ def test_the_card_of_a_silent_host_is_not_called_settled(visit, web, desk, bob):
     expect(button(page, "Clear settled")).to_have_count(0)
     desk.ensure_running()
     expect(button(shown, "Reply")).to_be_enabled()
+
+
+def test_a_session_whose_prompt_becomes_known_is_not_called_settled(visit, web, dialogs):
+    dialogs.claude.set_status("waiting", "permission prompt")
+    page = visit(web)
+    bare = card(page, "only on desk")
+    expect(bare).to_be_visible()
+    dialog = dialogs.open("Bash", command="make")
+    expect(bare.get_by_role("status")).to_have_text("Its prompt has a card of its own now.")
+    button(card(page, "make"), "Approve").click()
+    assert dialog.decision() == {"behavior": "allow"}
 
 
 def test_with_control_off_a_refusal_says_what_to_run(visit, web, desk, claude):

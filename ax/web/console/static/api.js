@@ -44,6 +44,8 @@ export async function call(
   }
   if (answer?.ok) return answer.data;
   if (!answer?.error?.code) {
+    // The long poll, which brings its own signal, may be hanging on the same dead connection.
+    if (!signal) dispatchEvent(new Event("unreachable"));
     throw new Failure({ code: "no_connection", message: "There is no connection to ax.", stored: null });
   }
   if (answer.error.code === "unauthorized" && secret && secret === localStorage.getItem(SECRET)) {

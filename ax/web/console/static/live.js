@@ -11,8 +11,7 @@ let attempt = new AbortController();
 /** End the present poll or pause, and ask again at once. */
 export const refresh = () => attempt.abort("refresh");
 
-addEventListener("online", refresh);
-addEventListener("offline", refresh);
+for (const event of ["online", "offline", "unreachable"]) addEventListener(event, refresh);
 document.addEventListener("visibilitychange", refresh);
 
 /** Until `signal` aborts, pass each answer to `take` and each failure to `trouble`. */

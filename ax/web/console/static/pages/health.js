@@ -2,7 +2,7 @@
 
 import { call } from "../api.js";
 import { h, redraw } from "../dom.js";
-import { badge, button } from "../parts/controls.js";
+import { badge, button, withCode } from "../parts/controls.js";
 import { row, rows, section, tabbed } from "../parts/lists.js";
 import { capital, plural } from "../parts/text.js";
 
@@ -37,6 +37,6 @@ function checkRow({ name, state, detail, fix }) {
   return row({
     title: capital(name),
     mark: badge(state, TONES[state]),
-    lines: [detail, fix && `To mend it: ${fix}`],
+    lines: [withCode(detail), fix && ["To mend it: ", withCode(fix)]],
   });
 }

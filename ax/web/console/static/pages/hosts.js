@@ -3,7 +3,7 @@
 import { call, order } from "../api.js";
 import { h, redraw } from "../dom.js";
 import { refresh } from "../live.js";
-import { badge, button, command, dialog, empty, toast } from "../parts/controls.js";
+import { badge, button, command, dialog, empty, toast, withCode } from "../parts/controls.js";
 import { row, rows, section, tabbed } from "../parts/lists.js";
 import { facts, plural, when } from "../parts/text.js";
 
@@ -134,7 +134,7 @@ function showRevoked({ revoked, admitted, unconfirmed, beyond_reach }) {
       h("p", h("strong", "This does not reach everything:")),
       h(
         "ul",
-        beyond_reach.map((line) => h("li", line)),
+        beyond_reach.map((line) => h("li", withCode(line))),
       ),
       h("a.button.primary", { href: "#/hosts/devices" }, "Revoke its browsers"),
     ],

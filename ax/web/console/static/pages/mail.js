@@ -70,6 +70,7 @@ function underWay() {
     const nothing = empty(
       "Nothing is under way",
       h("p", `Mail to or from ${host} is listed here until it has been fetched, with what it waits for.`),
+      h("p", h("a", { href: "#/agents" }, "Write to an agent")),
     );
     redraw(
       body,

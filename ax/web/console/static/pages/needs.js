@@ -8,6 +8,9 @@ import { button, command, empty, heading, toast, unanswered } from "../parts/con
 // A session is seen to wait a moment before its prompt is known, and for a moment after that is answered.
 const BARE_PROMPT_MS = 2500;
 
+/** Such an item says only that a session waits. */
+const isBarePrompt = (item) => item.cause === "prompt" && !item.id;
+
 export function open(linked, signal) {
   const cards = new Map();
   const firstSeen = new Map();
@@ -31,13 +34,17 @@ export function open(linked, signal) {
     for (const key of firstSeen.keys()) if (!offered.has(key)) firstSeen.delete(key);
     for (const item of news.cards) if (isOpening || isSteady(item)) add(item, isOpening);
     const gone = new Set(news.gone);
-    for (const [key, card] of cards) card.setAbsence(...absence(card.item, gone.has(key), news));
+    const waiting = [...cards.values()].map((card) => card.item).filter((item) => !gone.has(item.key));
+    for (const [key, card] of cards) {
+      if (gone.has(key)) card.setAbsence(...absence(card.item, [...waiting, ...news.cards], news));
+      else card.setAbsence(null, false);
+    }
     drawRest();
     if (linked) showLinked(news);
   }
 
   function isSteady(item) {
-    if (item.cause !== "prompt" || item.id) return true;
+    if (!isBarePrompt(item)) return true;
     if (!firstSeen.has(item.key)) {
       firstSeen.set(item.key, performance.now());
       setTimeout(() => signal.aborted || refresh(), BARE_PROMPT_MS);
@@ -105,15 +112,16 @@ export function open(linked, signal) {
   };
 }
 
-/** Return why a card cannot be pressed, or null, and whether it is known to have ended. */
-function absence(item, isGone, { hosts, awaited, errors }) {
-  if (!isGone) return [null, false];
+/** Return the words for an item that has left the feed, and whether it is known to have ended. */
+function absence(item, waiting, { hosts, awaited, errors }) {
   if (!hosts.includes(item.host)) return [`${item.host} is no longer one of your hosts.`, true];
   const hides = ({ host, harness }) =>
     host === item.host && (!harness || (item.cause === "prompt" && harness === item.harness));
   if (awaited.includes(item.host) || errors.some(hides)) {
     return [`${item.host} does not say whether this still waits.`, false];
   }
+  const isItsPrompt = (one) => one.prompt && one.host === item.host && one.session === item.session;
+  if (isBarePrompt(item) && waiting.some(isItsPrompt)) return ["Its prompt has a card of its own now.", true];
   return [item.prompt ? "Settled elsewhere, or control was turned off." : "Settled elsewhere.", true];
 }
 
@@ -121,7 +129,7 @@ function nothing({ errors }) {
   return empty(
     errors.length ? "Nothing needs you, as far as is known" : "Nothing needs you",
     h("p", "Prompts, questions and answers from all of your hosts appear here as they come."),
-    h("p", "To approve a host's prompts from here, run this on it:"),
+    h("p", "To approve prompts here, their host needs control on. Where it is off, run:"),
     command("ax admin control on"),
   );
 }

@@ -97,7 +97,8 @@ export class Card {
   /** The button that had the focus is gone, and a keyboard must not be sent back to the top of the page. */
   #keepFocus() {
     const focused = document.activeElement;
-    if (focused === document.body || this.node.contains(focused)) this.status.focus({ preventScroll: true });
+    const isLost = focused.matches("body, dialog:not([open]) *") || this.node.contains(focused);
+    if (isLost) this.status.focus({ preventScroll: true });
   }
 
   #draw() {

@@ -15,6 +15,10 @@ export const badge = (text, tone = "quiet") => h(`span.badge.${tone}`, text);
 
 export const command = (text) => h("code.command", text);
 
+/** ax puts a command in backticks when it names one in a sentence. */
+export const withCode = (text) =>
+  text.split(/`([^`]+)`/).map((part, place) => (place % 2 ? h("code", part) : part));
+
 export const empty = (title, ...advice) => h("div.empty", h("h2", title), advice);
 
 /** Name the hosts that have not answered, so that silence is not taken for calm. */
@@ -29,7 +33,7 @@ export function explanation(error) {
   if (!(error instanceof Failure)) reportError(error);
   return [
     h("p", h("strong", error.message)),
-    error.hint && h("p", error.hint),
+    error.hint && h("p", withCode(error.hint)),
     error.next && command(error.next),
   ];
 }
