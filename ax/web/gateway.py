@@ -74,6 +74,8 @@ class Visitor:
         except AxError as error:
             if error.code == "unauthorized":
                 self._forget()
+            elif error.code == "interrupted":
+                error.hint = error.hint or "`ax web` is stopping. Ask again when it is back."
             raise
 
 

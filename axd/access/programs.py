@@ -90,6 +90,8 @@ def _reads_mail(draft: mail.Draft) -> bool:
 
 def _find_or_make(local: LocalHost, tx: Transaction, text: str) -> Mailbox:
     name = local_name(local, tx, text, "invalid_name")
+    if name == TO_OWNER:
+        raise AxError("invalid_name", "Mail from `owner` could be taken for yours.", "Choose another name.")
     if (mailbox := mailboxes.by_name(tx, name)) is None:
         mailboxes.save(tx, mailbox := Mailbox(new_id("b"), name, mailboxes.NO_FOLDER, _HARNESS))
         control_records.issue_listings(local, tx)

@@ -7,7 +7,7 @@ import functools
 import io
 import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypedDict
+from typing import TYPE_CHECKING, Any, TypedDict, cast
 
 import click
 from click.core import ParameterSource
@@ -64,18 +64,25 @@ def _with_settings(function: Callable[..., None]) -> Callable[..., None]:
     ) -> None:
         from ax.web.settings import Settings
 
-        files = (absolute(path) if path else None for path in (tls_cert, tls_key))
-        settings = Settings(listen, url, next(files), next(files), not no_console, rate_limit)
+        certificate, key = (absolute(path) if path else None for path in (tls_cert, tls_key))
+        settings = Settings(listen, url, certificate, key, not no_console, rate_limit)
         settings.check()
         function(run, settings, **others)
 
     return wrapper
 
 
-@command("web", example="ax web --url https://desk.example.ts.net", cls=repeated_flags.Group)
+class _ServingGroup(repeated_flags.Group):
+    """This group is a command too, which runs when none of those below it is named."""
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(invoke_without_command=True, subcommand_metavar="[COMMAND]", **settings)
+
+
+@command("web", example="ax web --url https://desk.example.ts.net", cls=_ServingGroup)
 @_with_settings
 @click.option("--as-service", is_flag=True, hidden=True)
-def _web(run: Run, settings: Settings, as_service: bool) -> None:
+def _serve(run: Run, settings: Settings, as_service: bool) -> None:
     """Serve the console for browsers, and HTTP and MCP for programs.
 
     It prints a link that signs one browser in, and runs until it is interrupted.
@@ -106,9 +113,7 @@ def _web(run: Run, settings: Settings, as_service: bool) -> None:
         serving.serve(run.connection.home, settings, listener, greet)
 
 
-assert isinstance(_web, click.Group)
-web = _web
-web.invoke_without_command = True
+web = cast(click.Group, _serve)
 
 
 @command(group=web, example="ax web login")
@@ -124,7 +129,7 @@ def login(run: Run) -> None:
 @command(group=web, example="ax web install --url https://desk.example.ts.net")
 @_with_settings
 def install(run: Run, settings: Settings) -> None:
-    """Run `ax web` as a systemd or launchd service, which prints no link."""
+    """Run it as a systemd or launchd service, which prints no link."""
     run.call(RequirePerson())
     home = run.connection.home
     installed = web_service.install(home, settings.flags(), check_port=lambda: settings.bind().close())

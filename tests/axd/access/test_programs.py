@@ -188,6 +188,7 @@ async def test_a_token_that_expires_ends_its_open_wait(pair, autojump_clock):
         ("usage", {"seconds": 0}),
         ("invalid_address", {"name": "two words"}),
         ("invalid_name", {"name": "b/ci"}),
+        ("invalid_name", {"name": "Owner"}),
         ("unknown_host", {"to": ["nowhere/bob"]}),
     ],
 )
