@@ -48,8 +48,8 @@ def fuzz(program, folder, *flags, **fixed):
 
 @pytest.mark.slow
 def test_a_fuzzer_finds_no_fault_and_nothing_undocumented(program, far, tmp_path):
-    far.client.send(program.address, "With mail in the inbox, no wait blocks.")
-    seen = fuzz(program, tmp_path)
+    far.client.send(program.address, "A header for the inbox")
+    seen = fuzz(program, tmp_path, wait=0)  # A wait of its own choosing could last an hour.
     assert seen >= {("messages", 400), ("messages", 404), ("inbox", 200), ("agents", 200), ("fetch", 404)}
 
 
