@@ -17,7 +17,8 @@ SCRIPT = Path(__file__).parents[3] / "scripts/bench"
 def test_a_quick_run_reports_each_row_beside_its_reference(tmp_path):
     needs.namespaces()
     needs.program("mosquitto")
-    command = [SCRIPT, "--quick", "--only", "latency,hook,rate,hub,fleet,members", "--json", "run.json"]
+    needs.program("chromium")
+    command = [SCRIPT, "--quick", "--only", "latency,hook,rate,hub,fleet,members,web", "--json", "run.json"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, encoding="utf-8")
     assert done.returncode == 0, done.stderr
 
@@ -25,8 +26,15 @@ def test_a_quick_run_reports_each_row_beside_its_reference(tmp_path):
     assert results["fleet.connections"]["met"]
     for name in ("join", "revoke", "worker.memory"):
         assert results[f"members.{name}"]["median"] > 0
+    for name in ("page", "weight", "graph", "metrics", "memory"):
+        assert results[f"web.{name}"]["median"] > 0
+    assert results["web.page"]["median"] <= results["web.page.whole"]["median"]
+    assert results["web.weight"]["median"] < results["web.weight.plain"]["median"]
     compared = {name: one for name, one in results.items() if one["reference"]}
-    assert list(compared) == ["latency", "hook", "rate", "hub.latency", "hub.rate", "fleet.latency"]
+    assert list(compared) == [
+        *("latency", "hook", "rate", "hub.latency", "hub.rate", "fleet.latency"),
+        *("web.send.local", "web.send.remote"),
+    ]
     for name, result in compared.items():
         assert 0 < result["median"] <= result["p95"]
         assert result["ratio"] == pytest.approx(result["median"] / median(result["reference"]["samples"]))

@@ -21,6 +21,7 @@ from tests.programs.bench import (
     report,
     store,
     throughput,
+    web,
 )
 from tests.programs.bench.stage import Stage
 
@@ -39,6 +40,7 @@ ROWS = {
     "hub": hub.hub,
     "fleet": hub.fleet,
     "members": members.members,
+    "web": web.web,
 }
 _ROW_SECONDS = 900
 

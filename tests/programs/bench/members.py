@@ -24,8 +24,8 @@ def members(stage):
     title = f"Fleet of {size}"
 
     start = time.monotonic()
-    _enrol(owns[0], owns[1:], worker=False)
-    _enrol(owns[0], workers, worker=True)
+    enrol(owns[0], owns[1:], worker=False)
+    enrol(owns[0], workers, worker=True)
     staying = [*owns, *workers]
     _await_roster(staying, len(staying))
     yield Result("members.founding", f"{title}: time to start and join all", "s", [time.monotonic() - start])
@@ -57,7 +57,7 @@ def members(stage):
         yield Result(f"members.{name}.cpu", f"{title}, idle: each {label}'s share of a core", "%", used)
 
 
-def _enrol(founder, joiners, *, worker):
+def enrol(founder, joiners, *, worker):
     token = founder.call(fleet.MakeJoinToken(worker, uses=len(joiners)))["token"]
 
     def join(host):

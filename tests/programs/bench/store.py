@@ -25,7 +25,7 @@ def store(stage):
     for host, client in ((a, large), (b, small)):
         catch_up_index(client)
         host.ax("daemon", "stop")
-    copies = _multiply(a.home / "store.db", settled, total - _SMALL)
+    copies = multiply(a.home / "store.db", settled, total)
     for host in (a, b):
         host.ax("daemon", "start")
     sides = _Requests(large, "ann", copies), _Requests(small, "bob", list(settled))
@@ -97,12 +97,11 @@ def _converse(one, other):
     return bodies
 
 
-def _multiply(path, bodies, count):
-    """Add copies of real messages under new IDs, indexed for search, and return those IDs.
+def multiply(path, bodies, total):
+    """Fill a store up to `total` with copies of real messages, indexed for search, and return their new IDs.
 
     A copy keeps its original's signed record, so it can be listed and found, but not fetched.
     """
-    ids = [new_id("m") for _ in range(count)]
     with contextlib.closing(sqlite3.connect(path)) as db, db:
         db.executescript(
             "PRAGMA journal_mode = OFF; PRAGMA cache_size = -500000; PRAGMA temp_store = MEMORY;"
@@ -110,7 +109,7 @@ def _multiply(path, bodies, count):
             "CREATE TEMP TABLE copies (seq INTEGER PRIMARY KEY, id, original);"
         )
         seqs = dict(db.execute("SELECT id, seq FROM messages"))
-        assert len(seqs) == _SMALL
+        ids = [new_id("m") for _ in range(total - len(seqs))]
         originals, last = [seqs[one] for one in bodies], max(seqs.values())
         db.executemany("INSERT INTO originals VALUES (?, ?)", zip(originals, bodies.values(), strict=True))
         db.executemany(
@@ -124,7 +123,8 @@ def _multiply(path, bodies, count):
             "INSERT INTO search (rowid, subject, body) SELECT copies.seq, sender_name, body FROM copies "
             "CROSS JOIN originals ON originals.seq = original CROSS JOIN messages ON messages.seq = original"
         )
-        assert db.execute("UPDATE facts SET value = ? WHERE name = 'indexed'", [last + count]).rowcount == 1
+        indexed = db.execute("UPDATE facts SET value = ? WHERE name = 'indexed'", [last + len(ids)])
+        assert indexed.rowcount == 1
     return ids
 
 
