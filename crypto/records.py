@@ -33,6 +33,8 @@ Text = Annotated[str, Meta(max_length=4096)]
 
 Attention = Literal["fyi", "background", "next-checkpoint", "interrupt"]
 Role = Literal["to", "cc"]
+TaskState = Literal["open", "taken", "done", "failed", "cancelled"]
+LeaseToken = Annotated[str, Meta(pattern=r"\Al_[a-z2-7]{20}\Z")]
 Mark = Literal["acknowledged", "deferred", "escalated", "handled", "rejected", "closed"]
 
 
@@ -86,6 +88,29 @@ class Reason(Part, frozen=True):
     choices: Annotated[tuple[Text, ...], Meta(max_length=20)] = ()
 
 
+class Party(Part, frozen=True):
+    """Names a task's sender or taker as the queue's host knows it, for a host that may not know it."""
+
+    host: HostId
+    alias: Name
+    role: Literal["own", "worker", "guest"]
+    name: Line
+    is_mailbox: bool = True
+
+
+class Task(Part, frozen=True):
+    state: TaskState
+    tries: Counter = 0
+    taken_by: Party | None = None
+
+
+class Result(Part, frozen=True):
+    """Makes a message to a queue the end of a lease. With no `outcome`, it is the answer to pass on."""
+
+    token: LeaseToken
+    outcome: Literal["deferred", "handled", "rejected", "closed"] | None = None
+
+
 class Standing(Part, frozen=True):
     """Describes a delivery as its destination knows it. `revision` orders the updates within one state."""
 
@@ -96,6 +121,7 @@ class Standing(Part, frozen=True):
     reason: Reason | None = None
     notice: Name | None = None  # This is "sent", "held" or "dropped".
     noticed_at: Time | None = None
+    task: Task | None = None
 
 
 class Entry(Part, frozen=True):
@@ -108,6 +134,7 @@ class Entry(Part, frozen=True):
     workspace: Text | None = None
     description: Line | None = None
     tags: tuple[Name, ...] = ()
+    queue: bool = False
 
 
 class Bookmark(Part, frozen=True):
@@ -147,6 +174,21 @@ class Message(Record, frozen=True, kw_only=True):
     data: str | None = None
     refs: Annotated[tuple[Text, ...], Meta(max_length=64)] = ()
     files: Annotated[tuple[File, ...], Meta(max_length=64)] = ()
+    result: Result | None = None
+    done: Task | None = None  # A queue is passing this on as the result of that task.
+
+
+class LeasedTask(Part, frozen=True):
+    """A queue's host answers a take with this. The message is not signed, so that host vouches for it."""
+
+    queue: Target
+    message: Message
+    sender: Party
+    from_owner: bool
+    taker: Name
+    tries: Counter
+    is_last_try: bool
+    lease_ms: Annotated[int, Meta(ge=1000, le=2**32)]
 
 
 class Control(Record, frozen=True, kw_only=True):

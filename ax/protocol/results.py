@@ -12,6 +12,8 @@ MarkState = Literal["acknowledged", "deferred", "escalated", "handled", "rejecte
 Direction = Literal["incoming", "outgoing"]
 Role = Literal["to", "cc"]
 SessionStatus = Literal["idle", "busy", "waiting", "unknown"]
+TaskState = Literal["open", "taken", "done", "failed", "cancelled"]
+HostRole = Literal["own", "worker", "guest"]
 Awaited = Literal["mail", "reply"]
 EventName = Literal[
     State,
@@ -81,6 +83,17 @@ class Notice(TypedDict):
     age: float | None
 
 
+class Task(TypedDict):
+    """Says how a message to a queue stands."""
+
+    state: TaskState
+    taken_by: str | None
+    tries: int
+    queue: NotRequired[str]  # Only its taker is given this and `sender_role`.
+    sender_role: NotRequired[HostRole]
+    taker_role: NotRequired[HostRole]  # Only a task's result has this.
+
+
 class Recipient(TypedDict):
     to: str
     role: Role
@@ -143,6 +156,7 @@ class Message(Header, Content):
     can_reply: bool
     guest: bool
     outcome: Outcome | None  # This mailbox ended the request with this outcome.
+    task: NotRequired[Task]  # The message is a task that was taken, or the result of one.
     # Only a harness gets these, for a message that is too long for it to show at once.
     part: NotRequired[Part]
     next: NotRequired[str]
@@ -159,6 +173,7 @@ class Sent(TypedDict):
     reason: str | None
     recipients: list[Recipient]
     reply: NotRequired[Message]
+    accepted: NotRequired[bool]  # Only a task's result has this. False means that the queue has yet to say.
     attachments: NotRequired[list[Attachment]]
 
 
@@ -188,6 +203,7 @@ class Status(_Summary):
     notice: Notice | None
     recipients: list[Recipient]
     events: list[Event]
+    task: NotRequired[Task]
 
 
 class Queue(Page[Status]):
@@ -321,6 +337,7 @@ class Owed(_Summary):
     stale: bool
     why_stale: str | None
     next: str
+    task: NotRequired[Task]
 
 
 class Counts(TypedDict):
@@ -361,3 +378,27 @@ class Post(TypedDict):
     branch: str | None
     at: str
     text: str
+
+
+class NamedQueue(TypedDict):
+    name: str
+    address: str
+    failed: NotRequired[int]  # Removing the queue made this many tasks fail.
+    warnings: NotRequired[list[str]]  # A join says here why the agent may not be woken.
+
+
+class QueueCounts(TypedDict):
+    address: str
+    open: int
+    taken: int
+    done: int
+    failed: int
+    agents: int
+    joined: list[str]  # These are the addresses of those agents.
+
+
+class ListedTask(_From):
+    id: str
+    subject: str | None
+    sent_at: str
+    task: Task

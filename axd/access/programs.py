@@ -95,6 +95,8 @@ def _find_or_make(local: LocalHost, tx: Transaction, text: str) -> Mailbox:
     if (mailbox := mailboxes.by_name(tx, name)) is None:
         mailboxes.save(tx, mailbox := Mailbox(new_id("b"), name, mailboxes.NO_FOLDER, _HARNESS))
         control_records.issue_listings(local, tx)
+    elif mailbox.is_queue:
+        raise AxError("name_taken", f"{name} is a queue.", "Give the program a name of its own.")
     elif _is_a_sessions(tx, mailbox):
         message = f"{name} belongs to a session, and a token would speak as that agent."
         raise AxError(

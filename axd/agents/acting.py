@@ -189,6 +189,9 @@ class Actor:
             choices = names.near(agent.lower(), known)
             shown = "that handle" if agent.startswith("h_") else f"the name {agent[:80]!r}"
             raise self._no_agent(f"No mailbox has {shown}.", did_you_mean(choices), choices)
+        if mailbox.is_queue:
+            hint = "Take its tasks as a mailbox of your own."
+            raise AxError("no_agent", f"{mailbox.name} is a queue.", hint, next="ax queue list", choices=[])
         if workspace not in (None, mailbox.workspace):
             message = f"{mailbox.name} is not a mailbox of {workspace}."
             raise AxError("no_agent", message, "Leave out --workspace, or give that mailbox's own.")

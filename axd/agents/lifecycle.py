@@ -81,6 +81,8 @@ async def _named(core: Core, actor: Actor, text: str) -> Mailbox:
 def _find(tx: Transaction, name: str, teams: set[str] | None = None) -> Mailbox:
     """Return the mailbox of that name, in any team. `teams` limits only the names that an error suggests."""
     if mailbox := mailboxes.by_name(tx, name):
+        if mailbox.is_queue:
+            raise AxError("no_agent", f"{name} is a queue.", next="ax queue remove --help", choices=[])
         return mailbox
     choices = names.near(name, (one.name for one in mailboxes.active(tx) if not teams or one.team in teams))
     message = f"No mailbox is called {name[:80]!r}."

@@ -285,7 +285,8 @@ async def _refuse_elsewhere(local: LocalHost, actor: Actor, mailbox: Mailbox, wo
     if (teams := await actor.teams()) and mailbox.team not in teams:
         raise AxError("name_taken", f"The name {name} is taken on this host.", "Choose another --name.")
     if mailbox.workspace == mailboxes.NO_FOLDER:
-        raise AxError("name_taken", f"{name} is the mailbox of a program's token.", "Choose another --name.")
+        what = "a queue" if mailbox.is_queue else "the mailbox of a program's token"
+        raise AxError("name_taken", f"{name} is {what}.", "Choose another --name.")
     is_gone = await local.offload(lambda: file_access.is_gone(mailbox.workspace))
     message = f"{name} is a mailbox of {mailbox.workspace}{', which no longer exists' if is_gone else ''}."
     move = moved_folders.move_command(mailbox, workspace)

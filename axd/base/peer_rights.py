@@ -65,6 +65,14 @@ TABLE: dict[Right, set[Role]] = {
     # An order is obeyed only with `CONTROL_AGENTS`. Others may give one, so that the attempt is recorded.
     "control.nonce": {Role.OWN, Role.WORKER, Role.GUEST},
     "control.order": {Role.OWN, Role.WORKER, Role.GUEST},
+    # Each queue's own settings narrow who may take from it, and who may see it.
+    "queue.take": {Role.OWN, Role.WORKER, Role.GUEST},
+    "queue.renew": {Role.OWN, Role.WORKER, Role.GUEST},
+    "queue.file": {Role.OWN, Role.WORKER, Role.GUEST},
+    "queue.attend": {Role.OWN, Role.WORKER, Role.GUEST},
+    "queue.counts": {Role.OWN, Role.WORKER, Role.GUEST},
+    "queue.tasks": {Role.OWN, Role.WORKER, Role.GUEST},
+    "queue.stir": {Role.OWN, Role.WORKER, Role.GUEST},
     # A carrier takes a parcel only if its owner has also given both hosts `--carry`.
     "carrier.put": {Role.OWN, Role.WORKER, Role.GUEST},
     "carrier.collect": {Role.OWN, Role.WORKER, Role.GUEST},

@@ -23,6 +23,11 @@ Topic = tuple[
         "overview",  # What is known of this host's agents, or of a peer's, has changed.
         "prompt",  # A prompt has opened or closed, or other hosts may now see more or less of prompts.
         "credential",  # A device or a token has been revoked.
+        "opened",  # The queue with this mailbox may have a task for one more taker.
+        "stirred",  # The queue at this HOST_ID/NAME has said that it may have a task.
+        "result",  # A queue has accepted a result, which is to be passed on.
+        "lease",  # This mailbox has taken, answered or lost a task.
+        "joined",  # A mailbox has joined or left a queue.
         "parcels",  # This route may be storing something for the local host.
         "members",  # This route may now serve a different set of peers.
         "carried",  # The local host, as a carrier, stores something new for this peer.

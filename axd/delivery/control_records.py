@@ -61,6 +61,8 @@ def standing(row: Delivery) -> Standing:
     """Describe a delivery to this host as a receipt does."""
     state = cast(Any, row.state)  # A destination's rows are only ever in a receipt's four states.
     plain = Standing(id=row.id, position=row.position, state=state, revision=row.revision, reason=row.reason)
+    if row.task:
+        return replace(plain, task=row.as_task())
     if row.notice in (None, "owed"):
         return plain
     return replace(plain, notice=row.notice, noticed_at=row.noticed_at)
@@ -97,6 +99,7 @@ def entry_for(peer: Peer | None, mailbox: Mailbox) -> Entry | None:
         workspace=mailbox.workspace if detailed and mailbox.workspace else None,
         description=mailbox.description,
         tags=mailbox.tags,
+        queue=mailbox.is_queue,
     )
 
 

@@ -28,6 +28,7 @@ _CAUSES = {
     "unknown_workspace": " That folder does not exist there.",
     "ambiguous_destination": " Several agents could be meant.",
     "mailbox_removed": " The mailbox was removed before it fetched this.",
+    "lease_lost": " It was a task's result, and the lease had ended. Stop work on that task.",
     "peer_removed": " Its host was removed from this one's peers.",
 }
 
@@ -81,7 +82,7 @@ def file(core: Core, tx: Transaction, alike: dict[tuple[str, str, str, str], lis
     host, filing = core.local.id, Filing(core, tx)
     for (sender, subject, account, command), ids in alike.items():
         mailbox = mailboxes.get(tx, sender)
-        if mailbox is None or mailbox.removed:
+        if mailbox is None or mailbox.removed or mailbox.is_queue:  # To a queue, it would be a task.
             continue
         to = Recipient(host=host, target=Target(mailbox=mailbox.id, name=mailbox.name))
         # A private mailbox cannot be selected by its name.
@@ -100,6 +101,8 @@ def _wording(names: Names, row: Delivery) -> tuple[str, str, str]:
     """Return a report's subject, its account of what happened, and the command to run next."""
     to = names.address(row.host, row.target)
     cause = _CAUSES.get(row.reason.code, "") if row.reason else ""
+    if row.state == "fetched" and row.task == "failed":
+        return "Task failed", f"Your task in {to} has failed, and gets no result.", "status"
     if row.state == "expired" and row.uncertain:
         account = f"Your mail to {to} expired with no receipt. It may have arrived."
         return "Expired, but may have arrived", account, "retry"

@@ -129,6 +129,10 @@ class Filing:
         if head.seq != self._number:  # The message was stored before, for another recipient.
             row = row._replace(arrival=self._next_number())
             facts.LAST_ARRIVAL.put(self._tx, row.arrival)
+        if isinstance(where, Mailbox) and where.is_queue:
+            self._tx.announce(("opened", where.id))
+            self._deliveries.append(row := row._replace(mailbox=where.id, unread=True, open=True, task="open"))
+            return row
         mailbox, reason = (None, where.reason) if isinstance(where, Parked) else (where.id, None)
         notice = None if to.target.owner else notice_for(head.attention, to.role)
         if (
@@ -140,6 +144,12 @@ class Filing:
         if isinstance(where, Parked):
             self._parked.append((row, where.spot))
         _announce_unread(self._tx, row)
+        self._deliveries.append(row)
+        return row
+
+    def consume(self, head: Head, position: int, to: Recipient, queue: Mailbox) -> Delivery:
+        """Add the delivery of a result that its queue has accepted. It is fetched, and so past cancelling."""
+        row = self._row(head, position, to)._replace(state="fetched", mailbox=queue.id, open=False)
         self._deliveries.append(row)
         return row
 
@@ -162,6 +172,11 @@ class Filing:
             deliveries.insert(self._tx, self._deliveries)
         parking.save(self._tx, self._parked)
         self._messages, self._deliveries, self._parked = [], [], []
+
+    def give_way(self) -> None:
+        """Store what is gathered, so that another `Filing` can add messages before this one goes on."""
+        self.flush()
+        self._number = None
 
     def _next_number(self) -> int:
         self._number = (messages.last_number(self._tx) if self._number is None else self._number) + 1

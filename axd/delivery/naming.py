@@ -2,8 +2,10 @@
 
 import contextlib
 from collections.abc import Iterable
+from typing import get_args
 
 from ax.protocol.errors import AxError, ErrorCode
+from ax.protocol.results import HostRole
 from axd.base.local_host import LocalHost
 from axd.delivery.reach import carrier_of
 from axd.store import facts
@@ -12,7 +14,7 @@ from axd.store.hosts.mailboxes import Mailbox
 from axd.store.hosts.peers import Peer
 from axd.store.mail.messages import Head
 from axd.store.writer import Transaction
-from crypto.records import Target
+from crypto.records import Party, Target
 from registry import addresses, names
 from registry.addresses import Address, Named
 
@@ -52,6 +54,35 @@ class Names:
     def author(self, origin: str, source: str, name: str) -> str:
         """Name a sender. Only a mailbox is written as an address, so none can pass for the owner or ax."""
         return f"{self.host(origin)}/{name}" if source == "mailbox" else f"{name}@{self.host(origin)}"
+
+    def as_party(self, host: str, name: str, *, is_mailbox: bool = True) -> Party:
+        """Describe a task's sender or taker for other hosts."""
+        return Party(host=host, alias=self.host(host), role=self._role(host), name=name, is_mailbox=is_mailbox)
+
+    def party(self, party: Party, voucher: str) -> str:
+        """Name somebody whom the host `voucher` has described.
+
+        The host's name here is used only if the voucher is an own host, or speaks of itself. Any other is
+        named through the voucher, so that it cannot pass for a host that is known here.
+        """
+        is_known = party.host == self._local.id or self.peer(party.host) is not None
+        if is_known and (party.host == voucher or self._role(voucher) == "own"):
+            host = self.host(party.host)
+        else:
+            host = f"{party.alias} (via {self.host(voucher)})"
+        name = party.name.replace("/", "-")
+        return f"{host}/{name}" if party.is_mailbox else f"{name}@{host}"
+
+    def role_of(self, party: Party, voucher: str) -> HostRole:
+        """Return the least of what the voucher says, what the voucher is, and what is known here."""
+        known = [self._role(party.host)] if self.peer(party.host) else []
+        return max([party.role, self._role(voucher), *known], key=get_args(HostRole).index)
+
+    def _role(self, host: str) -> HostRole:
+        if host == self._local.id:
+            return "own"
+        peer = self.peer(host)
+        return peer.role.value if peer else "guest"
 
     def route(self, key: str) -> str:
         carrier = carrier_of(key)
@@ -138,6 +169,8 @@ def local_name(local: LocalHost, tx: Transaction, text: str, code: ErrorCode) ->
 def named_mailbox(tx: Transaction, name: str) -> Mailbox:
     """Return the mailbox with this name, whatever its team, or raise. This is for the owner's commands."""
     if mailbox := mailboxes.by_name(tx, name.lower()):
+        if mailbox.is_queue:
+            raise AxError("unknown_recipient", f"{mailbox.name} is a queue, and no agent.", choices=[])
         return mailbox
     choices = names.near(name.lower(), (one.name for one in mailboxes.active(tx)))
     message = f"No mailbox on this host is called {name[:80]!r}."

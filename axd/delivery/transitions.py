@@ -16,9 +16,10 @@ from axd.store.hosts import peers
 from axd.store.mail import deliveries, handovers, history, parking
 from axd.store.mail.deliveries import Delivery, NoticeState
 from axd.store.writer import Transaction
-from crypto.records import Reason
+from crypto.records import Reason, TaskState
 
 _GIVEN_UP = ("expired", "failed")
+_TASK_ENDINGS: dict[Stage, TaskState] = {Stage.CANCELLED: "cancelled", Stage.FAILED: "failed"}
 
 
 class Move(NamedTuple):
@@ -126,6 +127,7 @@ def _moved(move: Move, now: int, dials: int) -> Delivery | None:
         # Mail arrives unread, and every move at its destination ends that, unless parts are left to read.
         unread=stage is Stage.FETCHED and row.parts_shown is not None,
         notice=None,
+        task=_TASK_ENDINGS.get(stage, row.task) if row.task else None,
     )
 
 

@@ -11,11 +11,13 @@ from msgspec.structs import replace
 from ax.protocol import limits, results
 from ax.protocol.errors import AxError, ErrorCode, too_large
 from ax.protocol.requests.mail import Draft
-from axd.delivery import control_records, message_limits, outcomes
+from axd.delivery import control_records, message_limits, outcomes, tasks
 from axd.delivery.core import Core
 from axd.delivery.filing import Filing, Parked
 from axd.delivery.naming import did_you_mean
 from axd.delivery.settling import owner_questions
+from axd.mail import leased, task_replies
+from axd.mail.refusals import check_draft, refusal
 from axd.mail.recipients import RecipientFinder
 from axd.mail.views import Views, open_record
 from axd.sessions.placement import Placer, Survey, Undecided
@@ -24,43 +26,17 @@ from axd.store.hosts.mailboxes import Mailbox
 from axd.store.mail import deliveries, messages
 from axd.store.mail.deliveries import Delivery
 from axd.store.mail.messages import Head, Scope
+from axd.store.queues import leases
+from axd.store.queues.leases import Lease
 from axd.store.writer import Transaction
 from crypto import records
 from crypto.codec import encode
 from crypto.keys import SigningKey
-from crypto.records import Attention, File, Message, Reason, Recipient
+from crypto.records import Attention, File, Message, Reason, Recipient, Result, Task
 from registry import names
 
-_MESSAGE_ID = re.compile(r"m_[a-z2-7]{20}")
 _REPEAT_WINDOW_MS = 10 * 60 * 1000
 _QUOTED = 500
-ATTENTIONS: tuple[str, ...] = get_args(Attention)
-
-
-def refusal(reason: Reason, address: str, choices: list[str], message_id: str | None = None) -> AxError:
-    """Return the error for a recipient that its host refuses.
-
-    This host refuses before it stores the message. A peer refuses afterwards, so there is a `message_id`.
-    """
-    host = address.partition("/")[0]
-    sessions = reason.code in ("unknown_session", "unknown_workspace")
-    known = sessions or reason.code in ("unknown_recipient", "ambiguous_destination", "too_large")
-    if reason.code == "ambiguous_destination":
-        hint = f"Choose one: {', '.join(choices)}."
-    else:
-        hint = did_you_mean(choices) or "Check the address."
-    cause = reason.text if message_id is None else f"That host says: {reason.text[:200]!r}"
-    ended: dict[str, Any] = {"state": "failed"} if message_id else {}
-    return AxError(
-        cast(ErrorCode, reason.code) if known else "delivery_failed",
-        f"Cannot send to {address}. {cause}",
-        hint,
-        next=f"ax agent {'sessions' if sessions else 'list'} {host}",
-        stored=message_id is not None,
-        id=message_id,
-        choices=choices,
-        **ended,
-    )
 
 
 class Answered(NamedTuple):
@@ -100,6 +76,9 @@ class Composer:
         self._recipients = RecipientFinder(core.local, tx, self._views.names, sender, allowed)
         self._placer = Placer(core.local, tx, None, found)
         self._filing = Filing(core, tx)
+        self._task_targets = task_replies.QueueFinder(core.local, tx)
+        self.done: Task | None = None
+        """A queue sets this before it passes on a result, which then says who did the task."""
         self._key: SigningKey = core.local.key
         self._certificate: bytes | None = None
         if sender is not None:
@@ -144,12 +123,13 @@ class Composer:
             first = open_record(self._tx, retried)
             if (retried.sender, first.body, first.files) != (self._sender_id, draft.text, files):
                 raise AxError("key_conflict", f"Another message has the ID {draft.id}.", "Use a new ID.")
-            return self._views.sent(retried, deliveries.of(self._tx, retried.seq), duplicate=False)
+            return self._sent(retried, first, deliveries.of(self._tx, retried.seq), duplicate=False)
         message, parent = self._compose(draft, files)
-        guarded = draft.repeats != "allow" and draft.key is None
+        is_for_a_queue = message.result is not None or self._task_targets.has_queue(message.to)
+        guarded = draft.repeats != "allow" and draft.key is None and not is_for_a_queue
         fingerprint = self._fingerprint(draft, message) if guarded or draft.key is not None else None
         if fingerprint and (earlier := self._repeat(draft, fingerprint)):
-            return self._views.sent(earlier, deliveries.of(self._tx, earlier.seq), duplicate=True)
+            return self._sent(earlier, message, deliveries.of(self._tx, earlier.seq), duplicate=True)
 
         places = self._place(message)
         signed = records.sign(message, self._key)
@@ -159,17 +139,20 @@ class Composer:
             message, signed, sender, fingerprint=fingerprint, key=draft.key, guarded=guarded
         )
         expires_at = self._tx.now + math.ceil(1000 * (draft.ttl or limits.LIFETIME_SECONDS))
-        rows = [
-            self._file(head, position, to, places.get(position), expires_at)
-            for position, to in enumerate(message.to)
-        ]
-        for row in deliveries.of(self._tx, parent.seq) if parent else ():
+        rows = [self._file(head, message, at, places.get(at), expires_at) for at in range(len(message.to))]
+        if isinstance(parent, Lease):
+            task_replies.note_sent(self._core, self._tx, parent, message)
+        for row in deliveries.of(self._tx, parent.seq) if isinstance(parent, Head) else ():
             if row.mailbox == self._sender_id:
                 self._mark_answered(row, message, ends=row.open and not draft.keep_open)
         if draft.answers in self._answered:
             self._filing.flush()
             owner_questions.note_answer(self._core, self._tx, message, rows)
-        return self._views.sent(head, rows, duplicate=False)
+        return self._sent(head, message, rows, duplicate=False)
+
+    def _sent(self, head: Head, message: Message, rows: list[Delivery], *, duplicate: bool) -> results.Sent:
+        sent = self._views.sent(head, rows, duplicate=duplicate)
+        return {**sent, "accepted": rows[0].state == "fetched"} if message.result else sent
 
     def _mark_answered(self, row: Delivery, reply: Message, *, ends: bool) -> None:
         """An answer to the owner stays here, so the asking host learns of each only by its outcome.
@@ -186,17 +169,27 @@ class Composer:
         outcomes.mark(local, self._tx, row, "handled" if ends else unchanged, note, reply.id)
 
     def _file(
-        self, head: Head, position: int, to: Recipient, place: Mailbox | Parked | None, expires_at: int
+        self, head: Head, message: Message, position: int, place: Mailbox | Parked | None, expires_at: int
     ) -> Delivery:
+        to = message.to[position]
+        if isinstance(place, Mailbox) and place.is_queue:
+            if message.result:
+                return tasks.file_result(self._core, self._tx, self._filing, head, message, position, place)
+            self._task_targets.take_room(place)
         if place is not None:
             return self._filing.deliver(head, position, to, place)
         peer = self._views.names.peer(to.host)
         assert peer is not None, "the router gives only paired hosts"
         return self._filing.queue(head, position, to, peer, expires_at)
 
-    def _compose(self, draft: Draft, files: tuple[File, ...]) -> tuple[Message, Head | None]:
-        """Return the unsigned message for a draft, and the received message that it replies to, if any."""
-        _check(draft, files)
+    def _compose(self, draft: Draft, files: tuple[File, ...]) -> tuple[Message, Head | Lease | None]:
+        """Return the unsigned message for a draft, and the message or task that it replies to, if any."""
+        check_draft(draft, files)
+        if self._sender and draft.reply_to is not None and not self._sender.is_queue:
+            if lease := leased.find(self._core, self._tx, self._sender.id, draft.reply_to):
+                return self._compose_result(draft, files, lease), lease
+        if draft.outcome:
+            raise AxError("usage", "Only a task that you have taken is marked by a message.")
         scope = Scope(self._core.local.id, [self._sender.id]) if self._sender else None
         parent = self._received(draft.reply_to, scope) if draft.reply_to is not None else None
         named = self._answered.get(draft.answers or "")
@@ -206,34 +199,57 @@ class Composer:
         context = answered or (self._views.find(draft.handoff, scope) if draft.handoff else None)
         address = draft.to or (named and named.to) or ""
         to = owner_questions.recipient(self._core.local) if draft.to_owner else parent or address
+        recipients = self._recipients.recipients(to, draft.cc)
+        message = replace(
+            self._letter(draft, files, recipients, answered.subject if answered else None),
+            thread=context.root if context else None,
+            parent=answered.id if answered else None,
+            request=draft.request or (draft.to_owner and not draft.fyi) or self._task_targets.has_queue(recipients),
+            done=self.done,
+        )
+        message_limits.check(message)
+        return message, parent
+
+    def _compose_result(self, draft: Draft, files: tuple[File, ...], lease: Lease) -> Message:
+        task = leases.task_of(self._tx, lease)
+        task_replies.check(draft, task)
+        to = self._recipients.recipients(Recipient(host=lease.host, target=task.queue), ())
+        message = replace(
+            self._letter(draft, files, to, task.message.subject),
+            thread=task.message.thread or lease.id,
+            parent=lease.id,
+            result=Result(token=lease.token, outcome=draft.outcome),
+        )
+        message_limits.check(message)
+        return message
+
+    def _letter(
+        self, draft: Draft, files: tuple[File, ...], to: tuple[Recipient, ...], replying_to: str | None
+    ) -> Message:
+        """Return the message as far as the draft alone says. `replying_to` is the subject that it answers."""
         attention = draft.attention or ("next-checkpoint" if self._sender else "interrupt")
-        message = Message(
+        return Message(
             by=self._core.local.id,
             id=draft.id,
-            to=self._recipients.recipients(to, draft.cc),
+            to=to,
             sent_at=self._tx.now,
             body=draft.text,
             certificate=self._certificate,
             label=self._label,
             team=self._sender.team if self._sender else None,
-            thread=context.root if context else None,
-            parent=answered.id if answered else None,
-            subject=_reply_subject(answered.subject) if answered and draft.subject is None else draft.subject,
+            subject=_reply_subject(replying_to) if draft.subject is None else draft.subject,
             attention=cast(Attention, attention),
-            request=draft.request or (draft.to_owner and not draft.fyi),
             kind=draft.kind,
             data=draft.data,
             refs=tuple(draft.refs),
             files=files,
         )
-        message_limits.check(message)
-        return message, parent
 
     def _received(self, text: str, scope: Scope | None) -> Head:
         head = self._views.find(text, scope)
         if not any(row.mailbox == self._sender_id for row in deliveries.of(self._tx, head.seq)):
             message = f"{head.id} is your own message."
-            hint = "Reply to a message that you received, or send a new one."
+            hint = "Reply to a message that you received, or to a task that you took. Or send a new one."
             raise AxError("no_reply_mailbox", message, hint, next="ax messages inbox --all")
         return head
 
@@ -317,28 +333,6 @@ class Composer:
             if any(row.state in ("waiting", "delivered") for row in deliveries.of(tx, head.seq)):
                 return head
         return None
-
-
-def _check(draft: Draft, files: tuple[File, ...]) -> None:
-    if not _MESSAGE_ID.fullmatch(draft.id):
-        raise AxError("protocol_error", f"{draft.id[:80]!r} is not a message ID.")
-    if not (draft.text or draft.subject or draft.data or draft.refs or files):
-        message = "The message is empty."
-        raise AxError("invalid_text", message, "Give its text, or check the file or pipe that it came from.")
-    if draft.ttl is not None and not 0 < draft.ttl <= limits.LONGEST_LIFETIME_SECONDS:
-        raise AxError("usage", "--ttl must be more than 0 and at most 365d.", "Leave it out for three days.")
-    if draft.key is not None and not 0 < len(draft.key) <= limits.KEY_CHARACTERS:
-        raise too_large("The key is empty, or it", f"{limits.KEY_CHARACTERS} characters", "Choose another.")
-    if draft.fyi and draft.request:
-        raise AxError("usage", "A note gets no answer to wait for.", "Leave out --fyi to ask a question.")
-    if draft.attention is not None:
-        check_attention(draft.attention)
-
-
-def check_attention(level: str) -> None:
-    if level not in ATTENTIONS:
-        message = f"{level!r} is not an attention level."
-        raise AxError("usage", message, f"Choose from {', '.join(ATTENTIONS)}.")
 
 
 def _reply_subject(subject: str | None) -> str | None:

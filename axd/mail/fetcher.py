@@ -8,12 +8,13 @@ from ax.protocol.errors import AxError
 from ax.text import fitting
 from axd.delivery.core import Core
 from axd.delivery.settling import parts
-from axd.mail import portions
+from axd.mail import leased, portions
 from axd.mail.portions import Room
 from axd.mail.views import Views, open_record
 from axd.store.mail import deliveries
 from axd.store.mail.deliveries import Delivery
 from axd.store.mail.messages import Head, Scope
+from axd.store.queues.leases import Lease
 from axd.store.writer import Transaction
 from axd.waking import notices
 from axd.waking.unconfirmed import Unconfirmed
@@ -52,8 +53,13 @@ class Fetcher:
             if self._room and self._used >= self._room.for_mail:
                 return done
             try:
-                head = one if isinstance(one, Head) else self._views.find(one, scope)
-                if not self.fetch(head, None if done else part):
+                lease = None if isinstance(one, Head) else leased.find(self._core, self._tx, self.mailbox, one)
+                if lease:
+                    is_whole = self.show_task(lease, None if done else part)
+                else:
+                    head = one if isinstance(one, Head) else self._views.find(one, scope)
+                    is_whole = self.fetch(head, None if done else part)
+                if not is_whole:
                     return done
             except AxError as error:
                 if error.code == "usage":
@@ -85,6 +91,29 @@ class Fetcher:
         self.taken.fetched += parts.finish(self._core, self._tx, rows)
         self.items.append(message)
         return True
+
+    def show_task(self, lease: Lease, part: int | None = None, *, repeat: bool = True) -> bool:
+        """Show a task that the mailbox has taken, as `fetch` does a message. Nothing is recorded."""
+        message = leased.message(self._core, self._tx, lease, repeat=repeat)
+        room = self._room or Room()
+        is_long = self._room is not None and self._needed(message, room) > room.for_mail
+        if is_long and self._save_to:
+            message, is_long = portions.to_save(message, self._save_to), False
+        if is_long or part is not None:
+            pieces, number = portions.parts(message, room), part or 1
+            if self._used:
+                return False
+            if not 1 <= number <= len(pieces):
+                raise fitting.no_such_part(number, len(pieces))
+            message, self._used = pieces[number - 1], room.size
+            if number < len(pieces):
+                self.next_part, message["next"] = number + 1, f"ax messages fetch {lease.id} --part {number + 1}"
+        elif self._room:
+            if self._used and self._used + self._needed(message, room) > room.for_mail:
+                return False
+            self._used += self._needed(message, room)
+        self.items.append(message)
+        return self.next_part is None
 
     def _needed(self, message: results.Message, room: Room) -> int:
         return room.needed(portions.once_saved(message, self._save_to) if self._save_to else message)

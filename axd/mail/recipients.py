@@ -170,6 +170,8 @@ class RecipientFinder:
 
     def _is_teammate(self, host: str, entry: Entry) -> bool:
         """Say whether this is another mailbox of the sender's team. The owner writes to every team."""
+        if entry.queue:  # It would take mail for a group as a task.
+            return False
         if (sender := self._sender) is None:
             return True
         return entry.team in (None, sender.team) and (host, entry.id) != (self._local.id, sender.id)

@@ -14,7 +14,8 @@ from axd.base.local_host import LocalHost
 from axd.delivery.core import Core
 from axd.delivery.failure_reports import awaiting
 from axd.mail import recipients, waiting
-from axd.mail.composing import Answered, Composer, refusal
+from axd.mail.composing import Answered, Composer
+from axd.mail.refusals import refusal
 from axd.mail.views import Views
 from axd.sessions import placement
 from axd.sessions.attaching import SessionTracker
@@ -145,7 +146,7 @@ async def _await_answers(core: Core, sent: results.Sent) -> results.Sent:
                 present |= await core.reach.routes.present(awaited - present)  # A route may be up by now.
             latest, rows, unsettled = await core.store.run(read)
     _raise_failures(latest, rows)
-    return latest
+    return {**latest, "accepted": rows[0].state == "fetched"} if "accepted" in sent else latest
 
 
 def _raise_failures(sent: results.Sent, rows: list[Delivery]) -> None:

@@ -5,6 +5,7 @@ from ax.protocol.errors import AxError
 from ax.protocol.requests.mail import Queue, Status
 from axd.base import paging
 from axd.delivery.core import Core
+from axd.mail import leased
 from axd.mail.views import Views, without_text
 from axd.store.hosts.mailboxes import Mailbox
 from axd.store.mail import deliveries, messages
@@ -20,7 +21,14 @@ def status(
     """Look among the `viewers`' mail or, with None, among all mail, whose text only the owner sees."""
     scope = None if viewers is None else Scope(core.local.id, [one.id for one in viewers])
     views = Views(core, tx)
-    found = views.status(views.find(request.id, scope), scope)
+    try:
+        head = views.find(request.id, scope)
+    except AxError:
+        taken = (leased.find(core, tx, one.id, request.id) for one in viewers or ())
+        if lease := next(filter(None, taken), None):
+            return leased.status(core, tx, lease)
+        raise
+    found = views.status(head, scope)
     return found if scope or is_owner else without_text(found)
 
 

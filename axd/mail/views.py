@@ -65,9 +65,10 @@ class Views:
         found = [head for head in found if host in ("", self.names.host(head.origin), head.origin)]
         if not found:
             whose = "of this mailbox " if scope else ""
+            own = "Check the ID, and which mailbox is acting. A task has to be taken first."
             elsewhere = "Check the ID. Another host's question is answered as `ax admin feed` says."
             message = f"No message {whose}has the ID {text[:80]!r}."
-            hint = "Check the ID, and which mailbox is acting." if scope else elsewhere
+            hint = own if scope else elsewhere
             raise AxError("unknown_message", message, hint, next="ax messages inbox --all" if scope else None)
         if len(found) > 1:
             ids = [head.id for head in found]
@@ -116,7 +117,7 @@ class Views:
         peer = None if head.origin == self._core.local.id else self.names.peer(head.origin)
         # An owner writes across teams, and none may learn of another's members.
         shown = message.to if head.source == "mailbox" else [message.to[row.position]]
-        return {
+        found: results.Message = {
             **self.header(head, row),
             **self.content(message),  # type: ignore[typeddict-item]  # mypy misses the optional fields here.
             "recipients": [self.names.address(to.host, to.target) for to in shown],
@@ -126,6 +127,15 @@ class Views:
             "guest": bool(peer and peer.guest),
             "outcome": _outcome(ended) if ended and ended.state in outcomes.ENDING else None,
         }
+        if (done := message.done) and done.taken_by:
+            role = self.names.role_of(done.taken_by, head.origin)
+            found["task"] = {**self.task(done, head.origin), "taker_role": role}
+            found["guest"] |= role == "guest"
+        return found
+
+    def task(self, task: records.Task, queue_host: str) -> results.Task:
+        taker = self.names.party(task.taken_by, queue_host) if task.taken_by else None
+        return {"state": task.state, "taken_by": taker, "tries": task.tries}
 
     def sent(self, head: Head, rows: list[Delivery], *, duplicate: bool) -> results.Sent:
         recipients = self._recipients(rows, history.markings(self._tx, head.seq) if duplicate else [])
@@ -157,7 +167,7 @@ class Views:
         pauses = [seconds for seconds in attempts_in if seconds is not None]
         deadlines = [row.expires_at for row in rows if row.expires_at and row.state in ("waiting", "expired")]
         outcomes = [one["outcome"] for one in recipients if one["outcome"]]
-        return {
+        found: results.Status = {
             "id": head.id,
             "thread": head.root,
             "from": self.names.sender(head),
@@ -179,6 +189,9 @@ class Views:
             "recipients": recipients,
             "events": self._events(head, rows, markings),
         }
+        if task := next((row for row in rows if row.task), None):
+            found["task"] = self.task(task.as_task(), task.host)
+        return found
 
     def _recipients(self, rows: list[Delivery], markings: list[Marking]) -> list[results.Recipient]:
         latest = {marking.position: marking for marking in markings}

@@ -137,7 +137,7 @@ def _with_mailboxes(
 ) -> Iterator[Agent]:
     sessions = {entry.id: one for one in running for entry in one.mailboxes}
     kinds = waking.fallback_kinds(tx)
-    for mailbox in automatic_mailboxes.listed(tx):
+    for mailbox in (one for one in automatic_mailboxes.listed(tx) if not one.is_queue):
         one, tally = sessions.get(mailbox.id), tallies.of(tx, mailbox.id)
         oldest = deliveries.unread(tx, mailbox.id, limit=1)
         due = deliveries.with_notice(tx, mailbox.id, deliveries.NOTICE_STATES, 1)

@@ -178,3 +178,5 @@ FORGOTTEN_UP_TO = Fact("forgotten", int)
 """This lane's hand-overs up to this serial number no longer count, and have yet to be deleted."""
 LOOSE_FILE = Fact("loose", _flag)
 """Pruned mail had this file, which can be deleted unless kept mail has it too."""
+QUEUES = _json("queues", tuple[str, ...])
+"""A peer's listing has queues of these names. Every send needs them, and a whole listing is slow to read."""

@@ -21,7 +21,7 @@ from sqlalchemy import (
 )
 
 from axd.store.json_column import Json
-from crypto.records import Entry, Reason, Target
+from crypto.records import Entry, Party, Reason, Target
 
 REVISION = "0004"
 
@@ -188,6 +188,10 @@ deliveries = Table(
     Column("noticed_at", Integer),
     # While a long message is being read in parts, this has the numbers of those shown, with spaces between.
     Column("parts_shown", Text),
+    # A delivery to a queue is a task. Both of its hosts have its state, its tries and its latest taker.
+    Column("task", Text),
+    Column("tries", Integer, nullable=False, server_default="0"),
+    Column("taken_by", Json(Party)),
     sqlite_with_rowid=False,
 )
 
@@ -210,6 +214,7 @@ Index("deliveries_counted", _d.mailbox, _d.unread, _d.counted, _d.arrival, sqlit
 Index("deliveries_unconfirmed", _d.unconfirmed, sqlite_where=_d.unconfirmed == true())
 Index("deliveries_by_notice", _d.mailbox, _d.notice, _d.message, sqlite_where=_d.notice.is_not(None))
 Index("deliveries_urgent", _d.mailbox, _d.notice, _d.urgent, _d.message, sqlite_where=_d.urgent == true())
+Index("deliveries_tasks", _d.mailbox, _d.task, _d.arrival, sqlite_where=_d.task.is_not(None))
 Index("deliveries_open", _d.mailbox, _d.open, _d.message, sqlite_where=_d.open == true())
 Index("deliveries_asked", _d.asker, _d.open, _d.message, sqlite_where=_d.open == true())
 

@@ -1,5 +1,6 @@
 """Tracks what a client was given and has yet to confirm, so that nothing is lost with a client that dies."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import trio
@@ -17,6 +18,8 @@ class Unconfirmed:
     noticed: list[Key] = field(default_factory=list)
     """The client is to give the notice of these deliveries, as a hook's output or as a prompt."""
     parts_given: list[parts.Part] = field(default_factory=list)
+    if_lost: list[Callable[[], None]] = field(default_factory=list)
+    """Each of these is called if the client goes without confirming, and gives back a task."""
 
     def add(self, more: "Unconfirmed") -> None:
         self.fetched += more.fetched
@@ -25,7 +28,7 @@ class Unconfirmed:
 
     async def confirm(self, core: Core) -> None:
         """Record that all of it has reached its reader."""
-        keys, self.fetched, self.noticed = self.fetched, [], []
+        keys, self.fetched, self.noticed, self.if_lost = self.fetched, [], [], []
         if keys:
             await core.commit_soon(lambda tx: fetching.confirm(tx, keys))
         shown, self.parts_given = self.parts_given, []
@@ -39,6 +42,8 @@ class Unconfirmed:
             fetching.abandon(tx, self.fetched)
             notices.record(core.local, tx, self.noticed, "owed")
 
+        for give_back in self.if_lost:
+            give_back()
         if self.fetched or self.noticed:
             with trio.CancelScope(shield=True):
                 await core.commit_soon(job)

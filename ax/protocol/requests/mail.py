@@ -32,6 +32,8 @@ class Draft(NamedTuple):
     to_owner: bool = False  # This makes it a question for the owner, and stands in place of `to`.
     answers: str | None = None  # Only the owner sets this, to the message that is being answered.
     fyi: bool = False  # With `to_owner`, this makes it a note, which needs no answer.
+    outcome: Literal["deferred", "handled", "rejected", "closed"] | None = None
+    """With a task in `reply_to`, this marks it, and the text is the note."""
 
 
 class Send(NamedTuple):

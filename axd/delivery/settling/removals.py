@@ -2,7 +2,7 @@
 
 import functools
 
-from axd.delivery import outcomes, transitions
+from axd.delivery import outcomes, tasks, transitions
 from axd.delivery.core import Core
 from axd.delivery.settling import owner_questions, sweeps
 from axd.delivery.settling.sweeps import BATCH, Sweep, Swept
@@ -63,7 +63,9 @@ def _mailbox_batch(core: Core, mailbox: str, tx: Transaction, after: int) -> Swe
     if len(unread) == BATCH:
         return Swept(after, failed)
     requests = deliveries.open_for(tx, mailbox, 0, _CLOSED_AT_ONCE)
-    for row in requests:
+    tasks.abandon(core, tx, requests)
+    failed += sum(row.task in tasks.UNFINISHED for row in requests)
+    for row in deliveries.with_keys(tx, (row.key for row in requests)):
         outcomes.mark(core.local, tx, row, "closed", "The mailbox was removed.")
     if len(requests) == _CLOSED_AT_ONCE:
         return Swept(after, failed)

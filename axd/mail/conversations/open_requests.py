@@ -10,10 +10,11 @@ from ax.protocol.errors import AxError, too_large
 from ax.protocol.requests.conversations import Mark, Pending, Resolve, Todo
 from axd.base import paging
 from axd.base.timestamps import timestamp
-from axd.delivery import control_records, outcomes, states
+from axd.delivery import control_records, outcomes, states, tasks
 from axd.delivery.core import Core
 from axd.delivery.naming import Names
 from axd.delivery.settling import owner_questions
+from axd.mail import leased
 from axd.mail.fetcher import received
 from axd.mail.recipients import Absence, absence_of, takes_answer_in_feed
 from axd.mail.views import Views
@@ -21,6 +22,7 @@ from axd.store.hosts.mailboxes import Mailbox
 from axd.store.mail import deliveries, messages, tallies
 from axd.store.mail.deliveries import Delivery
 from axd.store.mail.messages import Head, Scope
+from axd.store.queues import leases
 from axd.store.writer import Transaction
 from crypto import records
 from crypto.records import Withdrawal
@@ -63,10 +65,12 @@ def resolve(core: Core, tx: Transaction, mailbox: Mailbox, request: Resolve) -> 
         hint = "Only its sender withdraws a request."
         command = f"ax messages mark {head.id} closed"
         raise AxError("not_a_request", f"{head.id} is not your own.", hint, next=command)
-    if not head.request:
+    every = deliveries.of(tx, head.seq)
+    if not (head.request or any(row.task for row in every)):
         raise AxError("not_a_request", f"{head.id} asked for no answer.", "There is nothing to withdraw.")
-    rows = [row for row in deliveries.of(tx, head.seq) if row.open]
+    rows = [row for row in every if row.open or row.task in tasks.UNFINISHED]
     outcomes.withdraw(tx, rows)
+    tasks.withdraw(core, tx, rows)
     owner_questions.drop(core, tx, rows)
     for host in dict.fromkeys(row.host for row in rows):
         control_records.issue(core.local, tx, Withdrawal(by=core.local.id, audience=host, id=head.id))
@@ -100,7 +104,8 @@ async def pending(core: Core, mailbox: Mailbox, request: Pending) -> results.Pag
 def todo(core: Core, tx: Transaction, mailbox: Mailbox, request: Todo) -> results.Todo:
     agenda, tally = _Agenda(core, tx, mailbox), tallies.of(tx, mailbox.id)
     oldest = deliveries.open_for(tx, mailbox.id, 0, _AT_ONCE)
-    owes = [one for _, one in itertools.islice(agenda.owes(oldest), _LISTED + 1)]
+    owes = [leased.owed(core, tx, one) for one in leases.held(tx, mailbox.id, _LISTED + 1)]
+    owes += [one for _, one in itertools.islice(agenda.owes(oldest), _LISTED + 1)]
     awaits = [one for _, one in itertools.islice(agenda.awaits(0), _LISTED + 1)]
     listed = {one["id"] for one in owes[:_LISTED]}
     unread = [one for one in agenda.unread(2 * _LISTED + 1) if one["id"] not in listed]
@@ -109,7 +114,7 @@ def todo(core: Core, tx: Transaction, mailbox: Mailbox, request: Todo) -> result
         "owes": owes[:_LISTED],
         "unread": unread[:_LISTED],
         "awaits": awaits[:_LISTED],
-        "counts": {"owes": tally.open, "unread": tally.counted},
+        "counts": {"owes": tally.open + leases.count_held(tx, mailbox.id), "unread": tally.counted},
         "has_more": max(map(len, (owes, unread, awaits))) > _LISTED,
     }
 
@@ -117,7 +122,7 @@ def todo(core: Core, tx: Transaction, mailbox: Mailbox, request: Todo) -> result
 def attention(tx: Transaction, mailbox: Mailbox) -> str | None:
     """Return a few words on the mail that waits, to add to a result that is about something else."""
     tally = tallies.of(tx, mailbox.id)
-    counts = {"unread": tally.counted, "to answer": tally.open}
+    counts = {"unread": tally.counted, "to answer": tally.open + leases.count_held(tx, mailbox.id)}
     return ", ".join(f"{count} {what}" for what, count in counts.items() if count) or None
 
 

@@ -3,9 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from ax.protocol import limits
 from ax.protocol.errors import AxError
 from axd.base.peer_rights import Privilege
-from axd.delivery import control_records, message_limits
+from axd.delivery import control_records, message_limits, tasks
 from axd.delivery.core import Core
 from axd.delivery.filing import Filing, Parked, size_of
 from axd.delivery.settling import owner_questions
@@ -29,6 +30,7 @@ _Decision = tuple[int, Recipient, Mailbox | Parked | Reason | None]
 
 FILES = Reason(code="files", text="Its attachments are on their way.")
 _FULL = Reason(code="mailbox_full", text="The mailbox holds too much unfetched mail from this host.")
+_QUEUE_FULL = Reason(code="mailbox_full", text="The queue holds too many open tasks.")
 _NOT_AN_AGENTS = Reason(code="owner_only", text="A worker cannot speak as the owner. Send from a mailbox.")
 _CONFLICT = Reason(code="id_conflict", text="A message with this ID and other content came before.")
 
@@ -125,11 +127,17 @@ class Admission:
             return Delay(self.stalled[as_written])
         if isinstance(where, Reason):
             return where
-        mailbox = where.id if isinstance(where, Mailbox) else ""
-        pair = (sender, mailbox)
+        mailbox, is_queue = (where.id, where.is_queue) if isinstance(where, Mailbox) else ("", False)
+        if is_queue and (message.id, "withdrawn") in self._tombstones:
+            return None
+        # A result must not wait for room, or behind its sender's tasks, since its lease would run out.
+        is_result = is_queue and message.result is not None
+        if message.result and is_result and not tasks.leased(self._tx, message.result.token, self._peer.id):
+            return tasks.LEASE_LOST
+        pair = as_written if is_result else (sender, mailbox)
         if pair not in self.stalled:
-            if not self._take_room(mailbox, size_of(message, arrival.signed)):
-                self.stalled[pair] = _FULL
+            if not (is_result or self._take_room(mailbox, size_of(message, arrival.signed), is_queue)):
+                self.stalled[pair] = _QUEUE_FULL if is_queue else _FULL
             elif not arrival.complete:
                 takes_files = waste_quota.takes_files(self._core.local, self._tx, self._peer.id)
                 self.stalled[pair] = FILES if takes_files else waste_quota.TOO_MANY_FILES
@@ -137,10 +145,13 @@ class Admission:
                 return where
         return Delay(self.stalled[pair])
 
-    def _take_room(self, mailbox: str, size: int) -> bool:
+    def _take_room(self, mailbox: str, size: int, is_queue: bool) -> bool:
         if mailbox not in self._room:
             used, config = tallies.of(self._tx, mailbox, self._peer.id), self._core.local.config
-            self._room[mailbox] = (config.quota_messages - used.unread, config.quota_bytes - used.bytes)
+            count = config.quota_messages - used.unread
+            if is_queue:
+                count = min(count, limits.OPEN_TASKS - tallies.of(self._tx, mailbox).unread)
+            self._room[mailbox] = (count, config.quota_bytes - used.bytes)
         count, space = self._room[mailbox]
         if count < 1 or space < size:
             return False
@@ -160,7 +171,9 @@ class Admission:
             waste_quota.refund_accepted(self._tx, self._peer.id, message.files)
         withdrawn = (message.id, "withdrawn") in self._tombstones
         for position, to, verdict in decided:
-            if isinstance(verdict, Mailbox | Parked):
+            if isinstance(verdict, Mailbox) and verdict.is_queue and message.result:
+                row = tasks.file_result(self._core, self._tx, self._filing, head, message, position, verdict)
+            elif isinstance(verdict, Mailbox | Parked):
                 row = self._filing.deliver(head, position, to, verdict, withdrawn=withdrawn)
             else:
                 row = self._filing.turn_away(head, position, to, verdict)

@@ -9,7 +9,7 @@ from typing import Any, cast
 
 from msgspec.structs import replace
 
-from axd.delivery import control_records, outcomes, transitions
+from axd.delivery import control_records, failure_reports, outcomes, tasks, transitions
 from axd.delivery.core import Core
 from axd.delivery.settling import unanswered
 from axd.delivery.states import Event
@@ -18,6 +18,7 @@ from axd.peers.exchange import bookmarks, waste_quota
 from axd.peers.roster import news
 from axd.store.hosts import peers
 from axd.store.mail import deliveries, history, messages, outbox
+from axd.store.mail.deliveries import Delivery, Key
 from axd.store.writer import Transaction
 from crypto.records import (
     BookmarkCheck,
@@ -29,6 +30,7 @@ from crypto.records import (
     Receipt,
     RosterNews,
     Standing,
+    Task,
     Withdrawal,
 )
 from registry import addresses
@@ -46,7 +48,8 @@ def merge(core: Core, tx: Transaction, host: str, signed: Sequence[tuple[Control
             case Withdrawal():
                 wasted += waste_quota.ROW_BYTES
                 history.add_tombstone(tx, host, record.id, "withdrawn")
-                outcomes.withdraw(tx, list(deliveries.of_ids(tx, host, [record.id]).values()))
+                outcomes.withdraw(tx, rows := list(deliveries.of_ids(tx, host, [record.id]).values()))
+                tasks.withdraw(core, tx, rows)
             case Outcome():
                 row = deliveries.of_ids(tx, core.local.id, [record.id]).get((record.id, record.position))
                 if row is not None and row.host == host:
@@ -91,13 +94,15 @@ def _rounds(standings: list[Standing]) -> list[list[Standing]]:
 def _receive(core: Core, tx: Transaction, host: str, standings: list[Standing]) -> None:
     """Move deliveries as the peer's receipts say, and keep its latest word on those still unfetched."""
     rows = deliveries.of_ids(tx, core.local.id, (standing.id for standing in standings))
-    moves, news = [], {}
+    moves, news, of_tasks = [], {}, {}
     for standing in standings:
         row = rows.get((standing.id, standing.position))
         if row is not None and row.host == host:
             moves.append(Move(row, Event(standing.state), standing.reason))
             if standing.state == "delivered" and standing.revision > row.revision:
                 news[row.key] = (row, standing)
+            if standing.task and _is_later(row, standing.task, standing.revision):
+                of_tasks[row.key] = (standing.task, standing.revision)
     moved = {row.key: row for row in transitions.apply(core, tx, moves)}
     revised = [
         # A later version may report a state of a notice that is not known here. It is only ever shown.
@@ -107,6 +112,29 @@ def _receive(core: Core, tx: Transaction, host: str, standings: list[Standing]) 
         for key, (row, one) in news.items()
     ]
     deliveries.save(tx, [row for row in revised if row.state == "delivered"])
+    if of_tasks:
+        _follow_tasks(core, tx, of_tasks)
+
+
+def _is_later(row: Delivery, task: Task, revision: int) -> bool:
+    """An ending counts whatever its revision, since the queue's host may have gone back in time."""
+    if row.task in tasks.UNFINISHED:
+        return revision > row.revision or task.state not in tasks.UNFINISHED
+    return row.task is None
+
+
+def _follow_tasks(core: Core, tx: Transaction, news: dict[Key, tuple[Task, int]]) -> None:
+    changed = []
+    for row in deliveries.with_keys(tx, news):
+        task, revision = news[row.key]
+        # A receipt from before a cancellation or a failure can come after it.
+        if row.state not in outcomes.LOST or task.state not in tasks.UNFINISHED:
+            changed.append(
+                row._replace(task=task.state, tries=task.tries, taken_by=task.taken_by, revision=revision)
+            )
+            tx.announce(("message", row.id))
+    deliveries.save(tx, changed)
+    failure_reports.send(core, tx, (row for row in changed if (row.state, row.task) == ("fetched", "failed")))
 
 
 def _cancel(core: Core, tx: Transaction, record: Cancellation) -> int:

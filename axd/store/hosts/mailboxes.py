@@ -10,7 +10,9 @@ from axd.store.writer import Transaction
 
 DEFAULT_TEAM = "default"
 NO_FOLDER = ""
-"""This is the workspace of a mailbox that was made for a program's token."""
+"""This is the workspace of a queue, and of a mailbox that was made for a program's token."""
+QUEUE = "queue"
+"""A queue's mailbox has this as its harness."""
 
 
 class Mailbox(NamedTuple):
@@ -25,6 +27,10 @@ class Mailbox(NamedTuple):
     removed: bool = False
     automatic: bool = False
     dormant_since: int | None = None
+
+    @property
+    def is_queue(self) -> bool:
+        return (self.harness, self.workspace) == (QUEUE, NO_FOLDER)
 
 
 class Attachment(NamedTuple):

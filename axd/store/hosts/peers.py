@@ -5,6 +5,7 @@ from typing import NamedTuple
 from sqlalchemy import bindparam, select
 
 from axd.base.peer_rights import TABLE, Right, Role
+from axd.store import facts
 from axd.store.prepared import Prepared
 from axd.store.schema import listings, peers
 from axd.store.writer import Transaction
@@ -131,3 +132,4 @@ def merge_listing(tx: Transaction, record: Listing) -> None:
     if known is None or record.counter > known:
         values = {"host": record.by, "counter": record.counter, "mailboxes": record.mailboxes}
         tx.db.execute(listings.insert().prefix_with("OR REPLACE"), values)
+        facts.QUEUES.of(record.by).put(tx, tuple(one.name for one in record.mailboxes if one.queue))

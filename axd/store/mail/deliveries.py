@@ -12,7 +12,7 @@ from axd.store.mail import tallies
 from axd.store.prepared import Bulk, Prepared, Query, among, select_rows
 from axd.store.schema import GIVEN_UP, UNFINISHED, WAITING, deliveries, messages
 from axd.store.writer import Transaction
-from crypto.records import Attention, Reason, Role, Target
+from crypto.records import Attention, Party, Reason, Role, Target, Task, TaskState
 
 Key = tuple[int, int]
 
@@ -57,13 +57,21 @@ class Delivery(NamedTuple):
     notice: NoticeState | None = None
     noticed_at: int | None = None
     parts_shown: str | None = None
+    task: TaskState | None = None
+    tries: int = 0
+    taken_by: Party | None = None
 
     @property
     def key(self) -> Key:
         return self.message, self.position
 
+    def as_task(self) -> Task:
+        assert self.task, "the caller has looked"
+        return Task(state=self.task, tries=self.tries, taken_by=self.taken_by)
+
 
 _JOINED, _TARGET, _CHANGING, _REASON = map(Delivery._fields.index, ("message", "target", "state", "reason"))
+_TAKEN_BY = Delivery._fields.index("taken_by")
 
 _d, _m = deliveries.c, messages.c
 # A store that goes back in time casts doubt on a whole backlog at once, so that is applied as rows are read.
@@ -133,6 +141,7 @@ def _arrived(some: Sequence[Delivery]) -> list[int]:
 def _values(row: Delivery) -> list[object]:
     values: list[object] = list(row)
     values[_TARGET], values[_REASON] = as_json(row.target), as_json(row.reason)
+    values[_TAKEN_BY] = as_json(row.taken_by)
     return values
 
 

@@ -1,0 +1,55 @@
+"""Takes a task, which can take several requests. All front ends share this."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import time
+from typing import TYPE_CHECKING
+
+from ax.calls import files, mail
+from ax.calls.connection import Connection
+from ax.protocol.errors import AxError
+from ax.protocol.ids import new_id
+from ax.protocol.requests.mail import Output
+from ax.protocol.requests.queues import Take
+
+if TYPE_CHECKING:
+    from ax.protocol.results import Message
+
+
+def take(
+    connection: Connection,
+    queue: str,
+    timeout: float | None = None,
+    *,
+    save_to: str | os.PathLike[str] | None = None,
+    output: Output | None = None,
+    client: str | None = None,
+) -> Message:
+    """Block for one task. The caller posts `Shown` once it has reached its reader, or it is given back."""
+    request = Take(queue, new_id("l"), timeout, output, client=client)
+    if save_to is None:
+        return _take(connection, request)
+    from ax.calls import saving
+
+    folder = files.allowed(connection, save_to)
+    with saving.files_to(connection, folder) as save:
+        save(task := _take(connection, request._replace(save_to=folder)))
+    return task
+
+
+def _take(connection: Connection, request: Take) -> Message:
+    deadline = time.monotonic() + request.timeout if request.timeout else None
+
+    def renewed() -> Take:
+        return request._replace(timeout=max(0.001, deadline - time.monotonic())) if deadline else request
+
+    task: Message | None = mail.call_across_restarts(connection, request, renewed, deadline)
+    if task is None:
+        again = connection.command(f"ax queue take {shlex.quote(request.queue)}")
+        raise AxError("timeout", "No task came in time, and the daemon is stopped.", next=again)
+    mail.parse_data(task)
+    if "next" in task:
+        task["next"] = connection.command(task["next"])
+    return task
