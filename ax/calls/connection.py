@@ -21,7 +21,19 @@ HANG_UP_SECONDS = 2
 """A daemon that is well takes far less than this to let go of a client that has hung up."""
 LOST = ("daemon_lost", "daemon_stopping")
 _TRIES = 3
-_AGENT_COMMANDS = ("messages ", "reply ", "send ", "ask ", "agent whoami", "board ", "todo")
+_AGENT_COMMANDS = (
+    "messages ",
+    "reply ",
+    "send ",
+    "ask ",
+    "agent whoami",
+    "board ",
+    "todo",
+    "queue take ",
+    "queue join ",
+    "queue leave ",
+    "queue list",
+)
 
 
 def this_caller(

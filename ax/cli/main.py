@@ -25,6 +25,7 @@ _MODULES = {
     "send": ("send", "reply", "ask"),
     "messages": ("messages",),
     "conversations": ("todo", "handoff", "board"),
+    "queue": ("queue",),
     "agent": ("agent",),
     "top": ("top",),
     "admin": ("admin",),
@@ -43,7 +44,7 @@ _TOKEN = r"(?i)axjoin1-[a-z2-7]+|ax_[\w-]{43}"
 _HELP_SECTIONS = {
     "First steps": ("init", "fleet", "doctor"),
     "For you, the owner": ("top", "web", "admin"),
-    "For agents": ("todo", "send", "reply", "ask", "messages", "agent", "handoff", "board", "skill"),
+    "For agents": ("todo", "send", "reply", "ask", "messages", "agent", "queue", "handoff", "board", "skill"),
     "For this machine": ("daemon", "peer", "hub", "token", "install", "uninstall", "mcp", "completion"),
 }
 

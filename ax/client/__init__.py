@@ -9,9 +9,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Self, TypedDict, Unpack
 
-from ax.calls import mail
+from ax.calls import mail, queues
 from ax.calls.connection import Connection, this_caller
 from ax.client.pool import Pool
+from ax.client.taken import Taken
 from ax.protocol import limits
 from ax.protocol.errors import AxError
 from ax.protocol.ids import new_id
@@ -20,17 +21,21 @@ from ax.protocol.requests import Caller, Paging
 from ax.protocol.requests import agents as agent_requests
 from ax.protocol.requests import conversations as talk
 from ax.protocol.requests import mail as requests
+from ax.protocol.requests import queues as queue_requests
 from ax.protocol.results import (
     Attention,
     Direction,
     Entry,
     Header,
+    ListedTask,
     Mailbox,
     MarkState,
     Message,
+    NamedQueue,
     Owed,
     Page,
     Post,
+    QueueCounts,
     Sent,
     Session,
     Status,
@@ -239,14 +244,55 @@ class Client:
     def board(self, *, limit: int | None = None, after: str | None = None) -> Page[Post]:
         return self._call(talk.Board(Paging(limit, after)))
 
+    def create_queue(
+        self,
+        name: str,
+        *,
+        lease: float | None = None,
+        tries: int | None = None,
+        team: str | None = None,
+        takers: str | Sequence[str] = (),
+        as_owner: bool = False,
+    ) -> NamedQueue:
+        """Make a queue on this host, or replace its settings. Inside a coding agent this needs `as_owner`."""
+        hosts = [takers] if isinstance(takers, str) else takers
+        return self._call(queue_requests.CreateQueue(name, lease, tries, team, hosts), as_owner=as_owner)
+
+    def remove_queue(self, name: str, *, as_owner: bool = False) -> NamedQueue:
+        return self._call(queue_requests.RemoveQueue(name), repeatable=False, as_owner=as_owner)
+
+    def queues(self, *, limit: int | None = None, after: str | None = None) -> Page[QueueCounts]:
+        return self._call(queue_requests.ListQueues(Paging(limit, after)))
+
+    def tasks(
+        self, queue: str, *, all: bool = False, limit: int | None = None, after: str | None = None
+    ) -> Page[ListedTask]:
+        return self._call(queue_requests.ListTasks(queue, all, Paging(limit, after)))
+
+    def join(self, queue: str) -> NamedQueue:
+        return self._call(queue_requests.JoinQueue(queue))
+
+    def leave(self, queue: str) -> NamedQueue:
+        return self._call(queue_requests.LeaveQueue(queue))
+
+    def take(self, queue: str, timeout: float | None = None, *, save_to: StrPath | None = None) -> Taken:
+        """Lease the oldest open task, or block until there is one. In `with`, an exception gives it back.
+
+        The lease is renewed until the task is answered or this client is closed.
+        """
+        with self._lent(fetches=True) as connection:
+            task = queues.take(connection, queue, timeout, save_to=save_to, client=self._pool.name_taker())
+        return Taken(task, lambda: self.mark(task["id"], "deferred"))
+
     def _lent(self, *, fetches: bool = False) -> AbstractContextManager[Connection]:
         return self._pool.lent(fetches=fetches)
 
     def _act_as(self, caller: Caller) -> None:
         self._pool.caller = caller
 
-    def _call(self, request: tuple[Any, ...], *, repeatable: bool = True) -> Any:
+    def _call(self, request: tuple[Any, ...], *, repeatable: bool = True, as_owner: bool = False) -> Any:
         with self._lent() as connection:
+            connection.caller = connection.caller._replace(as_owner=as_owner)
             return connection.call(request, repeatable=repeatable)
 
     def _send(self, text: str, options: Options, **destination: Any) -> Sent:

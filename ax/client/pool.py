@@ -6,10 +6,13 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
-from ax.calls.connection import HANG_UP_SECONDS, Connection
+from ax.calls.connection import HANG_UP_SECONDS, STATUS_SECONDS, Connection
+from ax.protocol.errors import AxError
+from ax.protocol.ids import new_id
 from ax.protocol.paths import Home
 from ax.protocol.requests import Caller
 from ax.protocol.requests.mail import Shown
+from ax.protocol.requests.queues import EndClient
 
 T = TypeVar("T")
 
@@ -22,6 +25,7 @@ class Pool:
     _busy: set[Connection]
     _leaving: dict[threading.Thread, Caller]
     """Each of these threads lasts until the daemon has let go of a cancelled call."""
+    _taker: str | None
 
     def __init__(self, home: Home, caller: Caller, *, starts_daemon: bool = True) -> None:
         self.caller = caller
@@ -80,15 +84,31 @@ class Pool:
                 self._discard_in_background(connection)
         return result
 
+    def name_taker(self) -> str:
+        """Return the name under which the daemon renews this client's leases, from now until `close`."""
+        self._forget_a_parents()
+        with self._lock:
+            self._taker = self._taker or new_id("c")
+            return self._taker
+
     def close(self) -> None:
         """End the calls that are under way, and close the other connections. Later calls get new ones."""
         self._forget_a_parents()
         with self._lock:
             busy, idle, self._busy, self._idle = self._busy, self._idle, set(), []
+            taker, self._taker = self._taker, None
             for connection in busy:
                 connection.abort()
         for connection in idle:
             connection.close()
+        if taker:
+            self._end_taker(taker)
+
+    def _end_taker(self, name: str) -> None:
+        """Stop the renewals. A daemon that cannot be told now stops them when this process ends."""
+        connection = Connection(self._home, self.caller, starts_daemon=False)
+        with contextlib.closing(connection), contextlib.suppress(AxError):
+            connection.call(EndClient(name), patience=STATUS_SECONDS)
 
     def _borrow(self, caller: Caller) -> Connection:
         self._forget_a_parents()
@@ -158,6 +178,7 @@ class Pool:
     def _empty(self) -> None:
         self._lock = threading.RLock()  # A signal handler may call `close` in the thread that holds this.
         self._idle, self._busy, self._leaving = [], set(), {}
+        self._taker = None
         self._pid = os.getpid()
 
 

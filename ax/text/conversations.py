@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, cast
 
-from ax.text import QUIET, WARN, Command, Row, duration, ending, fenced, mail, moment, quoted, row
+from ax.text import QUIET, WARN, Command, Row, duration, ending, fenced, mail, moment, quoted, row, tasks
 
 if TYPE_CHECKING:
     from ax.protocol.results import Content, Entry, Owed, Page, Post, Status, Todo
@@ -34,6 +34,9 @@ def pending(page: Page[Owed], command: Command) -> list[str]:
 
 
 def marked(status: Status, command: Command) -> list[str]:
+    if task := status.get("task"):
+        pending = f": {status['reason']}" if status["reason"] else ""
+        return [f"The task {status['id']} is {task['state']}{pending}."]
     return [f"{status['id']} is marked {outcome['state']}." for outcome in [status["outcome"]] if outcome]
 
 
@@ -68,14 +71,19 @@ def _owed(one: Owed, command: Command, indent: str = "") -> Row:
     to = f"{first} and {len(others)} more" if len(others) > 2 else one["to"]
     who = f"from {mail.sender(one)}" if one["direction"] == "incoming" else f"to {to} ({one['label']})"
     stale = one["why_stale"] and f"stale: {one['why_stale']}"
+    task = one.get("task")
+    state = (
+        (f"task of {task['queue']}" if "queue" in task else f"task {tasks.standing(task)}") if task else None
+    )
+    state = state or one["outcome"]
     age, following = f"{duration(one['age'])} ago", f"-> {command(one['next'])}"
     cells = {
         "who": who,
         "sent": (age, QUIET),
-        "state": (row(one["outcome"], stale), WARN),
+        "state": (row(state, stale), WARN),
         "subject": one["subject"],
     }
-    line = row(who, age, quoted(one["subject"]), one["outcome"], stale, following)
+    line = row(who, age, quoted(one["subject"]), state, stale, following)
     return Row(indent + line, cells, following)
 
 
