@@ -7,22 +7,29 @@ TYPE_CHECKING = False  # `ax-hook` runs at every tool call, and importing `typin
 if TYPE_CHECKING:
     from ax.client import Client
     from ax.client.awaiting import AsyncClient
+    from ax.client.taken import Taken
     from ax.protocol.errors import AxError, ErrorCode
     from ax.protocol.results import (
         Attention,
         Direction,
         Entry,
         Header,
+        HostRole,
+        ListedTask,
         Mailbox,
         MarkState,
         Message,
+        NamedQueue,
         Owed,
         Page,
         Post,
+        QueueCounts,
         Sent,
         Session,
         State,
         Status,
+        Task,
+        TaskState,
         Todo,
     )
 
@@ -35,16 +42,23 @@ __all__ = [
     "Entry",
     "ErrorCode",
     "Header",
+    "HostRole",
+    "ListedTask",
     "Mailbox",
     "MarkState",
     "Message",
+    "NamedQueue",
     "Owed",
     "Page",
     "Post",
+    "QueueCounts",
     "Sent",
     "Session",
     "State",
     "Status",
+    "Taken",
+    "Task",
+    "TaskState",
     "Todo",
 ]
 
@@ -53,6 +67,7 @@ _MODULES = {
     "AxError": "ax.protocol.errors",
     "Client": "ax.client",
     "ErrorCode": "ax.protocol.errors",
+    "Taken": "ax.client.taken",
 }
 
 if not TYPE_CHECKING:  # A type checker that saw this would accept any name, however it was spelled.

@@ -282,7 +282,7 @@ class Client:
         """
         with self._lent(fetches=True) as connection:
             task = queues.take(connection, queue, timeout, save_to=save_to, client=self._pool.name_taker())
-        return Taken(task, lambda: self.mark(task["id"], "deferred"))
+        return Taken(task, self._pool)
 
     def _lent(self, *, fetches: bool = False) -> AbstractContextManager[Connection]:
         return self._pool.lent(fetches=fetches)

@@ -6,11 +6,14 @@ import threading
 from collections.abc import Callable, Coroutine
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
+from ax.calls import queues
 from ax.calls.connection import Connection, this_caller
 from ax.client import Client, StrPath
 from ax.client.pool import Pool, in_thread
+from ax.client.taken import Taking
 from ax.protocol.paths import Home
 from ax.protocol.requests import Caller
+from ax.protocol.results import Message
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -54,8 +57,8 @@ def _awaitable(
 class AsyncClient:
     """This has the methods of `Client`, to be awaited under asyncio or trio. Calls may overlap.
 
-    A cancelled `wait` or `fetch` leaves its message unread. A cancelled send may have stored its message,
-    so give it a `key` if you will repeat it.
+    A cancelled `wait` or `fetch` leaves its message unread, and a cancelled `take` leaves its task open.
+    A cancelled send may have stored its message, so give it a `key` if you will repeat it.
     """
 
     def __init__(
@@ -75,6 +78,18 @@ class AsyncClient:
         closing = threading.Thread(target=self._pool.close, daemon=False)
         closing.start()
         await in_thread(closing.join)
+
+    def take(self, queue: str, timeout: float | None = None, *, save_to: StrPath | None = None) -> Taking:
+        """Await this for a task. With `async with`, an exception or a cancellation gives the task back."""
+
+        async def taking() -> Message:
+            name = self._pool.name_taker()
+            return await self._pool.run(
+                lambda connection: queues.take(connection, queue, timeout, save_to=save_to, client=name),
+                fetches=True,
+            )
+
+        return Taking(taking(), self._pool)
 
     setup = _awaitable(Client.setup)
     whoami = _awaitable(Client.whoami)

@@ -24,7 +24,7 @@ def standing(task: Task) -> str:
 
 
 def introduction(task: Task) -> str:
-    """Tell the reader of a message that it is a task which they took, or the result of one which they sent."""
+    """Say that a message is a task which its reader took, or the result of one which they sent."""
     if "queue" not in task:
         who = f"{task['taken_by']}{on_host(task.get('taker_role'))}"
         return f"This is the result of your task, {task['state']} by {who}."

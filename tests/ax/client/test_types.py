@@ -4,10 +4,11 @@ import re
 import subprocess
 import sys
 from pathlib import Path
-from typing import get_args
+from typing import get_args, get_overloads, get_type_hints
 
 import pytest
 
+import ax
 from ax.protocol import results
 from axd.delivery import transitions
 from axd.delivery.states import TABLE
@@ -37,6 +38,15 @@ async def open_both() -> None:
     async with AsyncClient(agent="ann") as client:
         assert_type(client, AsyncClient)
         client.todo()  # unused-coroutine
+        async with client.take("reviews", timeout=5) as awaited:
+            assert_type(awaited, Message)
+        assert_type(await client.take("reviews"), Message)
+        client.take("reviews").id  # attr-defined
+
+def work(client: Client) -> None:
+    with client.take("reviews", timeout=5) as task:
+        assert_type(task, Message)
+    client.take("reviews")["bdoy"]  # call-overload
 """
 
 # Each client gets these lines. `(await ` is left out for the one that blocks.
@@ -50,6 +60,10 @@ CALLS = """
     assert_type((await client.pending("incoming"))["items"][0]["direction"], Direction)
     assert_type((await client.todo())["owes"][0]["outcome"], MarkState | None)
     status = (await client.mark("m_1", "handled"))
+    assert_type((await client.take("reviews"))["task"]["state"], ax.TaskState)
+    assert_type((await client.queues()), Page[ax.QueueCounts])
+    assert_type((await client.tasks("reviews", all=True))["items"][0]["task"], ax.Task)
+    (await client.create_queue("reviews", lease="10m"))  # arg-type
     sent["stat"]  # typeddict-item
     sent["reply"]["bdoy"]  # typeddict-item
     sent["state"] == "deliverd"  # comparison-overlap
@@ -101,6 +115,12 @@ def test_mypy_refuses_each_misspelling_and_nothing_else(tmp_path):
 )
 def test_a_type_that_the_client_cannot_import_is_restated_exactly(public, source):
     assert get_args(public) == get_args(source)
+
+
+def test_a_taken_task_has_the_fields_of_a_message_with_their_types():
+    overloads = map(get_type_hints, get_overloads(ax.Taken.__getitem__))
+    restated = {key: one["return"] for one in overloads for key in get_args(one["key"])}
+    assert restated == get_type_hints(ax.Message)
 
 
 def test_every_event_of_a_delivery_is_shown_by_a_name_that_the_type_has():

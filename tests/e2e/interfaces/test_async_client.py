@@ -51,8 +51,10 @@ def test_it_has_each_method_of_client_with_the_same_signature_and_text():
         public = [(name, one) for name, one in vars(kind).items() if name == "__init__" or name[0] != "_"]
         return {name: inspect.signature(one) for name, one in public}
 
-    assert methods(ax.AsyncClient) == methods(ax.Client)
-    for name in methods(ax.Client).keys() - {"__init__"}:
+    awaiting, blocking = methods(ax.AsyncClient), methods(ax.Client)
+    assert awaiting.pop("take").parameters == blocking.pop("take").parameters  # Each has its own `with`.
+    assert awaiting == blocking
+    for name in blocking.keys() - {"__init__"}:
         method = getattr(ax.AsyncClient, name)
         assert inspect.iscoroutinefunction(method)
         assert method.__qualname__ == f"AsyncClient.{name}"
