@@ -15,6 +15,7 @@ AGENT_COMMANDS = (
     *("send", "reply", "handoff", "ask", "todo", "skill"),
     *(f"messages {name}" for name in _MESSAGES.split()),
     *("board post", "board list"),
+    *(f"queue {name}" for name in ("take", "join", "leave", "list")),
     *(f"agent {name}" for name in ("setup", "list", "whoami", "sessions", "show", "detach")),
 )
 

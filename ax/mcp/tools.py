@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from mcp.types import CallToolResult
 
-from ax.calls import inline_files, mail
+from ax.calls import inline_files, mail, queues
 from ax.calls.connection import Connection
 from ax.mcp.tool_call import Render, Result, ToolCall
 from ax.protocol import limits
@@ -19,10 +19,12 @@ from ax.protocol.requests import Paging
 from ax.protocol.requests import agents as agent_requests
 from ax.protocol.requests import conversations as talk
 from ax.protocol.requests import mail as mail_requests
+from ax.protocol.requests import queues as queue_requests
 from ax.protocol.results import MarkState
 from ax.text import agents as agent_text
 from ax.text import conversations as talk_text
 from ax.text import mail as mail_text
+from ax.text import queues as queue_text
 
 # The released schemas list the levels in this order, which is not that of `results.Attention`.
 Attention = Literal["interrupt", "next-checkpoint", "background", "fyi"]
@@ -253,5 +255,41 @@ async def update(
     return await call.serve(lambda connection: (connection.call(request, repeatable=repeatable), render))
 
 
-TOOLS = (setup, agents, send, ask, fetch, wait, look, update)
+async def queue(
+    call: ToolCall,
+    action: Literal["take", "join", "leave", "list"],
+    queue: str = "",
+    timeout: float = limits.REPLY_WAIT_SECONDS,
+    save_to: str = "",
+    all: bool = False,
+    after: str = "",
+) -> CallToolResult:
+    """Take a queue's oldest task, and finish it by replying; join to be woken for tasks; or leave.
+
+    list shows the queues, or one's tasks. `send` to a queue's address adds a task.
+    """
+
+    def listing(connection: Connection, paging: Paging) -> Result:
+        if queue:
+            return connection.call(queue_requests.ListTasks(queue, all, paging)), queue_text.tasks
+        return connection.call(queue_requests.ListQueues(paging)), queue_text.queues
+
+    def work(connection: Connection) -> Result:
+        if not queue:
+            raise AxError(
+                "usage", "Give `queue`, which is an address such as desk/reviews.", next="ax queue list"
+            )
+        if action == "join":
+            return connection.call(queue_requests.JoinQueue(queue)), queue_text.joined
+        if action == "leave":
+            return connection.call(queue_requests.LeaveQueue(queue)), queue_text.left
+        task = queues.take(connection, queue, _bounded(timeout), save_to=save_to or None, output="mcp")
+        return task, mail_text.message
+
+    if action == "list":
+        return await call.serve_list(after, 0, listing)
+    return await (call.serve_fetch(work) if action == "take" else call.serve(work))
+
+
+TOOLS = (setup, agents, send, ask, fetch, wait, look, update, queue)
 READ_ONLY = (agents, look)

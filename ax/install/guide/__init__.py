@@ -1,4 +1,4 @@
-"""Gives the agent's guide. It stays under 4 KB, since every session that uses ax pays for it."""
+"""Gives the agent's guide. It stays under 4.5 KB, since every session that uses ax pays for it."""
 
 from importlib import resources
 

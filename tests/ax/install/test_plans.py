@@ -336,6 +336,8 @@ def test_no_rule_is_a_prefix_of_an_owners_command():
         "mcp",
         "agent move",
         "agent remove",
+        "queue create",
+        "queue remove",
     ]
     assert [rule for rule in AGENT_COMMANDS for command in owners if command.startswith(rule)] == []
 

@@ -27,7 +27,7 @@ OWNERS = [
     "mcp",
     "agent move a",
 ]
-OWNERS += ["agent remove a", "sendx"]
+OWNERS += ["agent remove a", "queue create a", "queue remove a", "sendx"]
 
 PROBE = f"""#!{sys.executable}
 import json, sys

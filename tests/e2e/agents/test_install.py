@@ -81,7 +81,8 @@ def test_no_rule_allows_a_command_that_does_not_exist_or_that_acts_as_the_owner(
 
 
 @pytest.mark.parametrize("harness", [*SETTINGS, "other"])
-def test_the_guide_is_under_4_kb_and_leaves_out_no_point_of_conduct(desk, harness):
+def test_the_guide_is_under_4500_bytes_and_leaves_out_no_point_of_conduct(desk, harness):
     guide = desk.run("skill", "--harness", harness, "--agent", "n" * 64).stdout
-    assert len(guide.encode()) < 4000
+    assert len(guide.encode()) < 4500
+    assert [word for word in ("take", "join", "leave", "list") if f"`ax queue {word}" not in guide] == []
     assert [point for point in CONDUCT if point not in guide] == []

@@ -44,6 +44,7 @@ class Scene:
         self.a.ax("admin", "notify", "add", "desktop")
         self.ann = self.a.agent("ann")
         self.ann.sh("git init")
+        self.a.ax("queue", "create", "jobs")
         self._numbers = itertools.count()
 
     def values(self):
@@ -60,6 +61,8 @@ class Scene:
             **dict.fromkeys(("answers", "admin ids"), self._question),
             **dict.fromkeys(("peer address", "fleet address"), lambda: self.far.address),
             "reply_to": self._answered,
+            "queue address": self._queue,
+            "queue name": lambda: "more-jobs",
             "fleet name": lambda: "far",
             "hub name": lambda: MADE_UP,
             "harness": lambda: "codex",
@@ -81,6 +84,10 @@ class Scene:
         with self.a.client("ann") as client:
             client.reply(request := self._request(), "Done.")
         return request
+
+    def _queue(self):
+        with self.a.client("ann") as client:
+            return client.send("jobs", "A task.")["to"]  # A take then ends at once.
 
     def _question(self):
         with self.a.client("ann") as client:

@@ -39,7 +39,7 @@ async def error(session, tool, **arguments):
 async def test_a_whole_conversation_needs_only_the_tools(desk, post, tmp_path):
     async with serving(desk, tmp_path) as session:
         tools = {tool.name: tool for tool in (await session.list_tools()).tools}
-        assert set(tools) == {"setup", "agents", "send", "ask", "fetch", "wait", "look", "update"}
+        assert set(tools) == {"setup", "agents", "send", "ask", "fetch", "wait", "look", "update", "queue"}
         assert tools["send"].input_schema["properties"]["timeout"]["default"] == 100
         assert (await error(session, "look"))["code"] == "no_agent"
         assert (await data(session, "setup", name="mia"))["address"] == "desk/mia"
