@@ -1,0 +1,18 @@
+"""Lets a task sleep until the earliest of the times that others have asked for."""
+
+import trio
+
+
+class Alarm:
+    def __init__(self) -> None:
+        self._scope = trio.CancelScope()
+
+    def ring_within(self, seconds: float) -> None:
+        self._scope.deadline = min(self._scope.deadline, trio.current_time() + seconds)
+
+    async def wait(self) -> float:
+        """Return the time at which it was due. It is then unset."""
+        with self._scope:
+            await trio.sleep_forever()
+        due_at, self._scope = self._scope.deadline, trio.CancelScope()
+        return due_at

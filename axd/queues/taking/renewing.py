@@ -1,0 +1,176 @@
+"""Renews the leases of this host's takers while they are at work, and tells a taker whose lease has ended."""
+
+import contextlib
+import functools
+import itertools
+from collections import defaultdict
+from collections.abc import Iterable
+
+import trio
+
+from ax.protocol import limits
+from ax.protocol.errors import AxError
+from ax_platform import processes
+from axd.base import background
+from axd.delivery import failure_reports
+from axd.delivery.core import Core
+from axd.delivery.reach import Unanswered
+from axd.queues import queries
+from axd.queues.alarm import Alarm
+from axd.queues.taking import waking
+from axd.queues.taking.asking import Asker
+from axd.sessions.attaching import SessionTracker
+from axd.store.hosts import mailboxes, peers
+from axd.store.mail import deliveries
+from axd.store.queues import leases
+from axd.store.queues.leases import Lease
+from axd.store.writer import Transaction
+from axd.waking.notifier import Notifier
+
+_LONGEST_PAUSE_SECONDS = 10  # A taker hears of a withdrawal within this time, however long its lease.
+_KEPT_MS = limits.LIFETIME_SECONDS * 1000
+_AT_ONCE = 200
+_SUBSHELL_SECONDS = 2
+_ENDINGS: dict[queries.Ending, tuple[str, str]] = {
+    "lost": ("Lease lost", "Your lease on this task has ended, and another agent may have it. Stop work on it."),
+    "withdrawn": ("Task withdrawn", "Its sender has withdrawn this task. Stop work on it."),
+}
+
+
+class Renewer:
+    def __init__(self, core: Core, tracker: SessionTracker, notifier: Notifier, asker: Asker) -> None:
+        self._core = core
+        self._tracker = tracker
+        self._notifier = notifier
+        self._asker = asker
+        self._alarm = Alarm()
+        self._asking: set[str] = set()
+        self._to_return = defaultdict[str, dict[str, None]](dict)
+        """For each host, no agent has seen the tasks of these tokens. After a restart they run out instead."""
+
+    def begin(self, lease: Lease) -> None:
+        self._alarm.ring_within(_pause(lease))
+        if lease.pid and lease.client is None and (shell := processes.forked_from_shell(lease.pid)):
+            self._core.tasks.start_soon(self._follow_subshell, lease, shell)
+
+    def give_back(self, host: str, token: str) -> None:
+        self._to_return[host][token] = None
+        self._alarm.ring_within(0)
+
+    def to_return(self, host: str, but: str | None = None) -> queries.Tokens:
+        """Return some tokens to give back. `but` is being used for a take again, and so is kept."""
+        self._to_return[host].pop(but or "", None)
+        return tuple(itertools.islice(self._to_return[host], queries.TOKENS_AT_ONCE))
+
+    def note_returned(self, host: str, tokens: queries.Tokens) -> None:
+        for token in tokens:
+            self._to_return[host].pop(token, None)
+        if tokens:
+            self._core.commit_later(lambda tx: leases.end_with_tokens(tx, tokens))
+
+    async def run(self) -> None:
+        while True:
+            running = await self._core.read(leases.running)
+            by_host: dict[str, list[Lease]] = {host: [] for host, some in self._to_return.items() if some}
+            for lease in await self._end_the_settled(running):
+                by_host.setdefault(lease.host, []).append(lease)
+            for host, some in by_host.items():
+                self._alarm.ring_within(min(map(_pause, some), default=_LONGEST_PAUSE_SECONDS))
+                if host not in self._asking:  # A host that is slow to answer must not hold up the others.
+                    self._asking.add(host)
+                    work = functools.partial(self._renew_at, host, some)
+                    self._core.tasks.start_soon(background.until_done, "renewing leases", work)
+            while await self._core.store.insist(lambda tx: leases.forget_ended(tx, tx.now - _KEPT_MS, _AT_ONCE)):
+                pass
+            await self._alarm.wait()
+
+    async def _end_the_settled(self, running: list[Lease]) -> list[Lease]:
+        """End the leases whose results have had their answer, and return the others."""
+
+        def job(some: list[Lease], tx: Transaction) -> list[Lease]:
+            now = list(filter(None, (leases.current(tx, one) for one in some)))
+            rows = deliveries.of_ids(tx, self._core.local.id, (one.result for one in now if one.result))
+            under_way = {row.id for row in rows.values() if row.state == "waiting"}
+            for lease in (one for one in now if one.result not in under_way):
+                leases.save(tx, lease._replace(ended=True))
+            return [one for one in now if one.result in under_way]
+
+        left, answered = [one for one in running if not one.result], [one for one in running if one.result]
+        for start in range(0, len(answered), _AT_ONCE):
+            left += await self._core.store.insist(functools.partial(job, answered[start : start + _AT_ONCE]))
+        return left
+
+    async def _renew_at(self, host: str, held: list[Lease]) -> None:
+        try:
+            for start in range(0, len(held) or 1, _AT_ONCE):
+                some = held[start : start + _AT_ONCE]
+                ended = await self._ask(host, some)
+                await self._core.store.insist(functools.partial(self._end, some, ended))
+        except (Unanswered, AxError):
+            pass  # The queue's host may be down, and then gives a whole lease when it is back.
+        finally:
+            self._asking.discard(host)
+
+    async def _ask(self, host: str, held: list[Lease]) -> dict[str, queries.Ending]:
+        peer = await self._core.store.insist(lambda tx: peers.get(tx, host))
+        if host != self._core.local.id and (peer is None or peer.removed):
+            self._to_return[host].clear()
+            return {one.token: "lost" for one in held}
+        returned = self.to_return(host)
+        kept = [one for one in held if one.token not in returned]
+        renewed = tuple([one.token for one in kept if await self._is_at_work(one)])
+        checked = tuple(one.token for one in kept if one.token not in renewed)
+        asked = queries.Renew(renewed=renewed, checked=checked, returned=returned)
+        ended = await self._asker.ask(host, asked, list[tuple[str, queries.Ending]])
+        self.note_returned(host, returned)
+        return dict(ended)
+
+    async def _is_at_work(self, lease: Lease) -> bool:
+        """Say whether to renew the lease. An idle session is reminded once, and gets one more lease for it."""
+        if lease.result:  # The result may be slow to arrive, as one with large files is.
+            return True
+        if self._core.local.now() - lease.taken_at > 1000 * limits.LONGEST_RENEWAL_SECONDS:
+            return False
+        if lease.pid is not None:
+            return lease.started is not None and processes.started(lease.pid) == lease.started
+        attachment = await self._core.store.insist(lambda tx: mailboxes.attachment(tx, lease.mailbox))
+        if (session := await self._tracker.live(attachment)) is None:
+            return False
+        if session.in_turn or session.status == "unknown" or self._core.waiters.awaits(lease.mailbox):
+            return True
+        if lease.reminded or not await self._core.store.insist(lambda tx: _note_reminder(tx, lease)):
+            return False
+        self._core.tasks.start_soon(waking.remind, self._core, self._notifier, lease)
+        return True
+
+    def _end(self, held: Iterable[Lease], ended: dict[str, queries.Ending], tx: Transaction) -> None:
+        alike: dict[tuple[str, str, str, str], list[str]] = {}
+        for lease in filter(None, (leases.current(tx, one) for one in held if one.token in ended)):
+            # The fate of a result says what became of its lease.
+            if not (lease.result or lease.ended):
+                leases.save(tx, lease._replace(ended=True))
+                alike.setdefault((lease.mailbox, *_ENDINGS[ended[lease.token]], ""), []).append(lease.id)
+        failure_reports.file(self._core, tx, alike)
+
+    async def _follow_subshell(self, lease: Lease, shell: processes.Process) -> None:
+        """A subshell that ends at once was `$(ax queue take | jq)`, so the shell around it is the taker."""
+
+        def job(tx: Transaction) -> None:
+            if now := leases.current(tx, lease):
+                leases.save(tx, now._replace(pid=shell.pid, started=shell.started))
+
+        with contextlib.suppress(trio.TooSlowError):
+            with trio.fail_after(_SUBSHELL_SECONDS):
+                await processes.wait_for_exit(lease.pid or 0, lease.started or 0)
+            await self._core.commit_soon(job)
+
+
+def _pause(lease: Lease) -> float:
+    return min(lease.lease_ms / 4000, _LONGEST_PAUSE_SECONDS)
+
+
+def _note_reminder(tx: Transaction, lease: Lease) -> bool:
+    now = leases.current(tx, lease)
+    if is_due := bool(now and not (now.reminded or now.result or now.ended)):
+        leases.save(tx, lease._replace(reminded=True))
+    return is_due
