@@ -19,7 +19,7 @@ Four real daemons run in {folder}, with scripted agents that come back for more.
   Needs you  Approve or deny a command and a diff, pick a choice, and answer a question.
   Agents     Watch ci/tests and abort its turn. Write to any agent, or pause it.
              {starting}
-  Mail       nas is away: cancel the message that waits for it, and retry the one that expired.
+  Mail       nas is away. Cancel "Snapshot", which waits for it, and retry "Last night".
   Hosts      Revoke nas, and the old tablet.
 
 Sign in with this link, which works once, for ten minutes:

@@ -14,17 +14,10 @@ if TYPE_CHECKING:
 _PAUSE_SECONDS = 25
 
 _TOTAL_BEFORE = """\
-export function total(items) {
-  let sum = 0;
-  for (const item of items) sum += item.price;
-  return sum.toFixed(2);
+for (const item of cart) {
+  sum += item.price;
 }"""
-_TOTAL_AFTER = """\
-export function total(items) {
-  let cents = 0;
-  for (const item of items) cents += item.cents * item.count;
-  return money(cents);
-}"""
+_TOTAL_AFTER = _TOTAL_BEFORE.replace("item.price", "item.price * item.n")
 
 
 def reply_to(message: dict[str, Any]) -> str:
@@ -57,7 +50,7 @@ def frontend(me: Session) -> None:
     )
     for task, path, old, new in itertools.cycle(edits):
         with me.turn(task):
-            me.use("Read", 0, file_path=path)
+            me.use("Read", 0.5, file_path=path)
             me.say("I have found the cause, and a small change mends it.")
             decision = me.request("Edit", file_path=path, old_string=old, new_string=new)
             if _report(me, decision, f"I changed `{path}`."):
@@ -76,7 +69,7 @@ def planner(me: Session) -> None:
     }
     for question, offered in itertools.cycle(choices.items()):
         with me.turn("Plan release 2.4."):
-            me.use("Read", 0, file_path="ROADMAP.md")
+            me.use("Read", 1, file_path="ROADMAP.md")
             options = [{"label": label, "description": text} for label, text in offered.items()]
             asked = {"question": question, "header": "Release 2.4", "options": options, "multiSelect": False}
             decision = me.request("AskUserQuestion", questions=[asked])

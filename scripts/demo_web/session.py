@@ -21,7 +21,7 @@ from typing import Any
 from scripts.demo_web import roles
 from tests.support.standins.claude import _Program
 
-_STEP_SECONDS = 1.0
+_THINKING_SECONDS = 1.0
 
 
 class _Aborted(Exception):
@@ -59,7 +59,7 @@ class Session(_Program):
     def say(self, text: str) -> None:
         self._note_message("assistant", [{"type": "text", "text": text}])
 
-    def use(self, tool: str, seconds: float = _STEP_SECONDS, **given: Any) -> None:
+    def use(self, tool: str, seconds: float, **given: Any) -> None:
         """Seem to run a tool. As with a model, mail that has come meanwhile is heard of afterwards."""
         self._end_call(self._begin_call(tool, given))
         self._abort.wait(seconds)
@@ -106,7 +106,7 @@ class Session(_Program):
         messages = self.ax("messages", "fetch", "--all").get("items", [])
         for message in messages:
             if message["owner"] or message["request"]:
-                time.sleep(_STEP_SECONDS)
+                time.sleep(_THINKING_SECONDS)
                 self.say(text := roles.reply_to(message))
                 if message["can_reply"]:
                     self.ax("reply", message["id"], text)

@@ -5,11 +5,10 @@ import functools
 import json
 import shutil
 
-from playwright.sync_api import sync_playwright
-
 from tests.programs.bench.large_fleet import THREAD_LENGTH
 from tests.programs.bench.results import Result
 from tests.programs.bench.timing import await_rest
+from tests.support.browser import chromium
 
 _AFTERWARDS_MS = 1000
 
@@ -34,10 +33,9 @@ new Promise(function look(done, fail) {
 
 
 def pages(stage, fleet, server):
-    with sync_playwright() as playwright:
-        program = shutil.which("chromium")
-        assert program, "The row `web` needs Chromium. On Debian: apt-get install chromium"
-        browser = playwright.chromium.launch(executable_path=program)
+    program = shutil.which("chromium")
+    assert program, "The row `web` needs Chromium. On Debian: apt-get install chromium"
+    with chromium(program) as browser:
         tab = functools.partial(_tab, browser, server.url, server.sign_in()["secret"])
         with tab([]) as page:
             page.goto("/healthz")  # The browser's own start is not the console's.
