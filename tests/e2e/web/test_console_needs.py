@@ -39,21 +39,36 @@ def web(hosts):
         yield serving
 
 
+@pytest.fixture(autouse=True)
+def empty_feed(web):
+    """A page would keep, as a settled card, whatever an earlier test had left for a moment."""
+
+    def is_empty():
+        seen = overview(web)
+        return not (seen["feed"] or seen["awaited"] or seen["errors"])
+
+    eventually(is_empty, describe=lambda: repr(overview(web)))
+
+
 @pytest.fixture
 def dialogs(start):
     return Dialogs(start())
 
 
 @pytest.fixture
-def bob(desk, web):
+def bob(desk):
     """A client of a new mailbox on `desk`. What it leaves in the feed is removed afterwards."""
-    eventually(lambda: web.machine.peers()[0]["connected"])
     name = f"bob{next(_numbers)}"
     desk.agent(name)
     with desk.client(name) as client:
         yield client
     desk.ax("agent", "remove", name)
     desk.call(owner.ClearFeed([("desk", one["id"]) for one in feed(desk) if one["cause"] == "note"]))
+
+
+def overview(web):
+    """Return what a page would be told now, which can lag behind the hosts' own feeds."""
+    return web.machine.call(owner.Oversee(1))
 
 
 def feed(machine):
@@ -192,7 +207,7 @@ def test_a_long_note_is_read_whole_and_dismissed(visit, web, desk, bob):
 
 def test_a_link_leads_to_its_card_however_far_down_or_says_that_it_is_settled(visit, web, bob):
     asked = [bob.ask(f"Number {number}: {'word ' * 700}")["id"] for number in range(14)]
-    eventually(lambda: len(feed(web.machine)) == 14)
+    eventually(lambda: len(overview(web)["feed"]) == 14)
     page = visit(web, place=f"#/needs/{asked[-1]}")
     expect(card(page, "Number 13:")).to_be_in_viewport()
     expect(card(page, "Number 13:")).to_be_focused()

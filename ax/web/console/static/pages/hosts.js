@@ -48,7 +48,10 @@ function ownRow(news, { on, hosts }) {
     key: news.host,
     title: news.host,
     mark: [pausedMark(news.host, news), badge("this host", "accent")],
-    lines: [facts("Serves this page", on ? `obeys ${[news.host, ...hosts].join(", ")}` : "control is off")],
+    lines: [
+      facts("Serves this page", on ? `obeys ${[news.host, ...hosts].join(", ")}` : "control is off"),
+      ...problemsOf(news.host, news),
+    ],
     actions: pauseButton(news.host, news),
   });
 }
@@ -76,6 +79,7 @@ function peerRow(peer, isMember, news) {
       ),
       !peer.connected && peer.last_error,
       ...peer.route_errors,
+      ...(peer.connected ? problemsOf(peer.alias, news) : []),
       !isMember && ["It is not in the fleet. To part with it: ", h("code", `ax peer remove ${peer.alias}`)],
     ],
     actions: [!peer.guest && pauseButton(peer.alias, news), isMember && revoke],
@@ -88,6 +92,8 @@ function linkOf(peer) {
   if (peer.routes.length) return peer.present === false ? ["away", "bad"] : ["by a route", "warn"];
   return [peer.last_seen ? "down" : "never linked", "bad"];
 }
+
+const problemsOf = (host, news) => news.errors.filter((one) => one.host === host).map((one) => one.message);
 
 const pausedMark = (host, news) => news.paused.includes(host) && badge("paused", "warn");
 
