@@ -47,7 +47,7 @@ _OTHERS = (
 )
 _BY_NAME: dict[str, type[Any]] = {kind.__name__: kind for kind in (*ORDERS, *_OTHERS)}
 
-_adapter: Callable[[type[Any]], TypeAdapter[Any]] = functools.cache(TypeAdapter)
+_adapter: Callable[..., TypeAdapter[Any]] = functools.cache(TypeAdapter)
 
 
 def named(name: str) -> type[Any]:
