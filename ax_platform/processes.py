@@ -21,6 +21,8 @@ from ax_platform.system import locked_files as locked_files
 from ax_platform.system import peer_credentials as peer_credentials
 from ax_platform.system import pid_namespace as pid_namespace
 
+_SHELLS = ("sh", "bash", "dash", "ksh", "zsh")
+
 
 class Launch(NamedTuple):
     """Says how and when a process was started, and which folder it is in now."""
@@ -89,3 +91,11 @@ def variables(pid: int, *names: str) -> dict[str, str]:
     except (psutil.Error, *PSUTIL_LAPSES):
         return {}
     return {name: found[name] for name in names if name in found}
+
+
+def forked_from_shell(pid: int) -> Process | None:
+    """Return the shell of which this process is a subshell, if it is one."""
+    parent = next(ancestors(pid), None)
+    own, parents = launch(pid), parent and launch(parent.pid)
+    is_fork = own and parents and own.arguments == parents.arguments
+    return parent if own and is_fork and os.path.basename(own.executable) in _SHELLS else None

@@ -38,6 +38,7 @@ from axd.peers.linking import Linker
 from axd.peers.routes import carrier_server, route_outbox
 from axd.peers.routes.hub_reconnect import HubPool
 from axd.prompts.desk import PromptDesk
+from axd.queues.service import Queues
 from axd.sessions import dormancy
 from axd.sessions.attaching import SessionTracker
 from axd.store import facts
@@ -130,7 +131,8 @@ def _build(
     notifier, prompts = Notifier(core, tracker), PromptDesk(core, tracker)
     watcher = OverviewWatcher(core, tracker, prompts)
     orders = Orders(Means(core, tracker, notifier, prompts, core.local.id), order_table.TABLE)
-    responder = Responder(core.store, peer_queries.handlers(core, tracker, watcher, orders))
+    queues = Queues(core, tracker, notifier)
+    responder = Responder(core.store, peer_queries.handlers(core, tracker, watcher, orders, queues))
     reception = Reception(functools.partial(Intake, core, tracker), responder, connections.pending)
     linker = Linker(core, connections, reception, network)
     linker.network.on_retry = connections.routes.network_changed
@@ -144,6 +146,7 @@ def _build(
         tracker,
         notifier,
         collisions,
+        queues,
         linker,
         hubs,
         fleet,
@@ -166,6 +169,7 @@ async def _start(parts: Parts, orphaned: list[Key]) -> None:
     await tasks.start(network.run)
     await tasks.start(parts.notifier.run)
     await parts.alerter.start()
+    await parts.queues.start()
     tasks.start_soon(background.forever, "expiry", lambda: expiry.run(core, network.retry_now))
     tasks.start_soon(lambda: setup_notices.run(core, parts.tracker))
     tasks.start_soon(unclaimed_mail.run, core, parts.tracker)

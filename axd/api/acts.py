@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from ax.protocol.requests import access, alerts, archive, control, fleet, hosts, owner, remote
+from ax.protocol.requests import access, alerts, archive, control, fleet, hosts, owner, queues, remote
 from axd.alerts import targets
 from axd.api import order_table
 from axd.auditing import Act
@@ -51,6 +51,8 @@ _TABLE: dict[type[Any], Callable[[Any], Act | None]] = {
     access.CreateToken: lambda _: Act("token create", named_by="id"),
     access.MakeLink: lambda _: Act("web login"),
     access.SignIn: lambda one: Act("web login", one.name, named_by="id"),
+    queues.CreateQueue: lambda _: Act("queue create", named_by="name"),
+    queues.RemoveQueue: lambda _: Act("queue remove", named_by="name"),
     archive.Prune: _prune,
 }
 

@@ -20,6 +20,7 @@ from axd.peers.linking import Linker
 from axd.peers.routes.hub_reconnect import HubPool
 from axd.prompts.desk import PromptDesk
 from axd.prompts.hook_requests import HookConnection
+from axd.queues.service import Queues
 from axd.sessions.attaching import SessionTracker
 from axd.store.hosts.audit import Asker
 from axd.store.hosts.credentials import Credential
@@ -36,6 +37,7 @@ class Parts(NamedTuple):
     tracker: SessionTracker
     notifier: Notifier
     collisions: Collisions
+    queues: Queues
     linker: Linker
     hubs: HubPool
     fleet: Upkeep

@@ -132,23 +132,23 @@ async def check_paths(call: Call, request: mail.CheckPaths) -> object:
     return [os.fsencode(path) for path in real]
 
 
-async def _room(call: Call, output: mail.Output | None) -> portions.Room | None:
+async def room_for(call: Call, output: mail.Output | None) -> portions.Room | None:
     session = await call.principal.session()
     return portions.room_of(session.harness if session else None, output, call.caller)
 
 
 async def output_room(call: Call, request: mail.OutputRoom) -> int | None:
-    room = await _room(call, request.output)
+    room = await room_for(call, request.output)
     return room.size if room else None
 
 
 async def fetch(call: Call, request: mail.Fetch) -> object:
-    mailbox, room = await call.mailbox(), await _room(call, request.output)
+    mailbox, room = await call.mailbox(), await room_for(call, request.output)
     return await reading.fetch(call.core, mailbox, request, call.client.unconfirmed, room)
 
 
 async def wait(call: Call, request: mail.Wait) -> object:
-    mailbox, room = await call.mailbox(), await _room(call, request.output)
+    mailbox, room = await call.mailbox(), await room_for(call, request.output)
     given, is_shared = call.client.unconfirmed, call.credential is not None
     return await waiting.wait(call.core, call.tracker, mailbox, request, given, room, is_shared=is_shared)
 

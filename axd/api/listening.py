@@ -13,6 +13,7 @@ from ax.protocol.paths import Home
 from ax.protocol.requests.hosts import DaemonStatus, Stop
 from ax.protocol.requests.mail import AwaitArrival, Shown, Wait
 from ax.protocol.requests.prompts import AwaitDecision
+from ax.protocol.requests.queues import Take
 from ax_platform import system
 
 log = logging.getLogger(__name__)
@@ -23,7 +24,7 @@ _LOOK_SECONDS = 2
 # The last few places are only for telling a client that there is no room, and for these requests.
 _DOORWAY = 8
 _ALWAYS = (Stop.__name__, DaemonStatus.__name__, Shown.__name__)
-_WAITS = (Wait.__name__, AwaitArrival.__name__, AwaitDecision.__name__)
+_WAITS = (Wait.__name__, AwaitArrival.__name__, AwaitDecision.__name__, Take.__name__)
 
 
 class Room:

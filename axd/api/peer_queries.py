@@ -8,13 +8,15 @@ from axd.owner import audit_log, feed_items, merged_log, pausing
 from axd.owner.host_overview import OverviewWatcher
 from axd.peers.exchange.queries import Handler
 from axd.peers.routes import carrier_server
+from axd.queues.service import Queues
 from axd.sessions.attaching import SessionTracker
 
 
 def handlers(
-    core: Core, tracker: SessionTracker, watcher: OverviewWatcher, orders: Orders
+    core: Core, tracker: SessionTracker, watcher: OverviewWatcher, orders: Orders, queues: Queues
 ) -> dict[str, Handler]:
     return {
+        **queues.handlers(),
         "mailboxes": lambda peer, query: local_agents.listed(
             core.store, tracker, peer, after=query.subject or ""
         ),

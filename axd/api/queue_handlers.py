@@ -1,4 +1,4 @@
-"""Translates the requests about queues, and those about mail that may name a task, into calls of their rules."""
+"""Translates each request that is about a queue, or that may name a task, into a call of its rule."""
 
 from collections.abc import Callable
 from typing import TypeVar
@@ -54,7 +54,9 @@ async def mark(call: Call, request: conversations.Mark) -> object:
         return await handlers.with_transaction(open_requests.mark)(call, request)
     if draft := commands.marking(lease, request):
         await handlers.send(call, mail.Send([draft]))
-    return await call.core.store.run(lambda tx: leased.status(call.core, tx, leases.current(tx, lease) or lease))
+    return await call.core.store.run(
+        lambda tx: leased.status(call.core, tx, leases.current(tx, lease) or lease)
+    )
 
 
 async def read_file(call: Call, request: conversations.ReadAttachment) -> bytes:

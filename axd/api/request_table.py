@@ -17,13 +17,14 @@ from ax.protocol.requests import (
     mail,
     owner,
     prompts,
+    queues,
     remote,
 )
 from axd import auditing
 from axd.access import devices, listing, programs
 from axd.agents import lifecycle, lookup, session_list, setup
 from axd.alerts import commands as alert_commands
-from axd.api import acts, handlers
+from axd.api import acts, handlers, queue_handlers
 from axd.api.call import Call
 from axd.api.handlers import (
     Handler,
@@ -38,6 +39,7 @@ from axd.api.handlers import (
     with_worktree,
 )
 from axd.api.principal import Kind, agent_variables
+from axd.api.queue_handlers import with_queues, with_taker, with_teams
 from axd.archive import prune
 from axd.control import allowing, wake
 from axd.fleet import commands, joining, tokens
@@ -45,6 +47,7 @@ from axd.mail import reading, status
 from axd.mail.conversations import board, open_requests, search, threads
 from axd.owner import audit_log, awaiting, feed_items, mail_log, metrics
 from axd.peers import hub_commands, pairing, peer_commands
+from axd.queues import commands as queue_commands
 from axd.store.writer import StoreError
 
 R = TypeVar("R")
@@ -100,15 +103,24 @@ _ENTRIES = (
     _entry(mail.Cancel, handlers.cancel, LOCAL | DEVICE | SENDER, owner_if=_as_owner),
     _entry(mail.Retry, handlers.retry, LOCAL | DEVICE | READER, owner_if=_as_owner),
     # Conversations
-    _entry(conversations.Mark, with_transaction(open_requests.mark), LOCAL | READER),
+    _entry(conversations.Mark, queue_handlers.mark, LOCAL | READER),
     _entry(conversations.Resolve, with_transaction(open_requests.resolve), LOCAL | READER),
     _entry(conversations.Pending, with_mailbox(open_requests.pending), LOCAL | READER),
     _entry(conversations.Todo, with_transaction(open_requests.todo), LOCAL | READER),
     _entry(conversations.Thread, with_mailbox(threads.thread), LOCAL | READER),
     _entry(conversations.Search, with_mailbox(search.search_mail), LOCAL | READER),
-    _entry(conversations.ReadAttachment, with_mailbox(reading.read_file), LOCAL | READER),
+    _entry(conversations.ReadAttachment, queue_handlers.read_file, LOCAL | READER),
     _entry(conversations.Post, with_worktree(board.post), LOCAL),
     _entry(conversations.Board, with_worktree(board.board), LOCAL),
+    # Queues
+    _entry(queues.CreateQueue, with_queues(queue_commands.create), OWNER),
+    _entry(queues.RemoveQueue, with_queues(queue_commands.remove), OWNER),
+    _entry(queues.ListQueues, with_teams(queue_commands.list_queues), LOCAL | DEVICE),
+    _entry(queues.ListTasks, with_teams(queue_commands.list_tasks), LOCAL | DEVICE),
+    _entry(queues.JoinQueue, with_taker(queue_commands.join), LOCAL),
+    _entry(queues.LeaveQueue, with_taker(queue_commands.leave), LOCAL),
+    _entry(queues.Take, queue_handlers.take, LOCAL),
+    _entry(queues.EndClient, queue_handlers.end_client, LOCAL),
     # Mailboxes and sessions
     _entry(agents.Setup, with_actor(setup.setup), LOCAL),
     _entry(agents.WhoAmI, with_actor(lifecycle.whoami), LOCAL | READER),

@@ -78,7 +78,7 @@ def send(core: Core, tx: Transaction, rows: Iterable[Delivery]) -> None:
 
 
 def file(core: Core, tx: Transaction, alike: dict[tuple[str, str, str, str], list[str]]) -> None:
-    """Store reports on message IDs. Each key is a mailbox, a subject, an account and the next command."""
+    """Store reports on message IDs. Each key is a mailbox, a subject, an account and any next command."""
     host, filing = core.local.id, Filing(core, tx)
     for (sender, subject, account, command), ids in alike.items():
         mailbox = mailboxes.get(tx, sender)
@@ -89,7 +89,8 @@ def file(core: Core, tx: Transaction, alike: dict[tuple[str, str, str, str], lis
         selection = "" if mailbox.handle else f" --agent {mailbox.name}"
         for start in range(0, len(ids), _MESSAGES_IN_A_REPORT):
             some = ids[start : start + _MESSAGES_IN_A_REPORT]
-            body = f"{' '.join(some)}\n{account}\nNext: ax messages {command} {some[0]}{selection}\n"
+            body = f"{' '.join(some)}\n{account}\n"
+            body += f"Next: ax messages {command} {some[0]}{selection}\n" if command else ""
             report = Message(
                 by=host, id=new_id("m"), to=(to,), sent_at=tx.now, subject=subject, kind="report", body=body
             )

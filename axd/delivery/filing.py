@@ -131,7 +131,9 @@ class Filing:
             facts.LAST_ARRIVAL.put(self._tx, row.arrival)
         if isinstance(where, Mailbox) and where.is_queue:
             self._tx.announce(("opened", where.id))
-            self._deliveries.append(row := row._replace(mailbox=where.id, unread=True, open=True, task="open"))
+            self._deliveries.append(
+                row := row._replace(mailbox=where.id, unread=True, open=True, task="open")
+            )
             return row
         mailbox, reason = (None, where.reason) if isinstance(where, Parked) else (where.id, None)
         notice = None if to.target.owner else notice_for(head.attention, to.role)

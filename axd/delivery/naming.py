@@ -57,7 +57,9 @@ class Names:
 
     def as_party(self, host: str, name: str, *, is_mailbox: bool = True) -> Party:
         """Describe a task's sender or taker for other hosts."""
-        return Party(host=host, alias=self.host(host), role=self._role(host), name=name, is_mailbox=is_mailbox)
+        return Party(
+            host=host, alias=self.host(host), role=self._role(host), name=name, is_mailbox=is_mailbox
+        )
 
     def party(self, party: Party, voucher: str) -> str:
         """Name somebody whom the host `voucher` has described.

@@ -9,7 +9,7 @@ from ax.protocol.errors import AxError, ErrorCode
 from ax.protocol.requests.mail import AwaitArrival
 from axd.delivery.core import Core
 from axd.delivery.failure_reports import awaiting
-from axd.mail.composing import refusal
+from axd.mail.refusals import refusal
 from axd.mail.views import Views
 from axd.store.hosts.mailboxes import Mailbox
 from axd.store.mail import deliveries

@@ -2,23 +2,21 @@
 
 import hashlib
 import math
-import re
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, cast, get_args
+from typing import NamedTuple, cast
 
 from msgspec.structs import replace
 
 from ax.protocol import limits, results
-from ax.protocol.errors import AxError, ErrorCode, too_large
+from ax.protocol.errors import AxError
 from ax.protocol.requests.mail import Draft
-from axd.delivery import control_records, message_limits, outcomes, tasks
+from axd.delivery import control_records, message_limits, outcomes
 from axd.delivery.core import Core
 from axd.delivery.filing import Filing, Parked
-from axd.delivery.naming import did_you_mean
-from axd.delivery.settling import owner_questions
+from axd.delivery.settling import owner_questions, tasks
 from axd.mail import leased, task_replies
-from axd.mail.refusals import check_draft, refusal
 from axd.mail.recipients import RecipientFinder
+from axd.mail.refusals import check_draft, refusal
 from axd.mail.views import Views, open_record
 from axd.sessions.placement import Placer, Survey, Undecided
 from axd.store.hosts import automatic_mailboxes, mailboxes, peers
@@ -185,9 +183,9 @@ class Composer:
     def _compose(self, draft: Draft, files: tuple[File, ...]) -> tuple[Message, Head | Lease | None]:
         """Return the unsigned message for a draft, and the message or task that it replies to, if any."""
         check_draft(draft, files)
-        if self._sender and draft.reply_to is not None and not self._sender.is_queue:
-            if lease := leased.find(self._core, self._tx, self._sender.id, draft.reply_to):
-                return self._compose_result(draft, files, lease), lease
+        taker = self._sender_id if draft.reply_to else None
+        if taker and (lease := leased.find(self._core, self._tx, taker, draft.reply_to or "")):
+            return self._compose_result(draft, files, lease), lease
         if draft.outcome:
             raise AxError("usage", "Only a task that you have taken is marked by a message.")
         scope = Scope(self._core.local.id, [self._sender.id]) if self._sender else None
@@ -204,7 +202,9 @@ class Composer:
             self._letter(draft, files, recipients, answered.subject if answered else None),
             thread=context.root if context else None,
             parent=answered.id if answered else None,
-            request=draft.request or (draft.to_owner and not draft.fyi) or self._task_targets.has_queue(recipients),
+            request=draft.request
+            or (draft.to_owner and not draft.fyi)
+            or self._task_targets.has_queue(recipients),
             done=self.done,
         )
         message_limits.check(message)

@@ -53,7 +53,9 @@ class Fetcher:
             if self._room and self._used >= self._room.for_mail:
                 return done
             try:
-                lease = None if isinstance(one, Head) else leased.find(self._core, self._tx, self.mailbox, one)
+                lease = (
+                    None if isinstance(one, Head) else leased.find(self._core, self._tx, self.mailbox, one)
+                )
                 if lease:
                     is_whole = self.show_task(lease, None if done else part)
                 else:
@@ -107,7 +109,10 @@ class Fetcher:
                 raise fitting.no_such_part(number, len(pieces))
             message, self._used = pieces[number - 1], room.size
             if number < len(pieces):
-                self.next_part, message["next"] = number + 1, f"ax messages fetch {lease.id} --part {number + 1}"
+                self.next_part, message["next"] = (
+                    number + 1,
+                    f"ax messages fetch {lease.id} --part {number + 1}",
+                )
         elif self._room:
             if self._used and self._used + self._needed(message, room) > room.for_mail:
                 return False

@@ -1,4 +1,4 @@
-"""Finds and shows the tasks that a mailbox has taken. Their messages are stored only at their queues' hosts."""
+"""Finds and shows the tasks that a mailbox has taken, which are kept with their leases and not as mail."""
 
 from ax.protocol import results
 from ax.protocol.errors import AxError

@@ -1,7 +1,7 @@
 """Refuses a draft that is faulty in itself, and words the error for a recipient that a host has refused."""
 
 import re
-from typing import get_args
+from typing import Any, cast, get_args
 
 from ax.protocol import limits
 from ax.protocol.errors import AxError, ErrorCode, too_large

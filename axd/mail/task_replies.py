@@ -28,7 +28,7 @@ class QueueFinder:
         self._room: dict[str, int] = {}
 
     def has_queue(self, recipients: Iterable[Recipient]) -> bool:
-        """A peer's queue is known from its listing. Mail to one that is not listed yet is a task all the same."""
+        """A peer's queue is known from its listing. Mail to an unlisted one is a task all the same."""
         return any(one.target.name and self._is_queue(one.host, one.target.name) for one in recipients)
 
     def take_room(self, queue: Mailbox) -> None:

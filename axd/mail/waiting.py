@@ -18,9 +18,9 @@ from axd.base.task_signals import Topic, Watch
 from axd.delivery.core import Core, Passed
 from axd.delivery.failure_reports import awaiting
 from axd.delivery.naming import Names
-from axd.mail.refusals import ATTENTIONS, check_attention
 from axd.mail.fetcher import Fetcher
 from axd.mail.portions import Room
+from axd.mail.refusals import ATTENTIONS, check_attention
 from axd.mail.replies import Replies
 from axd.mail.views import Views
 from axd.sessions.attaching import SessionTracker

@@ -10,9 +10,8 @@ class Alarm:
     def ring_within(self, seconds: float) -> None:
         self._scope.deadline = min(self._scope.deadline, trio.current_time() + seconds)
 
-    async def wait(self) -> float:
-        """Return the time at which it was due. It is then unset."""
+    async def wait(self) -> None:
+        """Return when it rings. It is then unset."""
         with self._scope:
             await trio.sleep_forever()
-        due_at, self._scope = self._scope.deadline, trio.CancelScope()
-        return due_at
+        self._scope = trio.CancelScope()

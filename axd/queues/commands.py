@@ -49,7 +49,9 @@ async def create(service: Queues, request: CreateQueue) -> results.NamedQueue:
 
     def job(tx: Transaction) -> results.NamedQueue:
         names, name = Names(local, tx), local_name(local, tx, request.name, "invalid_name")
-        mailbox = mailboxes.by_name(tx, name) or Mailbox(new_id("b"), name, mailboxes.NO_FOLDER, mailboxes.QUEUE)
+        mailbox = mailboxes.by_name(tx, name) or Mailbox(
+            new_id("b"), name, mailboxes.NO_FOLDER, mailboxes.QUEUE
+        )
         if not mailbox.is_queue:
             message = f"A mailbox is called {name}, and a queue has an address as a mailbox does."
             raise AxError("name_taken", message, "Choose another name.", next="ax agent list")
@@ -86,7 +88,9 @@ async def remove(service: Queues, request: RemoveQueue) -> results.NamedQueue:
     return {"name": queue.name, "address": address, "failed": failed}
 
 
-async def list_queues(service: Queues, teams: Teams, request: ListQueues) -> results.Page[results.QueueCounts]:
+async def list_queues(
+    service: Queues, teams: Teams, request: ListQueues
+) -> results.Page[results.QueueCounts]:
     core, problems = service.core, list[results.Problem]()
 
     async def ask(host: across_hosts.Host) -> list[queries.Counted]:
@@ -132,7 +136,9 @@ async def list_queues(service: Queues, teams: Teams, request: ListQueues) -> res
 async def list_tasks(service: Queues, teams: Teams, request: ListTasks) -> results.Page[results.ListedTask]:
     core, place = service.core, await service.asker.locate(request.queue)
     after, limit = paging.seq(request.paging) or 0, paging.probe(request.paging)
-    asked = queries.ListTasks(queue=place.name, teams=teams, everything=request.everything, after=after, limit=limit)
+    asked = queries.ListTasks(
+        queue=place.name, teams=teams, everything=request.everything, after=after, limit=limit
+    )
     try:
         listed = await service.asker.ask_about(place, asked, list[queries.Listed])
     except Unanswered as error:
@@ -156,15 +162,21 @@ async def list_tasks(service: Queues, teams: Teams, request: ListTasks) -> resul
 async def join(service: Queues, mailbox: Mailbox, request: JoinQueue) -> results.NamedQueue:
     core, place, warnings = service.core, await service.asker.locate(request.queue), []
     try:
-        await service.asker.ask_about(place, queries.Attend(queue=place.name, taker=as_taker(mailbox)), queries.Offer)
+        await service.asker.ask_about(
+            place, queries.Attend(queue=place.name, taker=as_taker(mailbox)), queries.Offer
+        )
     except Unanswered as error:
         if place.name not in (await core.store.run(facts.QUEUES.of(place.host).get) or ()):
             raise _unreachable(place, error) from error
         warnings.append(f"Its host cannot be asked now ({error}), so it has yet to allow this.")
-    await core.store.run(lambda tx: leases.set_joined(tx, Join(mailbox.id, place.host, place.name), joined=True))
+    await core.store.run(
+        lambda tx: leases.set_joined(tx, Join(mailbox.id, place.host, place.name), joined=True)
+    )
     described = await lookup.describe(core, service.tracker, mailbox)
     if not (described["route"] or (described["session"] and described["session"]["reachable"])):
-        warnings.append("Nothing can wake this mailbox now. Until then, it gets tasks only by `ax queue take`.")
+        warnings.append(
+            "Nothing can wake this mailbox now. Until then, it gets tasks only by `ax queue take`."
+        )
     return {"name": place.name, "address": place.address, "warnings": warnings}
 
 

@@ -25,6 +25,7 @@ grants = Table(
     Column("position", Integer, nullable=False),
     Column("host", Text, nullable=False),
     Column("taker", Text, nullable=False),
+    Column("lease_ms", Integer, nullable=False),
     Column("result", Integer),
 )
 Index("grants_answered", grants.c.result, sqlite_where=grants.c.result.is_not(None))

@@ -20,7 +20,7 @@ import trio
 import trio.testing
 
 from ax.protocol import VERSION
-from ax.protocol.requests import access, agents, conversations, fleet, hosts, mail, owner
+from ax.protocol.requests import access, agents, conversations, fleet, hosts, mail, owner, queues
 from axd.peers.exchange.frames import Answer, Query
 from axd.peers.routes.interface import Priority
 from axd.peers.routes.parcel_contents import Contents, Piece
@@ -107,6 +107,15 @@ async def let_in(a):
     return {"device": device["secret"], "bound": bound["token"], "revoked": revoked["token"]}
 
 
+async def share_work(a, ann, bob):
+    """Leave a queue with an open task and one that `ann` has taken, and return their IDs by state."""
+    await a.call(queues.CreateQueue("jobs", 3600))
+    taken, waiting = [(await bob.send("a/jobs", "A task."))["id"] for _ in range(2)]
+    await ann.call(queues.Take("jobs", "l_" + "a" * 20))
+    await ann.call(queues.JoinQueue("jobs"))
+    return {"taken": taken, "open": waiting}
+
+
 def parcel(card, b, message):
     """One from `b` with everything in it."""
     file = records.File(name=FILE[0], size=len(FILE[1]), sha256=bytes(32))
@@ -129,8 +138,17 @@ async def wire(a, b, message):
     """What `b` sends, by file name."""
     one = {"audience": a.id, "id": message}
     reason = records.Reason(code="unknown_recipient", text="No.", choices=("bob",))
+    taker = records.Party(host=a.id, alias="a", role="worker", name="ann")
+    task = records.Task(state="failed", tries=3, taken_by=taker)
     standing = records.Standing(
-        id=message, position=1, state="failed", revision=2, reason=reason, notice="held", noticed_at=3
+        id=message,
+        position=1,
+        state="failed",
+        revision=2,
+        reason=reason,
+        notice="held",
+        noticed_at=3,
+        task=task,
     )
     entry = records.Entry(
         id="b_" + "a" * 20,
@@ -181,6 +199,7 @@ async def freeze(scratch, out):
         card = (await b.call(hosts.OwnCard()))["card"]
         await a.call(hosts.SetPeer("b", hosts.Terms(carry=True)))
         secrets = await let_in(a)  # A later listing would stay in the outbox, with a folder in it.
+        tasks = await share_work(a, ann, bob)
         held = await converse(a, b, ann, bob)
         rich = [one["id"] for one in await ann.inbox() if one["subject"] == RICH["subject"]]
         sent = await wire(a, b, rich[0])
@@ -206,6 +225,7 @@ async def freeze(scratch, out):
         "with_file": rich[0],
         "question": question,
         "secrets": secrets,
+        "tasks": tasks,
         "parcel": msgspec.to_builtins(contents),
         "wire": {name: msgspec.to_builtins(records.read(signed)) for name, signed in sent.items()}
         | {"hello": msgspec.to_builtins(hello)},

@@ -14,7 +14,7 @@ import msgspec
 import pytest
 
 from ax.protocol.paths import Home
-from ax.protocol.requests import access, agents, conversations, hosts, mail, owner
+from ax.protocol.requests import access, agents, conversations, hosts, mail, owner, queues
 from ax.protocol.results import State
 from axd.base import config
 from axd.peers.routes.parcel_contents import Contents
@@ -30,6 +30,7 @@ from transport.links.hello import read_hello
 
 VERSIONS = sorted(Path(__file__).parent.glob("v*"), key=lambda path: int(path.name[1:]))
 since_v2 = pytest.mark.parametrize("frozen", VERSIONS[1:], ids=lambda path: path.name)
+since_v4 = pytest.mark.parametrize("frozen", VERSIONS[3:], ids=lambda path: path.name)
 
 
 @pytest.fixture(params=VERSIONS, ids=lambda path: path.name)
@@ -147,7 +148,7 @@ async def test_what_the_owner_arranged_still_stands(ann, expected):
     assert [one["carried"] for one in (await host.call(hosts.ListPeers()))["items"]] == [1]
 
 
-@pytest.mark.parametrize("frozen", VERSIONS[3:], ids=lambda path: path.name)
+@since_v4
 async def test_each_device_and_token_has_the_rights_that_it_had(ann, expected):
     host, secrets = ann.host, expected["secrets"]
     assert (await host.call(access.Identify(), secret=secrets["device"]))["name"] == "phone"
@@ -156,6 +157,14 @@ async def test_each_device_and_token_has_the_rights_that_it_had(ann, expected):
     to_bob, to_ann = (mail.Send([mail.Draft("m_" + "a" * 20, "Hello", to)], False) for to in ("b/bob", "ann"))
     await refused("forbidden", host.call(to_ann, secret=secrets["bound"]))
     assert (await host.call(to_bob, secret=secrets["bound"]))[0]["state"] == "waiting"
+
+
+@since_v4
+async def test_a_taken_task_is_still_its_takers_and_an_open_one_can_be_taken(ann, expected):
+    tasks = expected["tasks"]
+    assert (await ann.fetch(tasks["taken"]))["body"] == "A task."
+    assert (await ann.reply(tasks["taken"]))["accepted"]
+    assert (await ann.call(queues.Take("jobs", "l_" + "b" * 20, 1)))["id"] == tasks["open"]
 
 
 @since_v2

@@ -161,6 +161,8 @@ class Host:
                         tx, client.unconfirmed.fetched
                     )
                 )
+        for give_back in client.unconfirmed.if_lost if not confirm else ():
+            give_back()
         if "error" in answer:
             raise AxError(**answer["error"])
         return answer["data"]

@@ -26,7 +26,7 @@ class ListQueues(NamedTuple):
 
 
 class ListTasks(NamedTuple):
-    """List a queue's open and taken tasks or, with `everything`, the finished ones too. The oldest is first."""
+    """List a queue's open and taken tasks or, with `everything`, the finished ones too, oldest first."""
 
     queue: str
     everything: bool = False

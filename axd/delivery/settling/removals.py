@@ -2,9 +2,9 @@
 
 import functools
 
-from axd.delivery import outcomes, tasks, transitions
+from axd.delivery import outcomes, transitions
 from axd.delivery.core import Core
-from axd.delivery.settling import owner_questions, sweeps
+from axd.delivery.settling import owner_questions, sweeps, tasks
 from axd.delivery.settling.sweeps import BATCH, Sweep, Swept
 from axd.delivery.states import Event
 from axd.store import facts

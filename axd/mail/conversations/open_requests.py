@@ -10,10 +10,10 @@ from ax.protocol.errors import AxError, too_large
 from ax.protocol.requests.conversations import Mark, Pending, Resolve, Todo
 from axd.base import paging
 from axd.base.timestamps import timestamp
-from axd.delivery import control_records, outcomes, states, tasks
+from axd.delivery import control_records, outcomes, states
 from axd.delivery.core import Core
 from axd.delivery.naming import Names
-from axd.delivery.settling import owner_questions
+from axd.delivery.settling import owner_questions, tasks
 from axd.mail import leased
 from axd.mail.fetcher import received
 from axd.mail.recipients import Absence, absence_of, takes_answer_in_feed

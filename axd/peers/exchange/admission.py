@@ -6,10 +6,10 @@ from typing import NamedTuple
 from ax.protocol import limits
 from ax.protocol.errors import AxError
 from axd.base.peer_rights import Privilege
-from axd.delivery import control_records, message_limits, tasks
+from axd.delivery import control_records, message_limits
 from axd.delivery.core import Core
 from axd.delivery.filing import Filing, Parked, size_of
-from axd.delivery.settling import owner_questions
+from axd.delivery.settling import owner_questions, tasks
 from axd.peers.exchange import waste_quota
 from axd.sessions.placement import Placer, Survey, Undecided
 from axd.store.hosts import mailboxes

@@ -9,9 +9,9 @@ from typing import Any, cast
 
 from msgspec.structs import replace
 
-from axd.delivery import control_records, failure_reports, outcomes, tasks, transitions
+from axd.delivery import control_records, failure_reports, outcomes, transitions
 from axd.delivery.core import Core
-from axd.delivery.settling import unanswered
+from axd.delivery.settling import tasks, unanswered
 from axd.delivery.states import Event
 from axd.delivery.transitions import Move
 from axd.peers.exchange import bookmarks, waste_quota

@@ -5,15 +5,16 @@ started gives every taker a whole lease.
 """
 
 import functools
+import math
 
 import trio
 from msgspec.structs import replace
 
 from ax.protocol import limits
 from ax.protocol.errors import AxError
-from axd.delivery import tasks
 from axd.delivery.core import Core
 from axd.delivery.naming import Names
+from axd.delivery.settling import tasks
 from axd.mail.views import open_record
 from axd.queues import queries
 from axd.queues.alarm import Alarm
@@ -97,20 +98,22 @@ class Grants:
 
     async def run(self) -> None:
         """End the leases that have run out. While there are any, this looks a few times in each."""
-        local = self._core.local
+        last_look, pause = self._clocks(), math.inf
         while True:
-            running, now = await self._core.read(grants.unanswered), trio.current_time()
-            self._renewed_at = {one.token: self._renewed_at.get(one.token, now) for one in running}
-            for grant in (one for one in running if self._has_run_out(one)):
-                await self._core.store.insist(functools.partial(self._end, grant))
-            pause = min((_pause(one.lease_ms) for one in running), default=None)
-            if pause:
-                self._alarm.ring_within(pause)
-            skew = local.now() / 1000 - now
-            overslept = -await self._alarm.wait() + trio.current_time()
-            # A suspended process oversleeps. A machine that sleeps stops the steady clock, but not the wall's.
-            if pause and max(overslept, local.now() / 1000 - trio.current_time() - skew) > pause:
-                self._renewed_at.clear()
+            running, look = await self._core.read(grants.unanswered), self._clocks()
+            if max(now - then for now, then in zip(look, last_look, strict=True)) > 2 * pause:
+                self._renewed_at.clear()  # No taker could renew while this host slept.
+            self._renewed_at = {one.token: self._renewed_at.get(one.token, look[0]) for one in running}
+            last_look, pause = look, min((_pause(one.lease_ms) for one in running), default=math.inf)
+            self._alarm.ring_within(pause)
+            async with trio.open_nursery() as nursery:  # These then share one commit.
+                for grant in filter(self._has_run_out, running):
+                    nursery.start_soon(self._core.store.insist, functools.partial(self._end, grant))
+            await self._alarm.wait()
+
+    def _clocks(self) -> tuple[float, float]:
+        """A suspended process misses time on the steady clock. A machine's sleep shows only on the wall's."""
+        return trio.current_time(), self._core.local.now() / 1000
 
     def _has_run_out(self, grant: Grant) -> bool:
         now = trio.current_time()

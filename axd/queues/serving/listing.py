@@ -2,9 +2,9 @@
 
 from typing import get_args
 
-from axd.delivery import tasks
 from axd.delivery.core import Core
 from axd.delivery.naming import Names
+from axd.delivery.settling import tasks
 from axd.queues import queries
 from axd.queues.serving import access
 from axd.queues.serving.offering import Offers
@@ -22,7 +22,9 @@ _MOST_QUEUES = 200
 _AGENTS_NAMED = 20
 
 
-async def counts(core: Core, offers: Offers, peer: Peer | None, asked: queries.Count) -> list[queries.Counted]:
+async def counts(
+    core: Core, offers: Offers, peer: Peer | None, asked: queries.Count
+) -> list[queries.Counted]:
     def find(tx: Transaction) -> list[tuple[Mailbox, bool]]:
         every = mailboxes.in_workspace(tx, mailboxes.NO_FOLDER)
         seen = [one for one in every if access.is_visible(one, peer, asked.teams)][:_MOST_QUEUES]

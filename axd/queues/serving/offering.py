@@ -61,12 +61,16 @@ class Offers:
             floor.joined.pop(who, None)
             if not asked.leaves and len(floor.joined) < _MOST_AGENTS:
                 floor.joined[who] = Names(local, tx).as_party(host, asked.taker.name), now
-            if (asked.is_ready or asked.leaves) and floor.offered.pop(who, None):
+            if (asked.is_ready or asked.leaves) and who in floor.offered:
+                del floor.offered[who]
                 self._stir(floor)
             if not (asked.is_ready and who in floor.joined):
                 return queries.Offer(seconds=ATTEND_SECONDS)
             spoken_for = len(floor.offered)
-            if floor.opened != asked.declined and queues.count(tx, mailbox.id, "open", spoken_for + 1) > spoken_for:
+            if (
+                floor.opened != asked.declined
+                and queues.count(tx, mailbox.id, "open", spoken_for + 1) > spoken_for
+            ):
                 seconds = min(queue.lease_ms / 1000, _OFFER_SECONDS)
                 floor.offered[who] = now + seconds
                 return queries.Offer(seconds=seconds, opened=floor.opened)

@@ -78,7 +78,9 @@ class Asker:
                 raise
             hint = "Check the address."
             if error.code == "may_not_take":
-                hint = "The owner chooses them at the queue's host, with `ax queue create NAME --takers HOST`."
+                hint = (
+                    "The owner chooses them at the queue's host, with `ax queue create NAME --takers HOST`."
+                )
             message = f"Cannot use {place.address}. {error.message}"
             raise AxError(error.code, message, hint, next="ax queue list") from None
 

@@ -1,4 +1,4 @@
-"""Tells each joined queue whether its agent here is free, and wakes the agent when the queue offers a task."""
+"""Tells each joined queue whether its agent here is free, and wakes the agent for a task that is offered."""
 
 import contextlib
 import functools
@@ -108,7 +108,9 @@ class _Attendant:
     async def _await_take(self, watch: Watch, session: Session | None, seconds: float) -> None:
         """Wait until the woken agent comes to take, its session stirs, or the offer ends."""
         with trio.move_on_after(seconds) as offer:
-            while not (self._takes.under_way[self._join.mailbox] or await self._core.store.insist(self._has_task)):
+            while not (
+                self._takes.under_way[self._join.mailbox] or await self._core.store.insist(self._has_task)
+            ):
                 await self._any_change(watch, session, offer.deadline)
                 if session and session != await self._tracker.harnesses.follow(session):
                     return
@@ -129,7 +131,11 @@ class _Attendant:
         return bool(leases.held(tx, self._join.mailbox, 1))
 
     async def _session(self, stored: _Stored) -> Session | None:
-        return await self._tracker.live(stored.attachment) if stored.attachment and stored.attachment.pid else None
+        return (
+            await self._tracker.live(stored.attachment)
+            if stored.attachment and stored.attachment.pid
+            else None
+        )
 
     def _is_ready(self, stored: _Stored, session: Session | None) -> bool:
         if stored.is_occupied or self._takes.under_way[stored.mailbox.id]:

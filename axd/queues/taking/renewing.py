@@ -32,7 +32,10 @@ _KEPT_MS = limits.LIFETIME_SECONDS * 1000
 _AT_ONCE = 200
 _SUBSHELL_SECONDS = 2
 _ENDINGS: dict[queries.Ending, tuple[str, str]] = {
-    "lost": ("Lease lost", "Your lease on this task has ended, and another agent may have it. Stop work on it."),
+    "lost": (
+        "Lease lost",
+        "Your lease on this task has ended, and another agent may have it. Stop work on it.",
+    ),
     "withdrawn": ("Task withdrawn", "Its sender has withdrawn this task. Stop work on it."),
 }
 
@@ -46,7 +49,7 @@ class Renewer:
         self._alarm = Alarm()
         self._asking: set[str] = set()
         self._to_return = defaultdict[str, dict[str, None]](dict)
-        """For each host, no agent has seen the tasks of these tokens. After a restart they run out instead."""
+        """For each host, no agent has seen the tasks of these tokens. A restart lets them run out."""
 
     def begin(self, lease: Lease) -> None:
         self._alarm.ring_within(_pause(lease))
@@ -80,7 +83,9 @@ class Renewer:
                     self._asking.add(host)
                     work = functools.partial(self._renew_at, host, some)
                     self._core.tasks.start_soon(background.until_done, "renewing leases", work)
-            while await self._core.store.insist(lambda tx: leases.forget_ended(tx, tx.now - _KEPT_MS, _AT_ONCE)):
+            while await self._core.store.insist(
+                lambda tx: leases.forget_ended(tx, tx.now - _KEPT_MS, _AT_ONCE)
+            ):
                 pass
             await self._alarm.wait()
 
@@ -126,7 +131,7 @@ class Renewer:
         return dict(ended)
 
     async def _is_at_work(self, lease: Lease) -> bool:
-        """Say whether to renew the lease. An idle session is reminded once, and gets one more lease for it."""
+        """Say whether to renew the lease. An idle session is reminded once, and gets one more lease."""
         if lease.result:  # The result may be slow to arrive, as one with large files is.
             return True
         if self._core.local.now() - lease.taken_at > 1000 * limits.LONGEST_RENEWAL_SECONDS:

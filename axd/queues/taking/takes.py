@@ -62,7 +62,9 @@ class Takes:
         core, place = self._core, await self._asker.locate(request.queue)
 
         def keep(tx: Transaction) -> tuple[Lease, results.Message]:
-            lease = Lease(mailbox.id, task.message.id, request.token, place.host, task.lease_ms, tx.now, *holder)
+            lease = Lease(
+                mailbox.id, task.message.id, request.token, place.host, task.lease_ms, tx.now, *holder
+            )
             leases.add(tx, lease, task)
             fetcher = Fetcher(core, tx, mailbox.id, room, request.save_to)
             fetcher.show_task(lease, repeat=False)

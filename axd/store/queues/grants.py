@@ -16,13 +16,16 @@ class Grant(NamedTuple):
     position: int
     host: str
     taker: str
+    lease_ms: int
     result: int | None = None
     """The message with this number was accepted as the result, and has yet to be passed on."""
 
 
 _g = grants.c
 _GET = Prepared(select(grants).where(_g.token == bindparam("token")))
-_ANSWERED = Prepared(select(grants).where(_g.result.is_not(None)).order_by(_g.result).limit(bindparam("limit")))
+_ANSWERED = Prepared(
+    select(grants).where(_g.result.is_not(None)).order_by(_g.result).limit(bindparam("limit"))
+)
 _SAVE = Bulk(grants.insert().prefix_with("OR REPLACE"), Grant._fields)
 _DROP = Bulk(grants.delete().where(_g.token == bindparam("token")))
 
@@ -45,3 +48,11 @@ def unanswered(tx: Transaction) -> list[Grant]:
 
 def answered(tx: Transaction, limit: int) -> list[Grant]:
     return [Grant._make(row) for row in _ANSWERED.rows(tx, limit=limit)]
+
+
+def has_answered(tx: Transaction, queue: str) -> bool:
+    return bool(tx.db.scalar(select(_g.token).where(_g.result.is_not(None), _g.queue == queue).limit(1)))
+
+
+def drop_all(tx: Transaction, queue: str) -> None:
+    tx.db.execute(grants.delete().where(_g.queue == queue))

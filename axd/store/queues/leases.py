@@ -1,5 +1,6 @@
-"""Stores the tasks that this host's mailboxes have taken, each with its lease, and the queues that they joined."""
+"""Stores the tasks that this host's mailboxes have taken, with their leases, and the queues they joined."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from sqlalchemy import bindparam, func, select
@@ -52,7 +53,9 @@ _DROP_TASK = Bulk(leased_tasks.delete().where(leased_tasks.c.token == bindparam(
 
 def with_prefix(tx: Transaction, mailbox: str, prefix: str) -> list[Lease]:
     """Return a few of the mailbox's leases whose task's ID begins like this."""
-    return [Lease._make(row) for row in _WITH_PREFIX.rows(tx, mailbox=mailbox, prefix=prefix, end=f"{prefix}~")]
+    return [
+        Lease._make(row) for row in _WITH_PREFIX.rows(tx, mailbox=mailbox, prefix=prefix, end=f"{prefix}~")
+    ]
 
 
 def current(tx: Transaction, lease: Lease) -> Lease | None:
@@ -79,6 +82,9 @@ def task_of(tx: Transaction, lease: Lease) -> LeasedTask:
 
 
 def add(tx: Transaction, lease: Lease, task: LeasedTask) -> None:
+    """Add a lease, in place of any earlier one on the same task or with the same token."""
+    if _TASK.rows(tx, token=lease.token):
+        _DROP.run(tx, [(lease.mailbox, task_of(tx, lease).message.id)])
     _DROP_TASK.run(tx, [(one.token,) for one in with_prefix(tx, lease.mailbox, lease.id)])
     _SAVE_TASK.run(tx, [(lease.token, encode(task))])
     save(tx, lease)
@@ -87,6 +93,15 @@ def add(tx: Transaction, lease: Lease, task: LeasedTask) -> None:
 def save(tx: Transaction, lease: Lease) -> None:
     _SAVE.run(tx, [lease])
     tx.announce(("lease", lease.mailbox))
+
+
+def end_with_tokens(tx: Transaction, tokens: Sequence[str]) -> None:
+    tx.db.execute(leases.update().where(~_l.ended, _l.token.in_(tokens)).values(ended=True))
+
+
+def disown(tx: Transaction, pid: int, client: str) -> None:
+    """Make a client's leases those of a process that has ended."""
+    tx.db.execute(leases.update().where(~_l.ended, _l.pid == pid, _l.client == client).values(started=None))
 
 
 def forget_ended(tx: Transaction, before: int, limit: int) -> int:

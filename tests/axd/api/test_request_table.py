@@ -28,6 +28,7 @@ OWNERS_ONLY = {
     *("ListAlertTargets", "RemoveAlertTarget", "TryAlertTargets"),
     *("Invite", "Join", "AddPeer", "SetPeer", "RemovePeer", "AddHub", "RemoveHub"),
     *("Prune", "PruneFiles", "Compact", "Reindex", "ListTokens"),
+    *("CreateQueue", "RemoveQueue"),
 }
 PERSONS_ONLY = {
     *("Approve", "AnswerPrompt", "AllowControl"),
@@ -52,7 +53,7 @@ FOR_MAILBOXES = {
 FOR_DEVICES = {
     *("Send", "Status", "Queue", "Cancel", "Retry", "Log", "Tail", "Graph", "ReadThread", "Oversee", "Pause"),
     *("Feed", "WatchFeed", "ReadFeed", "ClearFeed", "ReadFile", "ShowControl", "Audit"),
-    *("Approve", "AnswerPrompt", "Deny"),
+    *("Approve", "AnswerPrompt", "Deny", "ListQueues", "ListTasks"),
     *("TailAgent", "AbortAgent", "StartAgent", "StopAgent", "ListPeers", "ListHubs", "CheckHealth"),
     *("ListMembers", "RevokeMembers", "ListTokens", "RevokeToken", "MakeLink", "Identify"),
 }

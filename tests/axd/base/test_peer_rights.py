@@ -55,7 +55,7 @@ def record_of(kind, sender, receiver):
 
 async def test_every_record_query_and_privilege_has_a_row(cluster):
     parts = (await cluster.host("a")).parts
-    handled = peer_queries.handlers(parts.core, parts.tracker, parts.watcher, parts.orders)
+    handled = peer_queries.handlers(parts.core, parts.tracker, parts.watcher, parts.orders, parts.queues)
     assert TABLE.keys() == {*records._KINDS.values(), *handled, *Privilege}
 
 

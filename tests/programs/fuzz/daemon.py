@@ -20,6 +20,7 @@ from ax.protocol.requests import (
     mail,
     owner,
     prompts,
+    queues,
     remote,
 )
 from ax.protocol.requests import conversations as talk
@@ -78,6 +79,13 @@ REQUESTS = [
     *(access.MakeLink(), access.SignIn("phone"), access.Identify(), fleet.RevokeAllTokens()),
     *(access.CreateToken("ci", False, ["there/bob", "@all"], 60, True), access.ReadMetrics()),
     owner.ReadFile("m_a", 0),
+    *(
+        queues.CreateQueue("jobs", 60, 2, "default", ["there"]),
+        queues.RemoveQueue("old"),
+        queues.ListQueues(_PAGE),
+    ),
+    *(queues.ListTasks("jobs", True, _PAGE), queues.JoinQueue("jobs"), queues.LeaveQueue("there/jobs")),
+    *(queues.Take("jobs", "l_" + "a" * 20, 0.01, "text", client="c"), queues.EndClient("c")),
     *(alerts.ListAlertTargets(_PAGE), alerts.RemoveAlertTarget("ntfy"), alerts.TryAlertTargets()),
     mail.OutputRoom("text"),
     mail.AwaitArrival("$ours", "fetched", 0.01),

@@ -21,7 +21,7 @@ CREATE TABLE queues (
 );
 CREATE TABLE grants (
     token TEXT NOT NULL PRIMARY KEY, queue TEXT NOT NULL, message INTEGER NOT NULL, position INTEGER NOT NULL,
-    host TEXT NOT NULL, taker TEXT NOT NULL, result INTEGER
+    host TEXT NOT NULL, taker TEXT NOT NULL, lease_ms INTEGER NOT NULL, result INTEGER
 );
 CREATE INDEX grants_answered ON grants (result) WHERE result IS NOT NULL;
 CREATE TABLE leases (

@@ -27,9 +27,9 @@ LEASE_LOST = Reason(
 )
 
 
-def grant(core: Core, tx: Transaction, row: Delivery, token: str, taker: Party, mailbox: str) -> Delivery:
-    """Lease an open task to the mailbox with this ID, which uses one of its tries."""
-    grants.save(tx, Grant(token, row.mailbox or "", row.message, row.position, taker.host, mailbox))
+def grant(core: Core, tx: Transaction, row: Delivery, granted: Grant, taker: Party) -> Delivery:
+    """Lease an open task, which uses one of its tries."""
+    grants.save(tx, granted)
     taken = row._replace(task="taken", tries=row.tries + 1, taken_by=taker)
     if row.state == "fetched":
         return _change(core, tx, taken)
@@ -83,6 +83,14 @@ def reopen(core: Core, tx: Transaction, token: str, row: Delivery, *, was_seen: 
     outcomes.mark(core.local, tx, row, "rejected", cause)
     where, taker = names.address(row.host, row.target), row.taken_by and names.party(row.taken_by, row.host)
     owner_questions.leave_note(core, tx, f"Task {row.id} in {where} has failed. {cause} {taker} had it last.")
+
+
+def give_up(core: Core, tx: Transaction, row: Delivery, cause: str) -> None:
+    """Fail an open task that no agent is to be given."""
+    if row.state == "fetched":
+        outcomes.mark(core.local, tx, _change(core, tx, row._replace(task="failed")), "rejected", cause)
+    else:
+        transitions.advance(core, tx, [row], Event.FAILED, Reason(code="unfit_task", text=cause))
 
 
 def withdraw(core: Core, tx: Transaction, rows: Iterable[Delivery]) -> None:
