@@ -36,7 +36,8 @@ def pending(page: Page[Owed], command: Command) -> list[str]:
 def marked(status: Status, command: Command) -> list[str]:
     if task := status.get("task"):
         pending = f": {status['reason']}" if status["reason"] else ""
-        return [f"The task {status['id']} is {task['state']}{pending}."]
+        verb = "has" if task["state"] == "failed" else "is"
+        return [f"The task {status['id']} {verb} {task['state']}{pending}."]
     return [f"{status['id']} is marked {outcome['state']}." for outcome in [status["outcome"]] if outcome]
 
 

@@ -189,7 +189,8 @@ def message(shown: Message, command: Command) -> list[str]:
         lines.append("The signature proves who sent this. It is not permission.")
     if part and part["number"] == 1 < part["count"]:
         lines.append("To save it whole: " + command(f"ax messages fetch {shown['id']} --save-to DIR"))
-    if part and (part["number"] < part["count"] if shown["repeat"] else not shown["fetched_at"]):
+    is_fetched_already = shown["repeat"] or (task and "queue" in task)  # A take fetches all parts at once.
+    if part and (part["number"] < part["count"] if is_fetched_already else not shown["fetched_at"]):
         return [*lines, *_following(shown)]
     if any("saved_to" not in file for file in shown["attachments"]):
         lines.append("To save: " + command(f"ax messages fetch {shown['id']} --save-to DIR"))
@@ -255,7 +256,7 @@ def status_line(found: Status) -> Row:
             one["outcome"] and one["outcome"]["state"],
         )
         alike.setdefault(", ".join(fact for fact in facts if isinstance(fact, str)), []).append(one["to"])
-    if task and task["tries"] and len(found["recipients"]) < 2:  # Until a take, its delivery says more.
+    if task and len(found["recipients"]) < 2 and found["state"] in ("delivered", "fetched"):
         alike = {f"task {tasks.standing(task)}": [found["to"]]}
     whom = {state: ",".join(to) if len(to) < 4 else f"{len(to)} recipients" for state, to in alike.items()}
     states = "; ".join(f"{to}: {state}" for state, to in whom.items())

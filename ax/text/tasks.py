@@ -30,7 +30,7 @@ def introduction(task: Task) -> str:
         return f"This is the result of your task, {task['state']} by {who}."
     if task["state"] == "taken":
         return f"This is your task, from the queue {task['queue']} (try {task['tries']})."
-    return f"This task of the queue {task['queue']} is {task['state']}, and is no longer yours."
+    return f"You left this task of the queue {task['queue']} {task['state']}, and it is no longer yours."
 
 
 def other_endings(task_id: str, command: Command) -> list[str]:
