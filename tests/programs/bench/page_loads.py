@@ -51,7 +51,8 @@ def _first_page(stage, fleet, tab):
     yield Result("web.page", f"{title}: ready", "ms", [one["ready"] for one in loads], at_most=300)
     whole = [one["whole"] for one in loads]
     yield Result("web.page.whole", f"The same, until all {len(fleet.cards)} cards are drawn", "ms", whole)
-    yield Result("web.page.first", "The same, when nobody has watched before", "ms", [first["whole"]])
+    unwatched = "The same, when nobody has watched before"
+    yield Result("web.page.first", unwatched, "ms", [first["whole"]], at_most=300)
     yield Result("web.weight", "The first page with its data: as sent", "KB", [sent / 1000], at_most=150)
     yield Result("web.weight.plain", "The same, uncompressed", "KB", [unpacked / 1000], at_most=150)
 

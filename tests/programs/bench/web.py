@@ -63,12 +63,17 @@ def _readers(stage, fleet, server):
         _request(connection, "GET", "/api/v1/inbox?wait=100", token)
     await_rest()
     memory = megabytes(server.process.pid, "VmRSS")
+    listing = {"jsonrpc": "2.0", "id": 1, "method": "tools/list"}
+    accept = {"Accept": "application/json, text/event-stream"}
+    assert b'"tools"' in server.request("POST", "/mcp", token=tokens[0], json=listing, headers=accept).body
+    with_mcp = megabytes(server.process.pid, "VmRSS")
 
     # Each gets mail that is sent only now, which shows that it was waiting.
     sent = stage.client(fleet.hosts[0], "waker").send_many((f"reader{n}", prose()) for n in range(count))
     for connection, message in zip(connections, sent, strict=True):
         assert [one["id"] for one in _answer(connection, 200)["items"]] == [message["id"]]
     yield Result("web.memory", f"`ax web` with {count} waiting readers: memory", "MB", [memory], at_most=120)
+    yield Result("web.memory.mcp", "The same, once `/mcp` has been used", "MB", [with_mcp], at_most=120)
 
 
 def _request(connection, method, path, token, fields=None):
