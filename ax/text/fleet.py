@@ -115,6 +115,7 @@ def program_token(made: ProgramToken, _: text.Command) -> list[str]:
         made["token"],
         f"This token {what} through `ax web`{until}. It is shown only now.",
         f"To end it: ax token revoke {made['id']}",
+        *(f"Warning: {one}" for one in made["warnings"]),
     ]
 
 

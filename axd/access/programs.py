@@ -1,11 +1,10 @@
-"""Makes a program's token with its mailbox, and keeps the token's requests within what it was given."""
+"""Makes a program's token with its mailbox, and says whether the token may still act as that."""
 
 import math
 
 from ax.protocol import limits
 from ax.protocol.errors import AxError, too_large
 from ax.protocol.ids import new_id
-from ax.protocol.requests import conversations, mail
 from ax.protocol.requests.access import CreateToken, ProgramToken
 from axd.access import checking
 from axd.base.local_host import LocalHost
@@ -18,7 +17,7 @@ from axd.store.hosts import credentials, mailboxes
 from axd.store.hosts.credentials import TO_OWNER, Credential, CredentialKind
 from axd.store.hosts.mailboxes import Mailbox
 from axd.store.writer import Transaction
-from registry.addresses import Group
+from registry.addresses import Group, Named
 
 _HARNESS = "http"
 _LONGEST_SECONDS = 100 * 365 * 24 * 3600
@@ -47,6 +46,11 @@ async def create(core: Core, request: CreateToken) -> ProgramToken:
             "token": secret,
             "address": mailbox and f"{names.host(core.local.id)}/{mailbox.name}",
             "expires_at": timestamp(token.expires_at) if token.expires_at else None,
+            "warnings": [
+                f"No mailbox here is called {name}, so mail to it fails until one is. Is --to spelt right?"
+                for name in _local_names(core.local, recipients or ())
+                if mailboxes.by_name(tx, name) is None
+            ],
         }
 
     return await core.store.run(job)
@@ -56,36 +60,14 @@ def mailbox_of(tx: Transaction, token: Credential) -> Mailbox:
     """Return the mailbox that a token acts as, or raise if it no longer may."""
     mailbox = mailboxes.get(tx, token.mailbox) if token.mailbox else None
     assert mailbox, "no mailbox with a token is ever deleted, only marked as removed"
-    if _is_a_sessions(tx, mailbox):
-        message = f"A session has taken over {mailbox.name}, so no token may act as it."
-        raise AxError("forbidden", message, "Ask the owner for a token with a mailbox of its own.")
+    refuse_if_taken_over(tx, mailbox)
     return mailbox
 
 
-def check_request(token: Credential, request: object) -> None:
-    """Refuse what a token may not ask, within the kinds of request that it may make."""
-    match request:
-        case mail.Send(drafts=drafts) if any(one.refs for one in drafts):
-            cause = "name a file on the host. Send the file's content instead"
-        case mail.Send(drafts=drafts) if token.kind == "sender" and any(map(_reads_mail, drafts)):
-            cause = "reply or hand off, since it is only for sending"
-        case mail.Status(owner=True):
-            cause = "look at the mail of others"
-        case mail.Fetch() | mail.Wait() if request.save_to is not None:
-            cause = "name a folder on the host"
-        case mail.Fetch() if not request.ids:
-            cause = "fetch without naming IDs, since it could not ask again for an answer that was lost"
-        case mail.Wait() if not request.peek:
-            cause = "fetch by waiting. Peek, and then fetch by ID"
-        case conversations.Mark() if token.recipients and (request.note or request.state == "escalated"):
-            cause = "escalate or add a note, since --to limits whom it writes to"
-        case _:
-            return
-    raise AxError("forbidden", f"This token may not {cause}.")
-
-
-def _reads_mail(draft: mail.Draft) -> bool:
-    return draft.reply_to is not None or draft.handoff is not None
+def refuse_if_taken_over(tx: Transaction, mailbox: Mailbox) -> None:
+    if _is_a_sessions(tx, mailbox):
+        message = f"A session has taken over {mailbox.name}, so no token may act as it."
+        raise AxError("forbidden", message, "Ask the owner for a token with a mailbox of its own.")
 
 
 def _find_or_make(local: LocalHost, tx: Transaction, text: str) -> Mailbox:
@@ -118,3 +100,7 @@ def _pinned(local: LocalHost, names: Names, text: str) -> str:
         return text
     peer = names.resolve(address.host) if address.host else None
     return f"{peer.id if peer else local.id}/{text.partition('/')[2] or text}"
+
+
+def _local_names(local: LocalHost, pinned: tuple[str, ...]) -> list[str]:
+    return [one.name for one in map(parse_address, pinned) if isinstance(one, Named) and one.host == local.id]

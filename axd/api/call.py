@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import trio
 
+from ax.protocol.errors import AxError
 from ax.protocol.requests import Caller
 from axd.access import programs
 from axd.agents.acting import Actor
@@ -104,4 +105,7 @@ class Call:
         return Actor(self.core, self.tracker, caller, self.client.pid, None)
 
     async def mailbox(self) -> Mailbox:
+        if self.credential and not self.credential.mailbox:
+            message = f"A {self.credential.kind} has no mailbox to act as."
+            raise AxError("forbidden", message, "Use a token from `ax token create MAILBOX`.")
         return await (await self.actor()).mailbox()

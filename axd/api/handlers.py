@@ -28,7 +28,7 @@ from axd.owner import all_hosts, answers, audit_log, doctor, mail_log, merged_lo
 from axd.peers.linking import Linker
 from axd.peers.routes.hub_reconnect import HubPool
 from axd.sessions.attaching import SessionTracker
-from axd.store.hosts.mailboxes import Mailbox
+from axd.store.hosts.mailboxes import NO_FOLDER, Mailbox
 from axd.store.writer import Transaction
 from axd.waking import hooks
 
@@ -104,8 +104,9 @@ async def _sender(call: Call, as_owner: bool) -> Mailbox | None:
 async def _with_handoff(call: Call, draft: mail.Draft) -> mail.Draft:
     if draft.handoff is None:
         return draft
-    folder = None if call.credential else await _worktree(call)
-    return await handoff.prepare(call.core, await call.mailbox(), folder, draft)
+    mailbox = await call.mailbox()
+    folder = None if call.credential or mailbox.workspace == NO_FOLDER else await _worktree(call)
+    return await handoff.prepare(call.core, mailbox, folder, draft)
 
 
 async def send(call: Call, request: mail.Send) -> object:
@@ -174,7 +175,8 @@ async def cancel(call: Call, request: mail.Cancel) -> object:
 
 
 async def retry(call: Call, request: mail.Retry) -> object:
-    return await cancel_retry.retry(call.core, await _sender(call, request.owner), request)
+    allowed = call.credential.recipients if call.credential else None
+    return await cancel_retry.retry(call.core, await _sender(call, request.owner), request, allowed)
 
 
 async def hook(call: Call, request: agents.Hook) -> str:

@@ -1,6 +1,7 @@
 """Lists each request that a client can make, with its handler and who may make it. Any other is refused."""
 
 import contextlib
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
@@ -20,7 +21,7 @@ from ax.protocol.requests import (
     remote,
 )
 from axd import auditing
-from axd.access import devices, listing, programs
+from axd.access import devices, listing, program_limits, programs
 from axd.agents import lifecycle, lookup, session_list, setup
 from axd.alerts import commands as alert_commands
 from axd.api import acts, handlers
@@ -57,7 +58,7 @@ DEVICE = frozenset({Kind.DEVICE})
 """A signed-in browser has the owner's rights for what the console does. It cannot let in a host."""
 READER = frozenset({Kind.MAILBOX})
 SENDER = READER | {Kind.SENDER}
-"""These are programs' tokens. `programs.check_request` narrows what they may put in a request."""
+"""These are programs' tokens. `program_limits` narrows what they may put in a request."""
 METRICS = frozenset({Kind.METRICS})
 PRESENTING = SENDER | DEVICE | METRICS | {Kind.LINK}
 
@@ -212,16 +213,16 @@ async def dispatch(call: Call, request: tuple[Any, ...]) -> dict[str, Any]:
     if not await call.principal.is_one_of(callers):
         refusal = _refusal(call, callers)
         if act:
+            act = act._replace(target=None) if call.credential else act  # A token's own text is never kept.
             await auditing.refused(call.core, await call.asker(), act, refusal.code)
         raise refusal
+    work = functools.partial(entry.handler, call, request)
     if call.credential and call.credential.mailbox:
-        programs.check_request(call.credential, request)
+        work = functools.partial(program_limits.serve, call.core.waiters, call.credential, request, work)
     if act and not act.only_refusal:
-        data = await auditing.recorded(
-            call.core, await call.asker(), act, lambda: entry.handler(call, request)
-        )
+        data = await auditing.recorded(call.core, await call.asker(), act, work)
     else:
-        data = await entry.handler(call, request)
+        data = await work()
     answer: dict[str, Any] = {"data": data}
     mailbox = call.known_actor.acting if call.known_actor else None
     if mailbox and call.caller.wants_attention and not isinstance(request, conversations.Todo):

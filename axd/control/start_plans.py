@@ -16,7 +16,7 @@ from axd.base.local_host import LocalHost
 from axd.control.orders import REPLACES_SETTING
 from axd.delivery.core import Core
 from axd.store import facts
-from axd.store.hosts.mailboxes import Attachment, Mailbox
+from axd.store.hosts.mailboxes import NO_FOLDER, Attachment, Mailbox
 from registry import harnesses, login, reopening, resuming
 
 # A login sets these before it runs the shell, and a service manager gives them to the daemon.
@@ -53,6 +53,9 @@ async def for_reopening(core: Core, mailbox: Mailbox, last: Attachment | None) -
         )
         return AxError("unknown_session", f"{mailbox.name} cannot be reopened: {cause}.", hint)
 
+    if mailbox.workspace == NO_FOLDER:
+        message = f"{mailbox.name} is the mailbox of a program's token, so it has no session to reopen."
+        raise AxError("unknown_session", message, "Run that program, and it will find its mail.")
     if last is None or last.harness not in resuming.HARNESSES:
         raise nothing("ax knows of no Claude Code or Codex session that it had")
     found = await core.local.offload(lambda: resuming.find(last.harness, last.config or "", last.session))

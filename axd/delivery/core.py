@@ -38,6 +38,8 @@ class Waiters:
     """These mailboxes have a waiter for any message of the given attention levels."""
     peeking: Counter[str] = field(default_factory=Counter)
     """This counts each mailbox's readers over HTTP, which take nothing and so may be many."""
+    of_tokens: int = 0
+    """This counts the waits of every kind that programs' tokens hold."""
     passed: dict[tuple[str, str, bool], Passed] = field(default_factory=dict)
     """This is by mailbox, `--min-attention` and `--wake-on-cc`. It serves the next such waiter too."""
     reserved: Counter[tuple[str, str]] = field(default_factory=Counter)

@@ -1,6 +1,6 @@
 """Cancels a message that has not been fetched, and sends an expired one again."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import trio
 
@@ -9,7 +9,9 @@ from ax.protocol.errors import AxError
 from ax.protocol.requests.mail import Cancel, Retry
 from axd.delivery import transitions
 from axd.delivery.core import Core
+from axd.delivery.naming import Names
 from axd.delivery.states import Event
+from axd.mail.recipients import RecipientFinder
 from axd.mail.views import Views, open_record
 from axd.store.hosts import peers
 from axd.store.hosts.mailboxes import Mailbox
@@ -50,7 +52,10 @@ async def cancel(core: Core, sender: Mailbox | None, request: Cancel) -> results
     return found
 
 
-async def retry(core: Core, sender: Mailbox | None, request: Retry) -> results.Status:
+async def retry(
+    core: Core, sender: Mailbox | None, request: Retry, allowed: Sequence[str] | None
+) -> results.Status:
+    """With `allowed`, every recipient that is tried again has to be among those addresses."""
 
     def change(tx: Transaction, head: Head, rows: list[Delivery]) -> None:
         expired = [row for row in rows if row.state == "expired"]
@@ -59,10 +64,12 @@ async def retry(core: Core, sender: Mailbox | None, request: Retry) -> results.S
             message = f"{head.id} has not expired. Its state: {status['label']}."
             hint = "Only an expired message is retried."
             raise AxError("not_expired", message, hint, next=f"ax messages status {head.id}", id=head.id)
-        open_record(tx, head)  # This raises if the message was pruned or is damaged.
+        record = open_record(tx, head)  # This raises if the message was pruned or is damaged.
         paired = [row for row in expired if not _is_removed(tx, row.host)]
         if not paired:
             raise _no_longer_paired(head)
+        finder = RecipientFinder(core.local, tx, Names(core.local, tx), sender, allowed)
+        finder.check_allowed([record.to[row.position] for row in paired])
         deadline = tx.now + limits.LIFETIME_SECONDS * 1000
         transitions.advance(core, tx, (row._replace(expires_at=deadline) for row in paired), Event.RETRY)
 

@@ -117,10 +117,15 @@ class RecipientFinder:
             found = self._find(to, cc)
         except AxError as error:  # Its suggestions would name hosts that are none of the token's business.
             raise (_forbidden("that host") if error.code.endswith("_host") else error) from None
+        self.check_allowed(found)
+        return found
+
+    def check_allowed(self, found: Sequence[Recipient]) -> None:
+        if self._allowed is None:
+            return
         allowed = {_identity(one) for text in self._allowed for one in self._stands_for(text)}
         if any(_identity(one) not in allowed for one in found):
             raise _forbidden("every recipient of this message" if len(found) > 1 else "that recipient")
-        return found
 
     def _stands_for(self, allowed: str) -> list[Recipient]:
         if allowed == TO_OWNER:

@@ -14,6 +14,7 @@ from ax.protocol import results
 from ax.protocol.errors import AxError
 from ax.protocol.requests.mail import Wait
 from ax_platform import processes
+from axd.access import programs
 from axd.base.task_signals import Topic, Watch
 from axd.delivery.core import Core, Passed
 from axd.delivery.failure_reports import awaiting
@@ -59,7 +60,7 @@ async def wait(
             raise AxError("unknown_message", message, next="ax messages sent")
     attachment = await _attachment(core.store, mailbox)
     session = await tracker.live(attachment)
-    waiter = _Waiter(core, mailbox, request, asked, attachment if session else None, room)
+    waiter = _Waiter(core, mailbox, request, asked, attachment if session else None, room, is_shared)
 
     topics: list[Topic] = [("mailbox", mailbox.id), ("attachment", mailbox.id)]
     if asked is not None:
@@ -180,6 +181,7 @@ class _Waiter:
     asked: Head | None
     attachment: Attachment | None
     room: Room | None
+    is_shared: bool
 
     async def look(self) -> _Found:
         """Return the awaited message if it has come, and what the client is to confirm."""
@@ -201,6 +203,8 @@ class _Waiter:
         is_replaced = (current and current.id) != (self.attachment and self.attachment.id)
         if mailbox is None or mailbox.removed or is_replaced:
             raise _ended(self.mailbox)
+        if self.is_shared:  # A peek counts as the notice, which a session that has taken over would miss.
+            programs.refuse_if_taken_over(tx, mailbox)
         return self._look_at_replies(tx, replies) if replies else self._look_further(tx)
 
     def _look_at_replies(self, tx: Transaction, replies: Replies) -> _Look:

@@ -51,6 +51,7 @@ class ProgramToken(TypedDict):
     token: str
     address: str | None
     expires_at: str | None
+    warnings: list[str]
 
 
 class ReadMetrics(NamedTuple):

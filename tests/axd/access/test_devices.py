@@ -48,7 +48,7 @@ async def test_a_device_lasts_thirty_days_from_its_last_use(host, autojump_clock
 async def test_a_device_is_the_owner_and_no_mailbox_and_is_named_in_the_audit_log(host, autojump_clock):
     ann, device = await host.agent("ann"), await signed_in(host)
     draft = mail.Draft("m_" + "a" * 20, "Hello", "ann")
-    await refused("no_agent", host.call(mail.Send([draft]), secret=device["secret"], agent="ann"))
+    await refused("forbidden", host.call(mail.Send([draft]), secret=device["secret"], agent="ann"))
     await host.call(mail.Send([draft], owner=True), secret=device["secret"])
     assert (await ann.fetch(draft.id))["owner"]
     await host.call(owner.Pause(True), secret=device["secret"])

@@ -8,7 +8,8 @@ import trio
 from ax.protocol.ids import new_id
 from ax.protocol.requests import Paging, agents, conversations, fleet, hosts, mail, owner
 from ax.protocol.requests.access import CreateToken, Identify, MakeLink, ReadMetrics, SignIn
-from ax.protocol.requests.remote import Audit
+from ax.protocol.requests.remote import AllowControl, Audit, StartAgent
+from ax_platform import system
 from tests.support.cluster import Agent, refused
 
 
@@ -215,3 +216,103 @@ async def test_the_metrics_are_for_a_token_that_was_given_them(pair, autojump_cl
     }
     assert read["links"] == {"b": False}
     assert 100 <= read["oldest_waiting_seconds"] < 110
+
+
+async def test_a_takeover_ends_a_tokens_open_wait_before_it_sees_the_sessions_mail(pair, autojump_clock):
+    a, _ = pair
+    ann, _, ci = await a.agent("ann"), await a.agent("script"), await program(a, "script")
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(refused, "forbidden", ci.wait(peek=True))
+        await trio.sleep(1)
+        await a.agent("script", session="one")
+        await ann.send("script")
+
+
+async def test_to_binds_a_retry_of_another_tokens_message(pair, autojump_clock):
+    a, b = pair
+    await b.agent("bob"), await b.agent("eve")
+    await b.stop()
+    free, bound = await program(a), await program(a, to=["b/bob"])
+    to_bob, to_eve = [(await free.send(to, ttl=1))["id"] for to in ("b/bob", "b/eve")]
+    await trio.sleep(600)
+    await refused("forbidden", bound.call(mail.Retry(to_eve)))
+    assert (await free.call(mail.Status(to_eve)))["state"] == "expired"
+    assert (await bound.call(mail.Retry(to_bob)))["state"] == "waiting"
+
+
+async def test_a_send_only_token_lists_no_agents_through_a_group(pair, autojump_clock):
+    a, _ = pair
+    await a.agent("ann", tags=["dev"])
+    free, bound = await program(a, send_only=True), await program(a, send_only=True, to=["@dev"])
+    await refused("forbidden", free.call(mail.Send([mail.Draft(new_id("m"), "Hi", "@all")], dry_run=True)))
+    await refused("forbidden", free.send("ann", cc=["@dev"]))
+    await refused("forbidden", bound.send("@ops"))
+    assert (await bound.send("@Dev"))["to"] == "a/ann"
+
+
+async def test_no_name_is_suggested_to_a_send_only_token(pair, autojump_clock):
+    a, b = pair
+    await a.agent("annette"), await b.agent("bobby")
+    reader, hook = await program(a), await program(a, send_only=True)
+    for to, name in (("anette", "annette"), ("b/boby", "bobby")):
+        assert name in str((await refused("unknown_recipient", reader.send(to))).as_dict())
+        error = await refused("unknown_recipient", hook.send(to))
+        assert name not in str(error.as_dict())
+    assert "bobby" not in str(await hook.call(mail.Status(error.id)))
+    assert "bobby" not in str((await refused("partly_failed", hook.send("annette", cc=[to]))).as_dict())
+
+
+async def test_a_token_writes_to_a_folder_or_session_only_if_to_names_it(pair, autojump_clock):
+    a, _ = pair
+    ann = await a.agent("ann")
+    place = f"a/shell{(await ann.call(agents.WhoAmI()))['workspace']}"
+    free, bound = await program(a), await program(a, to=[place])
+    for to in (place, "a/claude/nowhere", "b/claude/tmp", "a/claude:1234"):
+        await refused("forbidden", free.send(to))
+    await refused("forbidden", free.send("ann", cc=[place]))
+    await refused("forbidden", bound.send("a/claude/nowhere"))
+    sent = await bound.send(place)
+    assert await ann.unread() == [sent["id"]]
+
+
+async def test_a_refused_token_puts_no_text_in_the_audit_log(pair, autojump_clock):
+    a, _ = pair
+    ci = await program(a)
+    for request in (fleet.RevokeMembers(["graffiti"]), SignIn("graffiti")):
+        await refused("forbidden", ci.call(request))
+    rows = (await a.call(Audit()))["items"]
+    assert [one["result"] for one in rows[:2]] == ["forbidden"] * 2
+    assert "graffiti" not in str(rows)
+
+
+async def test_all_tokens_together_hold_only_their_share_of_waits(pair, monkeypatch, autojump_clock):
+    a, _ = pair
+    ann, ci, other = await a.agent("ann"), await program(a), await program(a, "other")
+    monkeypatch.setattr(system, "raise_descriptor_limit", lambda: 8)
+    async with trio.open_nursery() as nursery:
+        for _ in range(2):
+            nursery.start_soon(lambda: ci.wait(peek=True))
+        await trio.sleep(1)
+        await refused("rate_limited", other.call(mail.Wait(1, peek=True)))
+        await refused("timeout", ann.call(mail.Wait(1)))
+        await ann.send("ci")
+    await refused("timeout", other.call(mail.Wait(1, peek=True)))
+
+
+async def test_to_warns_of_a_name_that_no_mailbox_here_has(pair, autojump_clock):
+    a, _ = pair
+    await a.agent("bob")
+    made = await a.call(CreateToken("ci", to=["Bob", "bobb", "ci", "b/later", "owner", "@dev"]))
+    [warning] = made["warnings"]
+    assert "called bobb" in warning
+
+
+async def test_a_tokens_mailbox_hands_off_no_folder_and_is_not_reopened(pair, autojump_clock):
+    a, _ = pair
+    ann, _ = await a.agent("ann"), await program(a)
+    draft = mail.Draft(new_id("m"), "Yours", "ann", handoff=(await ann.send("ci"))["id"])
+    await a.call(mail.Send([draft]), agent="ci")
+    assert json.loads((await ann.fetch(draft.id))["data"])["workspace"] is None
+    await a.call(AllowControl(None, [str(a.folder)]))
+    error = await refused("unknown_session", a.call(StartAgent("a/ci")))
+    assert "program's token" in error.message and "--workspace" not in error.hint

@@ -110,7 +110,8 @@ def test_a_token_reaches_no_other_mailboxes_mail(door, program):
 def test_a_devices_secret_sends_nothing_here(door, loner):
     letter = {"to": loner.name, "text": "Hi"}
     answer = door.web.request("POST", "/api/v1/messages", token=door.web.sign_in()["secret"], json=letter)
-    assert (answer.status, answer.error["stored"]) == (403, False)
+    assert refusal(answer) == (403, "forbidden", False)
+    assert "ax token create" in answer.error["hint"]
 
 
 def test_no_token_reaches_a_file_of_the_host(door, program, tmp_path):
