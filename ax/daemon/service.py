@@ -21,6 +21,7 @@ WITHOUT_A_MANAGER = "Without a service manager, have your login or cron run `ax 
 
 _KEPT = ("HOME", "PATH", "TMPDIR", "XDG_RUNTIME_DIR", *CONFIG_VARIABLES)
 _OF_ONE_CALLER = ("AX_AGENT", "AX_SESSION", "AX_FORMAT", "AX_JOIN")
+_OF_A_PROGRAM = ("AX_TOKEN", "AX_URL", "AX_KEY", "AX_WAIT")  # The guide to CI and its example set these.
 
 
 class Service(TypedDict):
@@ -44,7 +45,7 @@ def secrets(home: Home) -> set[str]:
 
 def environment(home: Home) -> dict[str, str]:
     """Return the variables that a daemon keeps from this process. They hold no token and name no session."""
-    ours = {name for name in os.environ if name.startswith("AX_")}.difference(_OF_ONE_CALLER)
+    ours = {name for name in os.environ if name.startswith("AX_")}.difference(_OF_ONE_CALLER, _OF_A_PROGRAM)
     kept = {*_KEPT, *ours}.intersection(os.environ) - secrets(home)
     return {name: os.environ[name] for name in sorted(kept)} | {"AX_HOME": home.root}
 

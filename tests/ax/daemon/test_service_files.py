@@ -1,6 +1,8 @@
 import plistlib
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -51,4 +53,13 @@ def test_a_hubs_password_is_not_written_into_a_service(home, system, monkeypatch
     monkeypatch.setenv("AX_HUB_PASSWORD", "private")
     home.create()
     service.secrets_file(home).write_text("AX_HUB_PASSWORD\n")
+    assert b"private" not in definition(system, home)
+
+
+@pytest.mark.parametrize("system", [linux, macos])
+def test_no_variable_of_the_ci_example_is_written_into_a_service(home, system, monkeypatch):
+    names = re.findall(r"AX_\w+", (Path(__file__).parents[3] / "examples/ask-an-agent.sh").read_text())
+    assert "AX_TOKEN" in names
+    for name in names:
+        monkeypatch.setenv(name, "private")
     assert b"private" not in definition(system, home)
