@@ -146,6 +146,8 @@ class Service:
     def __init__(self, suffix: str, program: str = "axd") -> None:
         """The suffix tells apart the services of one user's several homes."""
         self.name = f"{program}{suffix}.service"
+        # Another program may have started the daemon, which is then in its cgroup and has to outlive it.
+        self._killing = "" if program == "axd" else "KillMode=process\n"
         config = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
         self.path = os.path.join(config, "systemd/user", self.name)
 
@@ -161,7 +163,7 @@ class Service:
         return os.fsencode(
             "[Unit]\nDescription=ax: messaging between coding agents\n\n"
             f"[Service]\nExecStart={' '.join(words)}\n{''.join(settings)}"
-            "Restart=on-failure\nRestartSec=5\n\n"
+            f"{self._killing}Restart=on-failure\nRestartSec=5\n\n"
             "[Install]\nWantedBy=default.target\n"
         )
 

@@ -63,3 +63,8 @@ def test_no_variable_of_the_ci_example_is_written_into_a_service(home, system, m
     for name in names:
         monkeypatch.setenv(name, "private")
     assert b"private" not in definition(system, home)
+
+
+def test_stopping_the_web_service_spares_a_daemon_that_it_started(home):
+    assert b"\nKillMode=process\n" in linux.Service("", "ax-web").definition(["ax", "web"], {})
+    assert b"KillMode" not in definition(linux, home)
