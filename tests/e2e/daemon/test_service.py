@@ -96,8 +96,8 @@ def test_the_web_service_serves_without_printing_a_link_until_it_is_removed(mach
     systemctl = """unit="$HOME/.config/systemd/user/ax-web.service"
 case "$2" in
   start) sh -c "exec $(sed -n 's/^ExecStart=//p' "$unit")" >"$HOME/journal" 2>&1 & echo $! >"$HOME/web.pid";;
-  disable) kill "$(cat "$HOME/web.pid")"; while [ -e "$HOME/.ax/console-address" ] &&
-    ! flock -n "$HOME/.ax/console-address" true; do sleep 0.05; done;;
+  disable) kill "$(cat "$HOME/web.pid")"; for file in "$HOME"/.ax/console-addresses/*; do
+    flock "$file" true; done;;
 esac"""
     a = with_systemd(machines, systemctl=systemctl, linger="yes")
     try:

@@ -6,6 +6,7 @@ import ipaddress
 import signal
 import socket
 import ssl
+from pathlib import Path
 
 import psutil
 import pytest
@@ -114,7 +115,7 @@ def test_login_prints_a_fresh_link_and_a_code_for_another_device(web):
 def test_it_holds_no_key_and_opens_no_store(web):
     web.request("GET", "/metrics", token=web.token("--metrics"))
     opened = [one.path for one in psutil.Process(web.process.pid).open_files()]
-    assert [path for path in opened if "/.ax/" in path] == [str(web.machine.home / "console-address")]
+    assert [Path(path).parent.name for path in opened if "/.ax/" in path] == ["console-addresses"]
 
 
 def test_an_agent_gets_no_link_and_no_token(web):
@@ -160,6 +161,14 @@ def test_bad_settings_are_refused_with_a_next_step(web, code, flags):
 def test_a_port_in_use_is_refused_and_the_running_console_keeps_its_links(web):
     assert web.machine.fails("web", "--listen", web.address)["code"] == "listen_failed"
     assert web.machine.ax("web", "login")["url"] == PUBLIC
+
+
+def test_links_lead_to_the_first_server_again_once_a_second_has_ended(web):
+    for _ in range(2):
+        with Web(web.machine) as second:
+            assert web.machine.ax("web", "login")["url"] == second.url
+            assert len(list((web.machine.home / "console-addresses").iterdir())) == 2
+        assert web.machine.ax("web", "login")["url"] == PUBLIC
 
 
 def test_it_serves_tls_and_outlives_the_daemon_without_starting_one(machines):
