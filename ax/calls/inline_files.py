@@ -43,5 +43,8 @@ def _decode(file: File) -> bytes:
 
 def contents(connection: Connection, message: Message) -> list[str]:
     """Return each file of a fetched message in base64."""
-    numbers = range(len(message["attachments"]))
-    return [base64.b64encode(connection.call(ReadAttachment(message["id"], at))).decode() for at in numbers]
+    return [content(connection, message, number) for number in range(len(message["attachments"]))]
+
+
+def content(connection: Connection, message: Message, number: int) -> str:
+    return base64.b64encode(connection.call(ReadAttachment(message["id"], number))).decode()

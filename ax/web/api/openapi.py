@@ -37,7 +37,12 @@ _KEY = {
     "description": "A repeat with the same key and content stores nothing, and gives the first result.",
     "schema": {"type": "string", "minLength": 1},
 }
-_CONTENT = {"type": "string", "contentEncoding": "base64", "description": "Only a fetch gives this."}
+_CONTENT = {
+    "type": ["string", "null"],
+    "contentEncoding": "base64",
+    "description": "Only a fetch gives this.",
+}
+_PROBLEM = {"type": "string", "description": "This says why `content` is null."}
 
 
 class Error(TypedDict):
@@ -58,7 +63,7 @@ class Failure(TypedDict):
 def document(url: str) -> dict[str, Any]:
     named: dict[str, Schema] = {}
     paths = {one.path: {one.method.lower(): _operation(one, named)} for one in OPERATIONS}
-    named["Attachment"]["properties"]["content"] = _CONTENT
+    named["Attachment"]["properties"] |= {"content": _CONTENT, "problem": _PROBLEM}
     failure = _json(describe(Failure, named))
     responses = {
         HTTPStatus(status).name: {"description": why, **failure} for status, why in _FAILURES.items()

@@ -105,10 +105,20 @@ async def fetch(visitor: Visitor, request: Request, _: Input) -> Response:
 
     def work(connection: Connection) -> dict[str, Any]:
         [message] = mail.fetch(connection, [request.path_params["id"]])["items"]
-        files = zip(message["attachments"], inline_files.contents(connection, message), strict=True)
-        return {**message, "attachments": [{**file, "content": content} for file, content in files]}
+        files = [_with_content(connection, message, at) for at in range(len(message["attachments"]))]
+        return {**message, "attachments": files}
 
     return success(await visitor.run(work, fetches=True))
+
+
+def _with_content(connection: Connection, message: results.Message, number: int) -> dict[str, Any]:
+    file = message["attachments"][number]
+    try:
+        return {**file, "content": inline_files.content(connection, message, number)}
+    except AxError as error:  # To fail for a file that cannot be read would keep its message unread for ever.
+        if error.code not in ("damaged_store", "internal_error"):
+            raise
+        return {**file, "content": None, "problem": error.message}
 
 
 async def inbox(visitor: Visitor, request: Request, query: InboxQuery) -> Response:

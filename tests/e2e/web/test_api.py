@@ -153,6 +153,21 @@ def test_files_travel_in_the_request_and_in_each_fetch(program, far, tmp_path):
         assert [base64.b64decode(one["content"]) for one in files] == [content, b""]
 
 
+def test_a_lost_file_hides_neither_the_text_nor_the_other_files(door, program):
+    lost, reader = os.urandom(100), Program(door.web)
+    files = [file("lost", lost), file("kept", b"kept")]
+    sent = program.post("/messages", to=reader.name, text="Logs", files=files).data
+    stored = (path for path in (door.web.machine.home / "files").rglob("*") if path.is_file())
+    next(path for path in stored if path.read_bytes() == lost).unlink()
+    got = reader.post(f"/messages/{sent['id']}/fetch").data
+    assert (got["body"], [one["content"] for one in got["attachments"]]) == (
+        "Logs",
+        [None, files[1]["content"]],
+    )
+    assert "missing or damaged" in got["attachments"][0]["problem"]
+    assert reader.unread() == []
+
+
 @pytest.mark.slow
 def test_the_largest_message_fits_however_much_json_has_to_escape(door, program):
     reader, content, text = Program(door.web), os.urandom(limits.FILES_BYTES), "\x01" * limits.BODY_BYTES
