@@ -13,7 +13,7 @@ from ax.protocol import limits
 from ax.protocol.errors import AxError
 from ax.protocol.requests.access import MakeLink
 from ax.web.console import calls, watching
-from ax.web.gateway import Gateway, read_body, success, while_connected
+from ax.web.gateway import Gateway, Visitor, read_body, success, while_connected
 
 _BODY_BYTES = 8 * limits.BODY_BYTES  # JSON may spell one byte of a text with six.
 _ORDERS_REMEMBERED = 256
@@ -34,17 +34,24 @@ def routes(gateway: Gateway) -> list[BaseRoute]:
     async def page(request: Request) -> Response:
         return await files.get_response("index.html", request.scope)
 
-    async def watch(request: Request) -> Response:
+    async def admit(request: Request) -> Visitor:
+        """The daemon would refuse a program too, but would record each attempt in the audit log."""
         visitor = await gateway.admit(request)
+        if visitor.identity["kind"] not in ("device", "link"):
+            raise AxError("forbidden", "The console is for a signed-in browser.", "Programs use /api/v1.")
+        return visitor
+
+    async def watch(request: Request) -> Response:
+        visitor = await admit(request)
         asked = calls.parse(watching.Watch, await read_body(request, _BODY_BYTES))
         return success(await while_connected(request, watching.news(visitor, asked)))
 
     async def make_link(request: Request) -> Response:
-        visitor = await gateway.admit(request)
+        visitor = await admit(request)
         return success(calls.shareable(await visitor.call(MakeLink()), gateway.url))
 
     async def call(request: Request) -> Response:
-        visitor = await gateway.admit(request)
+        visitor = await admit(request)
         kind = calls.named(request.path_params["name"])
         asked = calls.parse(kind, await read_body(request, _BODY_BYTES))
         if kind in calls.ORDERS:

@@ -35,6 +35,7 @@ def fields_of(given):
 @pytest.mark.slow
 def test_no_call_is_served_to_a_stranger_or_to_a_programs_token(web):
     token = web.token("ci")
+    audited = web.machine.call(remote.Audit())["items"]
     asked = {"Watch": {}, "MakeLink": {}, "Log": {"selection": {}, "paging": {}}, "Pause": {"paused": True}}
     asked |= {
         "Write": {"id": "m_" + "a" * 20, "to": "ci", "text": "hi"},
@@ -44,6 +45,7 @@ def test_no_call_is_served_to_a_stranger_or_to_a_programs_token(web):
         sent = {"json": fields, "headers": {"Ax-Order": name}}
         assert web.request("POST", f"/console/{name}", **sent).status == 401
         assert web.request("POST", f"/console/{name}", token=token, **sent).status == 403
+    assert web.machine.call(remote.Audit())["items"] == audited
 
 
 @pytest.mark.slow
