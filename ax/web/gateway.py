@@ -2,10 +2,11 @@
 
 import asyncio
 import collections
+import contextlib
 import hashlib
 import json
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any, NamedTuple, TypeVar
 
 from starlette.requests import HTTPConnection, Request
@@ -24,6 +25,9 @@ T = TypeVar("T")
 
 BODY_BYTES = 32 * limits.MIB
 """This has room for the largest message, with its files in base64 and its text escaped."""
+_LARGE_BYTES = limits.MIB
+_LARGE_BODIES = 4  # These are counted by token, so that one which stalls keeps no other from sending.
+_STALL_SECONDS = 60
 
 _CODES_OF_STATUS = {
     400: "usage invalid_address invalid_name invalid_text invalid_data protocol_error",
@@ -51,16 +55,34 @@ _HEADERS_OF_STATUS = {
 class _Known(NamedTuple):
     identity: Identity
     admitted_at: collections.deque[float]
+    large_bodies: set[object]
 
 
 class Visitor:
     """Makes requests of the daemon with the secret of one HTTP request."""
 
-    def __init__(self, pool: Pool, secret: str, identity: Identity, forget: Callable[[], object]) -> None:
-        self.identity = identity
+    def __init__(self, pool: Pool, secret: str, known: _Known, forget: Callable[[], object]) -> None:
+        self.identity = known.identity
+        self._large_bodies = known.large_bodies
         self._pool = pool
         self._caller = _presenting(secret)
         self._forget = forget
+
+    @contextlib.asynccontextmanager
+    async def body(self, request: Request) -> AsyncIterator[bytes]:
+        """Read the body. A large one counts against the token until the block ends, as it fills memory."""
+
+        def count(size: int) -> None:
+            if size > _LARGE_BYTES and self not in self._large_bodies:
+                if len(self._large_bodies) >= _LARGE_BODIES:
+                    message = f"This token already has {_LARGE_BODIES} requests of over 1 MiB under way."
+                    raise AxError("rate_limited", message, "Try again when one has ended.")
+                self._large_bodies.add(self)
+
+        try:
+            yield await read_body(request, on_growth=count)
+        finally:
+            self._large_bodies.discard(self)
 
     async def call(
         self, request: tuple[Any, ...], *, repeatable: bool = True, patience: float | None = PATIENCE_SECONDS
@@ -105,10 +127,11 @@ class Gateway:
         if fresh or not known:
             identity = await self._identify(key, secret)
             if not known:
-                known = _Known(identity, collections.deque(maxlen=self._rate_limit))
+                known = _Known(identity, collections.deque(maxlen=self._rate_limit), set())
                 # Many requests can be waiting for the first answer, and each of them has to count.
-                self._count(known if identity["kind"] == "link" else self._known.setdefault(key, known))
-        return Visitor(self._pool, secret, known.identity, lambda: self._known.pop(key, None))
+                known = known if identity["kind"] == "link" else self._known.setdefault(key, known)
+                self._count(known)
+        return Visitor(self._pool, secret, known, lambda: self._known.pop(key, None))
 
     async def probe(self) -> None:
         """Raise unless the daemon answers from its store. A refusal shows that, and changes nothing."""
@@ -149,18 +172,32 @@ def _presenting(secret: str) -> Caller:
     return Caller(None, {}, secret=secret)
 
 
-async def read_body(request: Request, limit: int = BODY_BYTES) -> bytes:
+async def read_body(
+    request: Request, limit: int = BODY_BYTES, on_growth: Callable[[int], None] = lambda _: None
+) -> bytes:
     """Return the body, or raise `too_large` as soon as it is known to be over the limit."""
     body = bytearray()
     if int(request.headers.get("content-length", 0)) <= limit:
-        async for piece in request.stream():
+        pieces = request.stream()
+        while piece := await _next_piece(pieces):
             body += piece
             if len(body) > limit:
                 break
+            on_growth(len(body))
         else:
             return bytes(body)
     hint = "A message holds 1 MiB of text and 16 MiB of files." if limit == BODY_BYTES else "Shorten it."
     raise too_large("The request's body", f"{limit:,} bytes", hint)
+
+
+async def _next_piece(pieces: AsyncIterator[bytes]) -> bytes:
+    """A sender that vanishes without closing its connection would otherwise keep its place for ever."""
+    try:
+        async with asyncio.timeout(_STALL_SECONDS):
+            return await anext(pieces, b"")
+    except TimeoutError:
+        message = f"The request's body stopped arriving for {_STALL_SECONDS} seconds."
+        raise AxError("usage", message, "Send it again.") from None
 
 
 async def while_connected(request: Request, work: Awaitable[T]) -> T:

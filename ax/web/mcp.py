@@ -7,7 +7,7 @@ from starlette.requests import Request
 from starlette.routing import BaseRoute, Route
 from starlette.types import Receive, Scope, Send
 
-from ax.web.gateway import Gateway, read_body
+from ax.web.gateway import Gateway
 
 
 class _Endpoint:
@@ -18,12 +18,15 @@ class _Endpoint:
         request = Request(scope, receive)
         # Listing the tools asks the daemon nothing, and a revoked token must be refused even that.
         visitor = await self._gateway.admit(request, fresh=True)
-        body = await read_body(request)
+        async with visitor.body(request) as body:
+            await self._load()
+            from ax.mcp import streamable_http
+
+            await streamable_http.serve(visitor.run, body, scope, receive, send)
+
+    async def _load(self) -> None:
         # Loading takes a while, during which the other routes go on answering.
         await asyncio.to_thread(importlib.import_module, "ax.mcp.streamable_http")
-        from ax.mcp import streamable_http
-
-        await streamable_http.serve(visitor.run, body, scope, receive, send)
 
 
 def routes(gateway: Gateway) -> list[BaseRoute]:

@@ -9,7 +9,7 @@ from starlette.routing import BaseRoute, Route
 from ax.protocol.errors import AxError
 from ax.web.api import inputs, openapi
 from ax.web.api.operations import OPERATIONS, Operation
-from ax.web.gateway import Gateway, failure, read_body
+from ax.web.gateway import Gateway, failure
 
 _PREFIX = "/api/v1"
 # The last is what `curl -d` sends unless it is told otherwise.
@@ -38,8 +38,7 @@ def _route(gateway: Gateway, operation: Operation) -> Route:
             return failure(AxError("usage", f"A body cannot be {kind[:200]!r}.", hint), 415)
         if request.query_params:  # To pass over `?dry_run=true` would send a message that was not meant.
             raise AxError("usage", "A POST takes no query.", "Put its fields in the JSON body.")
-        return await operation.handler(
-            visitor, request, inputs.from_json(operation.takes, await read_body(request))
-        )
+        async with visitor.body(request) as body:
+            return await operation.handler(visitor, request, inputs.from_json(operation.takes, body))
 
     return Route(_PREFIX + operation.path, serve, methods=[operation.method])

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import select
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -217,6 +218,24 @@ def test_a_body_past_the_limit_is_413_before_it_has_ended(door, loner, path, is_
     response = connection.getresponse()
     assert (response.status, json.load(response)["error"]["code"]) == (413, "too_large")
     connection.close()
+
+
+@pytest.mark.parametrize("path", ["/api/v1/messages", "/mcp"])
+def test_a_fifth_large_body_at_once_is_429_for_that_token_alone(door, program, path):
+    large, calm = {"to": program.name, "text": "a" * 2**20, "dry_run": True}, Program(door.web)
+    uploads = [door.web.connect() for _ in range(5)]
+    for one in uploads:
+        headers = {"Authorization": f"Bearer {program.token}", "Content-Length": str(2**21)}
+        one.request("POST", path, b" " * (2**20 + 1), headers)
+    [answered], _, _ = select.select([one.sock for one in uploads], [], [], 60)
+    response = next(one for one in uploads if one.sock is answered).getresponse()
+    assert (response.status, json.load(response)["error"]["code"]) == (429, "rate_limited")
+    assert refusal(program.post("/messages", **large)) == (429, "rate_limited", False)
+    assert program.post("/messages", **large | {"text": "Small"}).status == 200
+    assert calm.post("/messages", **large).status == 200
+    for one in uploads:
+        one.close()
+    eventually(lambda: program.post("/messages", **large).status == 200)
 
 
 def test_too_many_requests_are_429_for_that_token_alone(door):
