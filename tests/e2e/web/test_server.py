@@ -3,6 +3,7 @@
 import concurrent.futures
 import datetime
 import ipaddress
+import shutil
 import signal
 import socket
 import ssl
@@ -15,6 +16,8 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from prometheus_client.parser import text_string_to_metric_families
 
+import ax
+from ax.protocol import VERSION
 from ax.protocol.requests.remote import Audit
 from tests.support.machines import eventually, reserve_port
 from tests.support.web import Web
@@ -199,3 +202,17 @@ def test_no_link_is_given_once_it_has_ended(machines, ending):
         assert web.process.wait(60) == (-ending if ending == signal.SIGKILL else 0)
         assert web.process.stdout.read() == b""
     assert a.fails("web", "login")["code"] == "web_not_running"
+
+
+def test_after_an_upgrade_in_place_mcp_asks_for_a_restart(machines, tmp_path):
+    a, installed = machines.running("a"), tmp_path / "site/ax"
+    shutil.copytree(Path(ax.__file__).parent, installed)
+    token = a.ax("token", "create", "ci")["token"]
+    a.env["PYTHONPATH"] = str(installed.parent)
+    with Web(a) as web:
+        release = installed / "protocol/__init__.py"
+        release.write_text(release.read_text().replace(VERSION, "99.0.0"))
+        answer = web.request("POST", "/mcp", token=token, json={})
+        assert (answer.status, answer.error["code"]) == (503, "version_mismatch")
+        assert "restart `ax web`" in answer.error["hint"]
+        assert web.request("GET", "/api/v1/inbox", token=token).status == 200
