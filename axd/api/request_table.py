@@ -216,7 +216,7 @@ async def dispatch(call: Call, request: tuple[Any, ...]) -> dict[str, Any]:
             act = act._replace(target=None) if call.credential else act  # A token's own text is never kept.
             await auditing.refused(call.core, await call.asker(), act, refusal.code)
         raise refusal
-    work = functools.partial(entry.handler, call, request)
+    work: Callable[[], handlers.Result] = functools.partial(entry.handler, call, request)
     if call.credential and call.credential.mailbox:
         work = functools.partial(program_limits.serve, call.core.waiters, call.credential, request, work)
     if act and not act.only_refusal:
