@@ -12,14 +12,13 @@ from axd.base.timestamps import timestamp
 from axd.delivery import control_records
 from axd.delivery.core import Core
 from axd.delivery.naming import Names, local_name, parse_address
-from axd.sessions import attaching
+from axd.sessions import takeover
 from axd.store.hosts import credentials, mailboxes
 from axd.store.hosts.credentials import TO_OWNER, Credential, CredentialKind
 from axd.store.hosts.mailboxes import Mailbox
 from axd.store.writer import Transaction
 from registry.addresses import Group, Named
 
-_HARNESS = "http"
 _LONGEST_SECONDS = 100 * 365 * 24 * 3600
 
 
@@ -60,14 +59,8 @@ def mailbox_of(tx: Transaction, token: Credential) -> Mailbox:
     """Return the mailbox that a token acts as, or raise if it no longer may."""
     mailbox = mailboxes.get(tx, token.mailbox) if token.mailbox else None
     assert mailbox, "no mailbox with a token is ever deleted, only marked as removed"
-    refuse_if_taken_over(tx, mailbox)
+    takeover.refuse_token(tx, mailbox)
     return mailbox
-
-
-def refuse_if_taken_over(tx: Transaction, mailbox: Mailbox) -> None:
-    if _is_a_sessions(tx, mailbox):
-        message = f"A session has taken over {mailbox.name}, so no token may act as it."
-        raise AxError("forbidden", message, "Ask the owner for a token with a mailbox of its own.")
 
 
 def _find_or_make(local: LocalHost, tx: Transaction, text: str) -> Mailbox:
@@ -75,20 +68,16 @@ def _find_or_make(local: LocalHost, tx: Transaction, text: str) -> Mailbox:
     if name == TO_OWNER:
         raise AxError("invalid_name", "Mail from `owner` could be taken for yours.", "Choose another name.")
     if (mailbox := mailboxes.by_name(tx, name)) is None:
-        mailboxes.save(tx, mailbox := Mailbox(new_id("b"), name, mailboxes.NO_FOLDER, _HARNESS))
+        mailboxes.save(
+            tx, mailbox := Mailbox(new_id("b"), name, mailboxes.NO_FOLDER, takeover.TOKENS_HARNESS)
+        )
         control_records.issue_listings(local, tx)
-    elif _is_a_sessions(tx, mailbox):
+    elif takeover.is_a_sessions(tx, mailbox):
         message = f"{name} belongs to a session, and a token would speak as that agent."
         raise AxError(
             "not_your_mailbox", message, "Give the program a name of its own.", next="ax agent list"
         )
     return mailbox
-
-
-def _is_a_sessions(tx: Transaction, mailbox: Mailbox) -> bool:
-    """A harness's mailbox counts even while no session is attached, since one will come back to it."""
-    is_a_harnesses = mailbox.automatic or mailbox.harness not in (_HARNESS, attaching.SHELL)
-    return bool(is_a_harnesses or mailbox.handle or mailboxes.attachment(tx, mailbox.id))
 
 
 def _pinned(local: LocalHost, names: Names, text: str) -> str:

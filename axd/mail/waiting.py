@@ -14,7 +14,6 @@ from ax.protocol import results
 from ax.protocol.errors import AxError
 from ax.protocol.requests.mail import Wait
 from ax_platform import processes
-from axd.access import programs
 from axd.base.task_signals import Topic, Watch
 from axd.delivery.core import Core, Passed
 from axd.delivery.failure_reports import awaiting
@@ -24,6 +23,7 @@ from axd.mail.fetcher import Fetcher
 from axd.mail.portions import Room
 from axd.mail.replies import Replies
 from axd.mail.views import Views
+from axd.sessions import takeover
 from axd.sessions.attaching import SessionTracker
 from axd.store.hosts import mailboxes
 from axd.store.hosts.mailboxes import Attachment, Mailbox
@@ -204,7 +204,7 @@ class _Waiter:
         if mailbox is None or mailbox.removed or is_replaced:
             raise _ended(self.mailbox)
         if self.is_shared:  # A peek counts as the notice, which a session that has taken over would miss.
-            programs.refuse_if_taken_over(tx, mailbox)
+            takeover.refuse_token(tx, mailbox)
         return self._look_at_replies(tx, replies) if replies else self._look_further(tx)
 
     def _look_at_replies(self, tx: Transaction, replies: Replies) -> _Look:
