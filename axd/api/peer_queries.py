@@ -4,7 +4,7 @@ from axd.agents import local_agents
 from axd.control.orders import Orders
 from axd.delivery.core import Core
 from axd.fleet import upkeep
-from axd.owner import audit_log, feed_items, merged_log, pausing
+from axd.owner import audit_log, feed_items, kept_mail, merged_log, pausing
 from axd.owner.host_overview import OverviewWatcher
 from axd.peers.exchange.queries import Handler
 from axd.peers.routes import carrier_server
@@ -30,6 +30,8 @@ def handlers(
         "pause": lambda peer, query: pausing.answer(core, peer, query),
         "resume": lambda peer, query: pausing.answer(core, peer, query),
         "log": lambda _, query: merged_log.answer(core, query),
+        "contents": lambda _, query: kept_mail.answer_contents(core, query),
+        "file": lambda _, query: kept_mail.answer_file(core, query),
         "audit": lambda _, query: audit_log.answer(core, query),
         "control.nonce": orders.issue_nonce,
         "control.order": orders.take,

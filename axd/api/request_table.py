@@ -44,7 +44,7 @@ from axd.control import allowing, wake
 from axd.fleet import commands, joining, tokens
 from axd.mail import reading, status
 from axd.mail.conversations import board, open_requests, search, threads
-from axd.owner import audit_log, awaiting, feed_items, mail_log, metrics
+from axd.owner import audit_log, awaiting, feed_items, kept_mail, mail_log, merged_log, metrics
 from axd.peers import hub_commands, pairing, peer_commands
 from axd.store.writer import StoreError
 
@@ -151,7 +151,9 @@ _ENTRIES = (
     _entry(owner.Tail, with_is_owner(mail_log.tail), LOCAL | DEVICE),
     _entry(owner.Graph, with_core(mail_log.graph), LOCAL | DEVICE),
     _entry(owner.ReadThread, with_core(mail_log.read_thread), OWNER | DEVICE),
-    _entry(owner.ReadFile, lambda call, request: reading.read_file(call.core, None, request), DEVICE),
+    _entry(owner.LogThread, with_core(merged_log.thread), DEVICE),
+    _entry(owner.ReadContents, with_core(kept_mail.contents), DEVICE),
+    _entry(owner.ReadFile, with_core(kept_mail.file), DEVICE),
     _entry(owner.Pause, handlers.pause, OWNER | DEVICE),
     _entry(owner.Oversee, handlers.oversee, OWNER | DEVICE),
     # Alerts

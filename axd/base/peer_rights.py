@@ -61,6 +61,8 @@ TABLE: dict[Right, set[Role]] = {
     "pause": {Role.OWN},
     "resume": {Role.OWN},
     "log": {Role.OWN},
+    "contents": {Role.OWN},
+    "file": {Role.OWN},
     "audit": {Role.OWN},
     # An order is obeyed only with `CONTROL_AGENTS`. Others may give one, so that the attempt is recorded.
     "control.nonce": {Role.OWN, Role.WORKER, Role.GUEST},

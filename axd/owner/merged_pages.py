@@ -23,6 +23,7 @@ T = TypeVar("T")
 ROWS_FROM_A_HOST = 200
 """An answer with this many keeps within the decoder's limit on items."""
 _ID_CHARACTERS = 8
+_HERE = "here"
 
 
 class Window(NamedTuple):
@@ -40,7 +41,10 @@ Rows = Callable[[Host, int | None, int], Awaitable[Sequence[tuple[int, T]]]]
 async def page(
     hosts: list[Host], asked: Paging, rows: Rows[T], at: Callable[[T], str], same: Callable[[T], object] = id
 ) -> Page[T]:
-    """Return a page. Items of which `same` gives one value are shown once, if they meet in one page."""
+    """Return a page. Items of which `same` gives one value are shown once, if they meet in one page.
+
+    If this host has one of them, that is the one shown.
+    """
     size, cursors = min(paging.size(asked), ROWS_FROM_A_HOST - 1), _parse(asked.after)
 
     async def ask(host: Host) -> deque[tuple[int, T]] | Unanswered:
@@ -60,7 +64,8 @@ async def page(
         if len(items) == size and same(heads[key]) not in items:
             break
         cursors[key], item = left[key].popleft()
-        items.setdefault(same(item), item)
+        if key == _HERE or same(item) not in items:
+            items[same(item)] = item
     more = bool(full) or any(left.values())
     return {
         "items": list(items.values()),
@@ -71,7 +76,7 @@ async def page(
 
 
 def _key(host: Host) -> str:
-    return host.peer.id[:_ID_CHARACTERS] if host.peer else "here"
+    return host.peer.id[:_ID_CHARACTERS] if host.peer else _HERE
 
 
 def _parse(after: str | None) -> dict[str, int]:

@@ -38,11 +38,29 @@ class ReadThread(NamedTuple):
     paging: Paging
 
 
+class LogThread(NamedTuple):
+    """List what all own hosts have logged of the thread that begins with this ID, newest first."""
+
+    id: str
+    paging: Paging
+
+
+class ReadContents(NamedTuple):
+    """Return what the first of these messages say, or None for each that this own host does not keep.
+
+    The answer has as many as fit, and at least one. This is no fetch.
+    """
+
+    host: str
+    ids: Sequence[str]
+
+
 class ReadFile(NamedTuple):
     """Return the content of a message's file, whoever it was for. This is no fetch."""
 
     id: str
     number: int
+    host: str | None = None
 
 
 class Feed(NamedTuple):

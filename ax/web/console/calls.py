@@ -41,7 +41,7 @@ ORDERS = (
 _OTHERS = (
     *(access.SignIn, access.Identify, fleet.ListTokens, fleet.RevokeToken),
     *(Write, Cancel, owner.ReadFeed, owner.ClearFeed),
-    *(owner.Log, owner.ReadThread, owner.ReadFile),
+    *(owner.Log, owner.LogThread, owner.ReadContents, owner.ReadFile),
     *(fleet.ListMembers, fleet.RevokeMembers, hosts.ListHubs, hosts.CheckHealth),
     *(remote.ShowControl, remote.Audit),
 )
@@ -73,13 +73,17 @@ def make(connection: Connection, asked: Any) -> Any:
             return mail.send(connection, Send([Draft(**asked._asdict())], owner=True))[0]
         case Start():
             return starting.start(connection, asked.agent, asked.text)
-        case owner.ReadFeed() | owner.ReadThread():
+        case owner.ReadFeed():
             page = connection.call(asked)
-            for item in page["items"]:
-                if content := item.get("content", item):
-                    content["tree"] = markdown.tree(content.pop("body"))
-            return page
+            return {**page, "items": [_with_tree(item) for item in page["items"]]}
+        case owner.ReadContents():
+            return [content and _with_tree(content) for content in connection.call(asked)]
     return connection.call(asked, repeatable=type(asked) not in ORDERS)
+
+
+def _with_tree(content: dict[str, Any]) -> dict[str, Any]:
+    tree = markdown.tree(content.pop("body"))
+    return {**content, "tree": tree}
 
 
 def shareable(link: access.Link, public_url: str) -> dict[str, str]:

@@ -189,6 +189,13 @@ def in_thread(tx: Transaction, root: str, scope: Scope | None, after: int, limit
     return sorted({*first, *rest})[:limit]
 
 
+def newest_in_thread(tx: Transaction, root: str, before: int | None, limit: int) -> list[Head]:
+    first = [head for head in heads(tx, HEADS.where(_m.id == root)) if before is None or head.seq < before]
+    query = HEADS if before is None else HEADS.where(_m.seq < before)
+    rest = heads(tx, query.where(_m.thread == root).order_by(_m.seq.desc()).limit(limit))
+    return sorted({*first, *rest}, reverse=True)[:limit]
+
+
 def readable(signed: bytes | None) -> Message | None:
     """Return the message in a stored record, or None if that was refused, pruned or damaged."""
     with contextlib.suppress(ProtocolError, TooNew):

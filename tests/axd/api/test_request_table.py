@@ -42,7 +42,7 @@ PERSONS_ONLY = {
     "LeaveFleet",
     *("RevokeToken", "RevokeAllTokens", "MakeLink", "CreateToken"),
 }
-NO_PROCESS = {"SignIn", "Identify", "ReadMetrics", "ReadFile"}
+NO_PROCESS = {"SignIn", "Identify", "ReadMetrics", "LogThread", "ReadContents", "ReadFile"}
 FOR_SENDERS = {"Send", "Status", "Cancel", "AwaitArrival", "OutputRoom", "Shown", "Identify"}
 FOR_MAILBOXES = {
     *FOR_SENDERS,
@@ -52,7 +52,7 @@ FOR_MAILBOXES = {
 FOR_DEVICES = {
     *("Send", "Status", "Queue", "Cancel", "Retry", "Log", "Tail", "Graph", "ReadThread", "Oversee", "Pause"),
     *("Feed", "WatchFeed", "ReadFeed", "ClearFeed", "ReadFile", "ShowControl", "Audit"),
-    *("Approve", "AnswerPrompt", "Deny"),
+    *("LogThread", "ReadContents", "Approve", "AnswerPrompt", "Deny"),
     *("TailAgent", "AbortAgent", "StartAgent", "StopAgent", "ListPeers", "ListHubs", "CheckHealth"),
     *("ListMembers", "RevokeMembers", "ListTokens", "RevokeToken", "MakeLink", "Identify"),
 }

@@ -17,6 +17,7 @@ from tests.support.fleets import join_by_token
 
 # These are written out, so that a change of rights has to be made in two places.
 NOT_FOR_GUESTS = {"sessions", "outlook", "feed.read", "feed.clear", "pause", "resume", "log", "audit"}
+NOT_FOR_GUESTS |= {"contents", "file"}
 NOT_FOR_WORKERS = NOT_FOR_GUESTS | {
     *(Privilege.SPEAK_AS_OWNER, Privilege.SEND_WITHOUT_MAILBOX, Privilege.ADDRESS_PLACES),
     *(Privilege.SEE_MAILBOX_DETAILS, Privilege.RESTORE_UNMETERED, Privilege.CONTROL_AGENTS),

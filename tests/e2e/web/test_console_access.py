@@ -98,7 +98,7 @@ def test_each_empty_page_says_what_to_do_next(visit, web):
         "mail": "Write to one of your agents",
         "mail/queue": "Write to an agent",
         "mail/graph": "Ask one agent to write to another",
-        "mail/thread/m_nosuch": "Look for it among the older threads",
+        "mail/thread/m_nosuch": "See the latest threads",
         "hosts": "ax fleet invite",
     }
     for place, words in advice.items():

@@ -51,7 +51,7 @@ def test_no_call_is_served_to_a_stranger_or_to_a_programs_token(web):
 @pytest.mark.slow
 def test_an_unlisted_call_and_unfit_fields_are_refused_in_words(web):
     assert "no such call" in call(web, "AllowControl", {}).error["message"]
-    assert "cannot take id" in call(web, "ReadThread", {"id": 7, "paging": {}}).error["message"]
+    assert "cannot take id" in call(web, "LogThread", {"id": 7, "paging": {}}).error["message"]
     assert "cannot take parts" in call(web, "Watch", {"parts": ["traffic"]}).error["message"]
     assert call(web, "Log", {"selection": {}, "paging": {"limit": 2**70}}).status == 400
 

@@ -41,8 +41,8 @@ def test_an_agent_is_watched_written_to_paused_and_aborted(visit, web, desk, cla
     expect(row(page, claude.name)).to_contain_text(str(claude.workspace))
     follow(page, claude.name)
 
-    button(page, "Pause").click()
-    expect(button(page, "Resume")).to_be_visible()
+    button(page, "Pause").press("Enter")
+    expect(button(page, "Resume")).to_be_focused()
     assert desk.ax("agent", "show", claude.name)["paused"]
     page.get_by_role("textbox").fill("How far are you?")
     button(page, "Send").click()
@@ -163,9 +163,47 @@ def test_a_thread_is_a_conversation_whose_attachment_only_downloads(visit, web, 
     expect(page.get_by_role("img", name="busiest pairs")).to_contain_text(f"eve-{name}")
 
 
-def test_a_thread_of_another_host_says_where_its_whole_text_is(visit, web, desk):
-    desk.agent("gus")
-    sent = desk.agent("fay").ax("send", "gus", f"Between us. {'word ' * 40}The end.")["id"]
+def test_a_thread_of_another_host_is_read_whole_and_outlasts_its_absence(visit, web, desk):
+    gus, fay = desk.agent("gus"), desk.agent("fay")
+    (notes := fay.cwd / "notes.bin").write_bytes(bytes(range(256)) * 2000)
+    sent = fay.ax("send", "gus", f"Between us. {'word ' * 40}**The end.**", "--attach", notes)["id"]
     page = visit(web, DESKTOP, f"#/mail/thread/{sent}")
-    expect(message(page, "Between us.")).to_contain_text("A preview. The message is on desk.")
+    expect(message(page, "Between us.").locator(".prose strong")).to_have_text("The end.")
     expect(button(page, "Cancel")).to_have_count(0)
+    with page.expect_download() as download:
+        button(page, "Download notes.bin").click()
+    assert download.value.path().read_bytes() == notes.read_bytes()
+    gus.ax("messages", "fetch", sent)
+    gus.ax("reply", sent, "Noted.")
+    expect(page.locator(".message .prose")).to_contain_text(["The end.", "Noted."])
+
+    desk.kill()
+    expect(page.get_by_role("main")).to_contain_text("Cannot ask desk")
+    expect(page.locator(".message .prose")).to_contain_text(["The end.", "Noted."])
+    desk.ensure_running()
+    expect(page.get_by_role("main")).not_to_contain_text("Cannot ask desk")
+
+
+def test_a_host_that_does_not_give_a_text_leaves_its_preview_and_the_reason(visit, web, desk):
+    desk.agent("ida")
+    sent = desk.agent("hal").ax("send", "ida", f"Between us. {'word ' * 40}The end.")["id"]
+    page = visit(web)
+    why = "Cannot ask desk: ax 0.3.0 there does not know the question."
+    refusal = {"ok": False, "error": {"code": "host_unreachable", "message": why}}
+    page.route("**/ReadContents", lambda route: route.fulfill(json=refusal))
+    go(page, f"#/mail/thread/{sent}")
+    expect(message(page, "Between us.")).to_contain_text(f"This is only a preview. {why}")
+
+
+def test_a_half_written_reply_answers_the_message_that_it_was_begun_for(visit, web, laptop):
+    jo, kit = laptop.agent("jo"), laptop.agent("kit")
+    first = jo.ax("send", "kit", "First.")["id"]
+    page = visit(web, DESKTOP, f"#/mail/thread/{first}")
+    page.get_by_role("textbox").fill("Yes.")
+    kit.ax("messages", "fetch", first)
+    between = kit.ax("reply", first, "Go on.")["id"]
+    jo.ax("messages", "fetch", between)
+    jo.ax("reply", between, "Second.")
+    expect(message(page, "Second.")).to_be_visible()
+    button(page, "Send").click()
+    assert jo.ax("messages", "wait", "--timeout", "60")["parent"] == first

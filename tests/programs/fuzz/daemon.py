@@ -77,7 +77,7 @@ REQUESTS = [
     remote.StopAgent("ann"),
     *(access.MakeLink(), access.SignIn("phone"), access.Identify(), fleet.RevokeAllTokens()),
     *(access.CreateToken("ci", False, ["there/bob", "@all"], 60, True), access.ReadMetrics()),
-    owner.ReadFile("m_a", 0),
+    *(owner.ReadFile("m_a", 0), owner.LogThread("$ours", _PAGE), owner.ReadContents("a", ["$ours"])),
     *(alerts.ListAlertTargets(_PAGE), alerts.RemoveAlertTarget("ntfy"), alerts.TryAlertTargets()),
     mail.OutputRoom("text"),
     mail.AwaitArrival("$ours", "fetched", 0.01),

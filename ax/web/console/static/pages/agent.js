@@ -15,6 +15,7 @@ import { writingBox } from "../parts/writing.js";
 const MESSAGES = 10;
 // Each look is an order, with a row in the audit log. So ax looks again only at an agent that is at work.
 const LOOK_AGAIN_MS = 15_000;
+const NOTHING_YET = "Nothing yet. Write to it here, and its answer also comes to Needs you.";
 const KINDS = { prompt: "Was told", answer: "Said", tool: "Called", event: "Event", screen: "Screen" };
 const ABORTS = {
   ended: "The turn has ended.",
@@ -71,8 +72,11 @@ export function open(address) {
   }
 
   async function load(news) {
+    const asked = pages;
     const log = await mailWith(address, pages);
     const items = await withContents(log.items.toReversed());
+    if (asked !== pages) return;
+    const isSilent = log.errors.some((one) => one.host === host);
     const earlier = () => {
       pages += 1;
       return load(news);
@@ -86,7 +90,7 @@ export function open(address) {
             "ol.messages",
             items.map((item) => message(item, news.host, { isAlone: true })),
           )
-        : h("p.notice", "Nothing yet. What you write here wakes it, and its answer comes to Needs you."),
+        : h("p.notice", isSilent ? `Nothing is known while ${host} does not answer.` : NOTHING_YET),
     );
   }
 
@@ -105,7 +109,7 @@ export function open(address) {
 }
 
 async function mailWith(address, pages) {
-  const none = { items: [] };
+  const none = { items: [], errors: [] };
   if (!isMailbox(address)) return none;
   try {
     return await readLog({ between: ["owner", address] }, pages, MESSAGES);
@@ -159,7 +163,7 @@ function controls({ address, mailbox, session, paused }) {
     mailbox && !session && button("Start", () => offerReopening(address), { style: "primary" }),
     session &&
       confirmed("Abort turn", `End the running turn of ${address}?`, "Its session stays open.", abort),
-    mailbox && button(paused ? "Resume" : "Pause", pause),
+    mailbox && button(paused ? "Resume" : "Pause", pause, { key: "pause" }),
     session &&
       confirmed(
         "Stop",

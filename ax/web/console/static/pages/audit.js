@@ -13,7 +13,9 @@ export function open() {
   let pages = 1;
 
   async function load() {
+    const asked = pages;
     const log = await paged(pages, ENTRIES, (paging) => call("Audit", { all_hosts: true, paging }));
+    if (asked !== pages) return;
     const older = () => {
       pages += 1;
       return load();

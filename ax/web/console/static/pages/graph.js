@@ -3,7 +3,7 @@
 import { h, redraw, svg } from "../dom.js";
 import { empty, unanswered } from "../parts/controls.js";
 import { row, rows, tabbed } from "../parts/lists.js";
-import { nameOf } from "../parts/message.js";
+import { isAx, nameOf } from "../parts/message.js";
 import { readLog } from "../parts/reading.js";
 import { facts, plural, when } from "../parts/text.js";
 
@@ -43,7 +43,7 @@ export function open() {
 function pairsOf(items) {
   const pairs = new Map();
   // ax's own notices are no talk.
-  for (const item of items.filter(({ from }) => !/^ax@[^/]*$/.test(from))) {
+  for (const item of items.filter(({ from }) => !isAx(from))) {
     for (const { to } of item.recipients) {
       const ends = [nameOf(item.from), nameOf(to)];
       const key = ends.toSorted().join(" ");

@@ -105,7 +105,7 @@ function pauseButton(host, news) {
     toast(paused ? `Paused every agent on ${host}. Mail keeps arriving.` : `Resumed every agent on ${host}.`);
     refresh();
   }
-  return button(label, work, { name: `${label} ${host}` });
+  return button(label, work, { name: `${label} ${host}`, key: "pause" });
 }
 
 function confirmRevoking({ alias, id }) {

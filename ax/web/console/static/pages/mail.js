@@ -8,6 +8,7 @@ import { readLog } from "../parts/reading.js";
 import { facts, when } from "../parts/text.js";
 
 const MESSAGES = 60;
+const PREVIEW = 100; // The daemon cuts a text at this many characters.
 
 export const open = (tab) => (tab === "queue" ? underWay() : threads());
 
@@ -16,7 +17,9 @@ function threads() {
   let pages = 1;
 
   async function load() {
+    const asked = pages;
     const log = await readLog({}, pages, MESSAGES);
+    if (asked !== pages) return;
     const older = () => {
       pages += 1;
       return load();
@@ -39,7 +42,7 @@ function threads() {
 }
 
 /** Return a message's preview without the commonest marks of Markdown. */
-const gist = ({ preview }) => preview?.replace(/\*\*|`/g, "");
+const gist = ({ preview }) => preview && preview.replace(/\*\*|`/g, "") + (preview.length < PREVIEW ? "" : "…");
 
 /** The newest message comes first. */
 function threadRow(items) {
@@ -47,7 +50,7 @@ function threadRow(items) {
   const parties = new Set(
     items.toReversed().flatMap((item) => nameOf(`${item.from},${item.to}`).split(", ")),
   );
-  const title = first.subject ?? (gist(first) || "A long message");
+  const title = first.subject ?? (gist(first) || "No subject");
   return row({
     key: last.thread,
     href: `#/mail/thread/${last.thread}`,

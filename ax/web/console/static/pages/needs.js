@@ -53,13 +53,19 @@ export function open(linked, signal) {
   }
 
   function add(item, isOpening) {
-    const card = new Card(item, drawRest);
+    const card = new Card(item, { onSettled: drawRest, onGrown: () => hesitateAfter(card) });
     cards.set(item.key, card);
     list.append(card.node);
     if (isOpening) return;
     announcement.textContent = `New: ${card.node.ariaLabel}`;
     newest.disconnect();
     newest.observe(card.node);
+  }
+
+  /** The cards below one that has grown have moved, perhaps seconds after the press that asked for it. */
+  function hesitateAfter(grown) {
+    const all = [...cards.values()];
+    for (const card of all.slice(all.indexOf(grown) + 1)) card.hesitate();
   }
 
   function drawRest() {

@@ -33,9 +33,10 @@ export class Card {
   #isGlancing = false;
   #glance;
 
-  constructor(item, onSettled) {
+  constructor(item, { onSettled, onGrown }) {
     this.item = item;
     this.onSettled = onSettled;
+    this.onGrown = onGrown;
     this.isSettled = false;
     const [label, tone] = CAUSES[item.prompt?.kind] ?? CAUSES[item.cause];
     const { body, draft, submit, work, buttons = [] } = this.#parts();
@@ -185,9 +186,10 @@ export class Card {
         import("./content.js"),
       ]);
       const whole = items.find((one) => one.address === item.address) ?? items[0];
-      text.replaceChildren(content(item.id, whole));
+      text.replaceChildren(content(item, whole));
       if (whole.cut)
         text.append(h("p.muted", `The rest is on ${item.host}:`), command(`ax admin thread ${item.id}`));
+      this.onGrown();
     };
     if (item.cut) text.append(button("Read all of it", readWhole));
 

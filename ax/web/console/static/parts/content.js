@@ -1,13 +1,14 @@
 // Shows all that a message holds: its text, data, references and attachments.
 
-import { Failure, call } from "../api.js";
+import { call } from "../api.js";
 import { h } from "../dom.js";
 import { button } from "./controls.js";
 import { prose, visible } from "./text.js";
 
 const KEEP_DOWNLOAD_MS = 60_000;
 
-export function content(id, { tree, data, refs, attachments }) {
+/** `host` keeps the message. */
+export function content({ id, host }, { tree, data, refs, attachments }) {
   return h(
     "div.content",
     prose(tree),
@@ -17,20 +18,14 @@ export function content(id, { tree, data, refs, attachments }) {
       h(
         "div.attachment",
         h("span", visible(file.name), h("small", size(file.size))),
-        button("Download", () => download(id, number, file.name), { name: `Download ${file.name}` }),
+        button("Download", () => download({ id, number, host }, file.name), { name: `Download ${file.name}` }),
       ),
     ),
   );
 }
 
-async function download(id, number, name) {
-  const bytes = await call("ReadFile", { id, number }).catch((error) => {
-    if (error.code !== "unknown_message") throw error;
-    throw new Failure({
-      message: "This file is kept on the sender's host.",
-      hint: "Only a console that is served there can download it.",
-    });
-  });
+async function download(which, name) {
+  const bytes = await call("ReadFile", which);
   // With any other type, a browser could open the file as a page of this site.
   const file = new Blob([bytes], { type: "application/octet-stream" });
   const href = URL.createObjectURL(file);

@@ -61,10 +61,14 @@ export async function attempt(control, work, report = (error) => toast(explanati
   }
 }
 
-/** The style is "primary", "danger" or "plain". A `name` tells a screen reader what it acts on. */
-export function button(label, work, { style, name } = {}) {
+/**
+ * The style is "primary", "danger" or "plain". A `name` tells a screen reader what it acts on.
+ *
+ * A button whose label changes needs a `key`, or it loses the focus when it does.
+ */
+export function button(label, work, { style, name, key = label } = {}) {
   const onclick = (event) => attempt(event.currentTarget, work);
-  const attributes = { type: "button", class: style, "aria-label": name, "data-key": label, onclick };
+  const attributes = { type: "button", class: style, "aria-label": name, "data-key": key, onclick };
   return h("button", attributes, label);
 }
 

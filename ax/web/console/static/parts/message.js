@@ -12,6 +12,7 @@ const TONES = { fetched: "good", delivered: "quiet", cancelled: "quiet", expired
 
 export const isMailbox = (party) => /^[^/@]+\/[a-z0-9][a-z0-9._-]*$/.test(party);
 export const isOwner = (party) => /^owner@[^/]*$/.test(party);
+export const isAx = (party) => /^ax@[^/]*$/.test(party);
 
 /** Name a party, or a list of them with commas. */
 export function nameOf(parties) {
@@ -57,27 +58,24 @@ export function message(item, host, { isAlone = false } = {}) {
       "div.bubble",
       item.revoked && h("p.notice.bad", "Its host has been revoked since. Do not trust it."),
       isAlone && !item.parent && item.subject && h("p", h("strong", h("bdi", item.subject))),
-      item.content ? content(item.id, item.content) : preview(item, host),
+      item.content ? content(item, item.content) : preview(item),
     ),
     h("footer", item.recipients.map(recipient), h("div.buttons", actions(item, host, "plain"), inThread)),
   );
 }
 
-function preview(item, host) {
-  if (!item.host || item.host === host) return h("p.muted", "Its text is not kept here.");
+function preview({ id, host, preview, unread }) {
+  if (!unread) return h("p.muted", `Its text is not kept on ${host}.`);
   return [
-    item.preview && h("p", h("bdi", item.preview)),
-    h(
-      "details",
-      h("summary", `A preview. The message is on ${item.host}.`),
-      command(`ax admin thread ${item.id}`),
-    ),
+    preview && h("p", h("bdi", preview)),
+    h("p.muted", `This is only a preview. ${unread} To read it all, run this there:`),
+    command(`ax admin thread ${id}`),
   ];
 }
 
-/** Only the host that sent a message can cancel or retry it. */
-export function actions({ id, to, direction, recipients, host: keeper }, host, style) {
-  if (direction === "in" || (keeper ?? host) !== host) return null;
+/** Only the host that sent a message can cancel or retry it. ax's own reports are left alone. */
+export function actions({ id, from, to, direction, recipients, host: keeper }, host, style) {
+  if (direction === "in" || (keeper ?? host) !== host || isAx(from)) return null;
   const has = (...states) => recipients.some((one) => states.includes(one.state) && !isOwner(one.to));
   const change = async (make, name) => {
     toast(`To ${nameOf(to)}: ${progress(await make(name, { id, owner: true }))}.`);

@@ -40,7 +40,9 @@ function lines(text, isDiff) {
  */
 export function choices({ questions }, key, chosen) {
   const isText = (value) => typeof value === "string";
-  const isOption = (option) => isText(option?.label);
+  // A reply to several questions is divided at these, so such a label could answer the next question too.
+  const divides = (label) => questions.length > 1 && /[;\p{Cc}\p{Zl}\p{Zp}]/u.test(label);
+  const isOption = (option) => isText(option?.label) && !divides(option.label);
   const isQuestion = (one) =>
     isText(one?.question) && Array.isArray(one.options) && one.options.every(isOption);
   if (!Array.isArray(questions) || !questions.length || !questions.every(isQuestion)) return null;
