@@ -1,6 +1,7 @@
 """Lists each request that a client can make, with its handler and who may make it. Any other is refused."""
 
 import contextlib
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
@@ -21,7 +22,7 @@ from ax.protocol.requests import (
     remote,
 )
 from axd import auditing
-from axd.access import devices, listing, programs
+from axd.access import devices, listing, program_limits, programs
 from axd.agents import lifecycle, lookup, session_list, setup
 from axd.alerts import commands as alert_commands
 from axd.api import acts, handlers, queue_handlers
@@ -45,7 +46,7 @@ from axd.control import allowing, wake
 from axd.fleet import commands, joining, tokens
 from axd.mail import reading, status
 from axd.mail.conversations import board, open_requests, search, threads
-from axd.owner import audit_log, awaiting, feed_items, mail_log, metrics
+from axd.owner import audit_log, awaiting, feed_items, kept_mail, mail_log, merged_log, metrics
 from axd.peers import hub_commands, pairing, peer_commands
 from axd.queues import commands as queue_commands
 from axd.store.writer import StoreError
@@ -60,7 +61,7 @@ DEVICE = frozenset({Kind.DEVICE})
 """A signed-in browser has the owner's rights for what the console does. It cannot let in a host."""
 READER = frozenset({Kind.MAILBOX})
 SENDER = READER | {Kind.SENDER}
-"""These are programs' tokens. `programs.check_request` narrows what they may put in a request."""
+"""These are programs' tokens. `program_limits` narrows what they may put in a request."""
 METRICS = frozenset({Kind.METRICS})
 PRESENTING = SENDER | DEVICE | METRICS | {Kind.LINK}
 
@@ -162,7 +163,9 @@ _ENTRIES = (
     _entry(owner.Tail, with_is_owner(mail_log.tail), LOCAL | DEVICE),
     _entry(owner.Graph, with_core(mail_log.graph), LOCAL | DEVICE),
     _entry(owner.ReadThread, with_core(mail_log.read_thread), OWNER | DEVICE),
-    _entry(owner.ReadFile, lambda call, request: reading.read_file(call.core, None, request), DEVICE),
+    _entry(owner.LogThread, with_core(merged_log.thread), DEVICE),
+    _entry(owner.ReadContents, with_core(kept_mail.contents), DEVICE),
+    _entry(owner.ReadFile, with_core(kept_mail.file), DEVICE),
     _entry(owner.Pause, handlers.pause, OWNER | DEVICE),
     _entry(owner.Oversee, handlers.oversee, OWNER | DEVICE),
     # Alerts
@@ -224,16 +227,16 @@ async def dispatch(call: Call, request: tuple[Any, ...]) -> dict[str, Any]:
     if not await call.principal.is_one_of(callers):
         refusal = _refusal(call, callers)
         if act:
+            act = act._replace(target=None) if call.credential else act  # A token's own text is never kept.
             await auditing.refused(call.core, await call.asker(), act, refusal.code)
         raise refusal
+    work: Callable[[], handlers.Result] = functools.partial(entry.handler, call, request)
     if call.credential and call.credential.mailbox:
-        programs.check_request(call.credential, request)
+        work = functools.partial(program_limits.serve, call.core.waiters, call.credential, request, work)
     if act and not act.only_refusal:
-        data = await auditing.recorded(
-            call.core, await call.asker(), act, lambda: entry.handler(call, request)
-        )
+        data = await auditing.recorded(call.core, await call.asker(), act, work)
     else:
-        data = await entry.handler(call, request)
+        data = await work()
     answer: dict[str, Any] = {"data": data}
     mailbox = call.known_actor.acting if call.known_actor else None
     if mailbox and call.caller.wants_attention and not isinstance(request, conversations.Todo):

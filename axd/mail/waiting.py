@@ -23,6 +23,7 @@ from axd.mail.portions import Room
 from axd.mail.refusals import ATTENTIONS, check_attention
 from axd.mail.replies import Replies
 from axd.mail.views import Views
+from axd.sessions import takeover
 from axd.sessions.attaching import SessionTracker
 from axd.store.hosts import mailboxes
 from axd.store.hosts.mailboxes import Attachment, Mailbox
@@ -59,7 +60,7 @@ async def wait(
             raise AxError("unknown_message", message, next="ax messages sent")
     attachment = await _attachment(core.store, mailbox)
     session = await tracker.live(attachment)
-    waiter = _Waiter(core, mailbox, request, asked, attachment if session else None, room)
+    waiter = _Waiter(core, mailbox, request, asked, attachment if session else None, room, is_shared)
 
     topics: list[Topic] = [("mailbox", mailbox.id), ("attachment", mailbox.id)]
     if asked is not None:
@@ -180,6 +181,7 @@ class _Waiter:
     asked: Head | None
     attachment: Attachment | None
     room: Room | None
+    is_shared: bool
 
     async def look(self) -> _Found:
         """Return the awaited message if it has come, and what the client is to confirm."""
@@ -201,6 +203,8 @@ class _Waiter:
         is_replaced = (current and current.id) != (self.attachment and self.attachment.id)
         if mailbox is None or mailbox.removed or is_replaced:
             raise _ended(self.mailbox)
+        if self.is_shared:  # A peek counts as the notice, which a session that has taken over would miss.
+            takeover.refuse_token(tx, mailbox)
         return self._look_at_replies(tx, replies) if replies else self._look_further(tx)
 
     def _look_at_replies(self, tx: Transaction, replies: Replies) -> _Look:

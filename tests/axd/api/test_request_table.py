@@ -43,7 +43,7 @@ PERSONS_ONLY = {
     "LeaveFleet",
     *("RevokeToken", "RevokeAllTokens", "MakeLink", "CreateToken"),
 }
-NO_PROCESS = {"SignIn", "Identify", "ReadMetrics", "ReadFile"}
+NO_PROCESS = {"SignIn", "Identify", "ReadMetrics", "LogThread", "ReadContents", "ReadFile"}
 FOR_SENDERS = {"Send", "Status", "Cancel", "AwaitArrival", "OutputRoom", "Shown", "Identify"}
 FOR_MAILBOXES = {
     *FOR_SENDERS,
@@ -53,7 +53,8 @@ FOR_MAILBOXES = {
 FOR_DEVICES = {
     *("Send", "Status", "Queue", "Cancel", "Retry", "Log", "Tail", "Graph", "ReadThread", "Oversee", "Pause"),
     *("Feed", "WatchFeed", "ReadFeed", "ClearFeed", "ReadFile", "ShowControl", "Audit"),
-    *("Approve", "AnswerPrompt", "Deny", "ListQueues", "ListTasks"),
+    *("LogThread", "ReadContents", "Approve", "AnswerPrompt", "Deny"),
+    *("ListQueues", "ListTasks"),
     *("TailAgent", "AbortAgent", "StartAgent", "StopAgent", "ListPeers", "ListHubs", "CheckHealth"),
     *("ListMembers", "RevokeMembers", "ListTokens", "RevokeToken", "MakeLink", "Identify"),
 }

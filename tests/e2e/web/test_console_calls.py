@@ -35,6 +35,7 @@ def fields_of(given):
 @pytest.mark.slow
 def test_no_call_is_served_to_a_stranger_or_to_a_programs_token(web):
     token = web.token("ci")
+    audited = web.machine.call(remote.Audit())["items"]
     asked = {"Watch": {}, "MakeLink": {}, "Log": {"selection": {}, "paging": {}}, "Pause": {"paused": True}}
     asked |= {
         "Write": {"id": "m_" + "a" * 20, "to": "ci", "text": "hi"},
@@ -44,12 +45,13 @@ def test_no_call_is_served_to_a_stranger_or_to_a_programs_token(web):
         sent = {"json": fields, "headers": {"Ax-Order": name}}
         assert web.request("POST", f"/console/{name}", **sent).status == 401
         assert web.request("POST", f"/console/{name}", token=token, **sent).status == 403
+    assert web.machine.call(remote.Audit())["items"] == audited
 
 
 @pytest.mark.slow
 def test_an_unlisted_call_and_unfit_fields_are_refused_in_words(web):
     assert "no such call" in call(web, "AllowControl", {}).error["message"]
-    assert "cannot take id" in call(web, "ReadThread", {"id": 7, "paging": {}}).error["message"]
+    assert "cannot take id" in call(web, "LogThread", {"id": 7, "paging": {}}).error["message"]
     assert "cannot take parts" in call(web, "Watch", {"parts": ["traffic"]}).error["message"]
     assert call(web, "Log", {"selection": {}, "paging": {"limit": 2**70}}).status == 400
 

@@ -3,9 +3,11 @@
 import concurrent.futures
 import datetime
 import ipaddress
+import shutil
 import signal
 import socket
 import ssl
+from pathlib import Path
 
 import psutil
 import pytest
@@ -14,6 +16,8 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from prometheus_client.parser import text_string_to_metric_families
 
+import ax
+from ax.protocol import VERSION
 from ax.protocol.requests.remote import Audit
 from tests.support.machines import eventually, reserve_port
 from tests.support.web import Web
@@ -114,7 +118,7 @@ def test_login_prints_a_fresh_link_and_a_code_for_another_device(web):
 def test_it_holds_no_key_and_opens_no_store(web):
     web.request("GET", "/metrics", token=web.token("--metrics"))
     opened = [one.path for one in psutil.Process(web.process.pid).open_files()]
-    assert [path for path in opened if "/.ax/" in path] == [str(web.machine.home / "console-address")]
+    assert [Path(path).parent.name for path in opened if "/.ax/" in path] == ["console-addresses"]
 
 
 def test_an_agent_gets_no_link_and_no_token(web):
@@ -162,6 +166,14 @@ def test_a_port_in_use_is_refused_and_the_running_console_keeps_its_links(web):
     assert web.machine.ax("web", "login")["url"] == PUBLIC
 
 
+def test_links_lead_to_the_first_server_again_once_a_second_has_ended(web):
+    for _ in range(2):
+        with Web(web.machine) as second:
+            assert web.machine.ax("web", "login")["url"] == second.url
+            assert len(list((web.machine.home / "console-addresses").iterdir())) == 2
+        assert web.machine.ax("web", "login")["url"] == PUBLIC
+
+
 def test_it_serves_tls_and_outlives_the_daemon_without_starting_one(machines):
     a = machines.running("a")
     flags = certificate(a.cwd)
@@ -190,3 +202,17 @@ def test_no_link_is_given_once_it_has_ended(machines, ending):
         assert web.process.wait(60) == (-ending if ending == signal.SIGKILL else 0)
         assert web.process.stdout.read() == b""
     assert a.fails("web", "login")["code"] == "web_not_running"
+
+
+def test_after_an_upgrade_in_place_mcp_asks_for_a_restart(machines, tmp_path):
+    a, installed = machines.running("a"), tmp_path / "site/ax"
+    shutil.copytree(Path(ax.__file__).parent, installed)
+    token = a.ax("token", "create", "ci")["token"]
+    a.env["PYTHONPATH"] = str(installed.parent)
+    with Web(a) as web:
+        release = installed / "protocol/__init__.py"
+        release.write_text(release.read_text().replace(VERSION, "99.0.0"))
+        answer = web.request("POST", "/mcp", token=token, json={})
+        assert (answer.status, answer.error["code"]) == (503, "version_mismatch")
+        assert "restart `ax web`" in answer.error["hint"]
+        assert web.request("GET", "/api/v1/inbox", token=token).status == 200

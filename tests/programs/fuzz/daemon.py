@@ -78,7 +78,7 @@ REQUESTS = [
     remote.StopAgent("ann"),
     *(access.MakeLink(), access.SignIn("phone"), access.Identify(), fleet.RevokeAllTokens()),
     *(access.CreateToken("ci", False, ["there/bob", "@all"], 60, True), access.ReadMetrics()),
-    owner.ReadFile("m_a", 0),
+    *(owner.ReadFile("m_a", 0), owner.LogThread("$ours", _PAGE), owner.ReadContents("a", ["$ours"])),
     *(
         queues.CreateQueue("jobs", 60, 2, "default", ["there"]),
         queues.RemoveQueue("old"),
