@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import shlex
 import time
 from typing import TYPE_CHECKING
 
@@ -47,8 +46,7 @@ def _take(connection: Connection, request: Take) -> Message:
 
     task: Message | None = mail.call_across_restarts(connection, request, renewed, deadline)
     if task is None:
-        again = connection.command(f"ax queue take {shlex.quote(request.queue)}")
-        raise AxError("timeout", "No task came in time, and the daemon is stopped.", next=again)
+        raise AxError("timeout", "No task came in time, and the daemon is stopped.")
     mail.parse_data(task)
     if "next" in task:
         task["next"] = connection.command(task["next"])

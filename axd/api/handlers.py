@@ -163,7 +163,23 @@ async def message_status(call: Call, request: mail.Status) -> object:
         return await with_transaction(status.status_of_sent)(call, request)
     viewers = None if request.owner else await (await call.actor()).viewers()
     is_owner = await call.is_owner()
-    return await call.core.store.run(lambda tx: status.status(call.core, tx, request, viewers, is_owner))
+    try:
+        return await call.core.store.run(lambda tx: status.status(call.core, tx, request, viewers, is_owner))
+    except AxError as error:
+        if error.code != "unknown_message" or request.owner or not (mailbox := await _mailbox_if_any(call)):
+            raise
+        if found := await call.core.store.run(
+            lambda tx: status.of_taken_task(call.core, tx, mailbox, request)
+        ):
+            return found
+        raise
+
+
+async def _mailbox_if_any(call: Call) -> Mailbox | None:
+    try:
+        return await call.mailbox()
+    except AxError:
+        return None
 
 
 async def await_arrival(call: Call, request: mail.AwaitArrival) -> object:

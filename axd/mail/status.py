@@ -21,15 +21,13 @@ def status(
     """Look among the `viewers`' mail or, with None, among all mail, whose text only the owner sees."""
     scope = None if viewers is None else Scope(core.local.id, [one.id for one in viewers])
     views = Views(core, tx)
-    try:
-        head = views.find(request.id, scope)
-    except AxError:
-        taken = (leased.find(core, tx, one.id, request.id) for one in viewers or ())
-        if lease := next(filter(None, taken), None):
-            return leased.status(core, tx, lease)
-        raise
-    found = views.status(head, scope)
+    found = views.status(views.find(request.id, scope), scope)
     return found if scope or is_owner else without_text(found)
+
+
+def of_taken_task(core: Core, tx: Transaction, mailbox: Mailbox, request: Status) -> results.Status | None:
+    lease = leased.find(core, tx, mailbox.id, request.id)
+    return leased.status(core, tx, lease) if lease else None
 
 
 def status_of_sent(core: Core, tx: Transaction, mailbox: Mailbox, request: Status) -> results.Status:

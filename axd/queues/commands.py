@@ -45,10 +45,11 @@ async def create(service: Queues, request: CreateQueue) -> results.NamedQueue:
         raise AxError("usage", "--lease takes 1s to 24h.", "Leave it out for ten minutes.")
     if not 1 <= tries <= _MOST_TRIES:
         raise AxError("usage", f"--tries takes 1 to {_MOST_TRIES}.", "Leave it out for three.")
+    written = request.name if "/" in request.name else parse_name(request.name)
     team = mailboxes.DEFAULT_TEAM if request.team is None else parse_name(request.team)
 
     def job(tx: Transaction) -> results.NamedQueue:
-        names, name = Names(local, tx), local_name(local, tx, request.name, "invalid_name")
+        names, name = Names(local, tx), local_name(local, tx, written, "invalid_name")
         mailbox = mailboxes.by_name(tx, name) or Mailbox(
             new_id("b"), name, mailboxes.NO_FOLDER, mailboxes.QUEUE
         )

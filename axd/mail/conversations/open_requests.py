@@ -12,7 +12,6 @@ from axd.base import paging
 from axd.base.timestamps import timestamp
 from axd.delivery import control_records, outcomes, states
 from axd.delivery.core import Core
-from axd.delivery.naming import Names
 from axd.delivery.settling import owner_questions, tasks
 from axd.mail import leased
 from axd.mail.fetcher import received
@@ -98,7 +97,15 @@ async def pending(core: Core, mailbox: Mailbox, request: Pending) -> results.Pag
         items += some
     if request.direction != "incoming":
         items += await core.store.run(outgoing)
-    return paging.of_pairs(request.paging, sorted(items, key=lambda item: item[0]))
+    page = paging.of_pairs(request.paging, sorted(items, key=lambda item: item[0]))
+    # A task that was taken has no number in this store to page by, so all of those lead the first page.
+    if request.direction != "outgoing" and not (after or request.stale):
+        page["items"][:0] = await core.read(
+            lambda tx: [
+                leased.owed(core, tx, one) for one in leases.held(tx, mailbox.id, limits.LARGEST_PAGE)
+            ]
+        )
+    return page
 
 
 def todo(core: Core, tx: Transaction, mailbox: Mailbox, request: Todo) -> results.Todo:
@@ -132,7 +139,8 @@ class _Agenda:
     def __init__(self, core: Core, tx: Transaction, mailbox: Mailbox) -> None:
         self._tx = tx
         self._mailbox = mailbox
-        self._names = Names(core.local, tx)
+        self._views = Views(core, tx)
+        self._names = self._views.names
         self._absence = functools.cache(functools.partial(absence_of, core.local, tx))
 
     def owes(self, rows: list[Delivery], *, only_stale: bool = False) -> Iterator[_Item]:
@@ -185,7 +193,7 @@ class _Agenda:
         latest = outcomes.latest(self._tx, head.seq)
         marks = [latest[row.position].state for row in rows if row.position in latest]
         why_stale = self._why_stale(head, rows[0])
-        return {
+        item: results.Owed = {
             "id": head.id,
             "thread": head.root,
             "direction": direction,
@@ -202,6 +210,9 @@ class _Agenda:
             "why_stale": why_stale,
             "next": command,
         }
+        if task := next((row for row in rows if row.task), None):
+            item["task"] = self._views.task(task.as_task(), task.host)
+        return item
 
     def _why_stale(self, head: Head, row: Delivery) -> str | None:
         if not row.open:

@@ -5,7 +5,6 @@ import functools
 import hashlib
 import math
 import re
-import shlex
 from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple, cast
@@ -148,4 +147,4 @@ def _timeout(place: Place, trouble: Unanswered | None) -> AxError:
     message = f"No task came from {place.address} in time."
     if trouble:
         message += f" Its host cannot be asked: {trouble}."
-    return AxError("timeout", message, next=f"ax queue take {shlex.quote(place.address)}")
+    return AxError("timeout", message, "An agent that has joined the queue is woken for the next one.")

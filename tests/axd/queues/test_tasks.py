@@ -29,6 +29,9 @@ async def test_a_task_is_taken_and_its_result_is_the_senders_answer(
     assert [one["id"] for one in (await taker.call(conversations.Todo()))["owes"]] == [task["id"]]
     assert (await becomes(sender, sent["id"], "taken"))["taken_by"] == f"{taker_on}/bob"
     assert (await sender.call(mail.Status(sent["id"])))["state"] == "fetched"
+    for agent in (sender, taker):
+        [owed] = (await agent.call(conversations.Pending(None, False, Paging())))["items"]
+        assert (owed["id"], owed["task"]["state"]) == (sent["id"], "taken")
 
     result = await taker.reply(task["id"], "Looks good.", files=[("notes.txt", b"notes")])
     answer = await sender.wait(reply_to=sent["id"])
