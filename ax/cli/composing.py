@@ -206,6 +206,8 @@ def send(run: Run, given: dict[str, Any], *, owner: bool = False, label: str | N
             sent = mail.send_until(run.connection, request, until, timeout, follow)
     else:
         sent = send_request(run, request)
+    if "accepted" in sent:  # The queue may have accepted a result while this followed it.
+        sent["accepted"] = sent["state"] == "fetched"
     if waits:
         mail.await_reply(run.connection, sent, timeout, run.output)
     try:

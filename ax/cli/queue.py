@@ -9,9 +9,7 @@ from ax.protocol.requests.queues import CreateQueue, JoinQueue, LeaveQueue, List
 from ax.text import mail
 from ax.text import queues as render
 
-queue = group(
-    "queue", "Share work: each task sent to a queue goes to one agent.", "ax queue take desk/reviews"
-)
+queue = group("queue", "Share work: each task sent to a queue goes to one agent.", "ax queue list")
 
 
 @command(group=queue, example="ax queue create reviews --lease 30m --tries 2")
