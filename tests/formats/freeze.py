@@ -253,7 +253,7 @@ async def freeze(scratch, out):
 
 def _anonymise(store, scratch):
     with contextlib.closing(sqlite3.connect(store, isolation_level=None)) as db:
-        db.execute("UPDATE mailboxes SET workspace = ?", (WORKSPACE,))
+        db.execute("UPDATE mailboxes SET workspace = ? WHERE workspace != ''", (WORKSPACE,))
         db.execute("UPDATE listings SET mailboxes = replace(mailboxes, ?, '/nonexistent')", (str(scratch),))
         db.execute("VACUUM")
     assert bytes(scratch) not in store.read_bytes(), "the store names a folder of this machine"

@@ -66,7 +66,7 @@ async def test_unfinished_mail_open_requests_and_recent_mail_are_kept(two, autoj
 
 @pytest.mark.parametrize("compacted", [True, False])
 async def test_no_pruned_text_is_left_on_the_disk_and_kept_mail_is_still_found(
-    two, autojump_clock, monkeypatch, compacted
+    two, autojump_clock, monkeypatch, compacted, empty_store
 ):
     a, b, ann, bob = two
     texts = {
@@ -89,7 +89,7 @@ async def test_no_pruned_text_is_left_on_the_disk_and_kept_mail_is_still_found(
         assert (await host.call(archive.Compact()))["not_compacted"] == (None if compacted else "too_large")
         assert SECRET[3:].encode() not in on_disk(host)  # the index drops what a word shares with the last
         assert (await host.call(archive.Compact(at_any_size=True)))["not_compacted"] is None
-        assert Path(host.home.store).stat().st_size < 400_000 < before
+        assert Path(host.home.store).stat().st_size < empty_store.stat().st_size + 60_000 < before
     assert (await found(ann, f"{SECRET}b"), await found(ann, "pterosaur")) == ([], [kept])
 
 
