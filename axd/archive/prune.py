@@ -23,6 +23,7 @@ from axd.store import facts
 from axd.store.blobs import name_of
 from axd.store.mail import messages, pruning
 from axd.store.mail.pruning import Candidate
+from axd.store.queues import leases
 from axd.store.writer import Store, StoreError, Transaction
 from crypto.records import Message
 
@@ -35,7 +36,17 @@ COMPACT_BYTES = 256 * limits.MIB
 async def step(core: Core, request: Prune) -> PruneStep:
     """Prune one batch of messages. The client repeats this until it has been through them all."""
     before = _cutoff(core.local, request.older_than)
+    if not (request.after or request.dry_run):
+        while await core.store.run(lambda tx: _forget_tasks(tx, before)):
+            pass
     return await core.store.run(lambda tx: _step(core.local, tx, request, before))
+
+
+def _forget_tasks(tx: Transaction, before: int) -> int:
+    """Delete some of the tasks that this host's takers have finished with, and return how many."""
+    if count := leases.forget_ended(tx, before + 1, _BATCH):
+        facts.PRUNED_SPACE_KEPT.put(tx, True)
+    return count
 
 
 def _cutoff(local: LocalHost, older_than: float) -> int:

@@ -209,7 +209,10 @@ class RecipientFinder:
         if peer is not None and peer.removed:
             message = f"{parent.id} is from {peer.alias}, which is no longer paired."
             raise AxError("unknown_host", message, "Pair the hosts again.")
-        if absence_of(self._local, self._tx, parent.origin, parent.sender) is Absence.REMOVED:
+        # A route can bring a new mailbox's mail ahead of its listing, and a queue could not try again.
+        heeds_listing = not (peer and self._sender and self._sender.is_queue)
+        absence = absence_of(self._local, self._tx, parent.origin, parent.sender)
+        if heeds_listing and absence is Absence.REMOVED:
             raise AxError(
                 "unknown_recipient",
                 f"Nobody could read a reply to {parent.id}: {Absence.REMOVED}.",

@@ -8,7 +8,7 @@ from axd.base.local_host import LocalHost
 from axd.base.peer_rights import Privilege
 from axd.delivery import control_records, outcomes, transitions
 from axd.delivery.core import Core
-from axd.delivery.settling import sweeps
+from axd.delivery.settling import sweeps, tasks
 from axd.delivery.settling.sweeps import Sweep
 from axd.delivery.states import Event
 from axd.peers.exchange import waste_quota
@@ -95,13 +95,24 @@ def _offer_batch(core: Core, peer: Peer, tx: Transaction, rows: list[Delivery]) 
     local = core.local
     sent = [row for row in rows if (row.origin, row.host) == (local.id, peer.id)]
     deadline = tx.now + limits.LIFETIME_SECONDS * 1000
-    renewed = (row._replace(expires_at=deadline, revision=0) for row in sent if row.state == "delivered")
+    # Its next receipt says how a task stands, in revisions that may have started again.
+    renewed = (
+        row._replace(state="delivered", expires_at=deadline, revision=0, task=None, tries=0, taken_by=None)
+        for row in sent
+        if _is_left_with_the_peer(row)
+    )
     transitions.advance(core, tx, renewed, Event.PEER_RESTORED)
     cancelled = (row for row in sent if row.state in _CANCELLED)
     control_records.issue_cancellations(local, tx, cancelled)
     received = [row for row in rows if row.origin == peer.id and row.state in _RECEIPTED]
     control_records.issue_receipts(local, tx, received)
     _charge(tx, peer, len(received) + _retell(local, tx, peer.id, rows))
+
+
+def _is_left_with_the_peer(row: Delivery) -> bool:
+    """Fetched mail is with its reader. A task that was taken still needs its queue, until that answers."""
+    is_unanswered = row.task in tasks.UNFINISHED or (row.task == "done" and row.open)
+    return row.state == "delivered" or (row.state == "fetched" and is_unanswered)
 
 
 def _retell(local: LocalHost, tx: Transaction, host: str, rows: list[Delivery]) -> int:

@@ -1,4 +1,4 @@
-"""Carries over what a restore does not undo: pauses, newer mailboxes, and which sessions are running.
+"""Carries over what a restore does not undo: pauses, newer mailboxes, queues' settings and sessions.
 
 These are taken from the store that is replaced, if that is the same host's.
 """
@@ -8,6 +8,7 @@ from axd.archive.restoring.previous_host import PreviousHost
 from axd.store import copying, facts, schema
 from axd.store.hosts import mailboxes, pauses, peers, waking
 from axd.store.hosts.mailboxes import Mailbox
+from axd.store.queues import queues
 from axd.store.writer import Transaction
 from registry import names
 
@@ -20,12 +21,16 @@ def carry(tx: Transaction, previous: PreviousHost) -> Carried:
             if name.startswith((facts.PAUSED.name, facts.LAST_PAUSE_QUERY.name)):
                 facts.Fact(name, str).put(tx, value)
     newer = [one for one in previous.mailboxes or () if not one.removed and not mailboxes.get(tx, one.id)]
+    settings = previous.queues or {}
+    newer = [one for one in newer if not one.is_queue or one.id in settings]
     renamed = _make_way(tx, {one.name for one in newer})
     _keep_guests_out(tx, previous, {one.name for one in newer}, renamed)
     for mailbox in newer:
         mailboxes.save(tx, mailbox)
         waking.set_fallback(tx, mailbox.id, (previous.fallbacks or {}).get(mailbox.id))
     active = mailboxes.active(tx)
+    for queue in (settings[one.id] for one in active if one.id in settings):
+        queues.save(tx, queue)
     _keep_sessions(tx, previous, active)
     return {
         "newer_mailboxes": None if previous.mailboxes is None else sorted(one.name for one in newer),

@@ -9,7 +9,7 @@ from sqlalchemy import Table, select
 
 from ax.protocol.errors import AxError
 from ax.protocol.paths import Home
-from axd.store import access_schema, fleet_schema, schema, wal
+from axd.store import access_schema, fleet_schema, queue_schema, schema, wal
 from axd.store.facts import HOST, Fact
 from axd.store.hosts.audit import Row as AuditRow
 from axd.store.hosts.hubs import Hub
@@ -18,6 +18,7 @@ from axd.store.hosts.peers import Peer
 from axd.store.hosts.waking import Fallback, Launch
 from axd.store.opening import snapshot
 from axd.store.prepared import Prepared
+from axd.store.queues.queues import Queue
 from axd.store.writer import Transaction
 from crypto.identity import DamagedIdentity, load_identity
 from registry.tmux import Pane
@@ -55,6 +56,7 @@ class PreviousHost(NamedTuple):
     has_mail: bool = False
     roster: list[bytes] | None = None
     audit: list[AuditRow] | None = None
+    queues: dict[str, Queue] | None = None
 
     def fact(self, fact: Fact[str]) -> str | None:
         return (self.facts or {}).get(fact.name)
@@ -91,6 +93,7 @@ def read(home: Home) -> PreviousHost:
         bool(_rows(home, schema.messages, _Stored, limit=1)),
         None if roster is None else [one.record for one in sorted(roster)],
         _rows(home, access_schema.audit, AuditRow),
+        _by_mailbox(home, queue_schema.queues, Queue),
     )
 
 

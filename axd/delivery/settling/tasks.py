@@ -52,7 +52,8 @@ def file_result(
     """Apply a result if its sender still has the lease, and add its delivery, which says whether it did."""
     assert message.result, "the caller has looked"
     found, to = leased(tx, message.result.token, head.origin), message.to[position]
-    if found is None or (found[0].taker, found[0].queue) != (head.sender, queue.id):
+    # A token alone does not name the task, since a take that is repeated late can be granted another.
+    if not found or (found[0].taker, found[0].queue, found[1].id) != (head.sender, queue.id, message.parent):
         return filing.turn_away(head, position, to, LEASE_LOST)
     accepted = filing.consume(head, position, to, queue)
     filing.give_way()  # A failure files a report and a note.

@@ -1,5 +1,6 @@
 """Matches a peer's answers to this host's queries, and answers the peer's queries. Nothing is stored."""
 
+from collections import defaultdict, deque
 from collections.abc import Awaitable, Callable, Mapping
 from typing import TypeVar
 
@@ -7,7 +8,7 @@ import trio
 from msgspec.structs import replace
 
 from ax.protocol import VERSION
-from axd.delivery.reach import Unanswered
+from axd.delivery.reach import ANSWER_SECONDS, Unanswered
 from axd.peers.exchange.frames import Answer, Query
 from axd.store.hosts import peers
 from axd.store.hosts.peers import Peer
@@ -18,6 +19,8 @@ T = TypeVar("T")
 
 # A peer must not be able to push the numbers of queries beyond what a counter can hold.
 _HIGHEST_BELIEVED = 2**53 - 2**40
+_GIVEN_UP_AFTER = ANSWER_SECONDS * 1_000_000  # A query's number is its asker's clock, in microseconds.
+_NUMBERS_KEPT = 1024
 
 Send = Callable[[Query], Awaitable[None]]
 Handler = Callable[[Peer, Query], Awaitable[object]]
@@ -71,6 +74,20 @@ class Responder:
     def __init__(self, store: Store, handlers: Mapping[str, Handler]) -> None:
         self._store = store
         self._handlers = handlers
+        self._heard = defaultdict[str, deque[int]](lambda: deque(maxlen=_NUMBERS_KEPT))
+
+    def note_number(self, host: str, number: int) -> int | None:
+        """Return None for a query that is to be carried out, and else the number that makes it needless.
+
+        That is its own if it has come before, or a much later one if its asker has stopped waiting for it.
+        """
+        heard = self._heard[host]
+        if number in heard:
+            return number
+        if (highest := max(heard, default=number)) > number + _GIVEN_UP_AFTER:
+            return highest
+        heard.append(number)
+        return None
 
     async def answer(self, host: str, query: Query, *, routed: bool = False) -> Answer:
         try:

@@ -175,21 +175,17 @@ class Collector:
                 await self._send(host, contents, LONGEST_LIFETIME)
 
     async def _answer(self, peer: Peer, query: Query) -> None:
-        """Answer a query. A pause or resume that a later one has overtaken is not carried out."""
-        core = self._core
+        """Answer a query. One that changes something is not carried out twice, or once it is overtaken."""
+        core, highest, later = self._core, None, "pause or resume"
         try:
-            steers = query.topic in ("pause", "resume")
-            highest = (
-                await core.store.insist(lambda tx: pauses.note_number(tx, peer.id, query.id))
-                if steers
-                else None
-            )
-            if (
-                highest == query.id
-            ):  # The route has repeated it, and its first answer may still be on its way.
+            if query.topic in ("pause", "resume"):
+                highest = await core.store.insist(lambda tx: pauses.note_number(tx, peer.id, query.id))
+            elif query.topic in ("queue.take", "queue.renew"):  # A take that nobody awaits would use a try.
+                highest, later = self._reception.responder.note_number(peer.id, query.id), "question"
+            if highest == query.id:  # The route has repeated it, and its first answer may be on its way.
                 return
             if highest is not None:
-                answer = Answer(id=query.id, error="a later pause or resume came first", overtaken_by=highest)
+                answer = Answer(id=query.id, error=f"a later {later} came first", overtaken_by=highest)
             else:
                 answer = await self._reception.responder.answer(peer.id, query, routed=True)
             await self._send(peer.id, Contents(answer=answer), ANSWER_LIFETIME)

@@ -8,6 +8,7 @@ from sqlalchemy import Integer, bindparam, exists, func, literal, select
 
 from axd.store.json_column import as_json
 from axd.store.prepared import Prepared, among
+from axd.store.queue_schema import grants
 from axd.store.schema import UNFINISHED, deliveries, events, messages, outcomes
 from axd.store.writer import Transaction
 
@@ -27,6 +28,7 @@ class Candidate(NamedTuple):
 _m, _d, _o = messages.c, deliveries.c, outcomes.c
 _STORED = func.length(_m.record)
 _BEFORE = bindparam("before", type_=Integer)
+_AT_A_QUEUE = (_d.state == "fetched") & ((_d.task == "open") | (_d.task == "taken"))
 _FOLLOWING = Prepared(
     select(_m.seq).where(_m.seq > bindparam("after")).order_by(_m.seq).limit(bindparam("limit"))
 )
@@ -38,7 +40,8 @@ _CANDIDATES = Prepared(
         _m.size,
         _STORED,
         select(func.count()).where(_d.message == _m.seq).scalar_subquery(),
-        exists().where(_d.message == _m.seq, _d.unread | _d.unconfirmed | _d.open | UNFINISHED),
+        exists().where(_d.message == _m.seq, _d.unread | _d.unconfirmed | _d.open | UNFINISHED | _AT_A_QUEUE)
+        | exists().where(grants.c.result == _m.seq),  # Its queue has yet to pass it on.
     )
     .where(
         among(_m.seq, "seqs"),

@@ -218,11 +218,10 @@ async def test_a_damaged_task_blocks_no_other(scene, autojump_clock):
 
 
 async def test_a_result_whose_sender_has_gone_is_kept_as_the_note(scene, autojump_clock):
-    sent = await scene.sam.send("a/jobs")
+    sent = await (await scene.a.agent("ann")).send("a/jobs")
     await take(scene.tom)
-    await scene.b.agent("other")
-    await scene.b.call(agents.RemoveAgent("sam"))
+    await scene.a.call(agents.RemoveAgent("ann"))
     await trio.sleep(5)
     await scene.tom.reply(sent["id"], "Too late.")
     await trio.sleep(5)
-    assert (await scene.b.status(sent["id"]))["outcome"]["note"] == "Too late."
+    assert (await scene.a.status(sent["id"]))["outcome"]["note"] == "Too late."
