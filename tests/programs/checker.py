@@ -14,11 +14,14 @@ from typing import NamedTuple
 
 KINDS = ("lost", "duplicated", "false state", "wrong content", "out of order", "unsettled", "untold")
 ROUTE_KINDS = ("exposed", "overtaken", "wasted")
+OF_TASKS = "task-"
+"""The mail of mailboxes whose names begin with this is judged by `task_checker`."""
 
-_ROWS = """
+_ROWS = f"""
 SELECT m.id, d.position, d.state, d.mailbox, m.sender, d.arrival
 FROM messages m JOIN deliveries d ON d.message = m.seq
 WHERE d.host = (SELECT value FROM facts WHERE name = 'host') AND m.source != 'ax'
+AND m.sender_name NOT LIKE '{OF_TASKS}%'
 """
 _OWN = "SELECT id FROM messages WHERE origin = (SELECT value FROM facts WHERE name = 'host')"
 _SENT = "SELECT state, reason FROM messages JOIN deliveries ON message = seq WHERE id = ? AND host = ?"
@@ -230,10 +233,6 @@ class Checker:
     def owed(self, host):
         """How many control records a host still has to get confirmed."""
         return self._query(host, "SELECT count(*) FROM outbox")[0][0]
-
-    def counts(self):
-        found = collections.Counter(kind for kind, _, _ in self.violations)
-        return {kind: found[kind] for kind in KINDS}
 
     @staticmethod
     def _fault(mail, state, unsure, truth, clock, at_rest):

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from axd.api import request_table
 from axd.base import peer_rights
 from axd.fleet.upkeep import Upkeep
+from axd.queues.queries import Query
 from tests.programs.fuzz import daemon
 from tests.programs.fuzz import fleet as fleet_targets
 from tests.programs.fuzz import routes as route_targets
@@ -65,6 +66,7 @@ def test_no_request_lacks_a_seed():
     )
     of_carriers = {right for right in peer_rights.TABLE if str(right).startswith("carrier.")}
     assert {topic for topic, _ in route_targets.QUESTIONS} == of_carriers
+    assert {topic for topic, _ in daemon.QUEUE_QUESTIONS} == {kind.TOPIC for kind in Query.__subclasses__()}
 
 
 def test_the_seeds_of_a_fleet_get_past_the_decoders(monkeypatch):

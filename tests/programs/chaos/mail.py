@@ -124,7 +124,7 @@ class Traffic:
         if cancels:
             self._checker.mail[draft.id].cancel_asked = True
             self._tally["cancellations asked"] += 1
-            with _expecting("too_late"):
+            with expecting("too_late"):
                 self._checker.claimed(await client.call(mail.Cancel(draft.id)))
 
     async def _read(self, host, _):
@@ -142,7 +142,7 @@ class Traffic:
                         self._queue_single(host, message["id"])
                 self.unfinished -= 1
                 if not page["has_more"]:
-                    with _expecting("timeout"):
+                    with expecting("timeout"):
                         await client.call(mail.Wait(5, wake_on_cc=True, peek=True))
 
     async def _sample(self, host, rng):
@@ -157,7 +157,7 @@ class Traffic:
 
 
 @contextlib.contextmanager
-def _expecting(code):
+def expecting(code):
     try:
         yield
     except AxError as error:

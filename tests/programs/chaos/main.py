@@ -36,15 +36,20 @@ def _options():
     parser = argparse.ArgumentParser(prog="scripts/chaos", description="Run real ax daemons under faults.")
     add = parser.add_argument
     add("--messages", type=int, default=100_000, help="how many to send, besides replies and probes")
-    add("--kills", type=int, default=200, help="how many `kill -9`; the other faults grow with it")
-    add("--hosts", type=int, default=5, choices=range(2, 10), metavar="2..9", help="how many daemons")
+    add("--tasks", type=int, nargs="?", const=2000, help="work through a queue's tasks instead (2000)")
+    add("--kills", type=int, help="`kill -9` of daemons (200, or 12 with tasks); other faults grow with it")
+    add("--hosts", type=int, choices=range(2, 10), metavar="2..9", help="daemons (5, or 3 with tasks)")
     add("--seed", type=int, default=random.randrange(10**6), help="fixes the plan, but not the timing")
     add("--seconds", type=int, default=1200, help="the run fails if it takes longer")
-    add("--logs", type=Path, metavar="FOLDER", help="keep the daemons' logs there")
+    add("--logs", type=Path, metavar="FOLDER", help="keep the logs there")
     add("--lose-one", action="store_true", help="delete a delivered message, to see the run fail")
     given = parser.parse_args()
-    if given.messages < 1 or not 0 <= given.kills <= given.messages:
-        parser.error("there must be a message, and at least one for each kill")
+    count, kills, hosts = (given.messages, 200, 5) if given.tasks is None else (given.tasks, 12, 3)
+    given.kills, given.hosts = kills if given.kills is None else given.kills, given.hosts or hosts
+    if count < 1 or not 0 <= given.kills <= count:
+        parser.error("there must be a message or a task, and at least one for each kill")
+    if given.tasks and given.lose_one:
+        parser.error("--lose-one is for a run of mail")
     return given
 
 

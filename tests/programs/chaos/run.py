@@ -1,9 +1,10 @@
-"""One chaos run: pair the hosts, send mail under faults, let all settle, and judge every message.
+"""One chaos run: pair the hosts, send mail or tasks under faults, let all settle, and judge each one.
 
 `main.py` starts it, in namespaces of its own.
 """
 
 import collections
+import itertools
 import json
 import os
 import shutil
@@ -19,10 +20,11 @@ import trio
 from ax.protocol.limits import KIB, MIB
 from ax.protocol.requests import agents, hosts
 from axd.store.migrations.__main__ import upgrade
+from tests.programs.chaos import task_logs, tasks
 from tests.programs.chaos.faults import KILL, SUBNET, Faults, planned
 from tests.programs.chaos.hosts import Failed, Host, until
 from tests.programs.chaos.mail import MAILBOXES, Traffic
-from tests.programs.checker import Checker
+from tests.programs.checker import KINDS, Checker
 from tests.support.lan import Lan
 
 _MOVING = """
@@ -40,37 +42,98 @@ _SHOWN = 20
 
 
 class Run:
+    """This is the part that both kinds of run have."""
+
     def __init__(self, plan, lan):
         self.plan = plan
         self.tally = collections.Counter()
         self.failures = []
         self._began = time.monotonic()
-        folder = Path(plan.folder)
         self.hosts = [
-            Host(f"h{n}", folder, Path(plan.logs), lan.host(f"{SUBNET}.{n}"), self.tally)
+            Host(f"h{n}", Path(plan.folder), Path(plan.logs), lan.host(f"{SUBNET}.{n}"), self.tally)
             for n in range(1, plan.hosts + 1)
         ]
-        self.hosts[-1].use_small_disk(128 * MIB + 8 * KIB * plan.messages // plan.hosts)
-        upgrade(str(folder / "empty.db"))
-        for host in self.hosts:
-            shutil.copy(folder / "empty.db", host.home.store)
-        self.checker = Checker({host.name: host.home.store for host in self.hosts})
-        self.traffic = Traffic(self.hosts, self.checker, self.tally, plan.seed)
 
     def say(self, text):
         print(f"{time.monotonic() - self._began:5.0f} s  {text}")
+
+    async def _start(self, daemons, mailboxes):
+        empty, cards = Path(self.plan.folder, "empty.db"), {}
+        upgrade(str(empty))
+        for host in self.hosts:
+            shutil.copy(empty, host.home.store)
+            daemons.start_soon(host.keep_running)
+        for host in self.hosts:
+            with host.client() as client:
+                cards[host] = (await client.call(hosts.OwnCard()))["card"]
+                for name in mailboxes:
+                    await client.call(agents.Setup(name))
+        for host, other in itertools.permutations(self.hosts, 2):
+            with host.client() as client:
+                await client.call(hosts.AddPeer(cards[other], hosts.Terms()))
+        await until("the hosts to link", self._are_linked)
+
+    async def _are_linked(self):
+        for host in self.hosts:
+            with host.client() as client:
+                if not all(peer["connected"] for peer in (await client.call(hosts.ListPeers()))["items"]):
+                    return False
+        return True
+
+    async def _show_progress(self, describe):
+        while True:
+            await trio.sleep(20)
+            self.say(describe())
+
+    async def _is_at_rest(self):
+        """Nothing is nudged: backoff and mDNS alone have to bring every link back."""
+        return all(host.running.is_set() and not host.sql(_MOVING) for host in self.hosts)
+
+    def _report(self, planned, violations, kinds, what):
+        """Print the figures, and return whether the run passed."""
+        for kind, count in planned.items():
+            if self.tally[kind] < count:
+                self.failures.append(f"{kind}: {self.tally[kind]} took effect, of {count} planned")
+        for host in self.hosts:
+            _, found, rest = host.log.read_text().partition("Traceback")
+            if found:
+                self.failures.append(f"{host.name} logged an exception: {found}{rest[:3000]}")
+        for name, count in sorted(self.tally.items(), key=lambda item: item[0].lower()):
+            print(f"{count:>9} {name}")
+        times = os.times()
+        print(
+            f"CPU: {times.children_user + times.children_system:.0f} s in daemons and takers, "
+            f"{times.user + times.system:.0f} s in other clients and the checker"
+        )
+        for violation in violations[:_SHOWN]:
+            print("VIOLATION:", *violation)
+        for failure in self.failures:
+            print("FAILED:", failure)
+        found = collections.Counter(kind for kind, _, _ in violations)
+        counts = ", ".join(f"{found[kind]} {kind}" for kind in kinds)
+        print(f"{what}: {counts} in {time.monotonic() - self._began:.0f} s")
+        return not (self.failures or violations)
+
+
+class MailRun(Run):
+    def __init__(self, plan, lan):
+        super().__init__(plan, lan)
+        self.hosts[-1].use_small_disk(128 * MIB + 8 * KIB * plan.messages // plan.hosts)
+        self.checker = Checker({host.name: host.home.store for host in self.hosts})
+        self.traffic = Traffic(self.hosts, self.checker, self.tally, plan.seed)
 
     async def play(self):
         plan = self.plan
         faults = Faults(self.hosts, self.traffic, self.checker, self.tally, plan.seed)
         self.say(f"seed {plan.seed}: {plan.hosts} hosts, {plan.messages} messages, {plan.kills} kills")
         async with trio.open_nursery() as daemons:
-            for host in self.hosts:
-                daemons.start_soon(host.keep_running)
-            await self._pair()
+            await self._start(daemons, MAILBOXES)
             async with trio.open_nursery() as clients:
                 self.traffic.start(clients)
-                clients.start_soon(self._show_progress)
+                clients.start_soon(
+                    self._show_progress,
+                    lambda: f"{len(self.checker.mail)} messages, {self.tally[KILL]} kills",
+                )
                 await faults.inject(plan.kills, plan.messages)
                 self.say("the faults have stopped")
                 try:
@@ -86,36 +149,8 @@ class Run:
             daemons.cancel_scope.cancel()
         self._judge(statuses)
 
-    async def _pair(self):
-        cards = {}
-        for host in self.hosts:
-            with host.client() as client:
-                cards[host] = (await client.call(hosts.OwnCard()))["card"]
-                for name in MAILBOXES:
-                    await client.call(agents.Setup(name))
-        for host in self.hosts:
-            with host.client() as client:
-                for other in self.traffic.others(host):
-                    await client.call(hosts.AddPeer(cards[other], hosts.Terms()))
-        await until("the hosts to link", self._are_linked)
-
-    async def _are_linked(self):
-        for host in self.hosts:
-            with host.client() as client:
-                if not all(peer["connected"] for peer in (await client.call(hosts.ListPeers()))["items"]):
-                    return False
-        return True
-
-    async def _show_progress(self):
-        while True:
-            await trio.sleep(20)
-            self.say(f"{len(self.checker.mail)} messages, {self.tally[KILL]} kills")
-
     async def _is_at_rest(self):
-        """Nothing is nudged: backoff and mDNS alone have to bring every link back."""
-        return not self.traffic.unfinished and all(
-            host.running.is_set() and not host.sql(_MOVING) for host in self.hosts
-        )
+        return not self.traffic.unfinished and await super()._is_at_rest()
 
     def _judge(self, statuses):
         if self.plan.lose_one:
@@ -129,29 +164,36 @@ class Run:
                     violations.append(("unsettled", message_id, f"it ended {state}: {recipient['reason']}"))
 
     def report(self):
-        """Print the figures, and return whether the run passed."""
-        for kind, count in planned(self.plan.kills).items():
-            if self.tally[kind] < count:
-                self.failures.append(f"{kind}: {self.tally[kind]} took effect, of {count} planned")
-        for host in self.hosts:
-            _, found, rest = host.log.read_text().partition("Traceback")
-            if found:
-                self.failures.append(f"{host.name} logged an exception: {found}{rest[:3000]}")
         self.tally["states checked"] = self.checker.claims
-        for name, count in sorted(self.tally.items(), key=lambda item: item[0].lower()):
-            print(f"{count:>9} {name}")
-        times = os.times()
-        print(
-            f"CPU: {times.children_user + times.children_system:.0f} s in daemons, "
-            f"{times.user + times.system:.0f} s in clients and the checker"
-        )
-        for violation in self.checker.violations[:_SHOWN]:
-            print("VIOLATION:", *violation)
-        for failure in self.failures:
-            print("FAILED:", failure)
-        counts = ", ".join(f"{count} {kind}" for kind, count in self.checker.counts().items())
-        print(f"{len(self.checker.mail)} messages: {counts} in {time.monotonic() - self._began:.0f} s")
-        return not (self.failures or self.checker.violations)
+        what = f"{len(self.checker.mail)} messages"
+        return self._report(planned(self.plan.kills), self.checker.violations, KINDS, what)
+
+
+class TaskRun(Run):
+    def __init__(self, plan, lan):
+        super().__init__(plan, lan)
+        self.work = tasks.Work(self.hosts, plan, self.tally)
+
+    async def play(self):
+        plan, work = self.plan, self.work
+        self.say(f"seed {plan.seed}: {plan.hosts} hosts, {plan.tasks} tasks, {plan.kills} kills of daemons")
+        async with trio.open_nursery() as daemons:
+            await self._start(daemons, tasks.MAILBOXES)
+            async with trio.open_nursery() as clients:
+                await work.start(clients)
+                clients.start_soon(self._show_progress, lambda: f"{len(work.ended)} tasks have ended")
+                await work.inject()
+                self.say("the faults have stopped")
+                await work.until_ended(plan.tasks)
+                await until("all results to settle", self._is_at_rest, pause=0.5)
+                clients.cancel_scope.cancel()
+            await work.learn_fates()
+            daemons.cancel_scope.cancel()
+
+    def report(self):
+        violations = self.work.judge()
+        what = f"{self.tally['tasks sent']} tasks"
+        return self._report(tasks.planned(self.plan.kills), violations, task_logs.KINDS, what)
 
 
 def _end_with_input():
@@ -162,7 +204,8 @@ def _end_with_input():
 def main():
     threading.Thread(target=_end_with_input, daemon=True).start()
     with Lan() as lan:
-        run = Run(SimpleNamespace(**json.loads(sys.argv[1])), lan)
+        plan = SimpleNamespace(**json.loads(sys.argv[1]))
+        run = (TaskRun if plan.tasks else MailRun)(plan, lan)
         try:
             trio.run(run.play)
         except Exception:

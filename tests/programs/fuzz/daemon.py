@@ -26,7 +26,9 @@ from ax.protocol.requests import (
 from ax.protocol.requests import conversations as talk
 from axd.api import server
 from axd.api.call import Client
-from crypto.codec import ProtocolError, unpack
+from axd.delivery.reach import Unanswered
+from axd.peers.exchange import frames
+from crypto.codec import ProtocolError, encode, unpack
 from tests.programs.fuzz.parsers import EXCHANGE_FRAMES, HOOK, target
 from tests.programs.fuzz.rig import Rig
 from transport.errors import LinkClosed
@@ -166,12 +168,21 @@ _LETTER |= {
 }
 _LETTER |= {"data": "{}", "refs": ["/a"], "files": [_FILE]}
 _TARGETS = [{"name": "ann"}, {"harness": "codex", "workspace": "/"}, {"harness": "claude", "session": "1"}]
+_TASK = {
+    "state": "done",
+    "tries": 1,
+    "taken_by": {"host": "$there", "alias": "x", "role": "own", "name": "bob"},
+}
+_RESULT = {"token": "l_" + "a" * 20, "outcome": "deferred"}
 _FIELDS = [
     *(("message", _LETTER | {"to": [{"host": "$here", "target": one, "role": "to"}]}) for one in _TARGETS),
     *(
         ("receipt", {"deliveries": [_STANDING | {"state": state, "reason": _REASON}]})
         for state in ("delivered", "fetched", "failed")
     ),
+    ("receipt", {"deliveries": [_STANDING | {"state": "fetched", "task": _TASK}]}),
+    ("message", _LETTER | {"to": [{"host": "$here", "target": {"name": "ann"}}], "done": _TASK}),
+    ("message", _LETTER | {"to": [{"host": "$here", "target": {"name": "jobs"}}], "result": _RESULT}),
     ("cancellation", {"id": "$theirs", "positions": [0, 1]}),
     ("withdrawal", {"id": "$theirs"}),
     (
@@ -215,6 +226,39 @@ async def signed_record(world, data):
     ):
         with suppress(AxError):
             await world.ann.call(request)
+
+
+_TOKEN = "l_" + "a" * 20
+_TAKING = {"queue": "jobs", "taker": {"mailbox": "b_" + "a" * 20, "name": "bob", "team": "default"}}
+QUEUE_QUESTIONS = [
+    ("queue.take", _TAKING | {"token": _TOKEN, "returned": ["l_" + "b" * 20]}),
+    ("queue.file", {"token": _TOKEN, "number": 0, "offset": 1}),
+    ("queue.renew", {"renewed": [_TOKEN], "checked": [_TOKEN], "returned": []}),
+    ("queue.renew", {"returned": [_TOKEN]}),
+    ("queue.attend", _TAKING | {"is_ready": True, "declined": 1, "leaves": False}),
+    ("queue.counts", {"teams": ["default"]}),
+    ("queue.tasks", {"queue": "jobs", "teams": None, "everything": True, "after": 0, "limit": 10}),
+    ("queue.stir", {"queue": "jobs"}),
+]
+
+
+@target(*map(msgpack.packb, QUEUE_QUESTIONS))
+@in_daemon
+async def queue_question(world, data):
+    """A peer asks anything of a queue that has a task with a file. The queue can then still be listed."""
+    try:
+        topic, value = unpack(data)
+        question = frames.parse(encode(frames.Query(id=1, topic=topic, value=value)))
+    except (ProtocolError, RecursionError, TypeError, ValueError):
+        return
+    if not question.topic.startswith("queue."):
+        return
+    with suppress(AxError):  # An earlier input may have removed the queue.
+        await world.ann.send("jobs", files=[("a.txt", b"file")])
+    with suppress(Unanswered):
+        await world.there.core.reach.ask(world.here.id, question.topic, object, value=question.value)
+    with suppress(AxError):
+        await world.ann.call(queues.ListTasks("jobs", everything=True))
 
 
 @target(*EXCHANGE_FRAMES)

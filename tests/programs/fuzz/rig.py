@@ -12,7 +12,7 @@ import trio
 import trio.testing
 
 from ax.protocol.ids import new_id
-from ax.protocol.requests import hosts
+from ax.protocol.requests import hosts, queues
 from axd.store.migrations.__main__ import upgrade
 from tests.support.cluster import Cluster
 
@@ -20,11 +20,12 @@ _INPUTS_A_WORLD = 100  # inputs remove peers and mailboxes, after which little c
 
 
 class World:
-    """`here` is under test. Its `ann` and `there`'s `bob` have each asked the other something."""
+    """`here` is under test, and has a queue. Its `ann` and `there`'s `bob` have each asked the other something."""
 
     async def build(self, cluster):
         self.here, self.there = await cluster.paired("here", "there")
         self.ann, self.bob = await self.here.agent("ann"), await self.there.agent("bob")
+        await self.here.call(queues.CreateQueue("jobs"))
         ours = await self.ann.send("there/bob", request=True)
         theirs = await self.bob.send("here/ann", request=True, files=[("a.txt", b"file")])
         await self.ann.fetch(theirs["id"])

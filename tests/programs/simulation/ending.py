@@ -4,16 +4,18 @@ import trio
 
 from ax.protocol.errors import AxError
 from ax.protocol.requests import agents, hosts, mail
+from tests.programs.checker import OF_TASKS
 from tests.programs.simulation.scene import HOUR
 from tests.programs.simulation.world import AGENTS
 
 _WITH_MAIL = "SELECT DISTINCT name FROM mailboxes JOIN deliveries ON mailbox = id WHERE unread"
+_MOVING = "SELECT 1 FROM deliveries WHERE state IN ('waiting', 'cancel_pending')"
 
 
 class Ending:
-    def __init__(self, scene, users, faults):
+    def __init__(self, scene, users, faults, work=None):
         self._scene, self._rng, self._checker = scene, scene.rng, scene.checker
-        self._users, self._faults = users, faults
+        self._users, self._faults, self._work = users, faults, work
 
     async def settle(self):
         self._scene.note("calm")
@@ -32,6 +34,8 @@ class Ending:
                 if other is not host and other.id not in host.core.reach.paired:
                     await host.call(hosts.AddPeer(self._scene.cards[other], hosts.Terms()))
             await self._scene.routes.set_terms(host)
+        if self._work:
+            await self._work.finish()
         await trio.sleep(HOUR if self._scene.tally["rollbacks"] else 0)
         self._checker.caught_up()
         await self._come_to_rest()
@@ -61,12 +65,17 @@ class Ending:
             self._checker.violations.append(("unsettled", route, f"{count} parcels are uncollected"))
 
     async def _is_at_rest(self):
+        if self._work:
+            await self._work.finish()
         resting = not await self._scene.routes.holding()
         for host in self._scene.hosts:
             for (agent,) in await host.sql(_WITH_MAIL):
-                await self._users.take(host, agent, mail.Fetch([]))
+                if agent.startswith(OF_TASKS):
+                    await self._work.empty(host, agent)
+                else:
+                    await self._users.take(host, agent, mail.Fetch([]))
                 resting = False
-            moving = await host.sql("SELECT 1 FROM deliveries WHERE state IN ('waiting', 'cancel_pending')")
+            moving = await host.sql(_MOVING)
             resting = resting and not moving and not self._checker.owed(host.name)
         return resting
 
@@ -74,6 +83,8 @@ class Ending:
         statuses = {message_id: await self._last_status(message_id) for message_id in self._checker.mail}
         self._checker.finish(statuses, {host.name: host.latest for host in self._scene.hosts})
         self._check_told(statuses)
+        if self._work:
+            await self._work.judge()
         return statuses
 
     async def _last_status(self, message_id):

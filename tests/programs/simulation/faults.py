@@ -44,7 +44,9 @@ class Faults:
                 return
 
             def put_back():
-                with self._checker.going_back(host.name):
+                with contextlib.ExitStack() as witnesses:
+                    for checker in (self._checker, *self._scene.witnesses):
+                        witnesses.enter_context(checker.going_back(host.name))
                     shutil.rmtree(host.home.root)
                     shutil.copytree(snapshot, host.home.root)
                 host.cluster.forget_frames_of(host)
@@ -102,7 +104,8 @@ class Faults:
 
     def missing(self, host, signed):
         mail = [record for record in map(records.read, signed) if isinstance(record, records.Message)]
-        return [one.id for one in mail if not self._checker.has_arrived(one.id, host.name)]
+        judged = [one.id for one in mail if one.id in self._checker.mail]
+        return [one for one in judged if not self._checker.has_arrived(one, host.name)]
 
     async def jump_clock(self, host):
         """One host sleeps or has its clock set, or time passes for all."""

@@ -14,7 +14,7 @@ import time
 import traceback
 from pathlib import Path
 
-from tests.programs import checker, fleet_checker
+from tests.programs import checker, fleet_checker, task_checker
 from tests.programs.simulation.fleet_run import simulate_fleet
 from tests.programs.simulation.run import Result, simulate
 from tests.programs.simulation.world import Templates
@@ -52,11 +52,17 @@ def main():
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="processes")
     parser.add_argument("--replay", type=int, metavar="SEED", help="run one seed, and print all that happens")
-    parser.add_argument("--fleet", action="store_true", help="draw joins, revocations and restores instead")
+    drawn = parser.add_mutually_exclusive_group()
+    drawn.add_argument("--fleet", action="store_true", help="draw joins, revocations and restores instead")
+    drawn.add_argument("--tasks", action="store_true", help="draw the tasks of a queue too")
     given = parser.parse_args()
-    one = functools.partial(_one, simulate_fleet if given.fleet else simulate)
-    command = "scripts/simulate --fleet" if given.fleet else "scripts/simulate"
-    sought = fleet_checker.KINDS if given.fleet else (*checker.KINDS, *checker.ROUTE_KINDS)
+    run, command, sought = simulate, "scripts/simulate", (*checker.KINDS, *checker.ROUTE_KINDS)
+    if given.fleet:
+        run, command, sought = simulate_fleet, f"{command} --fleet", fleet_checker.KINDS
+    if given.tasks:
+        run = functools.partial(simulate, tasks=True)
+        command, sought = f"{command} --tasks", (*sought, *task_checker.KINDS)
+    one = functools.partial(_one, run)
     began, tally, kinds = time.monotonic(), collections.Counter(), collections.Counter()
     with (
         tempfile.TemporaryDirectory(dir=_MEMORY) as folder,

@@ -81,12 +81,14 @@ class Routes:
         send, close, take, sending = ActiveRoute.send, Seal.close, Collector._take, []
 
         async def noting(relay, host, contents, *rest):
-            if contents.piece:  # A file is named after its message.
+            # A file is named after its message.
+            if contents.piece and contents.piece.file.name in self._checker.mail:
                 self._checker.uploading(relay.route.key, contents.piece.file.name, host)
             read = map(records.read, contents.records)
             cancelled = [record.id for record in read if isinstance(record, records.Cancellation)]
+            judged = [one for one in contents.ids if one in self._checker.mail]
             # It is sealed before any other task runs.
-            sending[:] = [_Inside((relay._core.local.id, host), contents.ids, cancelled)]
+            sending[:] = [_Inside((relay._core.local.id, host), judged, cancelled)]
             await send(relay, host, contents, *rest)
 
         def sealing(seal, *arguments):

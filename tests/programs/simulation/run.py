@@ -16,6 +16,7 @@ from tests.programs.simulation.ending import Ending
 from tests.programs.simulation.faults import Faults
 from tests.programs.simulation.scene import Scene
 from tests.programs.simulation.users import Users
+from tests.programs.simulation.work import Work
 from tests.programs.simulation.world import Dead
 
 
@@ -39,14 +40,17 @@ class _Errors(logging.Handler):
             )
 
 
-def simulate(seed, templates, trace=lambda line: None, only=()):
-    """`only` names the steps of a short run of three hosts, in place of drawing them."""
+def simulate(seed, templates, trace=lambda line: None, only=(), tasks=False):
+    """`only` names the steps of a short run of three hosts, in place of drawing them.
+
+    With `tasks` there is a queue, whose steps are drawn beside those of mail.
+    """
     count = 3 if only else random.Random(f"size {seed}").choice([3, 3, 3, 3, 4, 5])
     templates.make(count)
     return staged(
         seed,
         lambda nursery: Scene(seed, nursery, templates, count, trace, apart=bool(only)),
-        lambda scene: _play(scene, only),
+        lambda scene: _play(scene, only, Work(scene) if tasks else None),
     )
 
 
@@ -95,17 +99,37 @@ def _weights(users, faults):
     }
 
 
-async def _play(scene, only):
+def _weights_of_work(work):
+    return {
+        work.send_task: 50,
+        work.do_task: 30,
+        work.mark_task: 12,
+        work.vanish: 10,
+        work.answer_twice: 3,
+        work.regret_result: 3,
+        work.take_unseen: 3,
+        work.look_at_task: 12,
+        work.await_answer: 5,
+        work.read_answers: 5,
+        work.cancel_task: 4,
+        work.withdraw_task: 4,
+    }
+
+
+async def _play(scene, only, work):
     users, faults = Users(scene), Faults(scene)
     for host in scene.hosts:
         await host.start()
         scene.cards[host] = (await host.call(hosts.OwnCard()))["card"]
+    weights, always = _weights(users, faults), users.send
+    if work:
+        await work.set_up()
+        weights = {step: 2 * weight if step.__self__ is faults else 1 for step, weight in weights.items()}
+        weights, always = weights | _weights_of_work(work), work.send_task
     await scene.routes.set_up()
-    await take_steps(
-        scene, _weights(users, faults), users.send, named(only, users, faults, Corners(scene, users))
-    )
+    await take_steps(scene, weights, always, named(only, users, faults, Corners(scene, users), work))
 
-    ending = Ending(scene, users, faults)
+    ending = Ending(scene, users, faults, work)
     await ending.settle()
     await ending.judge()  # What turns up next could make good a loss, so the mail is judged now too.
     await ending.bring_back()
@@ -115,6 +139,8 @@ async def _play(scene, only):
     scene.tally.update(
         f"ended {one['state']}" for status in filter(None, statuses.values()) for one in status["recipients"]
     )
+    if work:
+        scene.tally.update(work.checker.tally(), tasks=len(work.checker.tasks), claims=work.checker.claims)
 
 
 def named(names, *holders):

@@ -25,6 +25,7 @@ class Stage:
         self.cluster.net.latency = self.rng.choice([0.001, 0.02, 0.2])
         self.digest = hashlib.sha256()
         self.favourites = []  # Steps are given these hosts.
+        self.witnesses = []  # Beside `checker`, these are told of each rollback.
         self._trace = trace
 
     def note(self, *words):
