@@ -47,7 +47,7 @@ async def _merged(core: Core, paging: Paging, chosen: Filter, root: str | None) 
             else _rows(core, asked, root)
         )
         # ax 0.3 ignores the thread, and answers with its latest mail.
-        wanted = [(seq, item) for seq, item in found[:limit] if root in (None, item["thread"])]
+        wanted = [(seq, item) for seq, item in found[:limit] if root in (None, item["thread"], item["id"])]
         return [(seq, {**item, "host": host.alias}) for seq, item in wanted]
 
     hosts = await feed_items.own_hosts(core)

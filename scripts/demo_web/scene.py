@@ -10,7 +10,7 @@ from ax.calls.connection import Connection
 from ax.protocol.errors import AxError
 from ax.protocol.ids import new_id
 from ax.protocol.paths import Home
-from ax.protocol.requests import Caller, Paging, access, mail, owner, remote
+from ax.protocol.requests import Caller, Paging, access, mail, owner, queues, remote
 from tests.support.machines import Machine, eventually
 
 Hosts = dict[str, Machine]
@@ -50,6 +50,7 @@ def stage(hosts: Hosts) -> str | None:
         made = pool.map(lambda address: _mailbox(hosts, address), _MAILBOXES)
         agents = {name: stack.enter_context(client) for name, client in made}
         _write_mail(hosts, agents)
+        _share_work(hosts, agents)
         _lose_a_host(hosts, agents["planner"])
         at_work = [address for address in _MAILBOXES if not address.startswith("nas/")]
         obstacle = next(filter(None, list(pool.map(lambda one: _start(hosts, one), at_work))), None)
@@ -96,6 +97,15 @@ def _write_mail(hosts: Hosts, agents: dict[str, Client]) -> None:
     hosts["desk"].call(mail.Send([asked], owner=True))
     answer("reviewer", "Nearly. Paging is **good to go**, but the cart still adds up wrongly.")
     agents["docs"].ask("The manual for 2.4 is written. I am done for today.", subject="Manual", fyi=True)
+
+
+def _share_work(hosts: Hosts, agents: dict[str, Client]) -> None:
+    """Leave a queue with one task done and two open."""
+    hosts["desk"].call(queues.CreateQueue("chores"))
+    for chore in ("Update the lock file", "Remove the old feature flags", "Check the manual's links"):
+        agents["planner"].send("chores", f"{chore} before 2.4.", subject=chore)
+    agents["api"].reply(agents["api"].take("chores", 60)["id"], "Done. Three packages moved.")
+    agents["planner"].wait(60)
 
 
 def _lose_a_host(hosts: Hosts, planner: Client) -> None:

@@ -39,7 +39,10 @@ class ReadThread(NamedTuple):
 
 
 class LogThread(NamedTuple):
-    """List what all own hosts have logged of the thread that begins with this ID, newest first."""
+    """List what all own hosts have logged of the thread that begins with this ID, newest first.
+
+    For the ID of a later message, the answer has only that message, which names its thread.
+    """
 
     id: str
     paging: Paging

@@ -27,16 +27,19 @@ from ax.screens.top.connection import OverviewFollower
 from ax.screens.top.orders import OrderKeys
 from ax.screens.top.pages import Dashboard, Details, Page, ThreadPage
 from ax.screens.top.pane import Pane
+from ax.screens.top.queue_page import QueuePage
+from ax.screens.top.queue_watching import QueueWatcher
 from ax.screens.top.rows import Row
 from ax.screens.top.threads import Thread
 from ax.text import control, owner
 
 _MAILBOX = re.compile(r"[^/@]+/[a-z0-9][a-z0-9._-]*")
 _KEYS = """\
-Tab, 1 to 5    Go to a pane
+Tab, 1 to 6    Go to a pane
 Arrows, j, k   Select a row
 z              Give the pane the whole screen, or take that back
-Enter          Read a thread, which is no fetch, or all about a row
+Enter          Read a thread, which is no fetch, a queue, or all about a row
+f              In a queue, show its finished tasks too, or hide them
 PgDn, PgUp     In a thread, scroll the message
 a              Answer a feed item or a message, or open an agent's prompt
 n              On a prompt, deny it
@@ -64,7 +67,7 @@ o, O           Reopen the selected agent's last session, or start a new agent
 """
 
 
-class Top(OrderKeys):
+class Top(OrderKeys, QueueWatcher):
     TITLE = "ax top"
     ENABLE_COMMAND_PALETTE = False
     BINDINGS: ClassVar[list[BindingType]] = [
@@ -83,7 +86,7 @@ class Top(OrderKeys):
     ]
 
     def __init__(self, like: Connection, length: int) -> None:
-        """Make connections with the home and caller of `like`. `length` bounds the queue and traffic."""
+        """Make connections with the home and caller of `like`. `length` bounds the outbox and traffic."""
         super().__init__(like)
         self.seen: Overview | None = None
         self._trouble: str | None = None
@@ -91,7 +94,7 @@ class Top(OrderKeys):
         self._perhaps_stored: dict[Draft, str] = {}
 
     def get_default_screen(self) -> Dashboard:
-        return Dashboard()
+        return self.dashboard
 
     def on_mount(self) -> None:
         self.run_worker(self._follow, thread=True)
@@ -101,9 +104,11 @@ class Top(OrderKeys):
         self._overviews.end()
 
     def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
-        if isinstance(event.option_list, Pane) and isinstance(self.screen, Dashboard):
-            if (chosen := event.option_list.selected) and chosen.message:
+        if isinstance(event.option_list, Pane) and isinstance(self.screen, Dashboard | QueuePage):
+            if (chosen := event.option_list.selected) and (chosen.message or chosen.task):
                 self.action_thread()
+            elif chosen and chosen.queue:
+                self.open_queue(chosen.queue)
             elif chosen and chosen.waiting and chosen.waiting["prompt"]:
                 self.action_answer()
             elif chosen:
@@ -116,7 +121,7 @@ class Top(OrderKeys):
     def action_thread(self) -> None:
         chosen, page = self._selected(), self.screen
         item = chosen.message or chosen.waiting
-        if item is None or (wanted := item["id"]) is None:
+        if (wanted := item["id"] if item else chosen.task) is None:
             return
 
         def show(thread: Thread) -> None:
@@ -125,8 +130,9 @@ class Top(OrderKeys):
                 self.push_screen(ThreadPage(thread, first, self._reread))
 
         def missing(error: AxError) -> None:
-            if chosen.waiting and error.code == "unknown_message":
-                self._say([f"Its thread is on {chosen.waiting['host']}. There: ax admin thread {wanted}"])
+            host = chosen.waiting["host"] if chosen.waiting else chosen.task and "its queue's host"
+            if host and error.code == "unknown_message":
+                self._say([f"Its thread is on {host}. There: ax admin thread {wanted}"])
             else:
                 self._complain(error)
 

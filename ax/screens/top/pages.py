@@ -84,12 +84,21 @@ class Dashboard(Page):
         #agents { width: 2fr; max-height: 46vh; }
         #hosts { width: 1fr; max-height: 46vh; }
         #feed { max-height: 20vh; }
-        #queue { max-height: 16vh; }
+        #outbox { max-height: 16vh; }
         #traffic { height: 1fr; }
+        #queues { display: none; max-height: 16vh; }
         &.-narrow {
             #upper { layout: vertical; }
             #agents { width: 1fr; max-height: 36vh; }
             #hosts { max-height: 17vh; }
+        }
+        &.-with-queues {
+            #queues { display: block; }
+            #agents, #hosts { max-height: 36vh; }
+        }
+        &.-narrow.-with-queues {
+            #agents { max-height: 25vh; }
+            #hosts { max-height: 13vh; }
         }
         .-maximized { width: 1fr !important; height: 1fr !important; max-height: 100% !important; }
     }
@@ -98,9 +107,13 @@ class Dashboard(Page):
         Binding("z", "zoom", show=False),
         *(
             Binding(str(number), f"turn_to('{name}')", show=False)
-            for number, name in enumerate(("agents", "hosts", "feed", "queue", "traffic"), 1)
+            for number, name in enumerate(("agents", "hosts", "feed", "outbox", "traffic", "queues"), 1)
         ),
     ]
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.queues: list[Row] = []
 
     def parts(self) -> ComposeResult:
         with Vertical():
@@ -108,8 +121,9 @@ class Dashboard(Page):
                 yield Pane("agents", "No mailbox, and no running session.", spare_last=True)
                 yield Pane("hosts", "")
             yield Pane("feed", "Nothing waits for you.")
-            yield Pane("queue", "Nothing is under way.")
+            yield Pane("outbox", "Nothing is under way.")
             yield Pane("traffic", "No messages.", sliding=True)
+            yield Pane("queues", "No queues. To make one: ax queue create NAME")
 
     def fill(self, seen: Overview, agents: list[Row], now: float) -> None:
         queued = len(seen["queue"])
@@ -119,13 +133,18 @@ class Dashboard(Page):
             ("agents", "1 Agents", agents),
             ("hosts", "2 Hosts", rows.hosts(seen, now)),
             ("feed", f"3 Feed ({len(seen['feed'])}{partly})", rows.feed(seen, now)),
-            ("queue", f"4 Queue ({counted})", rows.queue(seen, now)),
+            ("outbox", f"4 Outbox ({counted})", rows.outbox(seen, now)),
             ("traffic", "5 Traffic", rows.traffic(seen, now)),
+            ("queues", "6 Queues", self.queues),
         ):
             self.get_widget_by_id(name, Pane).show(title, shown)
+        if self.queues:
+            self.add_class("-with-queues")
 
     def action_turn_to(self, name: str) -> None:
         zoomed, pane = self.maximized is not None, self.get_widget_by_id(name, Pane)
+        if name == "queues":
+            self.add_class("-with-queues")
         self.minimize()
         self.set_focus(pane)
         pane.enter()

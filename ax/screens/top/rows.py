@@ -5,9 +5,10 @@ from datetime import datetime
 from typing import NamedTuple
 
 from ax.protocol.overview import Agent, Logged, Overview, Prompt, Waiting
-from ax.protocol.results import Peer
+from ax.protocol.results import Peer, Problem
 from ax.text import duration, fleet, owner, row
 from ax.text.mail import sender
+from ax.text.tasks import standing
 
 # This is long enough for an agent to end an ordinary turn and come to its mail.
 OLD_MAIL_SECONDS = 300
@@ -24,6 +25,7 @@ _STALLS = {
     "paused": WARN,
 }
 _STATES = {"fetched": GOOD, "delivered": "", "cancelled": QUIET, "expired": BAD, "failed": BAD}
+TASK_STYLES = {"open": WARN, "taken": "", "done": GOOD, "failed": BAD, "cancelled": QUIET}
 _CAUSES = {
     "prompt": BAD,
     "question": "$text-primary",
@@ -45,15 +47,17 @@ class Row(NamedTuple):
     agent: Agent | Waiting | None = None
     waiting: Waiting | None = None
     message: Logged | None = None
+    queue: str | None = None  # This is a queue's address.
+    task: str | None = None  # This is the ID of a task, which this host may not store.
 
 
 def hosts(seen: Overview, now: float) -> list[Row]:
     def one(alias: str, link: Cell, facts: list[str | None]) -> Row:
         problems = [problem for problem in seen["errors"] if problem["host"] == alias]
-        unasked = any(problem["harness"] is None for problem in problems)
+        is_silent = any(problem["harness"] is None for problem in problems)
         notes = row(
             alias in seen["paused"] and "paused",
-            unasked and link[1] != BAD and "no answer",
+            is_silent and link[1] != BAD and "no answer",
             alias in seen["awaited"] and "asking",
         )
         facts = [link[0], notes, *facts, *(problem["message"] for problem in problems)]
@@ -77,7 +81,7 @@ def _link(peer: Peer, now: float) -> Cell:
             (f"via {routes}", WARN) if peer.get("present") is not False else (f"away from {routes}", BAD)
         )
     else:
-        state, style = f"down {_age(peer['last_seen'], now)}" if peer["last_seen"] else "never linked", BAD
+        state, style = f"down {age(peer['last_seen'], now)}" if peer["last_seen"] else "never linked", BAD
     role = "guest" if peer["guest"] else peer["role"] == "worker" and "worker"
     parts = (state, role, peer["queued"] and f"{peer['queued']} queued")
     return ", ".join(part for part in parts if isinstance(part, str)), style
@@ -100,12 +104,13 @@ def agents(seen: Overview, now: float) -> list[Row]:
     order = [*_STALLS, None]
     stalls.sort(key=lambda pair: (order.index(pair[0]), pair[1]["address"]))
     rows = [_agent(one, stall, now) for stall, one in stalls]
-    unasked = [
-        Row(f"? {one['host']} {one['harness']}", ((f"? {one['message']}", WARN),), (one["message"],))
-        for one in seen["errors"]
-    ]
     stalled = sum(one.stalled for one in rows)
-    return [*rows[:stalled], *unasked, *rows[stalled:]]
+    return [*rows[:stalled], *map(unasked, seen["errors"]), *rows[stalled:]]
+
+
+def unasked(problem: Problem) -> Row:
+    said = problem["message"]
+    return Row(f"? {problem['host']} {problem['harness']}", ((f"? {said}", WARN),), (said,))
 
 
 def _stall(agent: Agent, causes: set[tuple[str, str]], now: float) -> str | None:
@@ -127,7 +132,7 @@ def _agent(agent: Agent, stall: str | None, now: float) -> Row:
     state = stall or waits or agent["status"] or (f"by {agent['route']}" if agent["route"] else "no session")
     style = f"bold {_STALLS[stall]}" if stall else GOOD if state in ("busy", waits) else QUIET
     since = agent["unfetched_since"]
-    mail = since and f"{agent['unfetched']} unfetched {_age(since, now)}"
+    mail = since and f"{agent['unfetched']} unfetched {age(since, now)}"
     why = row(agent["paused"] and stall != "paused" and "paused", agent["waiting_for"] or agent["reason"])
     owes = agent["owes"] and f"owes {agent['owes']}"
     cells = (
@@ -154,7 +159,7 @@ def feed(seen: Overview, now: float) -> list[Row]:
         cells = (
             (item["cause"], f"bold {_CAUSES.get(item['cause'], WARN)}"),
             (item["address"], ""),
-            (_age(item["since"], now) if item["since"] else "", QUIET),
+            (age(item["since"], now) if item["since"] else "", QUIET),
             (f"{item['subject']}: {said}" if item["subject"] else said, ""),
         )
         return Row(f"{item['cause']} {item['address']} {item['id']}", cells, agent=item, waiting=item)
@@ -169,13 +174,13 @@ def _asked(prompt: Prompt) -> str:
     return f"{prompt['tool']}: {gist}" if gist else prompt["tool"]
 
 
-def queue(seen: Overview, now: float) -> list[Row]:
+def outbox(seen: Overview, now: float) -> list[Row]:
     def one(item: Logged) -> Row:
         retry = None
         if item["next_attempt_at"]:
             left = _seconds(item["next_attempt_at"]) - now
             retry = f"retry in {duration(left)}" if left >= 1 else "retry now"
-        return _message(item, _age(item["sent_at"], now), row(retry, _gist(item), _why(item)))
+        return _message(item, age(item["sent_at"], now), row(retry, _gist(item), _why(item)))
 
     return [one(item) for item in seen["queue"]]
 
@@ -197,10 +202,16 @@ def _message(item: Logged, when: str, rest: str) -> Row:
         (when, QUIET),
         (sender(item), BAD if item["revoked"] else ""),
         (f"→ {item['to']}", ""),
-        (item["label"], _STATES.get(item["state"], WARN)),
+        _state(item),
         (rest, ""),
     )
     return Row(message_key(item), cells, message=item)
+
+
+def _state(item: Logged) -> Cell:
+    if (task := item.get("task")) and item["state"] in ("delivered", "fetched"):
+        return f"task {standing(task)}", TASK_STYLES[task["state"]]
+    return item["label"], _STATES.get(item["state"], WARN)
 
 
 def message_key(item: Logged) -> str:
@@ -229,11 +240,11 @@ def summary(seen: Overview, stalled: int) -> Iterator[Cell]:
         yield f"{stalled} stalled", f"bold {BAD}"
     if seen["feed"]:
         yield f"{len(seen['feed'])} for you", f"bold {WARN}"
-    if unasked := [one["host"] for one in seen["errors"] if one["harness"] is None]:
-        yield f"could not ask {', '.join(unasked)}", WARN
+    if silent := [one["host"] for one in seen["errors"] if one["harness"] is None]:
+        yield f"could not ask {', '.join(silent)}", WARN
 
 
-def _age(timestamp: str, now: float) -> str:
+def age(timestamp: str, now: float) -> str:
     return duration(max(0, now - _seconds(timestamp)))  # Another host's clock may be ahead.
 
 

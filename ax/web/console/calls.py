@@ -10,7 +10,7 @@ from pydantic import TypeAdapter, ValidationError
 from ax.calls import mail, starting
 from ax.calls.connection import Connection
 from ax.protocol.errors import AxError
-from ax.protocol.requests import access, fleet, hosts, owner, remote
+from ax.protocol.requests import access, fleet, hosts, owner, queues, remote
 from ax.protocol.requests.mail import Cancel, Draft, Retry, Send
 from ax.web.console import markdown
 
@@ -43,7 +43,7 @@ _OTHERS = (
     *(Write, Cancel, owner.ReadFeed, owner.ClearFeed),
     *(owner.Log, owner.LogThread, owner.ReadContents, owner.ReadFile),
     *(fleet.ListMembers, fleet.RevokeMembers, hosts.ListHubs, hosts.CheckHealth),
-    *(remote.ShowControl, remote.Audit),
+    *(remote.ShowControl, remote.Audit, queues.ListQueues, queues.ListTasks),
 )
 _BY_NAME: dict[str, type[Any]] = {kind.__name__: kind for kind in (*ORDERS, *_OTHERS)}
 

@@ -14,7 +14,7 @@ def test_it_shows_whole_names_and_asks_before_it_drops_a_draft(window, desk):
     window.open(desk, "top", size=(80, 24))
     shown = window.showing("desk/storefront-claude-2  cannot be woken  1 unfetched")
     assert [
-        title for title in ("2 Hosts", "3 Feed", "4 Queue", "5 Traffic", "q Quit") if title not in shown
+        title for title in ("2 Hosts", "3 Feed", "4 Outbox", "5 Traffic", "q Quit") if title not in shown
     ] == []
 
     window.press("Down", "s")

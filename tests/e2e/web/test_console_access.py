@@ -25,7 +25,7 @@ LINKS = """[a](javascript:alert(4)) <javascript:alert(5)> [b](data:text/html,x) 
 LISTS = (
     "agents",
     "mail",
-    "mail/queue",
+    "mail/outbox",
     "mail/graph",
     "hosts",
     "hosts/devices",
@@ -96,7 +96,8 @@ def test_each_empty_page_says_what_to_do_next(visit, web):
         "needs": "ax admin control on",
         "agents": "ax init",
         "mail": "Write to one of your agents",
-        "mail/queue": "Write to an agent",
+        "mail/outbox": "Write to an agent",
+        "mail/queues": "ax queue create NAME",
         "mail/graph": "Ask one agent to write to another",
         "mail/thread/m_nosuch": "See the latest threads",
         "hosts": "ax fleet invite",
@@ -195,7 +196,7 @@ def test_markup_in_any_field_is_shown_as_text(visit, hostile):
         ),
         "agents": (".path",),
         "mail": (".title", ".preview"),
-        "mail/queue": (".title",),
+        "mail/outbox": (".title",),
     }
     for place, selectors in shown_in.items():
         go(page, f"#/{place}")

@@ -117,7 +117,7 @@ def test_mail_for_a_host_that_is_away_is_cancelled_and_retried(visit, web, lapto
     desk.kill()
     expired = cat.ax("send", "desk/away", "Too late", "--ttl", "1s")["id"]
     waiting = cat.ax("send", "desk/away", "Never mind")["id"]
-    page = visit(web, place="#/mail/queue")
+    page = visit(web, place="#/mail/outbox")
     expect(row(page, "Never mind")).to_contain_text("desk is not connected")
     button(row(page, "Never mind"), "Cancel").click()
     confirm(page, "Go back")

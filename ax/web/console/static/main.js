@@ -7,6 +7,7 @@
 //   take(news)     draws an answer of that call
 //   load(news)     fetches and draws anything more. It follows the news too, but less often.
 //   restMs         the least time between two loads
+//   isPolled       says that loads follow each other while the page is in view, with or without news
 // Only the first two are required. The signal aborts when the page is left.
 
 import { call, isSignedIn } from "./api.js";
@@ -19,7 +20,8 @@ const ROUTES = [
   [/^#\/agents/, "agents"],
   [/^#\/mail\/thread\/(.+)/, "thread"],
   [/^#\/mail\/graph/, "graph"],
-  [/^#\/mail\/?(queue)?/, "mail"],
+  [/^#\/mail\/queues\/?(.*)/, "queues"],
+  [/^#\/mail\/?(outbox)?/, "mail"],
   [/^#\/hosts\/devices/, "devices"],
   [/^#\/hosts\/health/, "health"],
   [/^#\/hosts\/audit/, "audit"],
@@ -141,7 +143,7 @@ function keepLive(page, signal) {
     isLoading = true;
     while (unloaded && !signal.aborted) {
       const latest = unloaded;
-      unloaded = null;
+      unloaded = page.isPolled && !document.hidden ? latest : null;
       try {
         await page.load?.(latest);
         redraw(problem);

@@ -5,12 +5,13 @@ import { button, empty, unanswered } from "../parts/controls.js";
 import { row, rows, tabbed } from "../parts/lists.js";
 import { actions, nameOf, standing, stateBadge } from "../parts/message.js";
 import { readLog } from "../parts/reading.js";
+import { taskFacts } from "../parts/tasks.js";
 import { facts, when } from "../parts/text.js";
 
 const MESSAGES = 60;
 const PREVIEW = 100; // The daemon cuts a text at this many characters.
 
-export const open = (tab) => (tab === "queue" ? underWay() : threads());
+export const open = (tab) => (tab === "outbox" ? outbox() : threads());
 
 function threads() {
   const body = h("div.stack");
@@ -66,7 +67,7 @@ function threadRow(items) {
   });
 }
 
-function underWay() {
+function outbox() {
   const body = h("div.stack");
 
   function take({ host, queue, queue_has_more }) {
@@ -77,20 +78,20 @@ function underWay() {
     );
     redraw(
       body,
-      rows(queue.map((item) => queueRow(item, host))) || nothing,
+      rows(queue.map((item) => outboxRow(item, host))) || nothing,
       queue_has_more && h("p.notice", `These are the oldest ${queue.length}. More are under way.`),
     );
   }
 
   return {
-    title: "Under way",
-    view: [...tabbed("Mail", "Under way"), body],
+    title: "Outbox",
+    view: [...tabbed("Mail", "Outbox"), body],
     query: () => ({ parts: ["queue", "queue_has_more"] }),
     take,
   };
 }
 
-function queueRow(item, host) {
+function outboxRow(item, host) {
   return row({
     key: `${item.from} ${item.id}`,
     title: h(
@@ -101,6 +102,7 @@ function queueRow(item, host) {
     mark: stateBadge(item),
     lines: [
       facts(`${nameOf(item.from)} to ${nameOf(item.to)}`, when(item.sent_at)),
+      item.task && facts(...taskFacts(item.task)),
       facts(...standing(item), item.expires_at && ["expires ", when(item.expires_at)]),
     ],
     actions: actions(item, host),

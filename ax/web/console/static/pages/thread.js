@@ -10,7 +10,7 @@ import { writingBox } from "../parts/writing.js";
 
 const MESSAGES = 199; // An older host looks for the thread only among this many of its latest messages.
 
-export function open(id) {
+export function open(id, signal) {
   const title = heading("Thread");
   const body = h("div.stack");
   const foot = h("div");
@@ -22,6 +22,10 @@ export function open(id) {
   async function load(news) {
     const asked = pages;
     const log = await paged(pages, MESSAGES, (paging) => call("LogThread", { id, paging }));
+    const named = log.items.find((item) => item.id === id && item.thread !== id);
+    if (named && !log.items.some((item) => item.thread === id) && !signal.aborted) {
+      return location.replace(`#/mail/thread/${named.thread}`);
+    }
     const listed = [...new Map(log.items.map((item) => [item.id, item])).values()].reverse();
     const isSilent = (item) => log.errors.some(({ host }) => host === item.host);
     for (const [place, item] of shown.entries()) {

@@ -4,7 +4,7 @@ import { h } from "../dom.js";
 import { heading } from "./controls.js";
 
 const TABS = {
-  Mail: { Threads: "#/mail", "Under way": "#/mail/queue", "Who talks": "#/mail/graph" },
+  Mail: { Threads: "#/mail", Queues: "#/mail/queues", Outbox: "#/mail/outbox", "Who talks": "#/mail/graph" },
   Hosts: { Fleet: "#/hosts", Devices: "#/hosts/devices", Health: "#/hosts/health", Audit: "#/hosts/audit" },
 };
 

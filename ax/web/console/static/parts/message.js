@@ -6,6 +6,7 @@ import { refresh } from "../live.js";
 import { progress } from "./composer.js";
 import { content } from "./content.js";
 import { badge, button, command, dialog, toast } from "./controls.js";
+import { taskBadge, taskFacts } from "./tasks.js";
 import { facts, when } from "./text.js";
 
 const TONES = { fetched: "good", delivered: "quiet", cancelled: "quiet", expired: "bad", failed: "bad" };
@@ -20,7 +21,8 @@ export function nameOf(parties) {
 }
 
 /** The daemon's labels speak of agents, which would be wrong of a message to the owner. */
-export function stateBadge({ state, label, to }) {
+export function stateBadge({ state, label, to, task }) {
+  if (task && ["delivered", "fetched"].includes(state)) return taskBadge(task);
   const ownLabel = isOwner(to) && { delivered: "in your feed", fetched: "seen" }[state];
   return badge(ownLabel || label, TONES[state] ?? "warn");
 }
@@ -60,7 +62,12 @@ export function message(item, host, { isAlone = false } = {}) {
       isAlone && !item.parent && item.subject && h("p", h("strong", h("bdi", item.subject))),
       item.content ? content(item, item.content) : preview(item),
     ),
-    h("footer", item.recipients.map(recipient), h("div.buttons", actions(item, host, "plain"), inThread)),
+    h(
+      "footer",
+      item.recipients.map(recipient),
+      item.task && h("p", taskBadge(item.task), h("span", facts(...taskFacts(item.task)))),
+      h("div.buttons", actions(item, host, "plain"), inThread),
+    ),
   );
 }
 
