@@ -31,6 +31,8 @@ class QueueWatcher(Requester):
         listing = page.listing if page else None
 
         def read(connection: Connection) -> _Found:
+            # In a mailbox's folder, the daemon would list only the queues of that mailbox's team.
+            connection.caller = connection.caller._replace(cwd=None)
             return queues.read(connection), queues.read_tasks(connection, listing) if listing else None
 
         def take(found: _Found) -> None:

@@ -36,7 +36,7 @@ def test_a_queue_shows_its_counts_agents_and_tasks_as_they_change(visit, web, de
     desk.agent("bob")
     page = visit(web, PHONE, "#/mail")
     page.get_by_role("link", name="Queues").click()
-    expect(row(page, "desk/jobs")).to_contain_text("No agent has joined")
+    expect(row(page, "desk/jobs")).to_contain_text("No agent is joined now")
     with desk.client("ann") as ann, desk.client("bob") as bob:
         task = ann.send("jobs", "Lint the tree.", subject=MARKUP)["id"]
         expect(row(page, "desk/jobs")).to_contain_text("1 open · 0 taken · 0 done · 0 failed")
@@ -50,7 +50,7 @@ def test_a_queue_shows_its_counts_agents_and_tasks_as_they_change(visit, web, de
 
         page.get_by_role("textbox").fill("Then format it.")
         button(page, "Send").click()
-        expect(row(page, "from you")).to_contain_text("task open")
+        expect(row(page, "Then format it.")).to_contain_text("task openfrom you")
         bob.reply(task, "Clean.")
         expect(row(page, MARKUP)).to_have_count(0)
         result = ann.wait(30)["id"]

@@ -82,8 +82,9 @@ function preview({ id, host, preview, unread }) {
 
 /** Only the host that sent a message can cancel or retry it. ax's own reports are left alone. */
 export function actions({ id, from, to, direction, recipients, host: keeper }, host, style) {
-  if (direction === "in" || (keeper ?? host) !== host || isAx(from)) return null;
-  const has = (...states) => recipients.some((one) => states.includes(one.state) && !isOwner(one.to));
+  if (direction === "in" || (keeper ?? host) !== host) return null;
+  const has = (...states) =>
+    !isAx(from) && recipients.some((one) => states.includes(one.state) && !isOwner(one.to));
   const change = async (make, name) => {
     toast(`To ${nameOf(to)}: ${progress(await make(name, { id, owner: true }))}.`);
     refresh();
