@@ -85,7 +85,7 @@ def test_a_linked_host_that_does_not_answer_does_not_look_well():
 
 
 def test_a_countdown_runs_on_the_clock_and_never_below_zero():
-    overview = seen(queue=[made(Logged, sent_at=ago(0), next_attempt_at=ago(-8))])
+    overview = seen(queue=[made(Logged, sent_at=ago(0), next_attempt_at=ago(-8), **{"from": "a/ann"})])
     assert [words(rows.outbox(overview, NOW + later))[0][-1] for later in (0, 5, 60)] == [
         "retry in 8s",
         "retry in 3s",
