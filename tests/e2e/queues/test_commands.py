@@ -81,10 +81,9 @@ def test_each_printed_ending_works_with_the_callers_agent_flag(sender, taker, qu
     assert label == "Next" or re.fullmatch(f"The task {sent} (is|has) {state}.\n", done.stdout)
 
 
-def test_a_take_that_times_out_exits_3_and_names_itself(taker, queue):
-    error = taker.fails("queue", "take", queue, "--timeout", "0.1", "--agent", taker.name, status=3)
-    assert error["code"] == "timeout"
-    assert re.fullmatch(f"ax queue take {queue}.* --agent {taker.name}", error["next"])
+def test_a_take_that_times_out_exits_3_and_suggests_no_endless_take(taker, queue):
+    error = taker.fails("queue", "take", queue, "--timeout", "0.1", status=3)
+    assert (error["code"], error["next"]) == ("timeout", None)
 
 
 def test_equal_tasks_are_not_merged_and_the_oldest_is_taken_first(me, taker, queue):

@@ -85,11 +85,11 @@ async def test_the_client_asks_an_agent_on_another_host_and_gets_its_answer(prog
     assert program.unread() == []
 
 
-async def test_the_tools_are_those_of_ax_mcp_without_setup_and_paths(program):
+async def test_the_tools_are_those_of_ax_mcp_without_setup_queue_and_paths(program):
     local = {tool.name: tool.input_schema["properties"] for tool in await over_stdio.server.list_tools()}
     async with connected(program) as client:
         remote = {tool.name: tool.input_schema["properties"] for tool in (await client.list_tools()).tools}
-    assert local.keys() - remote.keys() == {"setup"}
+    assert local.keys() - remote.keys() == {"setup", "queue"}
     assert {name: local[name].keys() ^ remote[name].keys() for name in remote} == {
         "agents": {"agent"},
         "send": {"agent", "attach", "refs", "files"},
