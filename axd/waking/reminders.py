@@ -26,6 +26,12 @@ class Reminders:
         self._brake = brake
         self._in_turn: set[Key] = set()
         self._excuses = 0
+        self._excused_until = 0
+
+    @property
+    def aborted_at(self) -> int:
+        """Return the latest wall time at which an abort was under way, or 0 if none has been."""
+        return self._core.local.now() if self._excuses else self._excused_until
 
     @contextlib.contextmanager
     def excused(self) -> Iterator[None]:
@@ -36,6 +42,7 @@ class Reminders:
             yield
         finally:
             self._excuses -= 1
+            self._excused_until = self._core.local.now()
 
     def during_turn(self, rows: list[Delivery]) -> None:
         """Note that the session is in a turn, at whose end these should have their answers."""

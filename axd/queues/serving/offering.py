@@ -61,8 +61,7 @@ class Offers:
             floor.joined.pop(who, None)
             if not asked.leaves and len(floor.joined) < _MOST_AGENTS:
                 floor.joined[who] = Names(local, tx).as_party(host, asked.taker.name), now
-            if (asked.is_ready or asked.leaves) and who in floor.offered:
-                del floor.offered[who]
+            if floor.offered.pop(who, None):  # A host does not ask while its agent may yet take the offer.
                 self._stir(floor)
             if not (asked.is_ready and who in floor.joined):
                 return queries.Offer(seconds=ATTEND_SECONDS)

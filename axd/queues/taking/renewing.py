@@ -1,10 +1,9 @@
 """Renews the leases of this host's takers while they are at work, and tells a taker whose lease has ended."""
 
-import contextlib
 import functools
 import itertools
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import trio
 
@@ -30,7 +29,7 @@ from axd.waking.notifier import Notifier
 _LONGEST_PAUSE_SECONDS = 10  # A taker hears of a withdrawal within this time, however long its lease.
 _KEPT_MS = limits.LIFETIME_SECONDS * 1000
 _AT_ONCE = 200
-_SUBSHELL_SECONDS = 2
+_SUBSHELL_SECONDS = 5
 _ENDINGS: dict[queries.Ending, tuple[str, str]] = {
     "lost": (
         "Lease lost",
@@ -53,8 +52,9 @@ class Renewer:
 
     def begin(self, lease: Lease) -> None:
         self._alarm.ring_within(_pause(lease))
-        if lease.pid and lease.client is None and (shell := processes.forked_from_shell(lease.pid)):
-            self._core.tasks.start_soon(self._follow_subshell, lease, shell)
+        if lease.pid and lease.client is None and (shells := list(_shells_around(lease.pid))):
+            follow = functools.partial(self._follow_subshells, lease, shells)
+            self._core.tasks.start_soon(background.until_done, "finding a taker's shell", follow)
 
     def give_back(self, host: str, token: str) -> None:
         self._to_return[host][token] = None
@@ -157,17 +157,28 @@ class Renewer:
                 alike.setdefault((lease.mailbox, *_ENDINGS[ended[lease.token]], ""), []).append(lease.id)
         failure_reports.file(self._core, tx, alike)
 
-    async def _follow_subshell(self, lease: Lease, shell: processes.Process) -> None:
+    async def _follow_subshells(self, lease: Lease, shells: list[processes.Process]) -> None:
         """A subshell that ends at once was `$(ax queue take | jq)`, so the shell around it is the taker."""
 
-        def job(tx: Transaction) -> None:
+        def job(shell: processes.Process, tx: Transaction) -> None:
             if now := leases.current(tx, lease):
                 leases.save(tx, now._replace(pid=shell.pid, started=shell.started))
 
-        with contextlib.suppress(trio.TooSlowError):
-            with trio.fail_after(_SUBSHELL_SECONDS):
-                await processes.wait_for_exit(lease.pid or 0, lease.started or 0)
-            await self._core.commit_soon(job)
+        pid, started = lease.pid or 0, lease.started or 0
+        for shell in shells:
+            with trio.move_on_after(_SUBSHELL_SECONDS) as patience:
+                await processes.wait_for_exit(pid, started)
+            if patience.cancelled_caught:
+                return
+            await self._core.store.insist(functools.partial(job, shell))
+            pid, started = shell.pid, shell.started
+
+
+def _shells_around(pid: int) -> Iterator[processes.Process]:
+    """Yield the shells of which this process is a subshell, from the innermost outwards."""
+    while shell := processes.forked_from_shell(pid):
+        yield shell
+        pid = shell.pid
 
 
 def _pause(lease: Lease) -> float:
@@ -176,6 +187,7 @@ def _pause(lease: Lease) -> float:
 
 def _note_reminder(tx: Transaction, lease: Lease) -> bool:
     now = leases.current(tx, lease)
-    if is_due := bool(now and not (now.reminded or now.result or now.ended)):
-        leases.save(tx, lease._replace(reminded=True))
-    return is_due
+    if now is None or now.reminded or now.result or now.ended:
+        return False
+    leases.save(tx, now._replace(reminded=True))
+    return True

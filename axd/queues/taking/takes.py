@@ -24,7 +24,7 @@ from axd.queues.taking.asking import Asker, Place, as_taker
 from axd.queues.taking.renewing import Renewer
 from axd.store.hosts.mailboxes import Mailbox
 from axd.store.queues import leases
-from axd.store.queues.leases import Lease
+from axd.store.queues.leases import Join, Lease
 from axd.store.writer import Transaction
 from axd.waking.unconfirmed import Unconfirmed
 from crypto.records import LeasedTask
@@ -47,6 +47,8 @@ class Takes:
     def __init__(self, core: Core, asker: Asker, renewer: Renewer) -> None:
         self.under_way = Counter[str]()
         """This counts each mailbox's takes that are blocked."""
+        self.granted = Counter[Join]()
+        """This counts the tasks that each mailbox has had from each queue since the daemon started."""
         self._core = core
         self._asker = asker
         self._renewer = renewer
@@ -78,6 +80,7 @@ class Takes:
             except BaseException:
                 give_back()
                 raise
+            self.granted[Join(mailbox.id, place.host, place.name)] += 1
         unconfirmed.if_lost.append(give_back)
         self._renewer.begin(lease)
         return shown

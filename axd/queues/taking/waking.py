@@ -17,6 +17,9 @@ async def offer(core: Core, notifier: Notifier, mailbox: str, queue: str) -> boo
 
 
 async def remind(core: Core, notifier: Notifier, lease: Lease) -> None:
+    """Say nothing if the owner has aborted a turn since the take, as that would set it to work again."""
+    if notifier.courier(lease.mailbox).reminders.aborted_at >= lease.taken_at:
+        return
     said = (
         f"you still have the task {lease.id}, and lose it if you stay idle. "
         "Reply to it, or mark it deferred to give it back. To read it again, run"
