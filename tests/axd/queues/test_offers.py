@@ -218,7 +218,8 @@ class Steps(trio.abc.Instrument):
     count = 0
 
     def before_task_step(self, task):
-        self.count += any("/axd/queues/" in frame.f_code.co_filename for frame, _ in task.iter_await_frames())
+        modules = (frame.f_globals["__name__"] for frame, _ in task.iter_await_frames())
+        self.count += any(name.startswith("axd.queues.") for name in modules)
 
     @classmethod
     async def in_ten_minutes(cls):
