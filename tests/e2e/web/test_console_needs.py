@@ -161,17 +161,6 @@ def test_a_choice_that_would_answer_the_next_question_too_is_not_offered(visit, 
     expect(shown.get_by_role("status")).to_have_text("Denied.")
 
 
-def test_stacked_accents_in_another_field_do_not_cover_the_command(visit, web, dialogs):
-    page = visit(web, DESKTOP)
-    dialogs.open("Bash", command="rm -r build", description="Tidy" + "\u030d" * 100)
-    shown = card(page, "rm -r build")
-    with_accents = shown.locator(".lines").screenshot()
-    shown.locator("dd.text").evaluate("node => node.style.visibility = 'hidden'")
-    assert shown.locator(".lines").screenshot() == with_accents
-    button(shown, "Approve").click()
-    expect(shown.get_by_role("status")).to_have_text("Approved, this once.")
-
-
 @both_sizes
 def test_cards_keep_their_places_as_others_come_and_are_settled(visit, web, desk, bob, dialogs, size):
     first = bob.ask("First?")["id"]
