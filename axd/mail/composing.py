@@ -126,7 +126,10 @@ class Composer:
         is_for_a_queue = message.result is not None or self._task_targets.has_queue(message.to)
         guarded = draft.repeats != "allow" and draft.key is None and not is_for_a_queue
         fingerprint = self._fingerprint(draft, message) if guarded or draft.key is not None else None
-        if fingerprint and (earlier := self._repeat(draft, fingerprint)):
+        earlier = self._repeat(draft, fingerprint) if fingerprint else None
+        if isinstance(parent, Lease):
+            earlier = earlier or task_replies.repeated(self._core, self._tx, parent, message)
+        if earlier:
             return self._sent(earlier, message, deliveries.of(self._tx, earlier.seq), duplicate=True)
 
         places = self._place(message)

@@ -3,6 +3,8 @@
 import functools
 from collections.abc import Iterable
 
+from msgspec.structs import replace
+
 from ax.protocol import limits
 from ax.protocol.errors import AxError
 from ax.protocol.requests.mail import Draft
@@ -11,7 +13,8 @@ from axd.delivery.core import Core
 from axd.store import facts
 from axd.store.hosts import mailboxes
 from axd.store.hosts.mailboxes import Mailbox
-from axd.store.mail import deliveries, tallies
+from axd.store.mail import deliveries, messages, tallies
+from axd.store.mail.messages import Head
 from axd.store.queues import leases
 from axd.store.queues.leases import Lease
 from axd.store.writer import Transaction
@@ -56,8 +59,19 @@ def check(draft: Draft, task: LeasedTask) -> None:
         raise AxError("usage", "The owner's feed takes no files.", "Name each with --ref instead.")
 
 
+def repeated(core: Core, tx: Transaction, lease: Lease, result: Message) -> Head | None:
+    """Return the result that stands if this one says the same. A refusal would read as if that had failed."""
+    head = _standing_result(core, tx, lease)
+    earlier = messages.readable(messages.records(tx, [head.seq])[head.seq]) if head else None
+    return head if earlier and earlier == replace(result, id=earlier.id, sent_at=earlier.sent_at) else None
+
+
 def note_sent(core: Core, tx: Transaction, lease: Lease, result: Message) -> None:
     """Record the result, unless an earlier one still stands. The queue will refuse this one then."""
-    earlier = deliveries.of_ids(tx, core.local.id, [lease.result]).values() if lease.result else ()
-    if not any(row.state in ("waiting", "fetched") for row in earlier):
+    if _standing_result(core, tx, lease) is None:
         leases.save(tx, lease._replace(result=result.id))
+
+
+def _standing_result(core: Core, tx: Transaction, lease: Lease) -> Head | None:
+    head = messages.by_ids(tx, core.local.id, [lease.result]).get(lease.result) if lease.result else None
+    return head if head and deliveries.of(tx, head.seq)[0].state in ("waiting", "fetched") else None

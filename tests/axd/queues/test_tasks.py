@@ -110,7 +110,8 @@ async def test_only_one_result_counts_and_only_from_the_taker(scene, autojump_cl
     assert "taken first" in (await refused("unknown_message", scene.una.reply(sent["id"]))).hint
     await refused("no_reply_mailbox", scene.sam.reply(sent["id"]))
     await refused("usage", scene.tom.reply(sent["id"], keep_open=True))
-    await scene.tom.reply(sent["id"], "First")
+    first, again = [await scene.tom.reply(sent["id"], "First") for _ in range(2)]
+    assert (again["id"], again["duplicate"], again["accepted"]) == (first["id"], True, True)
     await refused("lease_lost", scene.tom.reply(sent["id"], "Second"))
     await trio.sleep(60)
     assert [(await scene.sam.fetch(one))["body"] for one in await scene.sam.unread()] == ["First"]
