@@ -20,7 +20,7 @@ _INPUTS_A_WORLD = 100  # inputs remove peers and mailboxes, after which little c
 
 
 class World:
-    """`here` is under test, and has a queue. Its `ann` and `there`'s `bob` have each asked the other something."""
+    """`here` is under test, and has a queue. Its `ann` and `there`'s `bob` have each asked the other."""
 
     async def build(self, cluster):
         self.here, self.there = await cluster.paired("here", "there")
