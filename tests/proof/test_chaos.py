@@ -54,11 +54,11 @@ def test_a_message_deleted_at_its_destination_fails_the_run(start):
 
 
 def test_each_task_has_one_result_while_takers_and_daemons_are_killed(start):
-    run = start("--tasks=600 --kills=4")
+    run = start("--tasks")
     said = run.communicate()[0]
     assert run.returncode == 0, said
-    assert " 8 kill -9 of a taker\n" in said
-    assert "600 tasks: 0 two results, 0 wrong result, 0 unanswered," in said
+    assert " 24 kill -9 of a taker\n" in said
+    assert "2000 tasks: 0 two results, 0 wrong result, 0 unanswered," in said
 
 
 def test_ctrl_c_leaves_no_process_and_no_file(start, tmp_path):

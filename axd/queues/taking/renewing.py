@@ -95,10 +95,15 @@ class Renewer:
         def job(some: list[Lease], tx: Transaction) -> list[Lease]:
             now = list(filter(None, (leases.current(tx, one) for one in some)))
             rows = deliveries.of_ids(tx, self._core.local.id, (one.result for one in now if one.result))
-            under_way = {row.id for row in rows.values() if row.state == "waiting"}
-            for lease in (one for one in now if one.result not in under_way):
-                leases.save(tx, lease._replace(ended=True))
-            return [one for one in now if one.result in under_way]
+            states, going_on = {row.id: row.state for row in rows.values()}, []
+            for lease in now:
+                if (state := states.get(lease.result or "")) == "cancelled":  # The taker owes a result again.
+                    leases.save(tx, lease := lease._replace(result=None))
+                if state in ("waiting", "cancel_pending", "cancelled"):
+                    going_on.append(lease)
+                else:
+                    leases.save(tx, lease._replace(ended=True))
+            return going_on
 
         left, answered = [one for one in running if not one.result], [one for one in running if one.result]
         for start in range(0, len(answered), _AT_ONCE):

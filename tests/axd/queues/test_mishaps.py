@@ -4,12 +4,12 @@ import pytest
 import trio
 
 from ax.protocol.ids import new_id
-from ax.protocol.requests import conversations, queues
+from ax.protocol.requests import conversations, hosts, mail, queues
 from axd.peers.routes.collecting import Collector
 from axd.queues import queries
 from axd.queues.serving import forwarding
 from crypto import records
-from tests.support.archive import backed_up, pruned, restored
+from tests.support.archive import backed_up, exported, pruned, restored, verified
 from tests.support.cluster import refused
 from tests.support.queues import becomes, let_go, mark, take, task_of
 
@@ -72,6 +72,34 @@ async def test_a_prune_leaves_a_result_that_has_yet_to_be_passed_on(scene, autoj
         await pruned(scene.a)
     await scene.a.restart()
     assert (await scene.sam.wait(reply_to=sent["id"]))["body"] == "Whole"
+
+
+async def test_each_hosts_export_of_a_task_and_its_result_verifies(scene, autojump_clock):
+    sent = await scene.sam.send("a/jobs")
+    await scene.tom.reply((await take(scene.tom))["id"])
+    await scene.sam.wait(reply_to=sent["id"])
+    assert [verified(exported(host))["messages"] for host in (scene.a, scene.b, scene.c)] == [3, 2, 1]
+
+
+async def test_a_taker_that_cancels_its_result_still_has_the_task(scene, autojump_clock):
+    sent = await scene.sam.send("a/jobs")
+    await take(scene.tom)
+    await scene.a.stop()
+    await trio.sleep(60)
+    await scene.tom.call(mail.Cancel((await scene.tom.reply(sent["id"], "Wrong"))["id"]))
+    await scene.a.start()
+    await trio.sleep(600)
+    assert [one["id"] for one in (await scene.tom.call(conversations.Todo()))["owes"]] == [sent["id"]]
+    await scene.tom.reply(sent["id"], "Right")
+    answer = await scene.sam.wait(reply_to=sent["id"])
+    assert (answer["body"], answer["task"]["tries"]) == ("Right", 1)
+
+
+async def test_a_taker_whose_host_is_removed_loses_its_task(scene, autojump_clock):
+    sent = await scene.sam.send("a/jobs")
+    await take(scene.tom)
+    await scene.a.call(hosts.RemovePeer("c"))
+    assert (await becomes(scene.sam, sent["id"], "open", seconds=90))["tries"] == 1
 
 
 async def test_an_answer_goes_to_a_sender_that_its_host_has_yet_to_list(scene, autojump_clock):

@@ -67,7 +67,8 @@ class _Taker:
         """The run is at rest only once no mail is unread, and ax reports each lease that is lost."""
         with self.host.client(self.name) as client:
             while True:
-                await client.call(mail.Wait(None))
+                with expecting("timeout"):
+                    await client.call(mail.Wait(5))
                 await client.call(mail.Shown())
 
     async def learn_fates(self):

@@ -257,8 +257,7 @@ async def queue_question(world, data):
         await world.ann.send("jobs", files=[("a.txt", b"file")])
     with suppress(Unanswered):
         await world.there.core.reach.ask(world.here.id, question.topic, object, value=question.value)
-    with suppress(AxError):
-        await world.ann.call(queues.ListTasks("jobs", everything=True))
+    await world.here.call(queues.ListQueues())
 
 
 @target(*EXCHANGE_FRAMES)
