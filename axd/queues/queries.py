@@ -64,7 +64,7 @@ class ReadFile(Query, frozen=True):
 
 
 class Attend(Query, frozen=True):
-    """Say that an agent has joined the queue, or has left it. The answer is an `Offer`."""
+    """Say that an agent has joined the queue, or has left it. The `Offer` that answers ends any before it."""
 
     TOPIC = "queue.attend"
 

@@ -18,7 +18,8 @@ def test_a_quick_run_reports_each_row_beside_its_reference(tmp_path):
     needs.namespaces()
     needs.program("mosquitto")
     needs.program("chromium")
-    command = [SCRIPT, "--quick", "--only", "latency,hook,rate,hub,fleet,members,web", "--json", "run.json"]
+    rows = "latency,hook,rate,hub,fleet,members,web,queues"
+    command = [SCRIPT, "--quick", "--only", rows, "--json", "run.json"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, encoding="utf-8")
     assert done.returncode == 0, done.stderr
 
@@ -33,7 +34,7 @@ def test_a_quick_run_reports_each_row_beside_its_reference(tmp_path):
     compared = {name: one for name, one in results.items() if one["reference"]}
     assert list(compared) == [
         *("latency", "hook", "rate", "hub.latency", "hub.rate", "fleet.latency"),
-        *("web.send.local", "web.send.remote"),
+        *("web.send.local", "web.send.remote", "queues.rate", "queues.take"),
     ]
     for name, result in compared.items():
         assert 0 < result["median"] <= result["p95"]
