@@ -5,16 +5,15 @@ replies, and receives everything. SCOUT sends only to a full disk, so that no ot
 """
 
 import collections
-import contextlib
 import math
 import random
 
 import trio
 
 from ax.protocol import limits
-from ax.protocol.errors import AxError
 from ax.protocol.ids import new_id
 from ax.protocol.requests import Paging, mail
+from tests.programs.expected_errors import expecting
 
 MAILBOXES = BULK, AGENT, SCOUT = "bulk", "agent", "scout"
 
@@ -154,12 +153,3 @@ class Traffic:
                     self._checker.claimed(status)
                 if recent := self._accepted[host][-1000:]:
                     await self.status(host, client, rng.choice(recent))
-
-
-@contextlib.contextmanager
-def expecting(code):
-    try:
-        yield
-    except AxError as error:
-        if error.code != code:
-            raise

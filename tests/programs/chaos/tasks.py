@@ -16,7 +16,7 @@ from ax.protocol.ids import new_id
 from ax.protocol.requests import Paging, mail, queues
 from tests.programs.chaos import task_logs
 from tests.programs.chaos.hosts import Failed, until
-from tests.programs.chaos.mail import expecting
+from tests.programs.expected_errors import expecting
 
 MAILBOXES = SENDER, *TAKERS = "sender", "taker-1", "taker-2"
 KILL_DAEMON, KILL_QUEUE = "kill -9 of a daemon", "kill -9 of the queue's daemon"

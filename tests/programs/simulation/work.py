@@ -9,6 +9,7 @@ from ax.protocol.errors import AxError
 from ax.protocol.ids import new_id
 from ax.protocol.requests import conversations, mail, queues
 from tests.programs.checker import OF_TASKS
+from tests.programs.expected_errors import expecting
 from tests.programs.simulation.scene import HOUR
 from tests.programs.simulation.world import Dead
 from tests.programs.task_checker import Result, Task, TaskChecker
@@ -198,10 +199,10 @@ class Work:
         for host, client in self._clients:
             await host.call(queues.EndClient(client), pid=os.getpid())
         self._clients.clear()
-        with _expecting("timeout"):
+        with expecting("timeout"):
             while True:
                 async with self._taking(self._home, 3 * self._lease) as (agent, task_id):
-                    with _expecting("lease_lost"):
+                    with expecting("lease_lost"):
                         await self._reply(self._home, agent, task_id)
 
     async def empty(self, host, agent):
@@ -239,12 +240,3 @@ async def _insist(host, request, **caller):
         while not host.up:
             await trio.sleep(2)
     return await host.call(request, **caller)
-
-
-@contextlib.contextmanager
-def _expecting(code):
-    try:
-        yield
-    except AxError as error:
-        if error.code != code:
-            raise
