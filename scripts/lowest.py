@@ -16,7 +16,7 @@ def lowest_versions() -> dict[str, str]:
     extras = project["optional-dependencies"]
     versions = {}
     for requirement in (*project["dependencies"], *extras["notify"], *extras["postgres"], *extras["test"]):
-        if bound := re.match(r"([\w.-]+)(?:\[.*\])?>=([\d.]+)", requirement):
+        if bound := re.match(r"([\w.-]+)(?:\[.*\])?[>=]=([\d.]+)", requirement):
             versions[bound[1]] = bound[2]
         elif not requirement.startswith(f"{project['name']}["):
             sys.exit(f"pyproject.toml gives no lowest version for {requirement}.")

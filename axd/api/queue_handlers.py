@@ -76,5 +76,6 @@ async def _holder(call: Call, mailbox: Mailbox, client: str | None) -> Holder:
         return Holder(pid, processes.started(pid), client[:64])
     if actor.harness_session and mailbox in await actor.attached(anywhere=True):
         return Holder()
-    parent = next(processes.ancestors(pid), None)
+    # `timeout 60 ax queue take` ends with the take, so it is not what does the work.
+    parent = next((one for one in processes.ancestors(pid) if one.name != "timeout"), None)
     return Holder(parent.pid, parent.started) if parent else Holder(pid, processes.started(pid))

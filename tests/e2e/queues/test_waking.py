@@ -50,9 +50,10 @@ def test_an_offer_is_typed_into_a_pane_as_one_line(laptop, sender, queue, taker)
 
 def test_a_script_keeps_what_its_subshells_took_for_as_long_as_it_runs(laptop, sender, new_queue, taker):
     kept, pacer = new_queue(lease=3), new_queue(lease=3)
-    sent = [sender.send(kept, "Review it.") for _ in range(3)]
+    sent = [sender.send(kept, "Review it.") for _ in range(4)]
     script = f"""
         id=$(ax queue take {kept})
+        timeout 60 ax queue take {kept} >/dev/null
         id=$(ax queue take {kept} | cat)
         id=$(inner=$(ax queue take {kept} | cat); echo "$inner")
         echo taken; read line
@@ -64,5 +65,5 @@ def test_a_script_keeps_what_its_subshells_took_for_as_long_as_it_runs(laptop, s
         later = sender.send(pacer, "Review it.")
         assert taker.sh(f"ax queue take {pacer}; true").returncode == 0
         eventually(lambda: (task := task_of(sender, later))["state"] == "open" and task["tries"] == 1)
-        assert [task_of(sender, one)["state"] for one in sent] == ["taken"] * 3
+        assert [task_of(sender, one)["state"] for one in sent] == ["taken"] * 4
     eventually(lambda: all(task_of(sender, one)["state"] == "open" for one in sent))
