@@ -365,6 +365,7 @@ class Entry(_Summary):
     outcome: Outcome | None
     preview: str | None
     pruned: NotRequired[bool]
+    task: NotRequired[Task]  # It is the result of this task.
     body: NotRequired[str]
     data: NotRequired[Any]
     refs: NotRequired[list[str]]
@@ -384,7 +385,7 @@ class NamedQueue(TypedDict):
     name: str
     address: str
     failed: NotRequired[int]  # Removing the queue made this many tasks fail.
-    warnings: NotRequired[list[str]]  # A join says here why the agent may not be woken.
+    warnings: NotRequired[list[str]]  # These say why a join may not wake, or that there was none to leave.
 
 
 class QueueCounts(TypedDict):

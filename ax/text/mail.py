@@ -33,6 +33,8 @@ def sender(shown: Header | Status | Owed | Entry) -> str:
     if shown["revoked"]:
         return f"{shown['from']} (revoked host)"
     task = cast("Task | None", shown.get("task"))
+    if task and "taker_role" in task:
+        return f"{shown['from']} for {task['taken_by']}{tasks.on_host(task['taker_role'])}"
     return shown["from"] + tasks.on_host(task.get("sender_role") if task else None)
 
 
@@ -224,7 +226,8 @@ def status(found: Status, command: Command, *, owner: bool = False) -> list[str]
     ]
     if task := found.get("task"):
         pending = not found["recipients"] and found["reason"]
-        lines.append(f"Task of {found['to']}: {tasks.standing(task)}" + (f" ({pending})" if pending else ""))
+        queue = f" of {found['to']}" if len(found["recipients"]) < 2 else ""
+        lines.append(f"Task{queue}: {tasks.standing(task)}" + (f" ({pending})" if pending else ""))
     if found["state"] in ("waiting", "cancel_pending"):
         lines.append(
             row(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from typing import TYPE_CHECKING
 
-from ax.text import QUIET, Command, Row, ending, fenced, mail, moment, prompts, quoted, row
+from ax.text import QUIET, Command, Row, ending, fenced, mail, moment, prompts, quoted, row, tasks
 
 if TYPE_CHECKING:
     from ax.protocol.overview import Logged, Opened, Pair, Paused, Waiting, Whole
@@ -118,6 +118,8 @@ def _whole(item: Whole) -> list[str]:
     lines += mail.content(item)
     if item["cut"]:
         lines.append(f"Cut short. To read it all, on {item['host']}: ax admin thread {item['id']}")
+    if item["harness"] == "queue":  # A reply would be a new task.
+        return lines
     if item["cause"] in ("answer", "note"):
         return [*lines, f"To reply: ax admin reply {item['id']} 'TEXT'"]
     return [*lines, waiting(item)[-1].strip()]
@@ -125,6 +127,8 @@ def _whole(item: Whole) -> list[str]:
 
 def answered(result: Sent, command: Command) -> list[str]:
     reply = result["reply"]
+    if task := reply.get("task"):  # An answer to a result would be a new task.
+        return [*mail.attached(result), tasks.introduction(task), *mail.content(reply)]
     who = reply["from"] + " (on a guest host)" * reply["guest"]
     following = f"ax admin reply {reply['id']} 'TEXT'"
     if reply["guest"]:

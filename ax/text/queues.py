@@ -33,7 +33,7 @@ def joined(queue: NamedQueue, command: Command) -> list[str]:
 
 
 def left(queue: NamedQueue, command: Command) -> list[str]:
-    return [f"Left {queue['address']}. Its tasks no longer wake you."]
+    return queue.get("warnings") or [f"Left {queue['address']}. Its tasks no longer wake you."]
 
 
 def queues(page: Page[QueueCounts], command: Command) -> list[str]:

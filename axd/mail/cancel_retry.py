@@ -47,8 +47,14 @@ async def cancel(core: Core, sender: Mailbox | None, request: Cancel) -> results
             await watch.wait()
     found = await core.store.run(lambda tx: Views(core, tx).status(head, scope))
     if all(one["state"] == "fetched" for one in found["recipients"]):
-        message = f"{head.id} was already fetched."
-        raise AxError("too_late", message, "Send a follow-up to take it back.", id=head.id)
+        if "task" in found and sender:
+            message, withdraw = f"{head.id} was already taken.", f"ax messages resolve {head.id}"
+            raise AxError(
+                "too_late", message, "Withdraw it, which tells its taker.", next=withdraw, id=head.id
+            )
+        message = f"{head.id} was already {'taken' if 'task' in found else 'fetched'}."
+        hint = "Write to its taker." if "task" in found else "Send a follow-up to take it back."
+        raise AxError("too_late", message, hint, id=head.id)
     return found
 
 

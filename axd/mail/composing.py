@@ -268,6 +268,8 @@ class Composer:
                 except Undecided as error:
                     problem = f"Cannot list sessions: {error}"
                     raise AxError("unknown_session", problem, next="ax doctor") from error
+                if isinstance(place, Reason) and message.result:  # It is kept, and refused as too late.
+                    place = mailboxes.get(self._tx, to.target.mailbox or "") or place
                 if isinstance(place, Reason):
                     host = self._views.names.host(to.host)
                     choices = [one if to.target.name else f"{host}/{one}" for one in place.choices]

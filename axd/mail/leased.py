@@ -25,6 +25,10 @@ def find(core: Core, tx: Transaction, mailbox: str, text: str) -> Lease | None:
     mail = messages.with_prefix(tx, prefix, Scope(core.local.id, [mailbox]), 6)
     if len(ids := sorted({one.id for one in found} | {head.id for head in mail})) > 1:
         raise ambiguous("ambiguous_id", f"Several messages match {text!r}.", ids)
+    # The mailbox may have been sent the same message directly, which the ID names once the task is over.
+    is_over = found[0].ended or found[0].result is not None
+    if is_over and any(row.mailbox == mailbox for row in deliveries.of(tx, *(head.seq for head in mail))):
+        return None
     return found[0]
 
 

@@ -32,7 +32,10 @@ class QueueFinder:
 
     def has_queue(self, recipients: Iterable[Recipient]) -> bool:
         """A peer's queue is known from its listing. Mail to an unlisted one is a task all the same."""
-        return any(one.target.name and self._is_queue(one.host, one.target.name) for one in recipients)
+        count = sum(self._is_queue(one.host, one.target.name) for one in recipients if one.target.name)
+        if count > 1:  # An agent that took it from both could not say which it answers.
+            raise AxError("usage", "A task goes to one queue.", "Send it to each of them by itself.")
+        return count > 0
 
     def take_room(self, queue: Mailbox) -> None:
         """Raise if this host's own queue is full, since local mail has nowhere to wait."""

@@ -14,6 +14,7 @@ from axd.store.mail import deliveries, handovers, history, messages
 from axd.store.mail.deliveries import Delivery
 from axd.store.mail.history import Marking
 from axd.store.mail.messages import Head, Scope
+from axd.store.queues import leases
 from axd.store.writer import RECOVERY, Transaction
 from crypto import records
 from crypto.codec import ProtocolError
@@ -63,6 +64,11 @@ class Views:
             raise AxError("ambiguous_id", message, "Give more of the ID.", choices=[])
         found = messages.with_prefix(self._tx, prefix, scope, 6) if prefix != "m_" else []
         found = [head for head in found if host in ("", self.names.host(head.origin), head.origin)]
+        if not found and scope and any(leases.with_prefix(self._tx, one, prefix) for one in scope.mailboxes):
+            message = f"{text[:80]!r} is a task that you took, which has no thread or delivery on this host."
+            raise AxError(
+                "unknown_message", message, "It can be fetched, answered and marked.", next="ax todo"
+            )
         if not found:
             whose = "of this mailbox " if scope else ""
             own = "Check the ID, and which mailbox is acting. A task has to be taken first."
@@ -127,11 +133,22 @@ class Views:
             "guest": bool(peer and peer.guest),
             "outcome": _outcome(ended) if ended and ended.state in outcomes.ENDING else None,
         }
-        if (done := message.done) and done.taken_by:
-            role = self.names.role_of(done.taken_by, head.origin)
-            found["task"] = {**self.task(done, head.origin), "taker_role": role}
-            found["guest"] |= role == "guest"
-        return found
+        return self.with_doer(found, message)
+
+    def with_doer(self, found: results.Message, message: Message) -> results.Message:
+        """If the message is a task's result, say who did it, so that a guest's work passes for no other's."""
+        task = self.done(message)
+        return (
+            {**found, "task": task, "guest": found["guest"] or task["taker_role"] == "guest"}
+            if task
+            else found
+        )
+
+    def done(self, message: Message) -> results.Task | None:
+        if not (message.done and message.done.taken_by):
+            return None
+        role = self.names.role_of(message.done.taken_by, message.by)
+        return {**self.task(message.done, message.by), "taker_role": role}
 
     def task(self, task: records.Task, queue_host: str) -> results.Task:
         taker = self.names.party(task.taken_by, queue_host) if task.taken_by else None

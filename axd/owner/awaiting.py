@@ -78,7 +78,7 @@ async def _read(core: Core, host: Host, reply: str, asked: results.Status) -> re
     if message is None or message.parent != asked["id"] or not found.items:
         return None
     content = await core.store.run(lambda tx: Views(core, tx).content(message))
-    return {
+    shown: results.Message = {
         "id": message.id,
         "thread": asked["thread"],
         "revoked": False,
@@ -108,3 +108,4 @@ async def _read(core: Core, host: Host, reply: str, asked: results.Status) -> re
         "can_reply": True,
         "outcome": None,
     }
+    return await core.store.run(lambda tx: Views(core, tx).with_doer(shown, message))

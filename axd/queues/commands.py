@@ -185,6 +185,12 @@ async def leave(service: Queues, mailbox: Mailbox, request: LeaveQueue) -> resul
     """Leaving a queue that was not joined changes nothing. Tasks that were taken stay with their taker."""
     place = await service.asker.locate(request.queue)
     left = Join(mailbox.id, place.host, place.name)
+    if left not in await service.core.store.run(leases.joins):
+        return {
+            "name": place.name,
+            "address": place.address,
+            "warnings": [f"You had not joined {place.address}."],
+        }
     await service.core.store.run(lambda tx: leases.set_joined(tx, left, joined=False))
     with contextlib.suppress(Unanswered, AxError):  # Its host forgets an agent that it no longer hears of.
         leaving = queries.Attend(queue=place.name, taker=as_taker(mailbox), leaves=True)
@@ -197,6 +203,8 @@ def marking(lease: Lease, request: Mark) -> Draft | None:
     if len(request.note or "") > limits.NOTE_CHARACTERS:
         raise too_large("The note", f"{limits.NOTE_CHARACTERS} characters", "Shorten it, or reply.")
     match request.state:
+        case "acknowledged" if request.note:
+            raise AxError("usage", "A task's sender gets a note only with its end.", "Leave out --note.")
         case "acknowledged":
             return None
         case "deferred" | "handled" | "rejected" | "closed" as outcome:

@@ -82,6 +82,8 @@ def reopen(core: Core, tx: Transaction, token: str, row: Delivery, *, was_seen: 
     row, names = _change(core, tx, row._replace(task="failed")), Names(core.local, tx)
     cause = f"It was taken {row.tries} time{'s' * (row.tries != 1)}, and has no tries left."
     outcomes.mark(core.local, tx, row, "rejected", cause)
+    if (row.origin, row.source) == (core.local.id, "owner"):  # The feed has it already.
+        return
     where, taker = names.address(row.host, row.target), row.taken_by and names.party(row.taken_by, row.host)
     owner_questions.leave_note(core, tx, f"Task {row.id} in {where} has failed. {cause} {taker} had it last.")
 
@@ -109,6 +111,16 @@ def abandon(core: Core, tx: Transaction, rows: Iterable[Delivery]) -> None:
         _change(core, tx, row._replace(task="failed"))
 
 
+def report_failures(core: Core, tx: Transaction, rows: list[Delivery]) -> None:
+    """Tell those on this host who sent these tasks. The owner has no inbox, and gets a note in the feed."""
+    failure_reports.send(core, tx, rows)
+    for row in (one for one in rows if (one.origin, one.source) == (core.local.id, "owner")):
+        where = Names(core.local, tx).address(row.host, row.target)
+        owner_questions.leave_note(
+            core, tx, f"Your task in {where} has failed. See: ax admin status {row.id}"
+        )
+
+
 def _unfinished_here(core: Core, tx: Transaction, rows: Iterable[Delivery]) -> list[Delivery]:
     """Read the rows again, since the caller may have changed them."""
     keys = [row.key for row in rows if row.host == core.local.id and row.task in UNFINISHED]
@@ -120,7 +132,7 @@ def _change(core: Core, tx: Transaction, row: Delivery) -> Delivery:
     deliveries.save(tx, [row])
     control_records.issue_receipts(core.local, tx, [row])
     if row.task == "failed":
-        failure_reports.send(core, tx, [row])
+        report_failures(core, tx, [row])
     tx.announce(("message", row.id))
     tx.log(f"task {row.task}", [row.id])
     return row

@@ -62,6 +62,8 @@ def entries(
             with contextlib.suppress(AxError):  # One damaged message must not hide its thread.
                 message = open_record(tx, head)
                 entry["preview"] = _preview(message.body, around)
+                if task := views.done(message):
+                    entry["task"] = task
                 entry = {**entry, **views.content(message)} if full else entry
         found.append(entry)
     return found

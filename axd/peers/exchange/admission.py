@@ -126,7 +126,7 @@ class Admission:
         if as_written in self.stalled:
             return Delay(self.stalled[as_written])
         if isinstance(where, Reason):
-            return where
+            return tasks.LEASE_LOST if message.result else where
         mailbox, is_queue = (where.id, where.is_queue) if isinstance(where, Mailbox) else ("", False)
         if is_queue and (message.id, "withdrawn") in self._tombstones:
             return None

@@ -9,7 +9,7 @@ from typing import Any, cast
 
 from msgspec.structs import replace
 
-from axd.delivery import control_records, failure_reports, outcomes, transitions
+from axd.delivery import control_records, outcomes, transitions
 from axd.delivery.core import Core
 from axd.delivery.settling import tasks, unanswered
 from axd.delivery.states import Event
@@ -134,7 +134,9 @@ def _follow_tasks(core: Core, tx: Transaction, news: dict[Key, tuple[Task, int]]
             )
             tx.announce(("message", row.id))
     deliveries.save(tx, changed)
-    failure_reports.send(core, tx, (row for row in changed if (row.state, row.task) == ("fetched", "failed")))
+    tasks.report_failures(
+        core, tx, [row for row in changed if (row.state, row.task) == ("fetched", "failed")]
+    )
 
 
 def _cancel(core: Core, tx: Transaction, record: Cancellation) -> int:

@@ -7,11 +7,12 @@ from axd.base.local_host import LocalHost
 from axd.base.peer_rights import Privilege, Role
 from axd.delivery.naming import Names
 from axd.queues.queries import Taker
-from axd.store.hosts import mailboxes
+from axd.store.hosts import mailboxes, peers
 from axd.store.hosts.mailboxes import Mailbox
 from axd.store.hosts.peers import Peer
 from axd.store.mail.messages import Head
 from axd.store.queues import queues
+from axd.store.queues.grants import Grant
 from axd.store.queues.queues import Queue
 from axd.store.writer import Transaction
 from crypto.records import Party
@@ -49,6 +50,14 @@ def to_take_from(
     if not may_take(local, queue := queues.get(tx, mailbox.id), peer):
         raise not_a_taker()
     return mailbox, queue
+
+
+def may_keep(local: LocalHost, tx: Transaction, grant: Grant) -> bool:
+    """Say whether the host of a lease could still be granted it."""
+    peer, mailbox = peers.get(tx, grant.host), mailboxes.get(tx, grant.queue)
+    if mailbox is None or (grant.host != local.id and (peer is None or peer.removed)):
+        return False
+    return is_visible(mailbox, peer, None) and may_take(local, queues.get(tx, grant.queue), peer)
 
 
 def not_a_taker() -> AxError:

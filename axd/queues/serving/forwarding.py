@@ -8,8 +8,10 @@ from ax.protocol import limits
 from ax.protocol.errors import AxError
 from ax.protocol.ids import new_id
 from ax.protocol.requests.mail import Draft
+from ax.text.tasks import on_host
 from axd.delivery import outcomes
 from axd.delivery.core import Core
+from axd.delivery.naming import Names
 from axd.mail.composing import Composer
 from axd.sessions import placement
 from axd.sessions.attaching import SessionTracker
@@ -74,11 +76,15 @@ def _reply(
     if result is None:
         outcomes.mark(core.local, tx, task, "closed", "It was done, but its result is damaged here.")
         return
+    subject = result.subject if files == result.files else "Some files of this result were lost"
+    if task.source == "owner" and (taker := task.taken_by):  # Every view of the feed shows the subject.
+        who = Names(core.local, tx).party(taker, task.host) + on_host(taker.role)
+        subject = ": ".join(filter(None, (f"Done by {who}", subject)))[: limits.SUBJECT_CHARACTERS]
     draft = Draft(
         new_id("m"),
         result.body,
         reply_to=f"{task.origin}/{task.id}",
-        subject=result.subject if files == result.files else "Some files of this result were lost",
+        subject=subject,
         ttl=limits.LONGEST_LIFETIME_SECONDS,  # Nobody is there to retry it.
         attention=result.attention,
         kind=result.kind,

@@ -97,19 +97,24 @@ class Grants:
             raise AxError("damaged_store", f"Its attachment cannot be read: {error.strerror}.") from error
 
     async def run(self) -> None:
-        """End the leases that have run out. While there are any, this looks a few times in each."""
+        """End the leases that have run out or lost their right. This looks a few times in each."""
         last_look, pause = self._clocks(), math.inf
         while True:
-            running, look = await self._core.read(grants.unanswered), self._clocks()
+            (running, barred), look = await self._core.read(self._running), self._clocks()
             if max(now - then for now, then in zip(look, last_look, strict=True)) > 2 * pause:
                 self._renewed_at.clear()  # No taker could renew while this host slept.
             self._renewed_at = {one.token: self._renewed_at.get(one.token, look[0]) for one in running}
             last_look, pause = look, min((_pause(one.lease_ms) for one in running), default=math.inf)
             self._alarm.ring_within(pause)
             async with trio.open_nursery() as nursery:  # These then share one commit.
-                for grant in filter(self._has_run_out, running):
+                for grant in (one for one in running if one in barred or self._has_run_out(one)):
                     nursery.start_soon(self._core.store.insist, functools.partial(self._end, grant))
             await self._alarm.wait()
+
+    def _running(self, tx: Transaction) -> tuple[list[Grant], set[Grant]]:
+        """Return the leases that have no result yet, and those of them whose host may no longer take."""
+        running = grants.unanswered(tx)
+        return running, {one for one in running if not access.may_keep(self._core.local, tx, one)}
 
     def _clocks(self) -> tuple[float, float]:
         """A suspended process misses time on the steady clock. A machine's sleep shows only on the wall's."""
@@ -120,7 +125,8 @@ class Grants:
         return now - self._renewed_at.get(grant.token, now) >= grant.lease_ms / 1000
 
     def _end(self, grant: Grant, tx: Transaction) -> None:
-        if not self._has_run_out(grant) or grants.get(tx, grant.token) != grant:
+        may_keep = access.may_keep(self._core.local, tx, grant)
+        if (may_keep and not self._has_run_out(grant)) or grants.get(tx, grant.token) != grant:
             return
         if found := tasks.leased(tx, grant.token, grant.host):
             tasks.reopen(self._core, tx, grant.token, found[1])

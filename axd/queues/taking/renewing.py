@@ -29,6 +29,7 @@ from axd.waking.notifier import Notifier
 _LONGEST_PAUSE_SECONDS = 10  # A taker hears of a withdrawal within this time, however long its lease.
 _KEPT_MS = limits.LIFETIME_SECONDS * 1000
 _AT_ONCE = 200
+_CALLED_OFF = ("cancelled", "expired")
 _SUBSHELL_SECONDS = 5
 _ENDINGS: dict[queries.Ending, tuple[str, str]] = {
     "lost": (
@@ -97,9 +98,9 @@ class Renewer:
             rows = deliveries.of_ids(tx, self._core.local.id, (one.result for one in now if one.result))
             states, going_on = {row.id: row.state for row in rows.values()}, []
             for lease in now:
-                if (state := states.get(lease.result or "")) == "cancelled":  # The taker owes a result again.
+                if (state := states.get(lease.result or "")) in _CALLED_OFF:  # The taker owes a result again.
                     leases.save(tx, lease := lease._replace(result=None))
-                if state in ("waiting", "cancel_pending", "cancelled"):
+                if state in ("waiting", "cancel_pending", *_CALLED_OFF):
                     going_on.append(lease)
                 else:
                     leases.save(tx, lease._replace(ended=True))
@@ -142,7 +143,9 @@ class Renewer:
         if self._core.local.now() - lease.taken_at > 1000 * limits.LONGEST_RENEWAL_SECONDS:
             return False
         if lease.pid is not None:
-            return lease.started is not None and processes.started(lease.pid) == lease.started
+            mailbox = await self._core.store.insist(lambda tx: mailboxes.get(tx, lease.mailbox))
+            is_running = lease.started is not None and processes.started(lease.pid) == lease.started
+            return is_running and mailbox is not None and not mailbox.removed
         attachment = await self._core.store.insist(lambda tx: mailboxes.attachment(tx, lease.mailbox))
         if (session := await self._tracker.live(attachment)) is None:
             return False

@@ -4,7 +4,7 @@ import pytest
 import trio
 
 from ax.protocol.ids import new_id
-from ax.protocol.requests import Paging, conversations
+from ax.protocol.requests import Paging, agents, conversations, hosts, queues
 from axd.peers.exchange.queries import PendingQueries
 from tests.support.cluster import refused
 from tests.support.queues import becomes, let_go, take, task_of
@@ -128,3 +128,30 @@ async def test_an_ended_lease_is_forgotten_with_its_text_after_three_days(scene,
         scene.c.skew += days * 24 * 3600
     assert [len(await scene.c.sql(f"SELECT * FROM {one}")) for one in ("leases", "leased_tasks")] == [1, 1]
     assert await scene.a.sql("SELECT * FROM grants") == []
+
+
+@pytest.mark.parametrize("change", [queues.CreateQueue("jobs", takers=["b"]), hosts.RemovePeer("c")])
+async def test_a_host_that_may_no_longer_take_loses_its_lease(scene, autojump_clock, change):
+    sent = await scene.sam.send("a/jobs")
+    await take(scene.tom)
+    await becomes(scene.sam, sent["id"], "taken")
+    await scene.a.call(change)
+    await becomes(scene.sam, sent["id"], "open", seconds=7)
+
+
+async def test_the_lease_of_a_removed_mailbox_runs_out(scene, autojump_clock):
+    sent = await scene.sam.send("a/jobs")
+    await take(scene.tom)
+    await becomes(scene.sam, sent["id"], "taken")
+    await scene.c.call(agents.RemoveAgent("tom"))
+    await becomes(scene.sam, sent["id"], "open", seconds=80)
+
+
+async def test_a_result_that_expired_is_owed_again(scene, autojump_clock):
+    sent = await scene.sam.send("a/jobs")
+    await take(scene.tom)
+    await scene.a.stop()
+    await trio.sleep(30)
+    await scene.tom.reply(sent["id"], ttl=1)
+    await trio.sleep(120)
+    assert [one["id"] for one in (await scene.tom.call(conversations.Todo()))["owes"]] == [sent["id"]]

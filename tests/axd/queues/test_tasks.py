@@ -95,7 +95,9 @@ async def test_cancel_works_until_the_first_take_and_resolve_afterwards(scene, a
     await ann.call(conversations.Resolve(withdrawn))
     await becomes(ann, withdrawn, "cancelled")
     assert (await take(scene.tom))["id"] == taken
-    await refused("too_late", ann.call(mail.Cancel(taken)))
+    assert "resolve" in (await refused("too_late", ann.call(mail.Cancel(taken)))).next
+    thread = scene.tom.call(conversations.Thread(taken, True, Paging()))
+    assert "a task that you took" in (await refused("unknown_message", thread)).message
     await ann.call(conversations.Resolve(taken))
     assert (await scene.tom.wait(timeout=11))["subject"] == "Task withdrawn"
     await refused("lease_lost", scene.tom.reply(taken))
@@ -124,7 +126,30 @@ async def test_the_owners_task_is_answered_in_the_feed(scene, autojump_clock):
     assert (task["from"], task["owner"]) == ("owner@b", True)
     await scene.tom.reply(task["id"], "Done.")
     [answer] = await until(lambda: items(scene.b, owner.Feed(Paging())))
-    assert (answer["cause"], answer["text"]) == ("answer", "Done.")
+    assert (answer["cause"], answer["subject"], answer["text"]) == ("answer", "Done by c/tom", "Done.")
+    assert (await scene.b.call(owner.AwaitAnswer(task["id"], 5)))["task"]["taken_by"] == "c/tom"
+
+
+@pytest.mark.parametrize("sender_on", "ab")
+async def test_the_owner_is_told_once_of_a_task_that_fails(scene, autojump_clock, sender_on):
+    await getattr(scene, sender_on).call(
+        mail.Send([mail.Draft(new_id("m"), "Tidy up.", "a/jobs")], owner=True)
+    )
+    task = await take(scene.tom)
+    await mark(scene.tom, task["id"], "rejected")
+    await trio.sleep(5)
+    [note] = await items(scene.b, owner.Feed(Paging()))
+    assert task["id"] in note["text"]
+
+
+async def test_a_task_and_a_copy_of_it_are_answered_one_after_the_other(scene, autojump_clock):
+    await scene.a.call(queues.CreateQueue("more"))
+    await trio.sleep(1)
+    await refused("usage", scene.sam.send("a/jobs", cc=["a/more"]))
+    sent = await scene.sam.send("c/tom", cc=["a/jobs"])
+    await mark(scene.tom, (await take(scene.tom))["id"], "deferred")
+    assert "task" not in await scene.tom.fetch(sent["id"])
+    assert (await scene.tom.reply(sent["id"]))["to"] == "b/sam"
 
 
 async def items(host, request):
@@ -155,6 +180,8 @@ async def test_a_guests_or_a_workers_task_says_so_and_neither_may_take_unasked(
     await refused("may_not_take", take(scene.tom))
     await strangers["worker"].reply((await take(strangers["worker"]))["id"])
     assert (await scene.sam.wait(reply_to=sent["id"]))["task"]["taker_role"] == "worker"
+    thread = await scene.sam.call(conversations.Thread(sent["id"], True, Paging()))
+    assert thread["items"][-1]["task"]["taker_role"] == "worker"
 
 
 async def test_a_queue_is_no_agent_and_belongs_to_one_team(scene, autojump_clock):
@@ -196,6 +223,7 @@ async def test_removing_a_queue_fails_its_tasks_and_tells_senders_and_takers(sce
         await becomes(scene.sam, one, "failed")
     assert len(await scene.sam.reports()) == 2
     assert (await scene.tom.wait())["subject"] == "Lease lost"
+    await refused("lease_lost", scene.tom.reply(taken))
     await refused("unknown_queue", take(scene.una))
 
 

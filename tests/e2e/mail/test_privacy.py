@@ -34,6 +34,10 @@ def world(shared):
         theirs = [amy.send("b/bob", "secret", **hidden), rita.send("b/secret2", "secret", **hidden)]
         a.reaches(theirs[0]["id"], "delivered")
         rita.post("secret")
+        rita.create_queue("secretjobs", team="secretteam")
+        theirs += [rita.send("secretjobs", "secret", subject="secret") for _ in range(2)]
+        rita.take("secretjobs")
+        rita.join("secretjobs")
         theirs.append(bob.reply(theirs[0]["id"], "secret"))
         (b.cwd / "secret").write_text("secret")
         unfetched = bob.send(
@@ -49,7 +53,7 @@ def world(shared):
         amy.fetch(unfetched)
         amy.mark(unfetched, "handled", "secret")
         theirs.append(amy.reply(unfetched, "secret", subject="secret"))
-    ids = [one["id"] for one in theirs]
+    ids = [one["id"] for one in (*theirs[:2], *theirs[4:], *theirs[2:4])]
     # A prefix may be repeated back to her, but never completed.
     probes = [*(one[:-1] for one in ids[1:]), ids[0][:3], "m_"]
     return SimpleNamespace(a=a, eve=eve, unfetched=unfetched, ids=ids, probes=probes)
@@ -88,6 +92,8 @@ def walk(world):
     yield ("board", "post", "text")
     yield ("board", "list")
     yield ("todo",)
+    yield ("queue", "list")
+    yield from (("queue", verb, NEAR) for verb in ("list", "join", "leave", "take"))
 
 
 def test_the_walk_leaves_out_no_command(world):
@@ -137,6 +143,10 @@ def test_the_client_shows_nothing_of_others(world):
             attempt("ask", "text")
         for filters in ({}, {"match": NEAR}, {"tags": ["crew"]}):
             attempt("agents", all_hosts=True, **filters)
+        for method in ("tasks", "join", "leave", "take", "remove_queue"):
+            attempt(method, NEAR)
+        attempt("create_queue", "amy")
+        attempt("queues")
         for method in ("whoami", "detach", "sessions", "inbox", "sent", "pending", "todo", "board", "peek"):
             attempt(method)
     assert used == {name for name in vars(Client) if not name.startswith("_")} - {"close", "setup"}
@@ -161,6 +171,8 @@ async def test_the_tools_show_nothing_of_others(world):
             for one in ids
         ),
         *(("wait", {"peek": True, "reply_to": one, "timeout": 0.01}) for one in ("", *ids)),
+        ("queue", {"action": "list"}),
+        *(("queue", {"action": verb, "queue": NEAR}) for verb in ("list", "join", "leave", "take")),
         ("fetch", {"ids": world.probes[:3]}),
     ]
     server = StdioServerParameters(command=str(BIN / "ax"), args=["mcp"], env=world.a.env, cwd=world.eve.cwd)

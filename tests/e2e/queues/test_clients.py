@@ -139,9 +139,12 @@ def test_a_cancelled_block_gives_its_task_back(run, sender, queue):
 
 
 def test_a_take_that_is_cancelled_while_it_waits_takes_nothing(run, sender, queue):
+    async def wait_for_one(client):  # An older anyio starts only the coroutine of an `async def`.
+        await client.take(queue)
+
     async def work(client):
         async with anyio.create_task_group() as tasks:
-            tasks.start_soon(client.take, queue)
+            tasks.start_soon(wait_for_one, client)
             with pytest.raises(ax.AxError, match="timeout"):
                 await client.take(queue, 0.2)
             tasks.cancel_scope.cancel()

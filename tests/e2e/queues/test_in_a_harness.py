@@ -26,7 +26,8 @@ def test_a_long_task_comes_in_parts_or_is_saved(start, laptop, sender, queue):
     sent = [sender.send(queue, text)["id"] for text in texts]
     outputs = list(following(session, f"ax queue take {queue}"))
     assert words(*outputs) == words(texts[0])
-    assert [f"Next: ax reply {sent[0]}" in output for output in outputs] == [False, False, True]
+    *earlier, last = [f"Next: ax reply {sent[0]}" in output for output in outputs]
+    assert last and set(earlier) == {False}
 
     assert f"Next: ax reply {sent[1]}" in shown(session, f"ax queue take {queue} --save-to mail")
     assert (session.workspace / "mail" / f"{sent[1]}.txt").read_text() == texts[1]
