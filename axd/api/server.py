@@ -142,6 +142,6 @@ def _parse(payload: bytes) -> tuple[Caller, tuple[Any, ...]]:
 
 
 def _caller_of_stop(fields: object) -> Caller:
-    """Keep only the secret, if there is one, since a later version may have added fields."""
-    known = shape(fields, list[Any])[: len(Caller._fields)]
+    """Keep only the secret. `ax daemon stop` names no caller, and a later version may have added fields."""
+    known = shape(fields or [], list[Any])[: len(Caller._fields)]
     return Caller(None, {}, secret=shape(known, Caller).secret if len(known) == len(Caller._fields) else None)
