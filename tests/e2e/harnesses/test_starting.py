@@ -89,7 +89,8 @@ def test_a_trust_dialog_shows_in_the_feed_and_the_request_waits_for_its_answer(h
     until(lambda: "❯ Yes" in screen(desk, started))  # noqa: RUF001
     desk.run([*tmux, "send-keys", "Enter"])
     await_fetch(laptop, started["message"])
-    assert ax(laptop, "admin", "feed")["items"] == []
+    # The scripted agent never answers, so the request may have been escalated by now.
+    assert {item["cause"] for item in ax(laptop, "admin", "feed")["items"]} <= {"escalation"}
 
 
 @pytest.mark.parametrize("harness", ["claude", "codex"])
