@@ -54,6 +54,10 @@ class Scene:
         done = ax(self.laptop, "admin", verb, prompt["id"], *text)
         return done if isinstance(done, str) else done["decision"]
 
+    def accept_at_the_terminal(self, made):
+        """Accept the last dialog, whose command makes a file. A dialog drops a key that comes as it opens."""
+        until(lambda: (self.desk.workspace / made).exists() or self.claude.press("Enter"), self.claude.screen)
+
     def comes_to_rest(self):
         """Wait until the feed is empty and no hook runs."""
         look = ["sh", "-c", "grep -ls 'ax-hoo[k]' /proc/[0-9]*/cmdline"]
@@ -92,8 +96,7 @@ def test_a_permission_is_answered_once_from_either_place(scene):
     assert scene.answer("approve", scene.next_prompt()) == "approve"
     scene.next_prompt()
     assert (counted.read_text(), (scene.desk.workspace / "file").read_text()) == ("x\nx\n", "text\n")
-    claude.press("Enter")
-    until((scene.desk.workspace / "began").exists)
+    scene.accept_at_the_terminal("began")
     scene.comes_to_rest()
 
 
@@ -114,8 +117,7 @@ def test_no_dialog_is_hidden_and_no_hook_outlives_its_own(scene):
     claude.say(scene.model.script(own("Agent", description="Work", prompt=subagents_turn)))
     claude.wait_for("from the general-purpose agent")
     assert [(one["cause"], one["prompt"]) for one in scene.feed()] == [("prompt", None)]
-    claude.press("Enter")
-    until((scene.desk.workspace / "below").exists)
+    scene.accept_at_the_terminal("below")
     claude.wait_for("finished")
     claude.wait_until("idle")
 
