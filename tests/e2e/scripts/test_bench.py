@@ -7,6 +7,7 @@ from statistics import median
 
 import pytest
 
+from tests.programs.bench.results import p95
 from tests.support import needs
 
 SCRIPT = Path(__file__).parents[3] / "scripts/bench"
@@ -18,7 +19,7 @@ def test_a_quick_run_reports_each_row_beside_its_reference(tmp_path):
     needs.namespaces()
     needs.program("mosquitto")
     needs.program("chromium")
-    rows = "latency,hook,rate,hub,fleet,members,web,queues"
+    rows = "latency,send,status,hook,rate,backlog,idle,hub,fleet,members,web,queues"
     command = [SCRIPT, "--quick", "--only", rows, "--json", "run.json"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, encoding="utf-8")
     assert done.returncode == 0, done.stderr
@@ -33,13 +34,19 @@ def test_a_quick_run_reports_each_row_beside_its_reference(tmp_path):
     assert results["web.weight"]["median"] < results["web.weight.plain"]["median"]
     compared = {name: one for name, one in results.items() if one["reference"]}
     assert list(compared) == [
-        *("latency", "hook", "rate", "hub.latency", "hub.rate", "fleet.latency"),
+        *("latency", "latency.floor", "send", "send.floor", "send.burst", "send.burst.floor"),
+        *("status", "status.burst", "hook", "rate", "rate.nats"),
+        *("backlog.calls", "backlog.commands", "backlog.rate", "hub.latency", "hub.rate", "fleet.latency"),
         *("web.send.local", "web.send.remote", "queues.rate", "queues.take"),
     ]
     for name, result in compared.items():
         assert 0 < result["median"] <= result["p95"]
-        assert result["ratio"] == pytest.approx(result["median"] / median(result["reference"]["samples"]))
+        ours, of = (result["p95"], p95) if result["by_p95"] else (result["median"], median)
+        assert result["ratio"] == pytest.approx(ours / of(result["reference"]["samples"]))
         [line] = [line for line in done.stdout.splitlines() if line.startswith(f"{name} ")]
-        assert ("met" if result["met"] else "missed") in line.split()
-        assert line.endswith("†") == (name in ("latency", "rate"))
+        assert ("met" in line.split(), "missed" in line.split()) == (
+            result["met"] is True,
+            result["met"] is False,
+        )
+        assert line.endswith("†") == (name in ("latency", "latency.floor", "rate"))
     assert results["rate"]["hcom"]["samples"]

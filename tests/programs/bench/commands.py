@@ -3,6 +3,7 @@
 import json
 import sys
 
+from tests.programs.bench.hcom import Hcom
 from tests.programs.bench.results import Result, Series
 from tests.programs.bench.stage import await_links, prose
 from tests.programs.bench.timing import await_rest, interleave, run, timed, timed_in
@@ -15,7 +16,7 @@ _UNREAD = 10
 
 def commands(stage):
     a, b = stage.pair()
-    ann, bob, hcom = stage.session(a, "ann"), stage.client(b, "bob"), stage.hcom()
+    ann, bob, hcom = stage.session(a, "ann"), stage.client(b, "bob"), Hcom(stage)
     for _ in range(_UNREAD):
         listed = bob.send("a/ann", prose())["id"]
 
@@ -70,7 +71,8 @@ def hook(stage):
         stage.size(50, 5), sample, lambda: timed_in(ann, sys.executable, "-c", "pass")[0]
     )
     reference = Series("`python -c pass`", floors)
-    yield Result("hook", "`ax-hook` with nothing waiting", "ms", ours, at_most=2.5, reference=reference)
+    title = "`ax-hook` with nothing to do"
+    yield Result("hook", title, "ms", ours, at_most=1.5, aim=1.2, reference=reference)
 
 
 def first(stage):

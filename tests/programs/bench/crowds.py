@@ -9,21 +9,25 @@ import time
 
 from ax.calls.connection import Connection, this_caller
 from ax.protocol.paths import Home
+from ax.protocol.requests import Paging, access, owner, remote
 from ax.protocol.requests.hosts import AddPeer, Terms
+from tests.programs.bench import members
 from tests.programs.bench.results import Result
 from tests.programs.bench.stage import KIB, await_links, catch_up_index, megabytes, prose
 from tests.programs.bench.timing import await_rest, cpu_seconds, run
 from tests.support.machines import eventually
 
-_PEERS, _WAITERS = 3, 20
+_PEERS, _SESSIONS, _WAITERS = 3, 3, 20
 _EACH_WAY = 10
 
 
 def idle(stage):
-    host, *_ = everyone = stage.lan(1 + _PEERS)
-    _pair_all(everyone, _start(everyone))
+    host, *peers = everyone = stage.lan(1 + _PEERS)
+    members.enrol(host, peers, worker=False)
+    await_links(everyone)
     names = [f"waiter{number}" for number in range(_WAITERS)]
-    sender = stage.client(everyone[1], "ann")
+    sender = stage.client(peers[0], "ann")
+    _use_each_feature(stage, host, sender)
     for name in names:
         # A daemon that has carried mail holds more than a new one.
         with stage.client(host, name) as client:
@@ -38,9 +42,27 @@ def idle(stage):
     time.sleep(window)
     used = cpu_seconds(pid) - before
     assert all(waiter.poll() is None for waiter in waiters), "a waiter ended"
-    title = f"Idle with {_PEERS} peers and {_WAITERS} waiters"
-    yield Result("idle.memory", f"{title}: memory", "MB", [megabytes(pid, "VmRSS")], at_most=70)
+    title = "The idle daemon of a host in full use"
+    yield Result("idle.memory", f"{title}: memory", "MB", [megabytes(pid, "VmRSS")], at_most=70, aim=55)
     yield Result("idle.cpu", f"{title}: share of a core", "%", [100 * used / window], at_most=0.1)
+
+
+def _use_each_feature(stage, host, sender):
+    """Give it sessions that have been woken, a queue that has been worked, a token and an alert target."""
+    for number in range(_SESSIONS):
+        session = stage.session(host, f"session{number}")
+        sender.send(f"{host.name}/{session.name}", prose())
+        session.obey(session.wait_for_notices(1)[0])
+    with stage.client(host, "taker") as taker:
+        queue = taker.create_queue("jobs")["address"]
+        sender.send(queue, prose())
+        taker.reply(taker.take(queue, 30)["id"], prose())
+    host.call(access.CreateToken("program"))
+    host.call(remote.AllowControl())
+    # With the news of the joins cleared, the target is never sent anything.
+    news = host.call(owner.Feed(Paging()))["items"]
+    host.call(owner.ClearFeed([(one["host"], one["id"]) for one in news]))
+    host.ax("admin", "notify", "add", "json://127.0.0.1/")
 
 
 def hosts(stage):

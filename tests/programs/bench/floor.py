@@ -8,6 +8,7 @@ import time
 from nacl.signing import SigningKey
 from sqlalchemy import Column, Integer, LargeBinary, MetaData, Table, create_engine
 
+LABEL = "one thread that signs, verifies and inserts"
 _BATCH = 256
 _messages = Table(
     "messages", MetaData(), Column("seq", Integer, primary_key=True), Column("record", LargeBinary)

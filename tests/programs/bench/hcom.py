@@ -7,6 +7,7 @@ import socket
 import subprocess
 import time
 
+from tests.programs.bench.stage import listens
 from tests.programs.bench.timing import await_rest, run, since, timed
 from tests.support.machines import eventually
 
@@ -34,21 +35,20 @@ class _Device:
 class Hcom:
     """Each method takes one sample, in milliseconds unless it says otherwise."""
 
-    def __init__(self, folder, cleanup):
+    def __init__(self, stage):
         assert [name for _, name in socket.if_nameindex()] == ["lo"], "hcom must not reach a public broker"
+        folder = stage.folder / "hcom"
         folder.mkdir()
         config = folder / "mosquitto.conf"
         config.write_text(f"listener {_PORT} 127.0.0.1\nallow_anonymous true\nuser root\nlog_dest none\n")
         # It warns of running as root, which is the only user that a user namespace has.
-        broker = cleanup.enter_context(
-            subprocess.Popen(["mosquitto", "-c", config], stderr=subprocess.DEVNULL)
-        )
-        cleanup.callback(broker.kill)
-        eventually(_broker_listens)
+        broker = stage.enter_context(subprocess.Popen(["mosquitto", "-c", config], stderr=subprocess.DEVNULL))
+        stage.callback(broker.kill)
+        eventually(lambda: listens(_PORT))
 
         self._ann, self._bob = _Device(folder / "ann", "ann"), _Device(folder / "bob", "bob")
         for device in (self._ann, self._bob):
-            cleanup.callback(device.run, "relay", "daemon", "stop")
+            stage.callback(device.run, "relay", "daemon", "stop")
         invitation = self._ann.run("relay", "new", "--broker", f"mqtt://127.0.0.1:{_PORT}")
         self._bob.run("relay", "connect", re.search(r"relay connect (\S+)", invitation)[1])
         [bob] = eventually(lambda: [name for name in self._ann.statuses() if name.startswith("bob:")])
@@ -93,8 +93,3 @@ class Hcom:
 
     def _recent(self, count):
         return self._bob.run("events", "--type", "message", "--last", str(count))
-
-
-def _broker_listens():
-    with socket.socket() as sock:
-        return sock.connect_ex(("127.0.0.1", _PORT)) == 0

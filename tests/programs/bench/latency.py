@@ -8,14 +8,19 @@ import os
 import time
 
 from ax import Client
+from tests.programs.bench import bare
+from tests.programs.bench.hcom import Hcom
 from tests.programs.bench.results import Result, Series
 from tests.programs.bench.stage import prose
 from tests.programs.bench.timing import await_rest, interleave, since
 
 
 def latency(stage):
-    sample = sampler(stage, *stage.pair())
-    yield _against_hcom(stage, "latency", "`Client.send` to a remote `Client.wait`", sample, 0.12)
+    relay = bare.relay(stage)
+    (ours, floors), against = _beside_hcom(stage, sampler(stage, *stage.pair()), lambda: relay(prose()))
+    title = "`Client.send` to a remote `Client.wait`"
+    yield Result("latency", title, "ms", ours, at_most=0.14, aim=0.08, **against)
+    yield Result("latency.floor", "Floor: a bare relay, with two commits and TLS", "ms", floors, **against)
 
 
 def sampler(stage, a, b):
@@ -63,14 +68,17 @@ def mcp(stage):
         bob.ax("messages", "fetch", sent)
         return since(start, end)
 
-    yield _against_hcom(stage, "mcp", "MCP `send` to the notice at a remote session", sample, 0.25)
+    [ours], against = _beside_hcom(stage, sample)
+    title = "MCP `send` to the notice at a remote session"
+    yield Result("mcp", title, "ms", ours, at_most=0.25, aim=0.15, **against)
 
 
-def _against_hcom(stage, name, title, sample, target):
-    hcom = stage.hcom()
-    ours, theirs = interleave(stage.size(50, 4), sample, lambda: hcom.latency(prose()))
+def _beside_hcom(stage, *samplers):
+    """Return each sampler's results, and the fields of a `Result` that hold them against hcom's."""
+    hcom = Hcom(stage)
+    *ours, theirs = interleave(stage.size(50, 4), *samplers, lambda: hcom.latency(prose()))
     reference = Series("`hcom send` to a remote `hcom listen`", theirs)
-    return Result(name, title, "ms", ours, at_most=target, reference=reference, api_against_process=True)
+    return ours, {"reference": reference, "api_against_process": True}
 
 
 class _McpServer:

@@ -11,6 +11,8 @@ from pathlib import Path
 
 from axd.store.migrations.__main__ import upgrade
 from tests.programs.bench import (
+    backlog,
+    calls,
     commands,
     crowds,
     hub,
@@ -29,11 +31,13 @@ from tests.programs.bench.stage import Stage
 ROWS = {
     "latency": latency.latency,
     "mcp": latency.mcp,
+    "send": calls.send,
+    "status": calls.status,
     "prompts": prompts.prompts,
     "commands": commands.commands,
     "hook": commands.hook,
     "rate": throughput.rate,
-    "backlog": throughput.backlog,
+    "backlog": backlog.backlog,
     "store": store.store,
     "queues": queues.queues,
     "first": commands.first,

@@ -14,7 +14,7 @@ def write(results, docs=_DOCS):
     page = docs / "performance.md"
     head, rest = page.read_text().split(_START)
     _, tail = rest.split(_END)
-    _draw([result for result in results if result.reference], docs / "performance.svg")
+    _draw([result for result in results if result.reference and result.share], docs / "performance.svg")
     page.write_text("\n\n".join([head + _START, report.markdown(results), _CHART, _END + tail]))
 
 

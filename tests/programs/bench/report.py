@@ -48,7 +48,7 @@ def marked_title(result):
 
 def _cells(result):
     def beside(series):
-        return f"{figure(median(series.samples), result.unit)}, {series.label}" if series else ""
+        return f"{figure(result.statistic(series.samples), result.unit)}, {series.label}" if series else ""
 
     has_tail = result.unit == "ms" and len(result.samples) > 1
     return (

@@ -17,7 +17,10 @@ class Series:
 
 @dataclass
 class Result:
-    """With a `reference`, the target bounds the ratio of the medians. Without, it bounds ax's own figure."""
+    """With a `reference`, the target bounds a ratio. Without, it bounds ax's own figure.
+
+    Either is of medians, unless it is `by_p95`. An `aim` is a stricter target, which is shown and not judged.
+    """
 
     name: str
     title: str
@@ -26,18 +29,24 @@ class Result:
     at_most: float | None = None
     at_least: float | None = None
     exactly: int | None = None
+    aim: float | None = None
     reference: Series | None = None
     hcom: Series | None = None
     by_p95: bool = False
     api_against_process: bool = False
 
+    def statistic(self, samples):
+        return p95(samples) if self.by_p95 else median(samples)
+
     @property
     def ratio(self):
-        return median(self.samples) / median(self.reference.samples) if self.reference else None
+        return (
+            self.statistic(self.samples) / self.statistic(self.reference.samples) if self.reference else None
+        )
 
     @property
     def judged(self):
-        return self.ratio if self.reference else (p95 if self.by_p95 else median)(self.samples)
+        return self.ratio if self.reference else self.statistic(self.samples)
 
     @property
     def share(self):

@@ -4,11 +4,11 @@ import contextlib
 import random
 import re
 import shutil
+import socket
 import string
 from pathlib import Path
 
 from ax import Client
-from tests.programs.bench.hcom import Hcom
 from tests.support.lan import Lan
 from tests.support.machines import Machines, eventually
 from tests.support.standins.agents import Agent
@@ -27,6 +27,11 @@ def prose(size=100):
 def megabytes(pid, field):
     """`VmRSS` is the resident memory now, and `VmHWM` its peak."""
     return int(re.search(rf"{field}:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) * KIB / 1e6
+
+
+def listens(port):
+    with socket.socket() as sock:
+        return sock.connect_ex(("127.0.0.1", port)) == 0
 
 
 def catch_up_index(client):
@@ -58,9 +63,9 @@ class Stage(contextlib.ExitStack):
         (host.home / "config.toml").write_text("wake_burst = 1000000\n")
         return host
 
-    def pair(self):
-        """Hosts `a` and `b`, linked over loopback."""
-        a, b = pair = [self.host(name) for name in "ab"]
+    def pair(self, names="ab"):
+        """Two hosts, linked over loopback."""
+        a, b = pair = [self.host(name) for name in names]
         a.trust(b)
         b.trust(a)
         await_links(pair)
@@ -91,9 +96,6 @@ class Stage(contextlib.ExitStack):
         session = self.enter_context(Agent(host, workspace))
         session.set_up(name)
         return session
-
-    def hcom(self):
-        return Hcom(self.folder / "hcom", self)
 
 
 def await_links(hosts):

@@ -31,6 +31,12 @@ def interleave(rounds, *samplers):
     return [samples[1:] for _, samples in turns]
 
 
+def interleave_bursts(rounds, length, *samplers):
+    """Like `interleave`, but each turn is `length` samples with no rest between them."""
+    bursts = [lambda sampler=sampler: [sampler() for _ in range(length)] for sampler in samplers]
+    return [[sample for burst in turns for sample in burst] for turns in interleave(rounds, *bursts)]
+
+
 def await_rest():
     """Until every other process of the benchmark is blocked, so no sample pays for the one before it."""
     deadline, before = time.monotonic() + _PATIENCE_SECONDS, None
