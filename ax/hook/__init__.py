@@ -65,7 +65,7 @@ def _relay(harness: str, hurry: _thread.LockType) -> None:
     caller = [None, wire.caller_variables()]
     sock = _socket.socket(_socket.AF_UNIX)
     sock.connect(Home().socket)
-    sock.sendall(wire.frame([VERSION, "Hook", caller, [harness, given]]))
+    sock.sendall(wire.plain_frame([VERSION, "Hook", caller, [harness, given]]))
     if output := wire.receive(sock).get("data"):
         print(copilot.flat(output) if harness == "copilot" else output, flush=True)
         sock.sendall(wire.frame([VERSION, "Shown", caller, []]))

@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import subprocess
+import sys
 import time
 
 import pytest
@@ -14,6 +15,20 @@ from tests.support.standins.agents import ids
 pytest_plugins = ["tests.support.standins.fixtures"]
 
 EVENTS = ("SessionStart", "UserPromptSubmit", "PostToolUse", "Stop")
+# A session pays for each of these at every tool call.
+IDLE_MODULES = {
+    "ax",
+    "ax.daemon",
+    "ax.daemon.containers",
+    "ax.hook",
+    "ax.protocol",
+    "ax.protocol.harnesses",
+    "ax.protocol.path_spelling",
+    "ax.protocol.paths",
+    "ax.protocol.wire",
+    "ax_platform",
+    "ax_platform.for_hook",
+}
 
 
 def test_it_loads_no_click_and_starts_no_daemon(machines, start):
@@ -26,6 +41,27 @@ def test_it_loads_no_click_and_starts_no_daemon(machines, start):
     assert "ax.protocol.wire" in loaded
     assert not loaded & {"click", "trio", "rich", "ax.daemon.launch", "ax.hook.claude_prompt"}
     assert not host.home.exists()
+
+
+def test_with_nothing_to_print_it_loads_only_a_few_small_modules(claude):
+    # The installer writes the real script, and an old pip's imports `re`. This runs what that script calls.
+    program = """
+import os, sys
+before, leave = set(sys.modules), os._exit
+os._exit = lambda status: print(*set(sys.modules) - before, file=sys.stderr, flush=True) or leave(status)
+from ax.hook import main
+main()
+"""
+
+    def run(event):
+        given = json.dumps({"hook_event_name": event, "session_id": claude.id})
+        # Without `site`, nothing that is installed for the tests can load a module beforehand.
+        path = {"PYTHONPATH": os.pathsep.join(sys.path)}
+        done = claude.run([sys.executable, "-S", "-c", program, "claude"], input=given, env=path)
+        return done.stdout, set(done.stderr.split()) - set(sys.builtin_module_names) - {"_socket"}
+
+    assert claude.name in run("SessionStart")[0]  # A hook that cannot reach the daemon would be silent too.
+    assert run("PostToolUse") == ("", IDLE_MODULES)
 
 
 def test_it_prints_nothing_when_there_is_nothing_and_makes_no_mailbox(start, claude, post, desk):
