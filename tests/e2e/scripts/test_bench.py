@@ -35,7 +35,7 @@ def test_a_quick_run_reports_each_row_beside_its_reference(tmp_path):
     compared = {name: one for name, one in results.items() if one["reference"]}
     assert list(compared) == [
         *("latency", "latency.floor", "send", "send.floor", "send.burst", "send.burst.floor"),
-        *("status", "status.burst", "hook", "rate", "rate.nats"),
+        *("status", "status.burst", "hook", "rate", "rate.nats", "rate.hcom"),
         *("backlog.calls", "backlog.commands", "backlog.rate", "hub.latency", "hub.rate", "fleet.latency"),
         *("web.send.local", "web.send.remote", "queues.rate", "queues.take"),
     ]
@@ -48,5 +48,4 @@ def test_a_quick_run_reports_each_row_beside_its_reference(tmp_path):
             result["met"] is True,
             result["met"] is False,
         )
-        assert line.endswith("†") == (name in ("latency", "latency.floor", "rate"))
-    assert results["rate"]["hcom"]["samples"]
+        assert line.endswith("†") == (name in ("latency", "latency.floor", "rate.hcom"))

@@ -23,14 +23,14 @@ class _Times:
 
 
 def backlog(stage):
-    count, enough = stage.size(100_000, 2000), stage.size(100, 1)
+    count, enough = stage.size(100_000, 2000), stage.size(100, 2)
     idle, busy, rates, floors, peaks = _Times(), _Times(), [], [], []
     # One backlog is gone too soon for a p95, so there are as many as it takes, each between new hosts.
     while len(busy.commands) < enough:
         a, b = hosts = stage.pair([f"{name}{len(rates)}" for name in "ab"])
         ann, bob, agents = stage.client(a, "ann"), stage.client(b, "bob"), _Agents(stage, hosts)
         await_rest()
-        for _ in range(stage.size(50, 2)):
+        while len(idle.commands) < min(enough, len(busy.commands) + enough // 2):
             agents.take_turn(idle)
 
         b.ax("daemon", "stop")

@@ -9,7 +9,7 @@ from tests.programs.bench.results import Result, Series
 from tests.programs.bench.stage import catch_up_index, prose
 from tests.programs.bench.timing import interleave, interleave_bursts, timed
 
-_PUBLISH = "a NATS JetStream publish"
+_PUBLISH = "a NATS JetStream publish (unsigned, one host)"
 _ECHO = "an echo from a trio server"
 
 

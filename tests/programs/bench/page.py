@@ -1,46 +1,60 @@
-"""The generated parts of docs/performance.md: the table between its markers, and the chart."""
+"""The tables between the markers of docs/performance.md.
 
-from pathlib import Path
+They are made from performance.json, which keeps each row's latest figures and what they were measured on.
+So a run of some rows leaves the others as they were.
+"""
+
+import collections
+import json
 
 from tests.programs.bench import report
 
-_DOCS = Path(__file__).parents[3] / "docs"
 _START, _END = "<!-- scripts/bench: start -->", "<!-- scripts/bench: end -->"
-_CHART = "![Each ratio against its target](performance.svg)"
-_COLOURS = {True: "#2a7ab0", False: "#d1603d"}
+_CHART = "![Each headline figure against its target](performance.svg)"
 
 
-def write(results, docs=_DOCS):
-    page = docs / "performance.md"
-    head, rest = page.read_text().split(_START)
+def update(docs, measured, setting, tables, headlines):
+    """Take in the results of each row that was `measured`, and return the lines of the first table."""
+    saved, page = docs / "performance.json", docs / "performance.md"
+    rows = json.loads(saved.read_text("utf-8")) if saved.exists() else {}
+    for row, results in measured.items():
+        rows[row] = {"setting": setting, "lines": {one.name: _line(row, one) for one in results}}
+    order = [row for table in tables.values() for row in table]
+    rows = {row: rows[row] for row in order if row in rows}
+    saved.write_text(json.dumps(rows, indent=1, ensure_ascii=False) + "\n", "utf-8")
+
+    lines = {name: line for row in rows.values() for name, line in row["lines"].items()}
+    first = [lines.pop(name) for name in headlines if name in lines]
+    parts = [*_table("Headline figures", first), _CHART] if first else []
+    for heading, table in tables.items():
+        parts += _table(heading, [line for line in lines.values() if line["row"] in table])
+    parts += ["### Where these were measured", _settings(rows, order)]
+
+    head, rest = page.read_text("utf-8").split(_START)
     _, tail = rest.split(_END)
-    _draw([result for result in results if result.reference and result.share], docs / "performance.svg")
-    page.write_text("\n\n".join([head + _START, report.markdown(results), _CHART, _END + tail]))
+    page.write_text("\n\n".join([head + _START, *parts, _END + tail]), "utf-8")
+    return first
 
 
-def _draw(results, path):
-    # Late, so that a run which draws nothing does not wait for it.
-    import matplotlib
-    from matplotlib.figure import Figure
+def _line(row, result):
+    return {"row": row, "share": result.share and round(result.share, 3), "cells": report.cells(result)}
 
-    # Text stays text, and the same figures give the same file.
-    matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "ax", "font.size": 9})
-    figure = Figure(figsize=(8, 0.8 + 0.26 * len(results)), layout="constrained")
-    axes = figure.subplots()
-    shares = [result.share for result in results]
-    bars = axes.barh(
-        [report.marked_title(result).replace("`", "") for result in results],
-        shares,
-        height=0.6,
-        color=[_COLOURS[result.met] for result in results],
+
+def _table(heading, lines):
+    if not lines:
+        return []
+    rows = [{"Row": f"`{line['row']}`", **line["cells"]} for line in lines]
+    columns = [column for column in rows[0] if any(row[column] for row in rows)]
+    grid = [columns, ["---"] * len(columns), *([row[column] for column in columns] for row in rows)]
+    text = "\n".join(f"| {' | '.join(cells)} |" for cells in grid)
+    return [f"### {heading}", text, *report.notes(text)]
+
+
+def _settings(rows, order):
+    groups = collections.defaultdict(list)
+    for row in order:
+        groups[rows[row]["setting"] if row in rows else "not measured yet."].append(f"`{row}`")
+    return "\n".join(
+        f"- {', '.join(names) if len(groups) > 1 else 'Every row'}: {setting}"
+        for setting, names in groups.items()
     )
-    labels = [f"{report.figure(one.ratio, report.TIMES)} ({report.target(one)})" for one in results]
-    axes.bar_label(bars, labels, padding=4, bbox={"color": "white", "pad": 1})
-    axes.axvline(1, color="#444444", linewidth=1, linestyle="--")
-    axes.set_xlim(0, max(1, *shares) * 1.35)
-    axes.set_xlabel("Time taken, where 1 is the target. Shorter is better.")
-    figure.supxlabel(" ".join(report.notes(results)), fontsize="small")
-    axes.invert_yaxis()
-    axes.tick_params(left=False)
-    axes.spines[["top", "right", "left"]].set_visible(False)
-    figure.savefig(path, metadata={"Date": None, "Creator": None})

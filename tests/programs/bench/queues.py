@@ -1,5 +1,6 @@
 """What a queue costs: beside plain requests, and when it is full."""
 
+import concurrent.futures
 import functools
 import multiprocessing
 import time
@@ -29,8 +30,8 @@ def _rate(stage, a, b):
     def sample(queue):
         """Plain requests are delivered before the clock starts, while a task has yet to cross the link."""
         addresses = [queue or f"b/{name}" for name in _TAKERS] * each
-        for address in addresses:
-            sender.send(address, prose(), request=True)
+        with concurrent.futures.ThreadPoolExecutor(8) as executor:
+            list(executor.map(lambda address: sender.send(address, prose(), request=True), addresses))
         assert sum(one.whoami()["unfetched"] for one in takers) == (0 if queue else len(addresses))
         for client in (sender, takers[0]):
             catch_up_index(client)

@@ -1,4 +1,4 @@
-"""Results as text: for the terminal, and as the table in docs/performance.md."""
+"""Results as text: for the terminal, and as the cells of the tables in docs/performance.md."""
 
 import importlib.metadata
 import os
@@ -14,18 +14,21 @@ from tests.programs.bench.results import p95
 from tests.programs.bench.timing import run
 
 TIMES = "\N{MULTIPLICATION SIGN}"
-_API_NOTE = "† Compares an API call in a running process with hcom's command, which starts a process."
-_COLUMNS = ("Measure", "ax, median", "p95", "Against", "Ratio", "Target", "Result", "hcom")
+_MARK = "†"
+_API_NOTE = f"{_MARK} Compares an API call in a running process with hcom's command, which starts a process."
 
 
-def hardware():
+def setting():
+    """Say what is measured, and on what. The script gives the commit, which the wheel does not know."""
     model = re.search(r"Model name:\s+(.+)", run(["lscpu"], None, "/"))[1]
     disk = run(["findmnt", "--noheadings", "--output=FSTYPE", "--target", Path.home()], None, "/").strip()
+    nats = run([os.environ["NATS_SERVER"], "--version"], None, "/").rpartition("v")[2].strip()
     version = importlib.metadata.version
     return (
+        f"ax {version('ax-relay')} at {os.environ['AX_COMMIT']}, on "
         f"{len(os.sched_getaffinity(0))} cores of {model}, {psutil.virtual_memory().total / 2**30:.0f} GiB, "
         f"{disk}, Linux {platform.release().partition('-')[0]}, Python {platform.python_version()}, "
-        f"SQLite {sqlite3.sqlite_version}, ax {version('ax-relay')}, hcom {version('hcom')}."
+        f"SQLite {sqlite3.sqlite_version}, hcom {version('hcom')}, NATS {nats}."
     )
 
 
@@ -34,33 +37,28 @@ def figure(value, unit):
     return f"{number}{unit}" if unit in ("", "%", TIMES) else f"{number} {unit}"
 
 
-def target(result):
-    unit = TIMES if result.reference else result.unit
-    for sign, bound in (("≤", result.at_most), ("≥", result.at_least), ("=", result.exactly)):
-        if bound is not None:
-            return f"{'p95 ' if result.by_p95 else ''}{sign} {figure(bound, unit)}"
-    return ""
-
-
-def marked_title(result):
-    return result.title + (" †" if result.api_against_process else "")
-
-
-def _cells(result):
+def cells(result):
     def beside(series):
         return f"{figure(result.statistic(series.samples), result.unit)}, {series.label}" if series else ""
 
-    has_tail = result.unit == "ms" and len(result.samples) > 1
-    return (
-        marked_title(result),
-        figure(median(result.samples), result.unit),
-        figure(p95(result.samples), result.unit) if has_tail else "",
-        beside(result.reference),
-        figure(result.ratio, TIMES) if result.reference else "",
-        target(result),
-        {True: "met", False: "missed", None: ""}[result.met],
-        beside(result.hcom),
-    )
+    def bound(sign, value):
+        return f"{sign} {figure(value, TIMES if result.reference else result.unit)}"
+
+    bounds = {"≤": result.at_most, "≥": result.at_least, "=": result.exactly}
+    sign = next((sign for sign, value in bounds.items() if value is not None), None)
+    # The bad end of a rate is its low one, so its p95 would say nothing.
+    has_tail = len(result.samples) > 1 and result.unit != "msg/s"
+    return {
+        "Measure": result.title + (f" {_MARK}" if result.api_against_process else ""),
+        "Figure": figure(median(result.samples), result.unit),
+        "p95": figure(p95(result.samples), result.unit) if has_tail else "",
+        "Against": beside(result.reference),
+        "Ratio": figure(result.ratio, TIMES) if result.reference else "",
+        "Target": ("p95 " if result.by_p95 else "") + bound(sign, bounds[sign]) if sign else "",
+        "Result": {True: "met", False: "missed", None: ""}[result.met],
+        "Aim": bound(sign, result.aim) if result.aim else "",
+        "hcom": beside(result.hcom),
+    }
 
 
 def heading():
@@ -68,25 +66,19 @@ def heading():
 
 
 def lines(result):
-    title, middle, tail, against, ratio, bound, verdict, hcom = _cells(result)
-    text = [_line(result.name, middle, tail, ratio, bound, verdict, title)]
+    title, middle, tail, against, ratio, target, verdict, aim, hcom = cells(result).values()
+    text = [_line(result.name, middle, tail, ratio, target, verdict, title)]
     text += [
         _line("", "", "", "", "", "", f"  {word} {cell}")
-        for word, cell in (("against", against), ("beside", hcom))
+        for word, cell in (("against", against), ("beside", hcom), ("aiming at", aim))
         if cell
     ]
     return "\n".join(text).replace("`", "")
 
 
-def _line(name, middle, tail, ratio, bound, verdict, title):
-    return f"{name:<17}{middle:>13}{tail:>10}{ratio:>9}  {bound:<14}{verdict:<8}{title}".rstrip()
+def _line(name, middle, tail, ratio, target, verdict, title):
+    return f"{name:<22}{middle:>13}{tail:>10}{ratio:>9}  {target:<14}{verdict:<8}{title}".rstrip()
 
 
-def notes(results):
-    return [_API_NOTE] if any(result.api_against_process for result in results) else []
-
-
-def markdown(results):
-    rows = [_COLUMNS, ["---"] * len(_COLUMNS), *map(_cells, results)]
-    table = "\n".join(f"| {' | '.join(row)} |" for row in rows)
-    return "\n\n".join([table, *notes(results), f"Measured on {hardware()}"])
+def notes(text):
+    return [_API_NOTE] if _MARK in text else []

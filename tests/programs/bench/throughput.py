@@ -38,11 +38,12 @@ def rate(stage):
         lambda: jetstream.rate([prose(KIB) for _ in range(count)]),
         lambda: hcom.rate([prose(KIB) for _ in range(stage.size(100, 10))]),
     )
-    title = "`send_many` of 1 KiB to another host, until all are delivered"
-    beside = {"reference": Series(floor.LABEL, floors), "hcom": Series("`hcom send` in a loop", sent)}
-    yield Result("rate", title, "msg/s", ours, at_least=0.75, aim=0.9, api_against_process=True, **beside)
-    reference = Series("pipelined NATS JetStream publishes", published)
-    yield Result("rate.nats", "The same messages", "msg/s", ours, at_least=1.4, reference=reference)
+    title, reference = "`send_many` of 1 KiB to another host", Series(floor.LABEL, floors)
+    yield Result("rate", title, "msg/s", ours, at_least=0.75, aim=0.9, reference=reference)
+    reference = Series("pipelined JetStream publishes (unsigned, one host)", published)
+    yield Result("rate.nats", "The same, beside NATS", "msg/s", ours, at_least=1.4, reference=reference)
+    reference = Series("`hcom send` in a loop", sent)
+    yield Result("rate.hcom", title, "msg/s", ours, reference=reference, api_against_process=True)
 
 
 def await_delivery(sender, last):
