@@ -38,7 +38,7 @@ def rate(stage):
         lambda: jetstream.rate([prose(KIB) for _ in range(count)]),
         lambda: hcom.rate([prose(KIB) for _ in range(stage.size(100, 10))]),
     )
-    title, reference = "`send_many` of 1 KiB to another host", Series(floor.LABEL, floors)
+    title, reference = "`send_many` of 1 KiB, delivered to another host", Series(floor.LABEL, floors)
     yield Result("rate", title, "msg/s", ours, at_least=0.75, aim=0.9, reference=reference)
     reference = Series("pipelined JetStream publishes (unsigned, one host)", published)
     yield Result("rate.nats", "The same, beside NATS", "msg/s", ours, at_least=1.4, reference=reference)
