@@ -4,6 +4,7 @@ Each entry is only a pointer to a mailbox in the daemon's store. It grants nothi
 to the workspace can change it.
 """
 
+import json
 import os
 import tempfile
 import tomllib
@@ -43,13 +44,20 @@ def read(workspace: Path) -> list[Pointer] | None:
 
 
 def add(workspace: Path, pointer: Pointer) -> None:
-    if pointer not in (read(workspace) or []):
-        _rewrite(workspace / NAME, pointer.host, pointer.name, pointer)
+    path, listed = workspace / NAME, read(workspace) or []
+    if pointer in listed:
+        return
+    if _has(listed, pointer.host, pointer.name) or not _append(path, pointer):
+        _rewrite(path, pointer.host, pointer.name, pointer)
 
 
 def remove(workspace: Path, host: str, name: str) -> None:
-    if any((one.host, one.name.lower()) == (host, name) for one in read(workspace) or []):
+    if _has(read(workspace) or [], host, name):
         _rewrite(workspace / NAME, host, name, None)
+
+
+def _has(listed: list[Pointer], host: str, name: str) -> bool:
+    return any((one.host, one.name.lower()) == (host, name) for one in listed)
 
 
 def _text(path: Path) -> str | None:
@@ -70,6 +78,21 @@ def _parse(path: Path, text: str) -> list[Pointer]:
         raise DamagedPointer(f"{path} is damaged: {error}.") from error
 
 
+def _append(path: Path, pointer: Pointer) -> bool:
+    """Add an entry at the end, or return False if TOML does not allow one there, as after an inline list.
+
+    This is the usual edit, and it spares the daemon the megabyte that tomlkit takes.
+    """
+    fields = (f"{key} = {json.dumps(value)}\n" for key, value in msgspec.structs.asdict(pointer).items())
+    text = f"{(_text(path) or _HEADING).rstrip()}\n[[mailbox]]\n{''.join(fields)}"
+    try:
+        _parse(path, text)
+    except DamagedPointer:
+        return False
+    _write(path, text)
+    return True
+
+
 def _rewrite(path: Path, host: str, name: str, pointer: Pointer | None) -> None:
     """Replace one entry, and keep the others with their comments."""
     import tomlkit  # It is imported late, to keep an idle daemon small.
@@ -86,7 +109,11 @@ def _rewrite(path: Path, host: str, name: str, pointer: Pointer | None) -> None:
     text = tomlkit.dumps(document)
     if text.strip() == _HEADING.strip():
         path.unlink()
-        return
+    else:
+        _write(path, text)
+
+
+def _write(path: Path, text: str) -> None:
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".ax-") as scratch:
         draft = Path(scratch, NAME)
         draft.write_text(text, encoding="utf-8")

@@ -66,3 +66,10 @@ def test_the_nearest_file_upward_wins(tmp_path):
     assert agent_toml.nearest(deep) == tmp_path
     agent_toml.add(deep.parent, AMY)
     assert agent_toml.nearest(deep) == deep.parent
+
+
+def test_an_entry_with_any_text_is_read_back_as_it_was_given(tmp_path):
+    odd = [Pointer(name, "b_1", "shell", "here") for name in ('a"\\\n[x]', "é\x7f", "\U0001f600")]
+    for pointer in odd:
+        agent_toml.add(tmp_path, pointer)
+    assert agent_toml.read(tmp_path) == odd
