@@ -132,6 +132,14 @@ def outside_service() -> tuple[str, ...]:
     return ()
 
 
+def share_one_heap() -> None:
+    """Have threads that start from now on use the main heap, so that each can reuse what another freed."""
+    import ctypes
+
+    with contextlib.suppress(AttributeError):  # musl has one heap anyway, and no `mallopt`.
+        ctypes.CDLL(None).mallopt(-8, 1)  # This is M_ARENA_MAX in <malloc.h>.
+
+
 def desktop_notifier(title: str, body: str) -> list[str]:
     """Return the command that shows this plain text as a notification on the user's desktop."""
     import html

@@ -125,6 +125,10 @@ def outside_service() -> tuple[str, ...]:
     return ()  # launchd kills only a job's process group, which `OWN_GROUP` leaves.
 
 
+def share_one_heap() -> None:
+    """The allocator has a heap for each core, and none for a thread."""
+
+
 def desktop_notifier(title: str, body: str) -> list[str]:
     # The text goes in as the script's arguments, so that it never becomes part of the script.
     script = ("on run argv", "display notification (item 2 of argv) with title (item 1 of argv)", "end run")

@@ -15,7 +15,7 @@ from ax.protocol import VERSION
 from ax.protocol.errors import AxError, file_error
 from ax.protocol.paths import Home
 from ax_platform import system
-from axd.archive.restoring import swap
+from axd import footprint
 
 _LOCK_SECONDS = 2  # A client may be testing the lock, or another daemon may be about to leave.
 
@@ -25,6 +25,7 @@ def main() -> None:
         from ax.daemon.service import COMMAND
 
         system.become(COMMAND[0], [*COMMAND, *sys.argv[1:]], os.environ)
+    footprint.defer_rarely_used()
     parser = argparse.ArgumentParser(
         prog="axd",
         description="Run the ax daemon for AX_HOME in the foreground. Commands start it by themselves.",
@@ -79,6 +80,8 @@ def _check(home: Home) -> None:
 
 
 def _run(home: Home, ready: Callable[[], None], *, echo: bool) -> None:
+    from axd.archive.restoring import swap
+
     home.create()
     system.make_private(home.root)
     lock = _lock(home)
@@ -86,7 +89,9 @@ def _run(home: Home, ready: Callable[[], None], *, echo: bool) -> None:
     with contextlib.suppress(OSError):  # A daemon serves on a full disk too.
         containers.note_place(home)
     # The slow imports come after the lock, so that a daemon which is not needed leaves quickly.
-    gc.disable()  # Nothing that is imported becomes garbage, so no collection need ever walk it.
+    gc.disable()  # Little that is imported becomes garbage, so collections need not walk it again and again.
+    system.share_one_heap()
+    footprint.load_large_libraries()
     from axd import serving
     from axd.base import config, logs
 

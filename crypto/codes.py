@@ -4,7 +4,6 @@ The number is announced over mDNS, so that a joiner finds its own inviter among 
 secret bits.
 """
 
-import difflib
 import re
 import secrets
 
@@ -53,6 +52,8 @@ def normalize_code(text: str) -> str:
         raise ProtocolError(f"a code is a three-digit number and {SECRET_WORDS} words")
     for word in parts[1:]:
         if word not in WORDS:
+            import difflib  # It is imported late, to keep an idle daemon small.
+
             near = difflib.get_close_matches(word, WORDS, n=1)
             hint = f"; did you mean {near[0]!r}?" if near else ""
             raise ProtocolError(f"no code has the word {word!r}{hint}")

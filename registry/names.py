@@ -1,6 +1,5 @@
 """Checks, derives and suggests the names of mailboxes, hosts, teams and tags, which share one grammar."""
 
-import difflib
 import itertools
 import re
 import unicodedata
@@ -42,6 +41,8 @@ def unused(name: str, taken: Container[str]) -> str:
 
 def near(name: str, known: Iterable[str]) -> list[str]:
     """Return up to five known names that a person who typed `name` may have meant."""
+    import difflib  # It is imported late, to keep an idle daemon small.
+
     names = sorted(known)
     longer = [candidate for candidate in names if name in candidate]
     return list(dict.fromkeys(difflib.get_close_matches(name, names, n=5) + longer))[:5]

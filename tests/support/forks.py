@@ -7,6 +7,7 @@ that is forked, so it imports nothing of the tests.
 """
 
 import contextlib
+import gc
 import importlib
 import marshal
 import os
@@ -125,5 +126,6 @@ def _become_a_job():
 
 if __name__ == "__main__":
     program, *_ = map(importlib.import_module, sys.argv[1:])
+    gc.freeze()  # A fork that walked all of this would have to copy it.
     _become_a_job()
     sys.exit(program.main())
