@@ -3,6 +3,7 @@
 Nearly all of an idle daemon's memory is imported code. Together, the steps here save about 5 MB of it.
 """
 
+import abc
 import contextlib
 import gc
 import importlib
@@ -16,7 +17,7 @@ import typing
 RARELY_USED = ("importlib.metadata", "idna", "bz2", "lzma")
 
 _LONG_DOCSTRING = 200  # Dropping the shorter ones would take as long again, and free little.
-_DOCUMENTED = (types.FunctionType, type, types.ModuleType, property)
+_DOCUMENTED = {types.FunctionType, type, abc.ABCMeta, types.ModuleType, property}
 _replacing = threading.Lock()
 
 
@@ -49,20 +50,16 @@ def load_large_libraries() -> None:
     bytecode of its own, which no installer writes, and which a user cannot cache for the system's Python.
     """
     importlib.import_module("trio")
+    gc.collect()  # attrs builds each of trio's classes twice. Later, a collection would take far longer.
     importlib.import_module("sqlalchemy.dialects.sqlite")
     typing.clear_overloads()
-    gc.collect()
     for one in gc.get_objects():
-        # `isinstance` would ask the object for its class, which a proxy may not survive.
-        if issubclass(type(one), _DOCUMENTED):
-            _drop_docstring(one)
+        if type(one) in _DOCUMENTED and isinstance(text := one.__doc__, str) and len(text) > _LONG_DOCSTRING:
+            _drop_docstring(one, text)
 
 
-def _drop_docstring(owner: object) -> None:
-    text = object.__getattribute__(owner, "__doc__")  # This avoids the warning of a deprecated class.
-    if not isinstance(text, str) or len(text) < _LONG_DOCSTRING:
-        return
-    with contextlib.suppress(AttributeError, TypeError):  # A class that is written in C cannot be changed.
+def _drop_docstring(owner: object, text: str) -> None:
+    with contextlib.suppress(TypeError):  # A class that is written in C cannot be changed.
         owner.__doc__ = ""
     # A function's code holds the docstring too, as its first constant.
     if isinstance(owner, types.FunctionType) and (constants := owner.__code__.co_consts)[:1] == (text,):
