@@ -1,5 +1,17 @@
-"""Makes `python -m ax` the same as `ax`."""
+"""Loads the command line, for both `ax` and `python -m ax`."""
 
-from ax.cli.main import main
+import gc
 
-main()
+
+def main() -> None:
+    # Walking the modules, as they load and again at the exit, would take over a tenth of a command's time.
+    gc.disable()
+    from ax.cli import main as cli
+
+    gc.freeze()
+    gc.enable()
+    cli.main()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,7 +1,6 @@
 """Starts `ax`: it finds the command, and prints any failure as an error with a code and an exit status."""
 
 import contextlib
-import gc
 import importlib
 import io
 import itertools
@@ -115,7 +114,6 @@ def main() -> None:
 
         command = [sys.executable, "-I", "-X", "utf8", "-m", "ax", *sys.argv[1:]]
         system.become(sys.executable, command, os.environ)
-    gc.freeze()  # Otherwise Python spends a tenth of a command's time collecting its modules as it exits.
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

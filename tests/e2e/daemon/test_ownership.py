@@ -30,7 +30,8 @@ def host(forked):
 def as_the_user(tmp_path):
     """The checkout may be closed to other users, so a command drops its rights once it is imported."""
     (tmp_path / "sitecustomize.py").write_text(
-        "import os, shlex, pwd, ax.cli.main, ax.cli.host.daemon, ax.cli.host.doctor, ax.cli.agent\n"
+        "import os, shlex, pwd, msgpack\n"
+        "import ax.__main__, ax.cli.main, ax.cli.host.daemon, ax.cli.host.doctor, ax.cli.agent\n"
         f"os.setgid({USER}); os.setuid({USER})\n"
     )
     return {"PYTHONPATH": str(tmp_path)}
