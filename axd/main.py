@@ -1,6 +1,5 @@
 """Starts `axd`: parses its arguments, takes the lock that allows one daemon for an `AX_HOME`, and serves."""
 
-import argparse
 import contextlib
 import gc
 import json
@@ -26,6 +25,36 @@ def main() -> None:
 
         system.become(COMMAND[0], [*COMMAND, *sys.argv[1:]], os.environ)
     footprint.defer_rarely_used()
+    # A daemon that serves has one of these two command lines, and does without loading a parser.
+    is_plain = sys.argv[1:] in ([], ["--detach"])
+    detach, check, request = (bool(sys.argv[1:]), False, None) if is_plain else _parse_arguments()
+    home = Home()
+    if request is not None:
+        from axd import archive_jobs
+
+        sys.exit(archive_jobs.run(home, request))
+    if detach:
+        system.detach()
+    os.chdir("/")
+    try:
+        ownership.require_own(home)
+        if check:
+            _check(home)
+        else:
+            _run(home, _close_output if detach else lambda: None, echo=not detach)
+    except (AxError, OSError) as cause:
+        error = cause if isinstance(cause, AxError) else file_error("use", cause.filename or home.root, cause)
+        if detach or check:
+            print(json.dumps(error.as_dict()))
+        else:
+            print(f"axd: {error.message} {error.hint or ''}", file=sys.stderr)
+        sys.exit(1)
+
+
+def _parse_arguments() -> tuple[bool, bool, str | None]:
+    """Return whether to detach, whether only to check, and the request of a job if one is to be run."""
+    import argparse
+
     parser = argparse.ArgumentParser(
         prog="axd",
         description="Run the ax daemon for AX_HOME in the foreground. Commands start it by themselves.",
@@ -39,30 +68,12 @@ def main() -> None:
     # A client runs export, verify, backup and restore as `axd job REQUEST`.
     parser.add_argument("job", nargs="*", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
-    detach, home = arguments.detach, Home()
     match arguments.job:
         case ["job", request]:
-            from axd import archive_jobs
-
-            sys.exit(archive_jobs.run(home, request))
+            return False, False, request
         case [word, *_]:
             parser.error(f"unrecognized arguments: {word}")
-    if detach:
-        system.detach()
-    os.chdir("/")
-    try:
-        ownership.require_own(home)
-        if arguments.check:
-            _check(home)
-        else:
-            _run(home, _close_output if detach else lambda: None, echo=not detach)
-    except (AxError, OSError) as cause:
-        error = cause if isinstance(cause, AxError) else file_error("use", cause.filename or home.root, cause)
-        if detach or arguments.check:
-            print(json.dumps(error.as_dict()))
-        else:
-            print(f"axd: {error.message} {error.hint or ''}", file=sys.stderr)
-        sys.exit(1)
+    return arguments.detach, arguments.check, None
 
 
 def _check(home: Home) -> None:

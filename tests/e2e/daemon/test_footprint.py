@@ -13,7 +13,7 @@ LIBRARIES = {
     *("ifaddr", "msgpack", "msgspec", "nacl", "psutil", "sqlalchemy", "trio"),
     *("attr", "attrs", "outcome", "sniffio", "sortedcontainers", "typing_extensions"),
 }
-LARGE_STANDARD_MODULES = {"difflib", "email", "http", "multiprocessing", "tarfile", "xml", "zipfile"}
+LARGE_STANDARD_MODULES = {"argparse", "difflib", "email", "http", "multiprocessing", "xml", "zipfile"}
 
 # A stand-in for a deferred module has no `__spec__`.
 LISTING_DAEMON = """
