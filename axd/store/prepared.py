@@ -5,9 +5,11 @@ takes some sixty statements. A statement that is built for one use still goes th
 """
 
 import functools
+import sqlite3
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from msgspec import Struct
 from sqlalchemy import ColumnElement, Delete, Insert, Select, Update, bindparam, column, func, select
 from sqlalchemy.dialects import sqlite
 
@@ -15,6 +17,13 @@ from axd.store.json_column import as_json
 from axd.store.writer import Transaction
 
 Query = Select[*tuple[Any, ...]]
+
+_AS_JSON = (list, tuple, Struct)
+
+# The driver binds these as they are, but only after a search for an adapter that costs more than the binding.
+sqlite3.register_adapter(bool, int)
+sqlite3.register_adapter(bytes, bytes)
+sqlite3.register_adapter(type(None), {None: None}.get)
 
 
 def among(subject: ColumnElement[Any], name: str) -> ColumnElement[bool]:
@@ -31,7 +40,7 @@ def distinct(tx: Transaction, indexed: ColumnElement[str], *conditions: ColumnEl
 
 
 class Prepared:
-    def __init__(self, query: Query | Insert) -> None:
+    def __init__(self, query: Query | Insert | Update) -> None:
         self._query = query
 
     @functools.cached_property
@@ -48,11 +57,12 @@ class Prepared:
 
     def rows(self, tx: Transaction, **values: object) -> list[list[Any]]:
         sql, constants, converters = self._compiled
-        bound = {name: as_json(one) if isinstance(one, list | tuple) else one for name, one in values.items()}
+        bound = {name: as_json(one) if isinstance(one, _AS_JSON) else one for name, one in values.items()}
         rows = list(map(list, tx.driver.execute(sql, constants | bound)))
         for index, convert in converters:
             for row in rows:
-                row[index] = convert(row[index])
+                if row[index] is not None:
+                    row[index] = convert(row[index])
         return rows
 
 

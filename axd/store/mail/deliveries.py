@@ -1,15 +1,15 @@
 """Stores deliveries. A delivery says where one message stands with one recipient."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple, get_args
 
-from sqlalchemy import bindparam, case, func, select, true
+from sqlalchemy import Integer, bindparam, case, column, func, select, true
 
 from ax.protocol.results import State
 from axd.store import facts
-from axd.store.json_column import as_json
 from axd.store.mail import tallies
-from axd.store.prepared import Bulk, Prepared, Query, among, select_rows
+from axd.store.prepared import Prepared, Query, among, select_rows
 from axd.store.schema import GIVEN_UP, UNFINISHED, WAITING, deliveries, messages
 from axd.store.writer import Transaction
 from crypto.records import Attention, Party, Reason, Role, Target, Task, TaskState
@@ -70,8 +70,9 @@ class Delivery(NamedTuple):
         return Task(state=self.task, tries=self.tries, taken_by=self.taken_by)
 
 
-_JOINED, _TARGET, _CHANGING, _REASON = map(Delivery._fields.index, ("message", "target", "state", "reason"))
-_TAKEN_BY = Delivery._fields.index("taken_by")
+_JOINED, _FIXED, _ARRIVAL, _CHANGING = map(
+    Delivery._fields.index, ("message", "position", "arrival", "state")
+)
 
 _d, _m = deliveries.c, messages.c
 # A store that goes back in time casts doubt on a whole backlog at once, so that is applied as rows are read.
@@ -84,10 +85,21 @@ ROWS: Query = select(
     *(_UNCERTAIN if name == "uncertain" else _d[name] for name in Delivery._fields[_JOINED:]),
 ).join_from(deliveries, messages, _d.message == _m.seq)
 
-_INSERT = Bulk(deliveries.insert(), Delivery._fields[_JOINED:])
-_SAVE = Bulk(
-    deliveries.update().where(_d.message == bindparam("of"), _d.position == bindparam("at")),
-    Delivery._fields[_CHANGING:],
+# The rows of a batch mostly differ only in their message, so these write all that are otherwise alike.
+_SHARED = tuple(name for name in Delivery._fields[_FIXED:] if name != "arrival")
+_seq = column("value", Integer)
+_INSERT = Prepared(
+    deliveries.insert().from_select(
+        ("message", "arrival", *_SHARED),
+        select(_seq, _seq + bindparam("lateness"), *map(bindparam, _SHARED)).select_from(
+            func.json_each(bindparam("seqs"))
+        ),
+    )
+)
+_SAVE = Prepared(
+    deliveries.update()
+    .where(among(_d.message, "seqs"), _d.position == bindparam("at"))
+    .values({name: bindparam(name) for name in Delivery._fields[_CHANGING:]})
 )
 _OF_SEQS = Prepared(ROWS.where(among(_d.message, "seqs")).order_by(_d.message, _d.position))
 _OF_IDS = Prepared(ROWS.where(among(_m.id, "ids"), _m.origin == bindparam("origin")))
@@ -124,25 +136,28 @@ def rows(tx: Transaction, query: Prepared | Query, **values: object) -> list[Del
 
 
 def insert(tx: Transaction, new: Sequence[Delivery]) -> None:
+    alike = defaultdict(list)
+    for row in new:
+        alike[row.arrival - row.message, row[_FIXED:_ARRIVAL] + row[_ARRIVAL + 1 :]].append(row.message)
     with tallies.following(tx, _arrived(new)):
-        _INSERT.run(tx, [_values(row)[_JOINED:] for row in new])
+        for (lateness, shared), seqs in alike.items():
+            _INSERT.rows(tx, seqs=seqs, lateness=lateness, **dict(zip(_SHARED, shared, strict=True)))
 
 
 def save(tx: Transaction, changed: Sequence[Delivery]) -> None:
+    alike = defaultdict(list)
+    for row in {row.key: row for row in changed}.values():
+        alike[row.position, row[_CHANGING:]].append(row.message)
     with tallies.following(tx, _arrived(changed)):
-        _SAVE.run(tx, [(*_values(row)[_CHANGING:], row.message, row.position) for row in changed])
+        for (position, values), seqs in alike.items():
+            _SAVE.rows(
+                tx, seqs=seqs, at=position, **dict(zip(Delivery._fields[_CHANGING:], values, strict=True))
+            )
 
 
 def _arrived(some: Sequence[Delivery]) -> list[int]:
     """Return the messages of the deliveries that are for this host, which are those with no deadline."""
     return [row.message for row in some if row.expires_at is None]
-
-
-def _values(row: Delivery) -> list[object]:
-    values: list[object] = list(row)
-    values[_TARGET], values[_REASON] = as_json(row.target), as_json(row.reason)
-    values[_TAKEN_BY] = as_json(row.taken_by)
-    return values
 
 
 def of(tx: Transaction, *seqs: int) -> list[Delivery]:

@@ -1,7 +1,7 @@
 """Stores messages, each as a header and a signed record that has the rest."""
 
 import contextlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from sqlalchemy import ColumnElement, bindparam, exists, func, select
@@ -13,6 +13,7 @@ from axd.store.writer import Transaction
 from crypto.codec import ProtocolError
 from crypto.records import Attention, Message, TooNew, read_message
 
+_ID_LENGTH = 22
 _REPLIES_RECALLED = 100
 _MOST_SHARERS = 1000  # No more IDs than this may share a prefix that names a message.
 
@@ -57,6 +58,15 @@ class Scope(NamedTuple):
 
 
 _m = messages.c
+
+
+def _sent_or_received(
+    host: str | ColumnElement[str], is_theirs: Callable[[ColumnElement[str]], ColumnElement[bool]]
+) -> ColumnElement[bool]:
+    received = exists().where(deliveries.c.message == _m.seq, is_theirs(deliveries.c.mailbox.concat("")))
+    return (is_theirs(_m.sender.concat("")) & (_m.origin == host)) | received
+
+
 HEADS: Query = select(*(_m[name] for name in Head._fields))
 _LAST = select(func.coalesce(func.max(_m.seq), 0))
 _LAST_NUMBER = Prepared(select(func.max(_LAST.scalar_subquery(), func.coalesce(LAST_ARRIVAL.in_query(), 0))))
@@ -84,11 +94,12 @@ _REPLIES_FROM = Prepared(
         _m.seq.desc()
     )
 )
-_BEYOND_SHARERS = Prepared(
-    select(_m.seq)
-    .where(_m.id >= bindparam("prefix"), _m.id < bindparam("end"))
-    .limit(1)
-    .offset(_MOST_SHARERS)
+_PREFIXED = (_m.id >= bindparam("prefix"), _m.id < bindparam("end"))
+_BEYOND_SHARERS = Prepared(select(_m.seq).where(*_PREFIXED).limit(1).offset(_MOST_SHARERS))
+_BY_PREFIX = HEADS.where(*_PREFIXED).order_by(_m.id).limit(bindparam("limit"))
+_ANY_WITH_PREFIX = Prepared(_BY_PREFIX)
+_OWN_WITH_PREFIX = Prepared(
+    _BY_PREFIX.where(_sent_or_received(bindparam("host"), lambda one: among(one, "mailboxes")))
 )
 
 
@@ -97,10 +108,7 @@ def heads(tx: Transaction, query: Prepared | Query, **values: object) -> list[He
 
 
 def within(scope: Scope) -> ColumnElement[bool]:
-    received = exists().where(
-        deliveries.c.message == _m.seq, deliveries.c.mailbox.concat("").in_(scope.mailboxes)
-    )
-    return (_m.sender.concat("").in_(scope.mailboxes) & (_m.origin == scope.host)) | received
+    return _sent_or_received(scope.host, lambda one: one.in_(scope.mailboxes))
 
 
 def last_seq(tx: Transaction) -> int:
@@ -140,12 +148,12 @@ def with_id(tx: Transaction, message_id: str) -> list[Head]:
 
 def is_too_short(tx: Transaction, prefix: str) -> bool:
     """Say whether so many IDs begin with this that a search among them for a scope's would take long."""
-    return bool(_BEYOND_SHARERS.rows(tx, prefix=prefix, end=prefix + "~"))
+    return len(prefix) < _ID_LENGTH and bool(_BEYOND_SHARERS.rows(tx, prefix=prefix, end=prefix + "~"))
 
 
 def with_prefix(tx: Transaction, prefix: str, scope: Scope | None, limit: int) -> list[Head]:
-    query = HEADS.where(_m.id >= prefix, _m.id < prefix + "~").order_by(_m.id).limit(limit)
-    return heads(tx, query.where(within(scope)) if scope else query)
+    query, whose = (_OWN_WITH_PREFIX, scope._asdict()) if scope else (_ANY_WITH_PREFIX, {})
+    return heads(tx, query, prefix=prefix, end=prefix + "~", limit=limit, **whose)
 
 
 def records(tx: Transaction, seqs: Iterable[int]) -> dict[int, bytes | None]:
