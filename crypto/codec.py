@@ -35,11 +35,13 @@ def unpack(data: bytes) -> object:
             raise ProtocolError(f"more than {MAX_ITEMS} items")
         return container
 
+    # A byte takes at most two from the budget, so most data is too short to need counting.
+    hook = count if 2 * len(data) > MAX_ITEMS else None
     try:
         return msgpack.unpackb(
             data,
-            list_hook=count,
-            object_hook=count,
+            list_hook=hook,
+            object_hook=hook,
             max_array_len=MAX_ARRAY,
             max_map_len=MAX_MAP,
             max_ext_len=0,

@@ -299,6 +299,7 @@ def digest(signed: bytes) -> bytes:
     return hashlib.sha256(signed[SIGNATURE_BYTES:]).digest()
 
 
+@functools.lru_cache(maxsize=1024)
 def certify(host: HostKey, mailbox_id: str, name: str) -> tuple[SigningKey, bytes]:
     """Return a mailbox's key, and the certificate that travels in its messages."""
     key = host.mailbox_key(mailbox_id)

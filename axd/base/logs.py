@@ -1,6 +1,7 @@
 """Sets up the daemon's rotated log, in UTC. The log has message IDs, and never what a sender wrote."""
 
 import logging
+import os
 import sys
 import time
 from logging.handlers import RotatingFileHandler
@@ -19,9 +20,15 @@ class _Formatter(logging.Formatter):
         return one_line(super().formatMessage(record))  # A peer's error text must not forge a line.
 
 
+class _RotatedFile(RotatingFileHandler):
+    def shouldRollover(self, record: logging.LogRecord) -> bool:
+        """The standard check looks the file up twice and formats the line again, while a sender waits."""
+        return self.stream is not None and os.fstat(self.stream.fileno()).st_size >= self.maxBytes
+
+
 def start(path: str, *, echo: bool) -> None:
     logging.raiseExceptions = False  # A full disk must not stop the daemon through its log.
-    file = RotatingFileHandler(path, maxBytes=_FILE_BYTES, backupCount=_OLD_FILES, encoding="utf-8")
+    file = _RotatedFile(path, maxBytes=_FILE_BYTES, backupCount=_OLD_FILES, encoding="utf-8")
     handlers: list[logging.Handler] = [file, logging.StreamHandler(sys.stderr)] if echo else [file]
     for handler in handlers:
         handler.setFormatter(_Formatter("%(asctime)s %(levelname)s %(message)s"))

@@ -1,8 +1,8 @@
 """Puts new messages in the store. Local mail, mail from peers and reports all come this way."""
 
-import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from ax.protocol.results import State
 from axd.delivery import no_session
 from axd.delivery.core import Core
 from axd.store import facts
@@ -45,7 +45,7 @@ def _announce_unread(tx: Transaction, row: Delivery) -> None:
 
 
 def size_of(message: Message, signed: bytes) -> int:
-    return len(signed) + sum(file.size for file in message.files)
+    return len(signed) + (sum(file.size for file in message.files) if message.files else 0)
 
 
 class Filing:
@@ -58,8 +58,7 @@ class Filing:
         self._messages: list[tuple[Head, bytes | None]] = []
         self._deliveries: list[Delivery] = []
         self._parked: list[tuple[Delivery, Spot]] = []
-        self._is_notice_delayed = functools.cache(functools.partial(pauses.delays_notice, tx))
-        self._no_session = functools.cache(functools.partial(no_session.if_known, core, tx))
+        self._unwoken: dict[str, Reason | None] = {}
 
     def add(
         self,
@@ -115,9 +114,8 @@ class Filing:
         self._tx.announce(("outbox", peer.id))
         if expires_at < self._core.deadlines.next:
             self._tx.announce(("deadline", ""))
-        row = self._row(head, position, to)._replace(
-            state="waiting", uncertain=leaving, expires_at=expires_at, attempts_before=peer.attempts - linked
-        )
+        waiting = {"uncertain": leaving, "expires_at": expires_at, "attempts_before": peer.attempts - linked}
+        row = self._row(head, position, to, "waiting", **waiting)
         self._deliveries.append(row)
         return row
 
@@ -125,33 +123,26 @@ class Filing:
         self, head: Head, position: int, to: Recipient, where: Mailbox | Parked, *, withdrawn: bool = False
     ) -> Delivery:
         """Add an unread delivery to this host. If `withdrawn`, it is no longer an open request."""
-        row = self._row(head, position, to)
-        if head.seq != self._number:  # The message was stored before, for another recipient.
-            row = row._replace(arrival=self._next_number())
-            facts.LAST_ARRIVAL.put(self._tx, row.arrival)
         if isinstance(where, Mailbox) and where.is_queue:
             self._tx.announce(("opened", where.id))
-            self._deliveries.append(
-                row := row._replace(mailbox=where.id, unread=True, open=True, task="open")
-            )
-            return row
+            row = self._row(head, position, to, "delivered", mailbox=where.id, unread=True, task="open")
+            return self._arrive(row._replace(open=True))
         mailbox, reason = (None, where.reason) if isinstance(where, Parked) else (where.id, None)
         notice = None if to.target.owner else notice_for(head.attention, to.role)
-        if (
-            isinstance(where, Mailbox) and notice
-        ):  # This goes in the first receipt, so that the send shows it.
-            reason = pauses.PAUSED if self._is_notice_delayed(where.id) else self._no_session(where)
-        is_open = row.open and not withdrawn
-        row = row._replace(mailbox=mailbox, reason=reason, unread=True, notice=notice, open=is_open)
+        if isinstance(where, Mailbox) and notice:
+            reason = self._why_unwoken(where)  # This goes in the first receipt, so that the send shows it.
+        row = self._row(
+            head, position, to, "delivered", mailbox=mailbox, reason=reason, unread=True, notice=notice
+        )
+        row = self._arrive(row._replace(open=False) if withdrawn else row)
         if isinstance(where, Parked):
             self._parked.append((row, where.spot))
         _announce_unread(self._tx, row)
-        self._deliveries.append(row)
         return row
 
     def consume(self, head: Head, position: int, to: Recipient, queue: Mailbox) -> Delivery:
         """Add the delivery of a result that its queue has accepted. It is fetched, and so past cancelling."""
-        row = self._row(head, position, to)._replace(state="fetched", mailbox=queue.id, open=False)
+        row = self._row(head, position, to, "fetched", mailbox=queue.id)._replace(open=False)
         self._deliveries.append(row)
         return row
 
@@ -160,8 +151,9 @@ class Filing:
 
         It is stored so that a repeat of the message always gets the same answer.
         """
-        row = self._row(head, position, to)
-        row = row._replace(state="failed" if reason else "cancelled", reason=reason, open=False)
+        row = self._row(head, position, to, "failed" if reason else "cancelled", reason=reason)._replace(
+            open=False
+        )
         self._deliveries.append(row)
         return row
 
@@ -184,7 +176,22 @@ class Filing:
         self._number = (messages.last_number(self._tx) if self._number is None else self._number) + 1
         return self._number
 
-    def _row(self, head: Head, position: int, to: Recipient) -> Delivery:
+    def _arrive(self, row: Delivery) -> Delivery:
+        if row.message != self._number:  # The message was stored before, for another recipient.
+            row = row._replace(arrival=self._next_number())
+            facts.LAST_ARRIVAL.put(self._tx, row.arrival)
+        self._deliveries.append(row)
+        return row
+
+    def _why_unwoken(self, mailbox: Mailbox) -> Reason | None:
+        if mailbox.id not in self._unwoken:
+            is_paused = pauses.delays_notice(self._tx, mailbox.id)
+            self._unwoken[mailbox.id] = (
+                pauses.PAUSED if is_paused else no_session.if_known(self._core, self._tx, mailbox)
+            )
+        return self._unwoken[mailbox.id]
+
+    def _row(self, head: Head, position: int, to: Recipient, state: State, **more: Any) -> Delivery:
         asks = head.request and to.role == "to"
         return Delivery(
             head.id,
@@ -201,7 +208,8 @@ class Filing:
             head.seq,
             head.attention != "fyi",
             head.attention == "interrupt",
-            "delivered",
+            state,
             self._tx.now,
             asks,
+            **more,
         )

@@ -4,7 +4,7 @@ import msgspec
 
 from ax.protocol import limits
 from ax.protocol.errors import AxError, too_large
-from crypto.records import Message
+from crypto.records import File, Message
 
 
 def check(message: Message) -> None:
@@ -16,17 +16,27 @@ def check(message: Message) -> None:
         raise too_large("A label", f"{limits.LABEL_CHARACTERS} characters")
     if len(message.to) > limits.RECIPIENTS:
         raise too_large("The number of recipients", str(limits.RECIPIENTS), "Address a smaller group.")
-    if len(message.refs) > limits.REFS or max(map(len, message.refs), default=0) > limits.PATH_CHARACTERS:
-        limit = f"{limits.REFS} paths of {limits.PATH_CHARACTERS} characters"
-        raise too_large("The list of references", limit)
-    if len(message.files) > limits.FILES or any(len(file.name) > 255 for file in message.files):
-        limit = f"{limits.FILES} names of 255 characters"
-        raise too_large("The list of attachments", limit, "Pack them in one archive.")
-    if sum(file.size for file in message.files) > limits.FILES_BYTES:
-        hint = "Send fewer or smaller files, or name one with --ref."
-        raise too_large("The size of the attachments", "16 MiB", hint)
+    if message.refs:
+        _check_refs(message.refs)
+    if message.files:
+        _check_files(message.files)
     if message.data is not None:
         check_data(message.data)
+
+
+def _check_refs(refs: tuple[str, ...]) -> None:
+    if len(refs) > limits.REFS or max(map(len, refs)) > limits.PATH_CHARACTERS:
+        limit = f"{limits.REFS} paths of {limits.PATH_CHARACTERS} characters"
+        raise too_large("The list of references", limit)
+
+
+def _check_files(files: tuple[File, ...]) -> None:
+    if len(files) > limits.FILES or any(len(file.name) > 255 for file in files):
+        limit = f"{limits.FILES} names of 255 characters"
+        raise too_large("The list of attachments", limit, "Pack them in one archive.")
+    if sum(file.size for file in files) > limits.FILES_BYTES:
+        hint = "Send fewer or smaller files, or name one with --ref."
+        raise too_large("The size of the attachments", "16 MiB", hint)
 
 
 def check_data(text: str) -> None:

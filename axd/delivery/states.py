@@ -100,7 +100,7 @@ LABELS: dict[State, str] = {
     "delivered": "delivered to host",
     "fetched": "delivered to agent",
 }
-_RANKS = {state: rank for rank, state in enumerate(LABELS)}
+RANKS = {state: rank for rank, state in enumerate(LABELS)}
 
 
 def after(stage: Stage, event: Event) -> Stage:
@@ -108,4 +108,4 @@ def after(stage: Stage, event: Event) -> Stage:
 
 
 def least_advanced(states: Iterable[State]) -> State:
-    return min(states, key=_RANKS.__getitem__)
+    return min(states, key=RANKS.__getitem__)

@@ -3,7 +3,7 @@
 import hashlib
 import math
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -30,7 +30,7 @@ from axd.store.writer import Transaction
 from crypto import records
 from crypto.codec import encode
 from crypto.keys import SigningKey
-from crypto.records import Attention, File, Message, Reason, Recipient, Result, Task
+from crypto.records import File, Message, Reason, Recipient, Result, Task
 from registry import names
 
 _REPEAT_WINDOW_MS = 10 * 60 * 1000
@@ -68,6 +68,7 @@ class Composer:
         self._tx = tx
         self._sender = sender
         self._sender_id = sender.id if sender else None
+        self._scope = Scope(core.local.id, [sender.id]) if sender else None
         self._label = label
         self._answered = answered
         self._views = Views(core, tx)
@@ -191,13 +192,12 @@ class Composer:
             return self._compose_result(draft, files, lease), lease
         if draft.outcome:
             raise AxError("usage", "Only a task that you have taken is marked by a message.")
-        scope = Scope(self._core.local.id, [self._sender.id]) if self._sender else None
-        parent = self._received(draft.reply_to, scope) if draft.reply_to is not None else None
+        parent = self._received(draft.reply_to) if draft.reply_to is not None else None
         named = self._answered.get(draft.answers or "")
         answered = named or parent
         if parent and parent.source == "owner" and parent.request and files:
             raise AxError("usage", "The owner's feed takes no files.", "Name each with --ref instead.")
-        context = answered or (self._views.find(draft.handoff, scope) if draft.handoff else None)
+        context = answered or (self._views.find(draft.handoff, self._scope) if draft.handoff else None)
         address = draft.to or (named and named.to) or ""
         to = owner_questions.recipient(self._core.local) if draft.to_owner else parent or address
         recipients = self._recipients.recipients(to, draft.cc)
@@ -230,7 +230,7 @@ class Composer:
         self, draft: Draft, files: tuple[File, ...], to: tuple[Recipient, ...], replying_to: str | None
     ) -> Message:
         """Return the message as far as the draft alone says. `replying_to` is the subject that it answers."""
-        attention = draft.attention or ("next-checkpoint" if self._sender else "interrupt")
+        attention: Any = draft.attention or ("next-checkpoint" if self._sender else "interrupt")
         return Message(
             by=self._core.local.id,
             id=draft.id,
@@ -241,15 +241,15 @@ class Composer:
             label=self._label,
             team=self._sender.team if self._sender else None,
             subject=_reply_subject(replying_to) if draft.subject is None else draft.subject,
-            attention=cast(Attention, attention),
+            attention=attention,
             kind=draft.kind,
             data=draft.data,
             refs=tuple(draft.refs),
             files=files,
         )
 
-    def _received(self, text: str, scope: Scope | None) -> Head:
-        head = self._views.find(text, scope)
+    def _received(self, text: str) -> Head:
+        head = self._views.find(text, self._scope)
         if not any(row.mailbox == self._sender_id for row in deliveries.of(self._tx, head.seq)):
             message = f"{head.id} is your own message."
             hint = "Reply to a message that you received, or to a task that you took. Or send a new one."

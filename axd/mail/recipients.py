@@ -105,12 +105,18 @@ class RecipientFinder:
         self._names = names
         self._sender = sender
         self._expanded: dict[tuple[str, Role], list[Recipient]] = {}
+        self._found: dict[tuple[object, ...], tuple[Recipient, ...]] = {}
 
-    def recipients(self, to: str | Head | Recipient, cc: Iterable[str]) -> tuple[Recipient, ...]:
+    def recipients(self, to: str | Head | Recipient, cc: Sequence[str]) -> tuple[Recipient, ...]:
         """Return the recipients. Whoever is named twice gets only the first copy.
 
         `to` may be an address, a recipient, or a message to answer.
         """
+        if (written := (to, *cc)) not in self._found:
+            self._found[written] = self._find_allowed(to, cc)
+        return self._found[written]
+
+    def _find_allowed(self, to: str | Head | Recipient, cc: Iterable[str]) -> tuple[Recipient, ...]:
         if self._allowed is None:
             return self._find(to, cc)
         try:

@@ -1,8 +1,5 @@
 """Holds what composing needs to know about queues: which recipients are queues, and what a result may be."""
 
-import functools
-from collections.abc import Iterable
-
 from msgspec.structs import replace
 
 from ax.protocol import limits
@@ -27,15 +24,17 @@ class QueueFinder:
     def __init__(self, local: LocalHost, tx: Transaction) -> None:
         self._local = local
         self._tx = tx
-        self._is_queue = functools.cache(self._look_up)
+        self._has_queue: dict[tuple[Recipient, ...], bool] = {}
         self._room: dict[str, int] = {}
 
-    def has_queue(self, recipients: Iterable[Recipient]) -> bool:
+    def has_queue(self, recipients: tuple[Recipient, ...]) -> bool:
         """A peer's queue is known from its listing. Mail to an unlisted one is a task all the same."""
+        if (known := self._has_queue.get(recipients)) is not None:
+            return known
         count = sum(self._is_queue(one.host, one.target.name) for one in recipients if one.target.name)
         if count > 1:  # An agent that took it from both could not say which it answers.
             raise AxError("usage", "A task goes to one queue.", "Send it to each of them by itself.")
-        return count > 0
+        return self._has_queue.setdefault(recipients, count > 0)
 
     def take_room(self, queue: Mailbox) -> None:
         """Raise if this host's own queue is full, since local mail has nowhere to wait."""
@@ -46,7 +45,7 @@ class QueueFinder:
             raise AxError("queue_full", message, "Send it again once some are taken.", next="ax queue list")
         self._room[queue.id] -= 1
 
-    def _look_up(self, host: str, name: str) -> bool:
+    def _is_queue(self, host: str, name: str) -> bool:
         if host != self._local.id:
             return name in (facts.QUEUES.of(host).get(self._tx) or ())
         mailbox = mailboxes.by_name(self._tx, name)

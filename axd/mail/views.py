@@ -212,31 +212,29 @@ class Views:
 
     def _recipients(self, rows: list[Delivery], markings: list[Marking]) -> list[results.Recipient]:
         latest = {marking.position: marking for marking in markings}
-        shown: list[results.Recipient] = [
-            {
-                "to": self.names.address(row.host, row.target),
-                "role": row.role,
-                "state": row.state,
-                "label": states.LABELS[row.state],
-                "uncertain": row.uncertain,
-                "reason": self._reason(row, holders := self._holders(row)),
-                "choices": [
-                    f"{self.names.host(row.host)}/{one}" for one in (row.reason.choices if row.reason else ())
-                ],
-                "holders": holders,
-                "open": row.open,
-                "outcome": _outcome(latest[row.position]) if row.position in latest else None,
-                "notice": self._notice(row),
-            }
-            for row in rows
-        ]
-        for one, row in zip(shown, rows, strict=True):
-            if (unsent := self._unsent_bytes(row, one["holders"])) is not None:
-                one["unsent_bytes"] = unsent
+        return [self._recipient(row, latest.get(row.position)) for row in rows]
+
+    def _recipient(self, row: Delivery, marking: Marking | None) -> results.Recipient:
+        holders, choices = self._holders(row), row.reason.choices if row.reason else ()
+        shown: results.Recipient = {
+            "to": self.names.address(row.host, row.target),
+            "role": row.role,
+            "state": row.state,
+            "label": states.LABELS[row.state],
+            "uncertain": row.uncertain,
+            "reason": self._reason(row, holders),
+            "choices": [f"{self.names.host(row.host)}/{one}" for one in choices],
+            "holders": holders,
+            "open": row.open,
+            "outcome": _outcome(marking) if marking else None,
+            "notice": self._notice(row),
+        }
+        if (unsent := self._unsent_bytes(row, holders)) is not None:
+            shown["unsent_bytes"] = unsent
         return shown
 
     def _unsent_bytes(self, row: Delivery, holders: list[str]) -> int | None:
-        def files() -> Sequence[records.File]:
+        def files() -> "Sequence[records.File]":
             # A send asks for its result before its message is written.
             message = messages.readable(messages.records(self._tx, [row.message]).get(row.message))
             return message.files if message else ()
@@ -314,12 +312,11 @@ class Views:
 
 def _lagging(recipients: list[results.Recipient]) -> results.Recipient:
     """Return the recipient whose delivery is least advanced, which stands for the whole message."""
-    state = states.least_advanced(one["state"] for one in recipients)
-    return next(one for one in recipients if one["state"] == state)
+    return min(recipients, key=lambda one: states.RANKS[one["state"]])
 
 
 def _addressed(recipients: list[results.Recipient]) -> str:
-    return ",".join(one["to"] for one in recipients if one["role"] == "to") or recipients[0]["to"]
+    return ",".join([one["to"] for one in recipients if one["role"] == "to"]) or recipients[0]["to"]
 
 
 def _file(file: records.File) -> results.Attachment:
