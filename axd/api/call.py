@@ -11,7 +11,7 @@ from ax.protocol.requests import Caller
 from axd.access import programs
 from axd.agents.acting import Actor
 from axd.alerts.alerter import Alerter
-from axd.api.principal import Kind, Principal
+from axd.api.principal import Kind, Principal, SessionLookup
 from axd.control.orders import Orders
 from axd.delivery.core import Core
 from axd.fleet.upkeep import Upkeep
@@ -59,6 +59,9 @@ class Client:
     """What a request enters here lasts until the following request has ended, or the client has gone."""
     hook: HookConnection = field(default_factory=HookConnection)
 
+    def __post_init__(self) -> None:
+        self.lookup = SessionLookup(self.pid)
+
 
 class Call:
     """Holds the context of one request. The caller's session and mailbox are looked up only on demand."""
@@ -70,7 +73,7 @@ class Call:
         self.client = client
         self.caller = caller
         self.credential = credential
-        self.principal = Principal(parts.core.store, parts.tracker, client.pid, caller, credential)
+        self.principal = Principal(parts.core.store, parts.tracker, client.lookup, caller, credential)
         self.known_actor: Actor | None = None
 
     async def is_owner(self) -> bool:

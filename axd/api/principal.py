@@ -1,8 +1,11 @@
 """Works out who is calling. No other code turns a process or a credential into a kind of caller."""
 
 import enum
+import math
 import os
 from collections.abc import Set
+
+import trio
 
 from ax.protocol.errors import AxError
 from ax.protocol.harnesses import SESSION_VARIABLES
@@ -12,7 +15,9 @@ from axd.sessions.attaching import SessionTracker
 from axd.store.hosts import waking
 from axd.store.hosts.credentials import Credential
 from axd.store.writer import Store
-from registry.harnesses import HarnessError, Session
+from registry.harnesses import HarnessError, Harnesses, Session
+
+_OUTSIDE_SECONDS = 1
 
 
 class Kind(enum.Enum):
@@ -30,6 +35,27 @@ class Kind(enum.Enum):
     METRICS = enum.auto()
 
 
+class SessionLookup:
+    """Finds the session that one connection's process runs in, and remembers for a moment if there is none.
+
+    A session is never remembered, since its ID and its state change. Nor is the lack of one if the caller
+    shows any sign of a harness, which may be about to register its session.
+    """
+
+    def __init__(self, pid: int) -> None:
+        self.pid = pid
+        self._outside_until = -math.inf
+
+    async def session(self, harnesses: Harnesses, caller: Caller) -> Session | None:
+        is_unmarked = caller.harness_session is None and caller.env.keys().isdisjoint(SESSION_VARIABLES)
+        if is_unmarked and trio.current_time() < self._outside_until:
+            return None
+        found = await harnesses.identify(self.pid, caller.env, caller.harness_session)
+        if is_unmarked and found is None:
+            self._outside_until = trio.current_time() + _OUTSIDE_SECONDS
+        return found
+
+
 class Principal:
     """Says who is calling.
 
@@ -37,11 +63,17 @@ class Principal:
     """
 
     def __init__(
-        self, store: Store, tracker: SessionTracker, pid: int, caller: Caller, credential: Credential | None
+        self,
+        store: Store,
+        tracker: SessionTracker,
+        lookup: SessionLookup,
+        caller: Caller,
+        credential: Credential | None,
     ) -> None:
         self._store = store
         self._tracker = tracker
-        self._pid = pid
+        self._lookup = lookup
+        self._pid = lookup.pid
         self._caller = caller
         self._credential = credential
         self._found: list[Session | None] = [None] if credential else []
@@ -51,8 +83,7 @@ class Principal:
         """Return the harness session that the caller runs in, or None if it runs in none."""
         if not self._found:
             try:
-                env, named = self._caller.env, self._caller.harness_session
-                self._found.append(await self._tracker.harnesses.identify(self._pid, env, named))
+                self._found.append(await self._lookup.session(self._tracker.harnesses, self._caller))
             except HarnessError as error:
                 message = f"ax cannot tell which session is calling: {error}"
                 hint = "Run the command from the session's own shell tool."

@@ -1,0 +1,36 @@
+import pytest
+import trio
+
+from ax.protocol.requests import Caller
+from axd.api.principal import SessionLookup
+from axd.sessions.attaching import named_session
+
+SESSION = named_session("late")
+PLAIN = Caller("/", {"HOME": "/"})
+
+
+class Registering:
+    """A harness whose session can be found from the second look on."""
+
+    def __init__(self):
+        self.looks = 0
+
+    async def identify(self, pid, env, session):
+        self.looks += 1
+        return SESSION if self.looks > 1 else None
+
+
+async def test_the_lack_of_a_session_is_remembered_for_a_second_and_a_session_never(autojump_clock):
+    lookup, harnesses = SessionLookup(1), Registering()
+    assert [await lookup.session(harnesses, PLAIN) for _ in range(3)] == [None] * 3
+    await trio.sleep(1)
+    assert [await lookup.session(harnesses, PLAIN) for _ in range(3)] == [SESSION] * 3
+    assert harnesses.looks == 4
+
+
+@pytest.mark.parametrize("marked", [Caller("/", {"CLAUDECODE": "1"}), PLAIN._replace(harness_session="late")])
+@pytest.mark.parametrize("turn", [0, 1])
+async def test_nothing_is_remembered_of_or_for_a_caller_with_a_harnesss_sign(marked, turn, autojump_clock):
+    lookup, harnesses, callers = SessionLookup(1), Registering(), [PLAIN, PLAIN]
+    callers[turn] = marked
+    assert [await lookup.session(harnesses, one) for one in callers] == [None, SESSION]
