@@ -45,7 +45,8 @@ from axd.store import facts
 from axd.store.blobs import Blobs
 from axd.store.mail import deliveries
 from axd.store.mail.deliveries import Key
-from axd.store.opening import open_store
+from axd.store.opening import connect, open_store
+from axd.store.reader import Reader
 from axd.store.writer import RECOVERY, Store, Transaction
 from axd.waking import setup_notices, unclaimed_mail
 from axd.waking.collisions import Collisions
@@ -73,6 +74,8 @@ class World:
     rng: random.Random = field(default_factory=random.Random)
     sockets: Sockets | None = None
     create_identity: Callable[[Path], Identity] = _create_identity_elsewhere
+    quick_commit_seconds: float = 0.002
+    """The event loop waits for a small commit itself, for as long as the disk is this quick."""
 
 
 @contextlib.contextmanager
@@ -94,9 +97,9 @@ def open_home(home: Home) -> Iterator[tuple[Connection, Identity | None]]:
 @contextlib.asynccontextmanager
 async def running(home: Home, config: Config, world: World) -> AsyncIterator[Parts]:
     """Run every part of a daemon except the local socket, which the caller may serve."""
-    with open_home(home) as (db, loaded):
+    with open_home(home) as (db, loaded), connect(home.store, read_only=True) as read_only:
         signals, blobs = Signals(), Blobs(home.files)
-        store = Store(db, signals, world.now, world.offload)
+        store = Store(db, signals, world.now, world.offload, world.quick_commit_seconds)
         identity, epoch, port = await store.run(lambda tx: _identify(tx, home, loaded, world))
         orphaned = [row.key for row in await store.run(deliveries.unconfirmed)]  # Their clients are gone.
         blobs.drop_abandoned()
@@ -117,7 +120,7 @@ async def running(home: Home, config: Config, world: World) -> AsyncIterator[Par
         network = functools.partial(Network, identity, settings, sockets=world.sockets, rng=world.rng)
         async with trio.open_nursery() as nursery:
             connections = Connections(local, signals, lambda: parts.linker.network)
-            core = Core(local, store, blobs, signals, connections, nursery)
+            core = Core(local, store, Reader(read_only, world.now), blobs, signals, connections, nursery)
             parts: Parts = _build(core, connections, network, world.env)
             await _start(parts, orphaned)
             yield parts

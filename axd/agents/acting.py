@@ -63,9 +63,8 @@ class Actor:
         rows = await self._tracker.of_session(self.session) if self.session else []
         if not rows:
             return []
-        workspace = None if anywhere else await self.workspace()
-        found = await self._core.store.run(lambda tx: [mailboxes.get(tx, row.mailbox) for row in rows])
-        return [one for one in found if one and workspace in (None, one.workspace)]
+        found = self._core.reader.look(lambda tx: [mailboxes.get(tx, row.mailbox) for row in rows])
+        return [one for one in found if one and (anywhere or await self._is_in_workspace(one))]
 
     async def own(self) -> list[Mailbox]:
         """Return the mailboxes that the session acts as if it names none, setting one up if need be."""
@@ -100,7 +99,7 @@ class Actor:
             return {mailboxes.DEFAULT_TEAM}
         if (folder := await self._folder()) is None:
             return None
-        here = await self._core.store.run(lambda tx: mailboxes.in_workspace(tx, str(folder)))
+        here = self._core.reader.look(lambda tx: mailboxes.in_workspace(tx, str(folder)))
         return {one.team for one in here} or None
 
     async def welcome(self) -> str | None:
@@ -108,7 +107,7 @@ class Actor:
         if not (self.harness_session and (mailbox := self.acting) and mailbox.id in self._tracker.untold):
             return None
         self._tracker.untold.remove(mailbox.id)
-        address = await self._core.store.run(lambda tx: automatic.address(self._core.local, tx, mailbox))
+        address = self._core.reader.look(lambda tx: automatic.address(self._core.local, tx, mailbox))
         return f"This session's mailbox is {address}."
 
     async def check_paths(self, paths: list[str], *, as_text: bool = True) -> list[str]:
@@ -128,6 +127,12 @@ class Actor:
 
         return await self._core.local.offload(lambda: [check(path) for path in paths])
 
+    async def _is_in_workspace(self, mailbox: Mailbox) -> bool:
+        """Say whether `--workspace` admits the mailbox. Its own real path is spared a hop to a thread."""
+        return (
+            self.caller.workspace in (None, mailbox.workspace) or await self.workspace() == mailbox.workspace
+        )
+
     async def _is_inherited(self, session: Session, agent: str) -> bool:
         """Say whether ax gave this AX_AGENT to some program, and the session only inherited it.
 
@@ -138,13 +143,13 @@ class Actor:
             mailbox = mailboxes.by_name(tx, agent)
             return mailbox.id if mailbox and waking.was_given_out(tx, mailbox.id) else None
 
-        mailbox = await self._core.store.run(given_out)
+        mailbox = self._core.reader.look(given_out)
         if mailbox is None or processes.variables(session.pid, "AX_AGENT") != {"AX_AGENT": agent}:
             return False
         if any(row.mailbox == mailbox for row in await self._tracker.of_session(session)):
             return False
         # A session that the owner's command has started may read a mailbox that no running session has.
-        row = await self._core.store.run(lambda tx: mailboxes.attachment(tx, mailbox))
+        row = self._core.reader.look(lambda tx: mailboxes.attachment(tx, mailbox))
         return launches.is_shared(session) or await self._tracker.live(row) is not None
 
     async def _resolve(self) -> Mailbox:
@@ -172,7 +177,7 @@ class Actor:
         if session.harness not in ("claude", "codex"):
             with contextlib.suppress(AxError):
                 mailbox = await self._only_one_here()
-                return bool(await self._core.store.run(facts.FOUND_BY_FOLDER.of(mailbox.id).get))
+                return bool(self._core.reader.look(facts.FOUND_BY_FOLDER.of(mailbox.id).get))
         return False
 
     async def _named(self, agent: str) -> Mailbox:
@@ -181,19 +186,19 @@ class Actor:
             named = mailboxes.by_name(tx, name)
             return named or mailboxes.by_handle(tx, handle_hash(agent)), named is None
 
-        store, workspace = self._core.store, await self.workspace()
-        mailbox, by_handle = await store.run(find)
+        look = self._core.reader.look
+        mailbox, by_handle = look(find)
         if mailbox is None:
             teams = {one.team for one in await self.attached(anywhere=True)} or {mailboxes.DEFAULT_TEAM}
-            known = [one.name for one in await store.run(automatic_mailboxes.listed) if one.team in teams]
+            known = [one.name for one in look(automatic_mailboxes.listed) if one.team in teams]
             choices = names.near(agent.lower(), known)
             shown = "that handle" if agent.startswith("h_") else f"the name {agent[:80]!r}"
             raise self._no_agent(f"No mailbox has {shown}.", did_you_mean(choices), choices)
         if mailbox.is_queue:
             hint = "Take its tasks as a mailbox of your own."
             raise AxError("no_agent", f"{mailbox.name} is a queue.", hint, next="ax queue list", choices=[])
-        if workspace not in (None, mailbox.workspace):
-            message = f"{mailbox.name} is not a mailbox of {workspace}."
+        if not await self._is_in_workspace(mailbox):
+            message = f"{mailbox.name} is not a mailbox of {await self.workspace()}."
             raise AxError("no_agent", message, "Leave out --workspace, or give that mailbox's own.")
         own = await self.refuse_anothers(mailbox)
         if mailbox.handle and not by_handle and not own:
@@ -208,7 +213,7 @@ class Actor:
             return False
         if any(row.mailbox == mailbox.id for row in await self._tracker.of_session(session)):
             return True
-        row = await self._core.store.run(lambda tx: mailboxes.attachment(tx, mailbox.id))
+        row = self._core.reader.look(lambda tx: mailboxes.attachment(tx, mailbox.id))
         if await self._tracker.live(row):
             message = f"{mailbox.name} belongs to another running session."
             hint = "Use this session's own mailbox, or set one up with `ax agent setup --name NAME`."
@@ -229,7 +234,7 @@ class Actor:
         def in_store(tx: Transaction) -> Path | None:
             return next((top for top in (cwd, *cwd.parents) if mailboxes.in_workspace(tx, str(top))), None)
 
-        return await self._core.store.run(in_store) if is_denied else nearest
+        return self._core.reader.look(in_store) if is_denied else nearest
 
     async def _only_one_here(self) -> Mailbox:
         """Return the one mailbox of the caller's folder that is not private, or fail with the reason."""
@@ -240,7 +245,7 @@ class Actor:
         folder = await self._folder()
         listed = await self._core.local.offload(lambda: read_pointers(folder)) if folder else None
         workspace = str(folder or cwd)
-        here = await self._core.store.run(lambda tx: mailboxes.in_workspace(tx, workspace))
+        here = self._core.reader.look(lambda tx: mailboxes.in_workspace(tx, workspace))
         here = [one for one in here if not one.automatic]
         if listed is None:
             hint = "Its mail is safe. Setup writes the file again." if here else None

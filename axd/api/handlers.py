@@ -70,6 +70,16 @@ def with_transaction(rule: Callable[[Core, Transaction, Mailbox, R], object]) ->
     return handler
 
 
+def with_look(rule: Callable[[Core, Transaction, Mailbox, R], object]) -> Handler[R]:
+    """Make a handler for a rule that only reads, and so need not wait for a commit."""
+
+    async def handler(call: Call, request: R) -> object:
+        mailbox = await call.mailbox()
+        return call.core.reader.look(lambda tx: rule(call.core, tx, mailbox, request))
+
+    return handler
+
+
 def with_worktree(rule: Callable[[Core, Mailbox, Path, R], Result]) -> Handler[R]:
     async def handler(call: Call, request: R) -> object:
         return await rule(call.core, await call.mailbox(), await _worktree(call), request)
@@ -160,17 +170,15 @@ async def shown(call: Call, request: mail.Shown) -> None:
 
 async def message_status(call: Call, request: mail.Status) -> object:
     if call.credential and call.credential.kind == "sender":
-        return await with_transaction(status.status_of_sent)(call, request)
+        return await with_look(status.status_of_sent)(call, request)
     viewers = None if request.owner else await (await call.actor()).viewers()
-    is_owner = await call.is_owner()
+    core, is_owner = call.core, await call.is_owner()
     try:
-        return await call.core.store.run(lambda tx: status.status(call.core, tx, request, viewers, is_owner))
+        return core.reader.look(lambda tx: status.status(core, tx, request, viewers, is_owner))
     except AxError as error:
         if error.code != "unknown_message" or request.owner or not (mailbox := await _mailbox_if_any(call)):
             raise
-        if found := await call.core.store.run(
-            lambda tx: status.of_taken_task(call.core, tx, mailbox, request)
-        ):
+        if found := core.reader.look(lambda tx: status.of_taken_task(core, tx, mailbox, request)):
             return found
         raise
 

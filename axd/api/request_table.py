@@ -35,6 +35,7 @@ from axd.api.handlers import (
     with_hubs,
     with_is_owner,
     with_linker,
+    with_look,
     with_mailbox,
     with_transaction,
     with_worktree,
@@ -92,8 +93,8 @@ _ENTRIES = (
     # Mail
     _entry(mail.Send, handlers.send, LOCAL | DEVICE | SENDER, owner_if=_as_owner),
     _entry(mail.CheckPaths, handlers.check_paths, LOCAL),
-    _entry(mail.Inbox, with_transaction(reading.inbox), LOCAL | READER),
-    _entry(mail.Sent, with_transaction(reading.sent), LOCAL | READER),
+    _entry(mail.Inbox, with_look(reading.inbox), LOCAL | READER),
+    _entry(mail.Sent, with_look(reading.sent), LOCAL | READER),
     _entry(mail.Fetch, handlers.fetch, LOCAL | READER),
     _entry(mail.Wait, handlers.wait, LOCAL | READER),
     _entry(mail.AwaitArrival, handlers.await_arrival, LOCAL | SENDER, owner_if=_as_owner),
@@ -107,7 +108,7 @@ _ENTRIES = (
     _entry(conversations.Mark, queue_handlers.mark, LOCAL | READER),
     _entry(conversations.Resolve, with_transaction(open_requests.resolve), LOCAL | READER),
     _entry(conversations.Pending, with_mailbox(open_requests.pending), LOCAL | READER),
-    _entry(conversations.Todo, with_transaction(open_requests.todo), LOCAL | READER),
+    _entry(conversations.Todo, with_look(open_requests.todo), LOCAL | READER),
     _entry(conversations.Thread, with_mailbox(threads.thread), LOCAL | READER),
     _entry(conversations.Search, with_mailbox(search.search_mail), LOCAL | READER),
     _entry(conversations.ReadAttachment, queue_handlers.read_file, LOCAL | READER),
@@ -241,7 +242,7 @@ async def dispatch(call: Call, request: tuple[Any, ...]) -> dict[str, Any]:
     mailbox = call.known_actor.acting if call.known_actor else None
     if mailbox and call.caller.wants_attention and not isinstance(request, conversations.Todo):
         with contextlib.suppress(StoreError):  # The request itself has succeeded.
-            answer["attention"] = await call.core.store.run(lambda tx: open_requests.attention(tx, mailbox))
+            answer["attention"] = call.core.reader.look(lambda tx: open_requests.attention(tx, mailbox))
     if call.known_actor and call.caller.wants_attention and (welcome := await call.known_actor.welcome()):
         answer["attention"] = " ".join(filter(None, (welcome, answer.get("attention"))))
     return answer

@@ -15,6 +15,7 @@ from axd.delivery.reach import Reach
 from axd.store.blobs import Blobs
 from axd.store.mail.deliveries import Key
 from axd.store.opening import snapshot
+from axd.store.reader import Reader
 from axd.store.writer import Store, StoreError, Transaction
 
 T = TypeVar("T")
@@ -68,6 +69,7 @@ class Deadlines:
 class Core:
     local: LocalHost
     store: Store
+    reader: Reader
     blobs: Blobs
     signals: Signals
     reach: Reach

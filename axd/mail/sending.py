@@ -133,18 +133,18 @@ async def _await_answers(core: Core, sent: results.Sent) -> results.Sent:
 
     deadline, present = trio.current_time() + _WAIT_SECONDS, set[str]()
     with core.signals.watch(("message", sent["id"]), ("peers", "")) as watch:
-        latest, rows, unsettled = await core.store.run(read)
+        latest, rows, unsettled = core.reader.look(read)
         away = {row.host for row in rows} - {core.local.id, *core.reach.links}
         awaited = set(filter(core.reach.may_soon_connect, away))
         if away:
             with trio.move_on_at(deadline):
                 present |= await core.reach.routes.present(away)
-            latest, rows, unsettled = await core.store.run(read)
+            latest, rows, unsettled = core.reader.look(read)
         while unsettled and trio.current_time() < deadline:
             with trio.move_on_at(deadline):
                 await watch.wait()
                 present |= await core.reach.routes.present(awaited - present)  # A route may be up by now.
-            latest, rows, unsettled = await core.store.run(read)
+            latest, rows, unsettled = core.reader.look(read)
     _raise_failures(latest, rows)
     return {**latest, "accepted": rows[0].state == "fetched"} if "accepted" in sent else latest
 

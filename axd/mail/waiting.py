@@ -30,7 +30,7 @@ from axd.store.hosts.mailboxes import Attachment, Mailbox
 from axd.store.mail import deliveries, messages
 from axd.store.mail.deliveries import Delivery, Key
 from axd.store.mail.messages import Head, Scope
-from axd.store.writer import Store, Transaction
+from axd.store.writer import Transaction
 from axd.waking import notices
 from axd.waking.unconfirmed import Unconfirmed
 from registry.harnesses import Session
@@ -54,13 +54,15 @@ async def wait(
     deadline = trio.current_time() + (request.timeout or math.inf)
     asked = None
     if (reply_to := request.reply_to) is not None:
-        asked = await core.store.run(lambda tx: Views(core, tx).find(reply_to, scope))
+        asked = core.reader.look(lambda tx: Views(core, tx).find(reply_to, scope))
         if not scope.sent(asked):
             message = f"{asked.id} is not a message that you sent."
             raise AxError("unknown_message", message, next="ax messages sent")
-    attachment = await _attachment(core.store, mailbox)
+    attachment = _attachment(core, mailbox)
     session = await tracker.live(attachment)
-    waiter = _Waiter(core, mailbox, request, asked, attachment if session else None, room, is_shared)
+    waiter = _Waiter(
+        core, mailbox, request, asked, attachment if session else None, room, is_shared, unconfirmed
+    )
 
     topics: list[Topic] = [("mailbox", mailbox.id), ("attachment", mailbox.id)]
     if asked is not None:
@@ -72,17 +74,17 @@ async def wait(
             )
         else:
             # With several recipients, one's failure does not end this wait, and so needs its report.
-            if len(await core.store.run(lambda tx: deliveries.of(tx, asked.seq))) == 1:
+            if len(core.reader.look(lambda tx: deliveries.of(tx, asked.seq))) == 1:
                 stack.enter_context(awaiting(core, [asked.id]))
             stack.enter_context(reserving_replies(core, mailbox.id, asked.id))
         watch = stack.enter_context(core.signals.watch(*topics))
-        while True:
-            found, taken = await waiter.look()
-            unconfirmed.add(taken)
-            if found is not None:
-                return found
+        while (found := await waiter.look()) is None:
             with trio.move_on_at(deadline) as timer:
-                fired = await _any_change(tracker, watch, attachment, session)
+                # A session has to be seen running before mail is fetched for it, which no job can do.
+                async with contextlib.nullcontext() if session else waiter.looking_at_arrival():
+                    fired = await _any_change(tracker, watch, attachment, session)
+            if waiter.found is not None:
+                return waiter.found
             if timer.cancelled_caught:
                 raise _timeout(request, asked)
             if session is not None:
@@ -90,8 +92,9 @@ async def wait(
                 if now is None or now.id != session.id:
                     raise _ended(mailbox)
                 session = now
-            elif ("attachment", mailbox.id) in fired and await _attachment(core.store, mailbox) is None:
+            elif ("attachment", mailbox.id) in fired and _attachment(core, mailbox) is None:
                 raise _ended(mailbox)  # `detach` also ends a waiter that has no session.
+    return found
 
 
 @contextlib.contextmanager
@@ -105,8 +108,8 @@ def reserving_replies(core: Core, mailbox: str, message_id: str) -> Iterator[Non
         core.signals.fire([("mailbox", mailbox)])
 
 
-async def _attachment(store: Store, mailbox: Mailbox) -> Attachment | None:
-    return await store.run(lambda tx: mailboxes.attachment(tx, mailbox.id))
+def _attachment(core: Core, mailbox: Mailbox) -> Attachment | None:
+    return core.reader.look(lambda tx: mailboxes.attachment(tx, mailbox.id))
 
 
 @contextlib.contextmanager
@@ -182,16 +185,33 @@ class _Waiter:
     attachment: Attachment | None
     room: Room | None
     is_shared: bool
+    unconfirmed: Unconfirmed
+    found: results.Message | results.Header | None = None
 
-    async def look(self) -> _Found:
-        """Return the awaited message if it has come, and what the client is to confirm."""
-        replies = Replies(self.asked, self.mailbox.id) if self.asked else None
+    async def look(self) -> results.Message | results.Header | None:
+        """Return the awaited message if it has come."""
+        replies = self._all_replies()
         while True:
-            found, passed, more, replies = await self.core.store.run(functools.partial(self._look, replies))
-            if passed:  # This waits for the commit, since a rollback frees arrival numbers for other mail.
-                self.core.waiters.passed[self._filter] = passed
-            if not more:
-                return found
+            look = await self.core.store.run(functools.partial(self._look, replies))
+            self._keep(look)
+            if not look.more:
+                return self.found
+            replies = look.replies
+
+    def looking_at_arrival(self) -> contextlib.AbstractAsyncContextManager[None]:
+        """Look in the very commit that stores the mailbox's next mail, so that one sync serves for both."""
+        look = functools.partial(self._look, self._all_replies())
+        return self.core.store.standing_by(("mailbox", self.mailbox.id), look, self._keep)
+
+    def _keep(self, look: _Look) -> None:
+        """Call this only after the commit, since a rollback frees arrival numbers for other mail."""
+        self.found, taken = look.found
+        self.unconfirmed.add(taken)
+        if look.passed:
+            self.core.waiters.passed[self._filter] = look.passed
+
+    def _all_replies(self) -> Replies | None:
+        return Replies(self.asked, self.mailbox.id) if self.asked else None
 
     @property
     def _filter(self) -> tuple[str, str, bool]:

@@ -122,7 +122,7 @@ class SessionTracker:
 
     async def of_session(self, session: Session) -> list[Attachment]:
         """Return the session's attachments, after updating them if it was cleared, resumed or launched."""
-        near = await self._core.store.run(
+        near = self._core.reader.look(
             lambda tx: mailboxes.attachments_near(tx, session.harness, session.id, session.pid)
         )
         near = [row for row in near if not _watched_has_ended(row)]

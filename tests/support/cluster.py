@@ -65,6 +65,7 @@ class Cluster:
         self.empty_store = empty_store
         self.rng = random.Random(seed)
         self.began = trio.current_time()
+        self.quick_commit_seconds = 0  # Other tasks then run during every commit, as on a slow disk.
 
     async def host(self, name, **config):
         host = self.hosts[name] = Host(self, name, f"192.0.2.{len(self.hosts) + 1}", config)
@@ -111,6 +112,7 @@ class Host:
             rng,
             self.cluster.net.sockets(self.ip),
             create_identity,
+            self.cluster.quick_commit_seconds,
         )
         self._stopped = trio.Event()
 

@@ -56,18 +56,24 @@ class Meter:
 
 @contextlib.contextmanager
 def job_costs(host):
-    """Collect the steps of each job that the host's store runs during the block."""
-    store, costs = host.core.store, []
-    meter, attempt = Meter(store._driver), store._attempt
+    """Collect the steps of each job and each look at the host's store during the block."""
+    store, reader, costs = host.core.store, host.core.reader, []
 
-    def measured(job, tx):
-        before = meter.steps
-        attempt(job, tx)
-        costs.append(meter.steps - before)
+    def measuring(run, meter):
+        def measured(*arguments):
+            before = meter.steps
+            try:
+                return run(*arguments)
+            finally:
+                costs.append(meter.steps - before)
 
-    store._attempt = measured
+        return measured
+
+    store._attempt = measuring(store._attempt, Meter(store._driver))
+    reader.look = measuring(reader.look, Meter(reader._driver))
     try:
         yield costs
     finally:
-        del store._attempt
+        del store._attempt, reader.look
         store._driver.set_progress_handler(None, 0)
+        reader._driver.set_progress_handler(None, 0)

@@ -1,4 +1,4 @@
-"""Admits a peer's messages exactly once, in order and within its quota. A batch is one transaction."""
+"""Admits a peer's messages exactly once, in order and within its quota."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple

@@ -3,7 +3,9 @@
 A record that is not taken is deferred, never dropped: its sender keeps it and offers it again.
 """
 
+import functools
 import logging
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from ax.protocol import VERSION, limits
@@ -18,10 +20,22 @@ from axd.store.hosts.peers import Peer
 from axd.store.writer import StoreError, Transaction
 from crypto import records
 from crypto.codec import ProtocolError
-from crypto.records import Bookmark, Confirmation, Control, File, Message, Reason, RosterNews, Sender, TooNew
+from crypto.records import (
+    Bookmark,
+    Confirmation,
+    Control,
+    File,
+    Message,
+    Reason,
+    Receipt,
+    RosterNews,
+    Sender,
+    TooNew,
+)
 
 log = logging.getLogger(__name__)
 
+_ROWS_IN_A_STEP = 64  # These take about 3 ms, for which a client may have to wait.
 _INLINE_BYTES = 16 * 1024  # Below this size, verifying costs less than a hop to a thread.
 # This limits the files that are asked for before their messages are stored.
 _WANTED_BYTES = 4 * limits.FILES_BYTES
@@ -45,6 +59,12 @@ class Verified(NamedTuple):
     offered: list[_Offered]
     deferred: list[Deferral]
     fresh: bool
+    bookmark: Bookmark | None
+
+
+class _Progress(NamedTuple):
+    deferred: list[Deferral]
+    stalled: dict[Pair, Reason]
     bookmark: Bookmark | None
 
 
@@ -181,44 +201,58 @@ class Intake:
             return [*behind, Deferral(offered[0].place, _NOT_HANDLED)]
 
     async def _store(self, offered: list[_Offered]) -> list[Deferral]:
-        core = self._core
-        controls = [(one.record, one.signed) for one in offered if isinstance(one.record, Control)]
-        arrivals: list[Arrival] = []
-        lacking: dict[int, _Lacking] = {}
-        for place, record, sender, signed in offered:
-            if isinstance(record, Message):
-                lacking[place] = self._lacking(record.files) if record.files else ()
-                arrivals.append(Arrival(record, sender, signed, complete=not lacking[place]))
-        targets = (to.target for one in arrivals for to in one.message.to if to.host == core.local.id)
+        core, mail = self._core, [one.record for one in offered if isinstance(one.record, Message)]
+        lacking = {
+            one.place: self._lacking(one.record.files)
+            for one in offered
+            if isinstance(one.record, Message) and one.record.files
+        }
+        targets = (to.target for message in mail for to in message.to if to.host == core.local.id)
         found = await placement.survey(core.local, self._tracker, targets)
-
-        def job(tx: Transaction) -> tuple[list[Deferral], dict[Pair, Reason], Bookmark | None]:
-            peer = peers.get(tx, self._peer.id)
-            if peer is None or peer.removed:
-                raise _Removed("the peer was removed")
-            kinds = {type(one.record) for one in offered}
-            if not all(map(peer.may, kinds)):
-                raise _Forbidden
-            bookmarks.hear(core.local, tx, peer.id, self._their_bookmark)
-            merging.merge(core, tx, peer.id, controls)
-            if RosterNews in kinds:  # The news may have ended or changed the peer's own rights.
-                peer = peers.get(tx, peer.id) or peer
-            if peer.removed:  # This must not raise, since that would undo the news.
-                return [Deferral(at, _NOT_ALLOWED) for at in lacking], self.stalled, None
-            admission = Admission(core, tx, peer, found, self.stalled)
-            delays = zip(lacking, admission.admit(arrivals) if arrivals else [], strict=True)
-            deferred = [Deferral(at, one.reason, stalls=True) for at, one in delays if one]
-            if kinds - {Confirmation}:
-                bookmarks.advance(tx, peer.id, self._stretch)
-            return (
-                deferred,
-                admission.stalled,
-                bookmarks.current(core.local, tx, peer.id) if controls else None,
-            )
-
-        deferred, self.stalled, bookmark = await core.store.run(job)
+        steps = [functools.partial(self._step, some, lacking, found) for some in _in_steps(offered)]
+        deferred, self.stalled, bookmark = await core.store.run_steps(
+            steps, _Progress([], self.stalled, None)
+        )
         self._own_bookmark = bookmark or self._own_bookmark
-        return [self._with_wants(one, lacking[one.index]) if one.reason == FILES else one for one in deferred]
+        return [
+            self._with_wants(one, lacking.get(one.index, ())) if one.reason == FILES else one
+            for one in deferred
+        ]
+
+    def _step(
+        self,
+        offered: list[_Offered],
+        lacking: Mapping[int, _Lacking],
+        found: placement.Survey,
+        so_far: _Progress,
+        tx: Transaction,
+    ) -> _Progress:
+        core, peer = self._core, peers.get(tx, self._peer.id)
+        if peer is None or peer.removed:
+            raise _Removed("the peer was removed")
+        kinds = {type(one.record) for one in offered}
+        if not all(map(peer.may, kinds)):
+            raise _Forbidden
+        controls = [(one.record, one.signed) for one in offered if isinstance(one.record, Control)]
+        arrivals = {
+            place: Arrival(record, sender, signed, not lacking.get(place))
+            for place, record, sender, signed in offered
+            if isinstance(record, Message)
+        }
+        bookmarks.hear(core.local, tx, peer.id, self._their_bookmark)
+        merging.merge(core, tx, peer.id, controls)
+        if RosterNews in kinds:  # The news may have ended or changed the peer's own rights.
+            peer = peers.get(tx, peer.id) or peer
+        if peer.removed:  # This must not raise, since that would undo the news.
+            return so_far._replace(deferred=so_far.deferred + [Deferral(at, _NOT_ALLOWED) for at in arrivals])
+        admission = Admission(core, tx, peer, found, so_far.stalled)
+        delays = zip(arrivals, admission.admit(list(arrivals.values())) if arrivals else [], strict=True)
+        deferred = [Deferral(at, one.reason, stalls=True) for at, one in delays if one]
+        if kinds - {Confirmation}:
+            bookmarks.advance(tx, peer.id, self._stretch)
+        has_controls = controls or so_far.bookmark
+        bookmark = bookmarks.current(core.local, tx, peer.id) if has_controls else None
+        return _Progress(so_far.deferred + deferred, admission.stalled, bookmark)
 
     def _with_wants(self, deferral: Deferral, lacking: _Lacking) -> Deferral:
         """Make the deferral ask for the missing files, unless too many are asked for already."""
@@ -227,3 +261,15 @@ class Intake:
         self._wanted.update((file.sha256, file) for file, _ in lacking)
         wants = tuple((file.sha256, offset) for file, offset in lacking)
         return Deferral(deferral.index, self._unwritable or FILES, stalls=True, wants=wants)
+
+
+def _in_steps(offered: list[_Offered]) -> list[list[_Offered]]:
+    """Split the records into short jobs. Control records come first, so that a cancellation is in time."""
+    steps, rows = [list[_Offered]()], 0
+    for one in sorted(offered, key=lambda one: isinstance(one.record, Message)):
+        if rows >= _ROWS_IN_A_STEP:
+            steps.append([])
+            rows = 0
+        steps[-1].append(one)
+        rows += len(one.record.deliveries) if isinstance(one.record, Receipt) else 1
+    return steps

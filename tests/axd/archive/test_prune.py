@@ -151,7 +151,7 @@ async def test_a_file_is_not_deleted_between_being_found_and_its_messages_commit
     host, step = (a, "put") if side == "sender" else (b, "lacks_from")
     await read(ann, bob, files=[("f", b"same")])
     await host.call(archive.Prune(0))
-    plain, run, due = getattr(host.core.blobs, step), host.core.store.run, []
+    plain, run, due = getattr(host.core.blobs, step), host.core.store._submit, []
 
     async def after_a_prune(job):
         if trio.lowlevel.current_task() in due:
@@ -161,7 +161,7 @@ async def test_a_file_is_not_deleted_between_being_found_and_its_messages_commit
         return await run(job)
 
     swept = []
-    monkeypatch.setattr(host.core.store, "run", after_a_prune)
+    monkeypatch.setattr(host.core.store, "_submit", after_a_prune)
     monkeypatch.setattr(
         host.core.blobs, step, lambda *given: (due.append(trio.lowlevel.current_task()), plain(*given))[1]
     )

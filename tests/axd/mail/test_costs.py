@@ -23,10 +23,12 @@ async def steps(agent, request):
         nonlocal count
         count += 1
 
-    driver = await agent.host.core.store.run(lambda tx: tx.db.connection.driver_connection)
-    driver.set_progress_handler(step, 1)
+    drivers = (agent.host.core.store._driver, agent.host.core.reader._driver)
+    for driver in drivers:
+        driver.set_progress_handler(step, 1)
     await agent.call(request, wants_attention=True)
-    driver.set_progress_handler(None, 1)
+    for driver in drivers:
+        driver.set_progress_handler(None, 1)
     return count
 
 

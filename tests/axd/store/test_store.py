@@ -215,6 +215,7 @@ async def test_no_query_on_a_messages_way_reads_a_whole_table(two, autojump_cloc
     seen = set()
     for host in (a, b):
         await host.core.store.run(lambda tx: tx.driver.set_trace_callback(seen.add))
+        host.core.reader.look(lambda tx: tx.driver.set_trace_callback(seen.add))
     sent = await ann.send("b/bob", key="key", request=True)
     await bob.inbox()
     await bob.wait()

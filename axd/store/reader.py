@@ -1,0 +1,32 @@
+"""Runs short reads at once, on a connection of their own, so that none waits behind a commit.
+
+SQLite shows a commit to other connections only when it is on disk, so a read never tells of one too early.
+"""
+
+import sqlite3
+from collections.abc import Callable
+from typing import TypeVar, cast
+
+from sqlalchemy import Connection
+
+from axd.store.opening import store_errors
+from axd.store.writer import Transaction
+
+T = TypeVar("T")
+
+
+class Reader:
+    def __init__(self, db: Connection, now: Callable[[], int]) -> None:
+        """`db` is read-only."""
+        self._db = db
+        self._driver = cast(sqlite3.Connection, db.connection.driver_connection)
+        self._now = now
+
+    def look(self, reading: Callable[[Transaction], T]) -> T:
+        """Return what `reading` finds in the store as of its last commit. It must be as short as a job."""
+        with store_errors():
+            self._driver.execute("BEGIN")
+            try:
+                return reading(Transaction(self._db, self._driver, self._now()))
+            finally:
+                self._driver.rollback()
