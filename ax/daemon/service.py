@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import TypedDict
 
 from ax.daemon import ownership
-from ax.protocol import programs
 from ax.protocol.errors import AxError, file_error
 from ax.protocol.harnesses import CONFIG_VARIABLES
 from ax.protocol.paths import Home
@@ -153,6 +152,8 @@ def _lingering_mark(home: Home) -> Path:
 
 def _lasting_command(program: str) -> tuple[list[str], dict[str, str], list[str]]:
     """Return the service's command, the variables that it needs, and a warning if it may not last."""
+    from ax.protocol import programs  # It is imported late, to spare the command that starts a daemon.
+
     script, command = programs.find(program, os.environ), [*COMMAND[:-1], program]
     if script and programs.is_versioned(sys.executable) and not programs.is_versioned(script):
         # An upgrade will delete this Python. A script, too, imports nothing from the current folder.
