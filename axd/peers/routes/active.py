@@ -183,6 +183,8 @@ class ActiveRoute:
         lifetime: float,
         serial: int | None = None,
         priority: Priority = Priority.CONTROL,
+        *,
+        quiet: bool = False,
     ) -> None:
         """Seal the contents for this peer and give the parcel to the route, or raise `Unavailable`."""
         plain = encode(replace(contents, epoch=self._core.local.epoch, software=VERSION))
@@ -192,7 +194,7 @@ class ActiveRoute:
             raise Unavailable("that host is no longer paired") from error
         if len(sealed) > PARCEL_BYTES:
             raise Unavailable("it is too large for a parcel")
-        await self.route.put(Parcel(host, sealed, min(max(0, lifetime), LONGEST_LIFETIME), serial))
+        await self.route.put(Parcel(host, sealed, min(max(0, lifetime), LONGEST_LIFETIME), serial, quiet))
 
     async def _serve(self, members: Watch, collector: Collector, nursery: trio.Nursery) -> None:
         """Keep one outbox for each peer that the route serves, and wait until those may have changed."""

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 from collections.abc import Awaitable, Callable, Sequence
+from typing import NamedTuple, Protocol
 
 import trio
 
@@ -37,14 +38,27 @@ from transport.backoff import Backoff
 log = logging.getLogger(__name__)
 
 ANSWER_LIFETIME = 30
+# Nobody comes for the confirmation of a parcel that a route has repeated long after it was confirmed.
+_QUIET_LIFETIME = 3600
 _CATCH_UP_SECONDS = 300
 _QUERIES_AT_ONCE = 256
 _BEHIND_FILES = Reason(code="behind", text="It is behind mail whose attachments are on their way.")
 _UNWRITABLE = ("disk_full", "store_failed", "damaged_store")
 
-Send = Callable[[str, Contents, float], Awaitable[None]]
 Unseal = Callable[[str, StoredParcel], Awaitable[tuple[Peer, Contents]]]
 """This opens a parcel from the route with this key, and returns its sender and its contents."""
+
+
+class Send(Protocol):
+    async def __call__(
+        self, host: str, contents: Contents, lifetime: float, *, quiet: bool = False
+    ) -> None: ...
+
+
+class _Reply(NamedTuple):
+    host: str
+    contents: Contents
+    quiet: bool
 
 
 class _Unwritable(Exception):
@@ -77,7 +91,10 @@ class Collector:
         self._answering = 0
 
     async def catch_up(self) -> None:
-        """Wait until the route has nothing more for this host, or give up if parcels keep coming."""
+        """Collect until the route has nothing more for this host, or give up if parcels keep coming."""
+        if self._caught_up.is_set():
+            self._caught_up = trio.Event()
+        self._core.signals.fire([("parcels", self._route.key)])  # Nothing else announces a quiet parcel.
         with trio.move_on_after(_CATCH_UP_SECONDS):
             await self._caught_up.wait()
 
@@ -104,7 +121,7 @@ class Collector:
         expiry.tried(self._core, self._route.key)
 
     async def _take_all(self, page: Sequence[StoredParcel]) -> None:
-        replies: list[tuple[str, Contents]] = []
+        replies: list[_Reply] = []
         try:
             # A carrier of ax 0.2 knows no priorities, and would bring a message before its cancellation.
             for parcel in sorted(page, key=lambda one: priority_of(one.sealed)):
@@ -116,7 +133,7 @@ class Collector:
         finally:
             self._tasks.start_soon(self._reply, replies)
 
-    async def _take(self, parcel: StoredParcel, replies: list[tuple[str, Contents]]) -> None:
+    async def _take(self, parcel: StoredParcel, replies: list[_Reply]) -> None:
         core, host = self._core, parcel.sender
         if parcel.sealed.startswith(KNOCK_LABEL):
             self._on_knock(self._route, parcel)
@@ -136,7 +153,7 @@ class Collector:
             self._tasks.start_soon(self._answer, peer, contents.query)
 
     async def _take_records(
-        self, intake: Intake, peer: Peer, contents: Contents, replies: list[tuple[str, Contents]]
+        self, intake: Intake, peer: Peer, contents: Contents, replies: list[_Reply]
     ) -> None:
         verified = await intake.verify(Records(records=contents.records, bookmark=contents.bookmark))
         if contents.epoch != peer.epoch:
@@ -156,9 +173,10 @@ class Collector:
         )
         if taken.confirmation or deferred:
             confirmation = (taken.confirmation,) if taken.confirmation else ()
-            replies.append(
-                (peer.id, Contents(records=confirmation, deferred=deferred, bookmark=taken.bookmark))
-            )
+            reply = Contents(records=confirmation, deferred=deferred, bookmark=taken.bookmark)
+            # A command may be waiting for the confirmation of other records, but never for a receipt's.
+            only_receipts = all(isinstance(one.record, Receipt) for one in verified.offered)
+            replies.append(_Reply(peer.id, reply, quiet=contents.will_collect and only_receipts))
         if any(one.reason.code in _UNWRITABLE for one in taken.deferred):
             raise _Unwritable
 
@@ -168,11 +186,11 @@ class Collector:
         if await intake.keep_chunk(piece.file, piece.offset, piece.data):
             raise _Unwritable
 
-    async def _reply(self, replies: list[tuple[str, Contents]]) -> None:
+    async def _reply(self, replies: list[_Reply]) -> None:
         """Send the replies once. None is retried, because a record that goes unconfirmed comes again."""
-        for host, contents in replies:
+        for host, contents, quiet in replies:
             with contextlib.suppress(Unavailable):
-                await self._send(host, contents, LONGEST_LIFETIME)
+                await self._send(host, contents, _QUIET_LIFETIME if quiet else LONGEST_LIFETIME, quiet=quiet)
 
     async def _answer(self, peer: Peer, query: Query) -> None:
         """Answer a query. One that changes something is not carried out twice, or once it is overtaken."""

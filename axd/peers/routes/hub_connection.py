@@ -1,17 +1,25 @@
 """Uses a hub as a route, over one connection to its PostgreSQL database, until that connection is lost."""
 
 import contextlib
+import functools
 import logging
 import os
 import socket
 import threading
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
 import trio
 
 from axd.delivery.core import Core
-from axd.peers.routes.interface import Parcel, StoredParcel, Unavailable
+from axd.peers.routes.interface import (
+    BULK_PAGE_BYTES,
+    Parcel,
+    Priority,
+    StoredParcel,
+    Unavailable,
+    priority_of,
+)
 from axd.store.hosts.hubs import Hub
 
 if TYPE_CHECKING:
@@ -26,6 +34,18 @@ _STATEMENT_SECONDS = 15
 _COLLECT_SECONDS = 300
 _SLOWEST_BYTES_A_SECOND = 10_000
 _PROBE_SECONDS = 5
+# This is long enough for a peer to store mail and answer. A receipt that takes longer is announced as usual.
+_HUSH_SECONDS = 0.04
+_LONGEST_RECHECK_SECONDS = 1
+
+
+class _Batch:
+    """These parcels were put while the connection was busy, and are stored together when its turn comes."""
+
+    def __init__(self) -> None:
+        self.parcels: list[Parcel] = []
+        self.bytes = 0
+        self.ended = trio.Event()
 
 
 class Connection:
@@ -42,6 +62,8 @@ class Connection:
         self._turn = trio.Lock()
         # A statement's thread takes this lock, and may outlast a call that is cancelled.
         self._in_use = threading.Lock()
+        self._batch: _Batch | None = None
+        self._sent_mail = trio.Event()
         self._loss: str | None = None
         self._listening = trio.CancelScope()
         self._statement = trio.CancelScope()
@@ -49,11 +71,10 @@ class Connection:
     async def listen(self) -> str:
         """Pass on what the server announces until the connection ends, and return why it ended."""
         try:
-            with self._listening, contextlib.suppress(Unavailable):
-                while True:
-                    async with self._turn:
-                        self._pass_on_news()
-                    await trio.lowlevel.wait_readable(self._socket)
+            with self._listening:
+                async with trio.open_nursery() as nursery:
+                    nursery.start_soon(self._hush_after_mail)
+                    await self._hear()
         finally:
             cause = str(self._lose("it was closed"))
         return cause
@@ -86,8 +107,16 @@ class Connection:
         return await self._call(lambda: self._db.is_present(peer))
 
     async def put(self, parcel: Parcel) -> None:
-        seconds = _STATEMENT_SECONDS + len(parcel.sealed) / _SLOWEST_BYTES_A_SECOND
-        await self._call(lambda: self._db.put(parcel), seconds)
+        batch = self._batch
+        # The limit keeps a receipt from waiting for the files of many peers.
+        if batch is None or batch.bytes + len(parcel.sealed) > BULK_PAGE_BYTES:
+            batch = self._batch = _Batch()
+            self._in_turn(functools.partial(self._store, batch), batch.ended)
+        batch.parcels.append(parcel)
+        batch.bytes += len(parcel.sealed)
+        await self._succeeded(batch.ended)
+        if parcel.serial and priority_of(parcel.sealed) is not Priority.CONTROL:
+            self._sent_mail.set()
 
     async def collect(self, senders: Collection[str], done: Collection[int]) -> Sequence[StoredParcel]:
         return await self._call(lambda: self._db.collect(senders, done), _COLLECT_SECONDS)
@@ -101,33 +130,75 @@ class Connection:
     async def leave(self) -> None:
         await self._call(self._db.leave)
 
+    async def _hear(self) -> None:
+        with contextlib.suppress(Unavailable):
+            while True:
+                async with self._turn:
+                    self._pass_on_news()
+                await trio.lowlevel.wait_readable(self._socket)
+
+    async def _hush_after_mail(self) -> None:
+        """Spare the server the notifications for the receipts, as `hub_hush` describes."""
+        with contextlib.suppress(Unavailable):
+            await self._end_hush()  # An earlier connection may have been cut off in one.
+            while True:
+                await self._sent_mail.wait()
+                self._sent_mail = trio.Event()
+                if await self._call(self._db.hush):
+                    await trio.sleep(_HUSH_SECONDS)
+                    await self._end_hush()
+
+    async def _end_hush(self) -> None:
+        """Have the parcels collected, and again for as long as one may still come unannounced."""
+        delay = _HUSH_SECONDS
+        while True:
+            is_over = await self._call(self._db.end_hush)
+            self._core.signals.fire([("parcels", self.key)])
+            if is_over:
+                return
+            await trio.sleep(delay)
+            delay = min(2 * delay, _LONGEST_RECHECK_SECONDS)
+
+    async def _store(self, batch: _Batch) -> None:
+        if self._batch is batch:
+            self._batch = None
+        seconds = _STATEMENT_SECONDS + batch.bytes / _SLOWEST_BYTES_A_SECOND
+        await self._execute(lambda: self._db.put(*batch.parcels), seconds)
+
     async def _call(self, work: Callable[[], T], seconds: float = _STATEMENT_SECONDS) -> T:
-        """Run a statement in its own task, since cancelling it with its caller would end the connection."""
         results: list[T] = []
         ended = trio.Event()
+        self._in_turn(lambda: self._execute(lambda: results.append(work()), seconds), ended)
+        await self._succeeded(ended)
+        return results[0]
 
-        def locked() -> None:
-            with self._in_use:
-                results.append(work())
+    def _in_turn(self, statement: Callable[[], Awaitable[None]], ended: trio.Event) -> None:
+        """Run a statement in its own task, since cancelling it with its caller would end the connection."""
 
         async def run() -> None:
             async with self._turn:
                 with contextlib.suppress(Unavailable):
-                    await self._execute(locked, seconds)
+                    await statement()
             ended.set()
 
         self._core.tasks.start_soon(run)
+
+    async def _succeeded(self, ended: trio.Event) -> None:
+        """Wait for a statement, and raise unless it succeeded. Any failure ends the connection."""
         await ended.wait()
         if self._loss:
             raise Unavailable(self._loss)
-        return results[0]
 
     async def _execute(self, work: Callable[[], None], seconds: float) -> None:
+        def locked() -> None:
+            with self._in_use:
+                work()
+
         if self._loss:
             return
         with trio.move_on_after(seconds) as self._statement:
             try:
-                await trio.to_thread.run_sync(work, abandon_on_cancel=True)
+                await trio.to_thread.run_sync(locked, abandon_on_cancel=True)
             except self._failed as error:
                 self._lose(str(error))
             except Exception:

@@ -16,6 +16,7 @@ from psycopg.conninfo import conninfo_to_dict
 from sqlalchemy import (
     ARRAY,
     BigInteger,
+    Boolean,
     Column,
     DateTime,
     Executable,
@@ -48,6 +49,7 @@ from sqlalchemy.schema import CreateSchema
 
 from ax.protocol import VERSION
 from ax.protocol.ids import new_id
+from axd.peers.routes import hub_hush
 from axd.peers.routes.interface import (
     BULK_PAGE_BYTES,
     KNOCK_LABEL,
@@ -79,6 +81,8 @@ _SERVER_KEEPALIVES = {
     "tcp_keepalives_count": "4",
 }
 _NOTIFICATION_SECONDS = 4
+# With fewer hosts than this, a notification costs the server too little to delay a receipt for.
+LARGE_HUB = 50
 
 _metadata = MetaData()
 _format = Table("ax_format", _metadata, Column("version", Integer, nullable=False))
@@ -103,6 +107,7 @@ _LIVE = _p.expires_at > func.now()
 _joined = insert(_hosts).values(id=_me).on_conflict_do_nothing().returning(_hosts.c.id).cte()
 _JOIN = select(func.pg_notify(_channel, _joined.c.id))
 _MEMBERS = select(_hosts.c.id).where(_hosts.c.id == any_(_hosts_given))
+_SIZE = select(func.count()).select_from(_hosts)
 
 _put = _parcels.insert().values(
     recipient=bindparam("to"),
@@ -111,7 +116,8 @@ _put = _parcels.insert().values(
     expires_at=func.now() + bindparam("lifetime", type_=Float) * literal_column("interval '1 second'"),
     sealed=bindparam("bytes"),
 )
-_PUT = select(func.pg_notify(_channel, "")).select_from(_put.returning(_p.number).cte())
+_announced = select(func.pg_notify(_channel, "")).where(~bindparam("quiet", type_=Boolean))
+_PUT = _announced.where(hub_hush.IS_TO_BE_TOLD).add_cte(_put.cte())
 
 # A release that a crash undoes costs one repeat, so it need not wait for the server's disk.
 _release = _parcels.delete().where(_p.recipient == _me, _p.number == any_(_done))
@@ -175,6 +181,8 @@ class Database:
         self._space = _key(schema)
         self._heard: list[tuple[str, str]] = []
         self._has_left = False
+        self._size: int | None = None  # The hosts are counted again after one has joined or left.
+        self._is_hushed = False
         # If no password were given, libpq would take PGPASSWORD, which may be another hub's.
         settings: dict[str, Any] = _DEFAULTS | conninfo_to_dict(dsn) | {"password": password or ""}
         engine = create_engine(
@@ -255,6 +263,8 @@ class Database:
         heard, self._heard = self._heard, []
         hosts = self._channel("hosts")
         joined_or_left = {who for channel, who in heard if channel == hosts}
+        if joined_or_left:
+            self._size = None
         return any(channel != hosts for channel, _ in heard), joined_or_left
 
     def members(self, hosts: Collection[str]) -> set[str]:
@@ -269,15 +279,36 @@ class Database:
     def is_present(self, host: str) -> bool:
         return bool(self._run(_PRESENT, space=self._space, key=_key(host))[0][0])
 
-    def put(self, parcel: Parcel) -> None:
-        self._run(
-            _PUT,
-            to=parcel.recipient,
-            number_of_parcel=parcel.serial,
-            lifetime=parcel.lifetime,
-            bytes=parcel.sealed,
-            channel=self._channel(parcel.recipient),
-        )
+    def put(self, *parcels: Parcel) -> None:
+        """Store the parcels. psycopg pipelines them as one transaction, which wakes the listeners once."""
+        rows = [
+            {
+                "me": self._me,
+                "to": parcel.recipient,
+                "number_of_parcel": parcel.serial,
+                "lifetime": parcel.lifetime,
+                "bytes": parcel.sealed,
+                "channel": self._channel(parcel.recipient),
+                "quiet": parcel.quiet,
+                **hub_hush.locks(self._schema, parcel.recipient),
+            }
+            for parcel in parcels
+        ]
+        with _failures():
+            self._db.execute(_PUT, rows).close()
+
+    def hush(self) -> bool:
+        """Ask not to be notified of parcels, if the hub is large. Say whether that has begun."""
+        if self._size is None:
+            self._size = self._run(_SIZE)[0][0]
+        if self._size >= LARGE_HUB:
+            self._is_hushed = self._run(hub_hush.BEGIN, **hub_hush.locks(self._schema, self._me))[0][0]
+        return self._is_hushed
+
+    def end_hush(self) -> bool:
+        """End any hush. Return True if every parcel that the next collection misses will be announced."""
+        statement, self._is_hushed = hub_hush.END if self._is_hushed else hub_hush.IS_OVER, False
+        return bool(self._run(statement, **hub_hush.locks(self._schema, self._me))[0][0])
 
     def collect(self, senders: Collection[str], done: Collection[int]) -> list[StoredParcel]:
         return [StoredParcel(*row) for row in self._run(_COLLECT, hosts=list(senders), done=list(done))]
@@ -288,8 +319,9 @@ class Database:
 
     def census(self) -> Census:
         sizes = func.coalesce(func.sum(func.octet_length(_p.sealed)), 0)
-        hosts = select(func.count()).select_from(_hosts).scalar_subquery()
-        query = select(hosts, func.count(), sizes, func.count().filter(_p.sender == _me)).where(_LIVE)
+        query = select(
+            _SIZE.scalar_subquery(), func.count(), sizes, func.count().filter(_p.sender == _me)
+        ).where(_LIVE)
         return Census._make(self._run(query)[0])
 
     def _enrol(self) -> None:

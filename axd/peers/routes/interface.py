@@ -48,6 +48,8 @@ class Parcel(Struct, frozen=True):
     """This is in seconds from now. It is a duration because no decision uses another host's clock."""
     serial: Counter | None = None
     """This rises with each parcel that its sender would have to send again if lost. Others have none."""
+    quiet: bool = False
+    """The recipient will collect this without being told of it, which spares a hub a notification."""
 
 
 class StoredParcel(Struct, frozen=True):

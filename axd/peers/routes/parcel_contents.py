@@ -27,6 +27,7 @@ class Contents(Struct, frozen=True, kw_only=True, omit_defaults=True):
     # These are the IDs of the messages in `records`, so that one which cannot be read can still be named.
     ids: tuple[MessageId, ...] = ()
     continues: bool = False  # The messages follow earlier ones of the same pass, and must not overtake them.
+    will_collect: bool = False  # The sender comes for the confirmation of `records` without being told of it.
     piece: Piece | None = None
     bookmark: Bookmark | None = None
     deferred: tuple[tuple[MessageId, Reason], ...] = ()

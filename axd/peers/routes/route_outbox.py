@@ -67,7 +67,7 @@ class RouteOutbox:
         self._handed = trio.Event()
 
     async def run(self, catch_up: Callable[[], Awaitable[None]]) -> None:
-        """Run until `scope` is cancelled. `catch_up` returns once the receipts at the route are taken."""
+        """Run until `scope` is cancelled. `catch_up` collects what the route has for this host."""
         core, host = self._core, self._host
         with self.scope, core.signals.watch(("outbox", host), ("rewind", host)) as watch:
             self._serial = self._inherited = await core.store.insist(lambda tx: self._last_serial(tx) or 0)
@@ -162,6 +162,7 @@ class RouteOutbox:
             records=tuple(batch.records.values()),
             ids=ids,
             continues=self._in_pass and bool(ids),
+            will_collect=not ids,  # `_review` does so before it takes any parcel for lost.
             bookmark=batch.bookmark,
         )
         lifetime = self._until(max(map(_deadline, batch.mail))) if batch.mail else LONGEST_LIFETIME

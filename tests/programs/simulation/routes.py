@@ -80,7 +80,7 @@ class Routes:
     def tapped(self):
         send, close, take, sending = ActiveRoute.send, Seal.close, Collector._take, []
 
-        async def noting(relay, host, contents, *rest):
+        async def noting(relay, host, contents, *rest, **options):
             # A file is named after its message.
             if contents.piece and contents.piece.file.name in self._checker.mail:
                 self._checker.uploading(relay.route.key, contents.piece.file.name, host)
@@ -89,7 +89,7 @@ class Routes:
             judged = [one for one in contents.ids if one in self._checker.mail]
             # It is sealed before any other task runs.
             sending[:] = [_Inside((relay._core.local.id, host), judged, cancelled)]
-            await send(relay, host, contents, *rest)
+            await send(relay, host, contents, *rest, **options)
 
         def sealing(seal, *arguments):
             sealed = close(seal, *arguments)

@@ -234,7 +234,7 @@ class Hub(Unreliable):
     async def put(self, sender, parcel):
         async def store(parcel):
             entry = Entry(sender, parcel.recipient, parcel.serial, parcel.sealed)
-            await self.plant(entry, 1000 * parcel.lifetime)
+            await self.plant(entry, 1000 * parcel.lifetime, quiet=parcel.quiet)
 
         await self.take(sender, parcel, store)
 
@@ -257,9 +257,9 @@ class Hub(Unreliable):
         serials = [entry.serial for _, entry in self._live() if entry[:2] == (sender, recipient)]
         return self.claim_oldest(min((one for one in serials if one is not None), default=None))
 
-    async def plant(self, entry, lifetime=_DAY_MS):
+    async def plant(self, entry, lifetime=_DAY_MS, *, quiet=False):
         self._rows[next(self._numbers)] = (entry, self._now() + lifetime)
-        if connection := self.connections.get(entry.recipient):
+        if not quiet and (connection := self.connections.get(entry.recipient)):
             connection.notify("parcels")
 
     async def wipe(self):
