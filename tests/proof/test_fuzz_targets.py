@@ -3,15 +3,16 @@
 import random
 
 import msgpack
+import msgspec
 import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
-from axd.api import request_table
+from axd.api import order_table, request_table
 from axd.base import peer_rights
 from axd.fleet.upkeep import Upkeep
 from axd.queues.queries import Query
-from tests.programs.fuzz import daemon
+from tests.programs.fuzz import answers, daemon, rights
 from tests.programs.fuzz import fleet as fleet_targets
 from tests.programs.fuzz import routes as route_targets
 from tests.programs.fuzz.main import targets
@@ -19,15 +20,19 @@ from tests.programs.fuzz.mutation import mutate
 from tests.programs.roster_model import parse
 
 TARGETS = targets()
+SLOW = ("presented_secret", "queue_answer", "carrier_answer")
 
 
-@pytest.fixture(scope="module", autouse=True)
+@pytest.fixture(autouse=True)
 def rig():
+    """Each test has daemons of its own, since a target's inputs may remove what another needs."""
     yield
     daemon.RIG.close()
 
 
-@pytest.mark.parametrize("name", TARGETS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] if name in SLOW else []) for name in TARGETS]
+)
 def test_no_input_gives_more_than_the_one_error(name):
     target = TARGETS[name]
     for seed in target.seeds:
@@ -67,10 +72,33 @@ def test_no_request_lacks_a_seed():
     of_carriers = {right for right in peer_rights.TABLE if str(right).startswith("carrier.")}
     assert {topic for topic, _ in route_targets.QUESTIONS} == of_carriers
     assert {topic for topic, _ in daemon.QUEUE_QUESTIONS} == {kind.TOPIC for kind in Query.__subclasses__()}
+    assert {type(one).__name__ for one in rights.ORDERS} == order_table.TABLE.keys()
+    others = {right for right in peer_rights.TABLE if isinstance(right, str)}
+    others = {one for one in others if not one.startswith(("carrier.", "queue.", "control."))}
+    assert {topic for topic, _, _ in rights.OWNERS_QUESTIONS} == others
+
+
+@pytest.mark.parametrize("name", ["owners_answer", "order_answer", "queue_answer", "carrier_answer"])
+def test_each_answer_among_the_seeds_is_asked_for_and_understood(name, monkeypatch):
+    misshapen, convert = [], msgspec.convert
+
+    def noting(*arguments, **options):
+        try:
+            return convert(*arguments, **options)
+        except msgspec.ValidationError as error:
+            misshapen.append(error)
+            raise
+
+    monkeypatch.setattr(msgspec, "convert", noting)
+    for seed in TARGETS[name].seeds:
+        topic, _ = msgpack.unpackb(seed)
+        before = answers.TOLD[topic]
+        TARGETS[name](seed)
+        assert answers.TOLD[topic] > before, topic
+        assert not misshapen, topic
 
 
 def test_the_seeds_of_a_fleet_get_past_the_decoders(monkeypatch):
-    daemon.RIG.close()
     answered, answer = [], Upkeep._answer
 
     async def noting(upkeep, card, hints, request):

@@ -34,6 +34,8 @@ from tests.programs.fuzz.rig import Rig
 from transport.errors import LinkClosed
 
 RIG = Rig()
+UNREADABLE = (ProtocolError, RecursionError, TypeError, ValueError)
+"""An input that gives one of these has not the form that its target needs."""
 
 
 def in_daemon(function):
@@ -140,9 +142,8 @@ def _confined(request, folder):
     return request
 
 
-@target(*(msgpack.packb([VERSION, type(one).__name__, _CALLER, one]) for one in REQUESTS))
-@in_daemon
-async def local_request(world, data):
+async def answer_to(world, data):
+    """Make any request, with its folders confined. The answer must be a result or a catalogued error."""
     with suppress(ProtocolError, RecursionError):
         request = unpack(data)
         data = b""  # never passed on unconfined
@@ -152,37 +153,44 @@ async def local_request(world, data):
         answer = await server.answer(world.here.parts, client, data)
     wire.frame(answer, unicode_errors="backslashreplace")
     assert "data" in answer or answer["error"]["code"] in CATALOGUE
+    return answer
 
 
-_FILE = {"name": "a.txt", "size": 0, "sha256": bytes(32)}
+@target(*(msgpack.packb([VERSION, type(one).__name__, _CALLER, one]) for one in REQUESTS))
+@in_daemon
+async def local_request(world, data):
+    await answer_to(world, data)
+
+
+FILE = {"name": "a.txt", "size": 0, "sha256": bytes(32)}
 _STANDING = {"id": "$ours", "position": 0, "revision": 5, "notice": "held", "noticed_at": 1}
 _REASON = {"code": "unknown_recipient", "text": "text", "choices": ["bob"]}
-_ENTRY = {"id": "b_" + "a" * 20, "name": "bob", "harness": "shell", "team": "default", "workspace": "/srv"}
-_LETTER = {"id": "$new", "sent_at": 1, "body": "text", "label": "label", "subject": "subject", "kind": "kind"}
-_LETTER |= {
+ENTRY = {"id": "b_" + "a" * 20, "name": "bob", "harness": "shell", "team": "default", "workspace": "/srv"}
+LETTER = {"id": "$new", "sent_at": 1, "body": "text", "label": "label", "subject": "subject", "kind": "kind"}
+LETTER |= {
     "thread": "$ours",
     "parent": "$ours",
     "request": True,
     "attention": "interrupt",
     "team": "default",
 }
-_LETTER |= {"data": "{}", "refs": ["/a"], "files": [_FILE]}
+LETTER |= {"data": "{}", "refs": ["/a"], "files": [FILE]}
 _TARGETS = [{"name": "ann"}, {"harness": "codex", "workspace": "/"}, {"harness": "claude", "session": "1"}]
-_TASK = {
+TASK = {
     "state": "done",
     "tries": 1,
     "taken_by": {"host": "$there", "alias": "x", "role": "own", "name": "bob"},
 }
 _RESULT = {"token": "l_" + "a" * 20, "outcome": "deferred"}
 _FIELDS = [
-    *(("message", _LETTER | {"to": [{"host": "$here", "target": one, "role": "to"}]}) for one in _TARGETS),
+    *(("message", LETTER | {"to": [{"host": "$here", "target": one, "role": "to"}]}) for one in _TARGETS),
     *(
         ("receipt", {"deliveries": [_STANDING | {"state": state, "reason": _REASON}]})
         for state in ("delivered", "fetched", "failed")
     ),
-    ("receipt", {"deliveries": [_STANDING | {"state": "fetched", "task": _TASK}]}),
-    ("message", _LETTER | {"to": [{"host": "$here", "target": {"name": "ann"}}], "done": _TASK}),
-    ("message", _LETTER | {"to": [{"host": "$here", "target": {"name": "jobs"}}], "result": _RESULT}),
+    ("receipt", {"deliveries": [_STANDING | {"state": "fetched", "task": TASK}]}),
+    ("message", LETTER | {"to": [{"host": "$here", "target": {"name": "ann"}}], "done": TASK}),
+    ("message", LETTER | {"to": [{"host": "$here", "target": {"name": "jobs"}}], "result": _RESULT}),
     ("cancellation", {"id": "$theirs", "positions": [0, 1]}),
     ("withdrawal", {"id": "$theirs"}),
     (
@@ -197,7 +205,7 @@ _FIELDS = [
             "reply": "$new",
         },
     ),
-    ("listing", {"counter": 2**50, "mailboxes": [_ENTRY | {"description": "text", "tags": ["tag"]}]}),
+    ("listing", {"counter": 2**50, "mailboxes": [ENTRY | {"description": "text", "tags": ["tag"]}]}),
     ("bookmark", {"bookmark": {"epoch": "e", "stretch": 1, "count": 1, "tag": bytes(16)}}),
     ("confirmation", {"digests": [bytes(32)]}),
 ]
@@ -214,7 +222,7 @@ async def signed_record(world, data):
     """A peer signs anything at all. What is stored of it must then be readable in every way."""
     try:
         kind, fields = world.filled(unpack(data))
-    except (ProtocolError, RecursionError, TypeError, ValueError):
+    except UNREADABLE:
         return
     if await world.there.offer(world.here, signed_by(world.there, kind, fields)):
         return
@@ -228,13 +236,13 @@ async def signed_record(world, data):
             await world.ann.call(request)
 
 
-_TOKEN = "l_" + "a" * 20
+TOKEN = "l_" + "a" * 20
 _TAKING = {"queue": "jobs", "taker": {"mailbox": "b_" + "a" * 20, "name": "bob", "team": "default"}}
 QUEUE_QUESTIONS = [
-    ("queue.take", _TAKING | {"token": _TOKEN, "returned": ["l_" + "b" * 20]}),
-    ("queue.file", {"token": _TOKEN, "number": 0, "offset": 1}),
-    ("queue.renew", {"renewed": [_TOKEN], "checked": [_TOKEN], "returned": []}),
-    ("queue.renew", {"returned": [_TOKEN]}),
+    ("queue.take", _TAKING | {"token": TOKEN, "returned": ["l_" + "b" * 20]}),
+    ("queue.file", {"token": TOKEN, "number": 0, "offset": 1}),
+    ("queue.renew", {"renewed": [TOKEN], "checked": [TOKEN], "returned": []}),
+    ("queue.renew", {"returned": [TOKEN]}),
     ("queue.attend", _TAKING | {"is_ready": True, "declined": 1, "leaves": False}),
     ("queue.counts", {"teams": ["default"]}),
     ("queue.tasks", {"queue": "jobs", "teams": None, "everything": True, "after": 0, "limit": 10}),
@@ -249,7 +257,7 @@ async def queue_question(world, data):
     try:
         topic, value = unpack(data)
         question = frames.parse(encode(frames.Query(id=1, topic=topic, value=value)))
-    except (ProtocolError, RecursionError, TypeError, ValueError):
+    except UNREADABLE:
         return
     if not question.topic.startswith("queue."):
         return

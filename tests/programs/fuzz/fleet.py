@@ -13,7 +13,7 @@ from axd.peers.roster.membership import Roster
 from crypto import roster, tokens
 from crypto.codec import ProtocolError, encode, unpack
 from crypto.roster import Admit, Revoke, Set
-from tests.programs.fuzz.daemon import in_daemon, signed_by
+from tests.programs.fuzz.daemon import UNREADABLE, in_daemon, signed_by
 from tests.programs.fuzz.parsers import CARD, KEY, target
 from tests.programs.roster_model import Model
 from tests.support.fleets import join_by_token
@@ -104,7 +104,7 @@ async def roster_news(world, data):
         news, kind, change = await _filled(world, data)
         record = world.there.key.sign(f"ax-roster:{kind}\n".encode() + msgpack.packb(change))
         news["records"] += [record]
-    except (AxError, LookupError, ProtocolError, RecursionError, TypeError, ValueError):
+    except (AxError, LookupError, *UNREADABLE):
         return
     with suppress(ProtocolError):  # An earlier input may have put it out.
         await world.there.offer(world.here, signed_by(world.there, "roster", news))
@@ -136,7 +136,7 @@ async def knock(world, data):
         signed = KEY.sign(b"ax-knock:" + msgpack.packb(await _filled(world, data)))
     except AxError:  # An earlier input has kept the two from founding a fleet.
         return
-    except (ProtocolError, RecursionError, TypeError, ValueError):
+    except UNREADABLE:
         signed = data
     before = await _check_members(world)
     with suppress(NetworkError):

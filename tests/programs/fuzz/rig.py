@@ -36,7 +36,14 @@ class World:
             "$theirs": theirs["id"],
             "$card": (await self.there.call(hosts.OwnCard()))["card"],
         }
+        self._prepared = set()
         return self
+
+    async def prepare(self, step):
+        """Take a step that only some targets need, unless this world has had it."""
+        if step not in self._prepared:
+            self._prepared.add(step)
+            await step(self)
 
     def filled(self, value):
         """Keys and IDs differ from run to run, so inputs name them as `$here`, `$ours`, `$new` and so on."""

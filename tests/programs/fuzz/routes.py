@@ -17,12 +17,10 @@ from axd.peers.routes.interface import LONGEST_LIFETIME, StoredParcel
 from axd.peers.routes.parcel_contents import Contents
 from crypto import cards, records
 from crypto.certificates import make_certificate
-from crypto.codec import ProtocolError, encode, shape, unpack
+from crypto.codec import encode, shape, unpack
 from crypto.identity import Identity
-from tests.programs.fuzz.daemon import RECORDS, in_daemon, signed_by
+from tests.programs.fuzz.daemon import RECORDS, UNREADABLE, in_daemon, signed_by
 from tests.programs.fuzz.parsers import KEY, target
-
-_UNREADABLE = (ProtocolError, RecursionError, TypeError, ValueError)
 
 
 class _Route:
@@ -86,7 +84,7 @@ _CONTENTS = [
 async def parcel_contents(world, data):
     """A peer seals anything at all, and signs whatever in it has the form of a record."""
     world.names["$epoch"] = world.there.core.local.epoch
-    with suppress(*_UNREADABLE, KeyError):
+    with suppress(*UNREADABLE, KeyError):
         contents = world.filled(unpack(data))
         data = msgpack.packb(contents)
         contents["records"] = [
@@ -111,7 +109,7 @@ async def parcel_seal(world, data):
     letter = there.letter(here, records.Target(name="ann"))
     true = _sealed(world, encode(Contents(epoch=there.core.local.epoch, software="1.0", records=(letter,))))
     parcels = [(there.id, data)]
-    with suppress(*_UNREADABLE):
+    with suppress(*UNREADABLE):
         sender, at, mask, size = shape(world.filled(unpack(data)), tuple[str, int, bytes, int])
         changed = (one ^ other for one, other in itertools.zip_longest(true[at:], mask, fillvalue=0))
         parcels.append((sender, (true[:at] + bytes(changed))[:size]))
@@ -143,7 +141,7 @@ async def carrier_question(world, data):
     try:
         topic, value = world.filled(unpack(data))
         question = frames.parse(encode(frames.Query(id=1, topic=topic, value=value)))
-    except _UNREADABLE:
+    except UNREADABLE:
         return
     if not question.topic.startswith("carrier."):
         return
