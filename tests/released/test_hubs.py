@@ -1,6 +1,7 @@
 """Hosts of ax 0.2 and of the checkout share a hub, which is large enough for the checkout to hush."""
 
 import contextlib
+import sqlite3
 
 import pytest
 
@@ -9,6 +10,11 @@ from tests.support.machines import eventually
 from tests.support.postgres import PASSWORD, Postgres
 
 pytestmark = pytest.mark.slow
+
+
+def unconfirmed(host):
+    with contextlib.closing(sqlite3.connect(f"file:{host.home}/store.db?mode=ro", uri=True)) as store:
+        return store.execute("SELECT kind FROM outbox").fetchall()
 
 
 def test_mail_receipts_and_confirmations_pass_both_ways(install, new_machines):
@@ -24,9 +30,9 @@ def test_mail_receipts_and_confirmations_pass_both_ways(install, new_machines):
             host.ax("hub", "add", "fleet", "--postgres", postgres.dsn, "--password-env", "PW")
             host.trust(other)
 
-        # ax 0.2 collects only when it is notified, so a parcel that it was not told of would stay.
+        # ax 0.2 collects only when it is notified, so it would never get a quiet confirmation.
         for host, other in ((old, new), (new, old)):
             sent = agents[host].ax("send", f"{other.name}/ann", "hello")["id"]
             assert agents[other].ax("messages", "wait")["id"] == sent
             host.reaches(sent, "fetched")
-            eventually(lambda: not postgres.sql("SELECT 1 FROM ax.ax_parcels"))
+            eventually(lambda: not unconfirmed(old) and not unconfirmed(new))

@@ -59,6 +59,7 @@ class Stage(contextlib.ExitStack):
 
     def host(self, name, **env):
         host = self._machines.new(name, **env)
+        host.home.mkdir(mode=0o700, exist_ok=True)  # A host of an earlier release has none yet.
         # The loop brake would take the samples for two agents in a loop.
         (host.home / "config.toml").write_text("wake_burst = 1000000\n")
         return host
