@@ -25,10 +25,11 @@ def test_mail_receipts_and_confirmations_pass_both_ways(install, new_machines):
         # They listen on other ports than their cards name, and so cannot link.
         env = {"AX_LISTEN": "127.0.0.1:0", "PW": PASSWORD}
         old, new = machines.new("old", fresh=True, bin=install("0.2").bin, **env), machines.new("new", **env)
-        agents = {host: host.agent("ann") for host in (old, new)}
+        cards = {host: host.ax("peer", "card")["card"] for host in (old, new)}
         for host, other in ((old, new), (new, old)):
             host.ax("hub", "add", "fleet", "--postgres", postgres.dsn, "--password-env", "PW")
-            host.trust(other)
+            host.ax("peer", "add", cards[other])
+        agents = {host: host.agent("ann") for host in (old, new)}
 
         # ax 0.2 collects only when it is notified, so it would never get a quiet confirmation.
         for host, other in ((old, new), (new, old)):
@@ -36,3 +37,4 @@ def test_mail_receipts_and_confirmations_pass_both_ways(install, new_machines):
             assert agents[other].ax("messages", "wait")["id"] == sent
             host.reaches(sent, "fetched")
             eventually(lambda: not unconfirmed(old) and not unconfirmed(new))
+        assert not new.peers()[0]["connected"]

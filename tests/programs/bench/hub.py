@@ -109,6 +109,7 @@ def _lone_message(stage, server, pair, title):
                 return 1000 * seconds
 
     costs = interleave(stage.size(16, 1), *(functools.partial(cost, send) for send in senders))
+    _check_no_link(old_pair[0])
     ours, theirs = ([statistics.mean(samples)] for samples in costs)
     title = f"{title}: the server's CPU for a lone message and its receipts"
     return Result("fleet.message", title, "ms", ours, at_most=0.5, reference=Series("with ax 0.2", theirs))
