@@ -138,6 +138,15 @@ def sync(path: AnyPath) -> None:
         os.fsync(descriptor)
 
 
+def sync_with_parents(folder: AnyPath) -> None:
+    """Sync a folder and those above it, since any of them may be new, and be lost with all that it holds."""
+    sync(folder)
+    path = os.path.realpath(folder)
+    while path != (path := os.path.dirname(path)):
+        with contextlib.suppress(OSError):  # This user may be unable to read it, and then did not make it.
+            sync(path)
+
+
 def make_private(path: AnyPath) -> None:
     """Take away all other users' rights to a file, folder or socket."""
     os.chmod(path, 0o700 if os.path.isdir(path) else 0o600)

@@ -50,7 +50,7 @@ def create_identity(directory: Path) -> Identity:
         os.fsync(draft.fileno())
         # A rename would be atomic too, but it would overwrite an existing key.
         os.link(draft.name, identity.path)
-    system.sync(directory)
+    system.sync_with_parents(directory)
     return identity
 
 

@@ -23,7 +23,7 @@ def commit(home: Home, label: str) -> str | None:
     root = Path(home.root)
     aside = f"{ASIDE}{label}"
     (root / DRAFT / aside).mkdir(mode=0o700)
-    system.sync(root / DRAFT)
+    system.sync_with_parents(root / DRAFT)
     _move(root / DRAFT, root / _COMMITTED)
     finish(home)
     return str(root / aside) if (root / aside).exists() else None
