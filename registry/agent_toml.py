@@ -12,6 +12,8 @@ from pathlib import Path
 
 import msgspec
 
+from ax_platform import system
+
 NAME = "agent.ax.toml"
 _LARGEST = 1024 * 1024
 _HEADING = "# This folder's ax mailboxes, kept by `ax agent setup`. Put no secret here.\n"
@@ -117,4 +119,6 @@ def _write(path: Path, text: str) -> None:
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".ax-") as scratch:
         draft = Path(scratch, NAME)
         draft.write_text(text, encoding="utf-8")
+        system.sync(draft)
         draft.replace(path)
+    system.sync(path.parent)
