@@ -9,6 +9,7 @@ import os
 import socket
 import struct
 import sys
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
@@ -54,6 +55,11 @@ def is_suspended(pid: int) -> bool:
 def boot_id() -> str | None:
     with open("/proc/sys/kernel/random/boot_id") as file:
         return file.read().strip()
+
+
+def booted_at() -> float:
+    """Return the wall time at which this machine last started."""
+    return time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
 
 
 def pid_namespace() -> str | None:

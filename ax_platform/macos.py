@@ -77,6 +77,10 @@ def boot_id() -> str | None:
     return None
 
 
+def booted_at() -> float:
+    return time.time() - time.clock_gettime(time.CLOCK_MONOTONIC)  # Here that clock counts sleep too.
+
+
 def pid_namespace() -> str | None:
     return None
 

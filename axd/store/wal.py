@@ -6,8 +6,11 @@ layouts are those of https://sqlite.org/walformat.html.
 """
 
 import contextlib
+import os
 import struct
 from typing import BinaryIO
+
+from ax_platform import system
 
 # This reads the number of frames committed, the salt, and the number of frames copied into the store.
 _INDEX = struct.Struct("=16xI12x8s56xI")
@@ -27,21 +30,24 @@ def has_lost_commits(store: str) -> bool:
     committed, salt, copied = _INDEX.unpack(index)
     if committed <= copied:
         return False
-    try:
-        with open(f"{store}-wal", "rb") as log:
-            return not _has_frames(log, committed, salt)
-    except (FileNotFoundError, struct.error):
-        return True
+    with contextlib.suppress(FileNotFoundError), open(f"{store}-wal", "rb") as log:
+        if any(header := log.read(_HEADER.size)):
+            try:
+                return not _has_frames(log, header, committed, salt)
+            except struct.error:
+                return True
+    # SQLite empties or deletes a log once the store has all of it. The index is never synced, so one that is
+    # from before a power cut may not know of that yet.
+    return os.path.getmtime(f"{store}-shm") > system.booted_at()
 
 
-def _has_frames(log: BinaryIO, frames: int, salt: bytes) -> bool:
-    header = log.read(_HEADER.size)
+def _has_frames(log: BinaryIO, header: bytes, frames: int, salt: bytes) -> bool:
     magic, page_size, own_salt, *stated = _HEADER.unpack(header)
     words = ">II" if magic & 1 else "<II"
     running = _checksum(words, header[:24], (0, 0))
     if not page_size or running != tuple(stated):
         return False
-    if own_salt != salt:  # The index is never synced, so after a power cut it may belong to an earlier log.
+    if own_salt != salt:  # After a power cut, the index may belong to an earlier log.
         return True
     for _ in range(frames):
         frame = log.read(_FRAME.size + page_size)

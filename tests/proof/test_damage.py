@@ -10,6 +10,7 @@ import pytest
 
 from ax.protocol.errors import AxError
 from ax.protocol.requests import hosts
+from axd.store import wal
 from axd.store.writer import RECOVERY
 from crypto.identity import create_identity
 from tests.support.cluster import Host, refused
@@ -77,6 +78,13 @@ async def test_a_damaged_log_does_not_lose_mail_in_silence(crashed, damage):
         assert error.code == "damaged_store"
         assert RECOVERY in error.hint
         assert contents(folder) == before
+
+
+async def test_a_log_that_is_cut_short_is_called_damage_after_a_reboot_too(crashed):
+    host, _ = crashed
+    os.truncate(f"{host.home.store}-wal", 5000)
+    os.utime(f"{host.home.store}-shm", (0, 0))
+    assert wal.has_lost_commits(host.home.store)
 
 
 @pytest.mark.parametrize("replaced", [False, True])
