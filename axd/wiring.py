@@ -102,7 +102,7 @@ async def running(home: Home, config: Config, world: World) -> AsyncIterator[Par
         store = Store(db, signals, world.now, world.offload, world.quick_commit_seconds)
         identity, epoch, port = await store.run(lambda tx: _identify(tx, home, loaded, world))
         orphaned = [row.key for row in await store.run(deliveries.unconfirmed)]  # Their clients are gone.
-        blobs.drop_abandoned()
+        blobs.settle()
         key = identity.key
         local = LocalHost(key.id, key, epoch, config.name, home, config, world.now, world.offload, world.rng)
         address, port = config.endpoint or ("", port)

@@ -30,6 +30,7 @@ class Blobs:
         self._folder = Path(folder)
         self._pinned: Counter[str] = Counter()
         self._watches: list[set[str]] = []
+        self._unsynced: set[Path] = set()
         self.receiving = defaultdict[str, trio.Lock](trio.Lock)
         """Each peer has a lock, since two routes may bring the same chunk, which is charged only once."""
 
@@ -90,7 +91,9 @@ class Blobs:
     def lacks_from(self, origin: str, file: File) -> int | None:
         """Return the offset at which the file's transfer should resume, or None if the file is whole."""
         path = self._path(origin, file)
-        if not file.size or (path.exists() and path.stat().st_size == file.size):
+        if not file.size or (
+            path.exists() and path.stat().st_size == file.size and path not in self._unsynced
+        ):
             return None
         partial = path.with_suffix(".part")
         size = partial.stat().st_size if partial.exists() else 0
@@ -110,11 +113,18 @@ class Blobs:
             stream.write(chunk)
         if offset + len(chunk) >= file.size:
             if _matches(partial, file):
+                # No receipt may rest on the file until its name is synced, which may be slow or may fail.
+                self._unsynced.add(path)
                 _publish(partial, path)
+                self._unsynced.remove(path)
             else:
                 partial.unlink()
 
-    def drop_abandoned(self) -> None:
+    def settle(self) -> None:
+        """Sync the names that a killed daemon may have left unsynced, and drop abandoned partial files."""
+        for folder in (*self._folder.glob("*"), self._folder, self._folder.parent):
+            with contextlib.suppress(OSError):  # One bad folder must not keep the daemon from starting.
+                system.sync(folder)
         for partial in self._folder.glob("*/*.part"):
             if partial.stat().st_mtime < time.time() - _PARTIAL_KEPT_SECONDS:
                 partial.unlink()
