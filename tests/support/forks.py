@@ -28,16 +28,19 @@ def suits_a_fork(env):
 
 
 class Forks:
-    """The first of `modules` has the `main` that each fork calls. The others are only imported."""
+    """The first of `modules` has the `main` that each fork calls. The others are only imported.
 
-    def __init__(self, *modules):
+    A `prefix` is a command, such as a tracer, under which all of the forks run.
+    """
+
+    def __init__(self, *modules, prefix=()):
         # It is imported here so that a fork has loaded no more than the real program has.
         import subprocess
 
         self._control, theirs = socket.socketpair()
         with theirs:
             self._server = subprocess.Popen(
-                [sys.executable, "-I", __file__, *modules],
+                [*prefix, sys.executable, "-I", __file__, *modules],
                 env=_ENV,
                 cwd="/",
                 stdin=theirs,
