@@ -46,6 +46,8 @@ class ShownPrompt(Struct, frozen=True):
             msgspec.json.decode(self.input or "{}", type=dict)
         except RecursionError:
             raise ValueError("a prompt's input is nested too deeply") from None
+        except msgspec.DecodeError:  # msgspec would let its own error through, unlike a plain one.
+            raise ValueError("a prompt's input is not a JSON object") from None
 
 
 class Item(Struct, frozen=True, kw_only=True, omit_defaults=True):

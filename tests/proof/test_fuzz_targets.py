@@ -50,6 +50,10 @@ def test_no_input_gives_more_than_the_one_error(name):
     mutated()
 
 
+def with_prompt_input(text):
+    return msgpack.packb(["outlook", {"value": answers.overview_with_prompt(text)}])
+
+
 @pytest.mark.parametrize(
     ("name", "data"),
     [
@@ -58,8 +62,16 @@ def test_no_input_gives_more_than_the_one_error(name):
         ("settings", b"listen = " + b"9" * 5000),
         ("codex_record", b'{"type": "session_meta", "payload": {"cwd": "\\u0000"}}'),
         ("codex_record", b'{"other": ' + b"[" * 5000),
+        ("owners_answer", with_prompt_input("{not JSON")),
     ],
-    ids=["an empty label", "a long version", "a long number", "NUL in a folder", "deep"],
+    ids=[
+        "an empty label",
+        "a long version",
+        "a long number",
+        "NUL in a folder",
+        "deep",
+        "a prompt not in JSON",
+    ],
 )
 def test_an_input_that_once_failed_fails_no_more(name, data):
     TARGETS[name](data)

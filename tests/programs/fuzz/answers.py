@@ -97,8 +97,7 @@ _AGENT = _PLACE | {"session": _SESSION, "waiting_for": "text", "paused": True, "
 _AGENT |= {"unfetched_since": 1, "due_since": 1, "route": "tmux", "route_error": "text", "awaits": "text"}
 _ITEM = _PLACE | {"session": "s", "id": "$theirs", "thread": "$ours", "since": 1, "subject": "a", "text": "b"}
 _QUESTION = _ITEM | {"cause": "question", "cut": True}
-_PROMPT = {"id": "$prompt", "kind": "permission", "tool": "Bash", "input": '{"command": "make"}'}
-_PROMPT |= {"folder": "/srv", "answerable": True}
+_PROMPT = {"id": "$prompt", "kind": "permission", "tool": "Bash", "folder": "/srv", "answerable": True}
 _OVERVIEW = {"paused": True, "agents": [_AGENT], "feed": [], "errors": {}, "digest": "a"}
 _FEED = [
     *(_QUESTION, _QUESTION | {"told": "note"}, _ITEM | {"cause": "held", "dropped": True}),
@@ -134,10 +133,14 @@ _OF_AN_AGENT = {
 }
 
 
+def overview_with_prompt(given):
+    return _OVERVIEW | {"prompts": [_ITEM | {"cause": "prompt", "prompt": _PROMPT | {"input": given}}]}
+
+
 @target(
     *_seeds(
         ("outlook", _OVERVIEW | {"feed": _FEED}),
-        ("outlook", _OVERVIEW | {"prompts": [_ITEM | {"cause": "prompt", "prompt": _PROMPT}]}),
+        ("outlook", overview_with_prompt('{"command": "make"}')),
         ("outlook", _OVERVIEW | {"more": True, "left_out_from": "codex", "errors": {"codex": "text"}}),
         ("feed.read", {"items": [_QUESTION], "record": "$record"}),
         ("pause", {"done": True, "choices": ["bob"]}),
