@@ -1,6 +1,6 @@
 """Cuts the power at each sync of real commands and daemons, and starts a daemon on what the disk could keep.
 
-`POWER_CUT_DRAWS=50 POWER_CUT_SEED=1` tries more of the outcomes of each cut, and other ones.
+`POWER_CUT_DRAWS=20 POWER_CUT_SEED=1` tries more of the outcomes of each cut, and other ones.
 """
 
 import contextlib

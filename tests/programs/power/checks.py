@@ -2,14 +2,16 @@
 
 import contextlib
 import sqlite3
+from pathlib import Path
 
 from ax.protocol.errors import AxError
 from ax.protocol.requests import access, owner
 
 
-def is_host(host_id):
+def is_host(host_id, settings):
     async def check(host):
         assert host.id == host_id
+        assert Path(host.home.config).read_text() == settings
 
     return check
 

@@ -23,13 +23,13 @@ _FROZEN = Path(__file__).parents[2] / "formats" / "v1"
 
 
 def first_start(machines):
-    """A machine with no AX_HOME gets its store, its key and its first mailbox."""
+    """A machine with no AX_HOME gets its settings, its store, its key and its first mailbox."""
     machine = machines.new("first", fresh=True)
     pointer = machine.cwd / "ann" / "agent.ax.toml"
     pointer.parent.mkdir()
     with Recording(machine) as recording:
-        machine.ax("daemon", "start")
-        recording.promise("the host's ID", checks.is_host(_id_of(machine)), needs=ALL)
+        machine.ax("init", "--yes", "--no-service")
+        recording.promise("the host's ID and settings", _is_set_up(machine), needs=ALL)
         machine.agent("ann")
 
         async def knows_the_workspace(host):
@@ -209,14 +209,16 @@ def _backed_up(machines, name):
 
 def _is_whole(machine):
     """Give the machine settings and mail of its own. Return a check that a host has them, and the mail."""
-    settings = f"# These are the settings of {machine.name}.\n"
-    (machine.home / "config.toml").write_text(settings)
+    (machine.home / "config.toml").write_text(f"# These are the settings of {machine.name}.\n")
     draft = _send(machine, _draft("ann"))
-    parts = checks.is_host(_id_of(machine)), checks.has(draft)
+    is_set_up = _is_set_up(machine)
 
     async def check(host):
-        assert Path(host.home.config).read_text() == settings
-        for part in parts:
-            await part(host)
+        await is_set_up(host)
+        await checks.has(draft)(host)
 
     return check, draft
+
+
+def _is_set_up(machine):
+    return checks.is_host(_id_of(machine), (machine.home / "config.toml").read_text())
