@@ -1,20 +1,20 @@
-"""Serves the Unix socket: it reads the frames of this user's clients, and answers each request."""
+"""Serves the Unix socket: it answers each request of this user's clients."""
 
 import contextlib
 import functools
 import logging
 import os
-from typing import Any
+from typing import Any, NamedTuple
 
 import trio
 
-from ax.protocol import VERSION, limits, wire
+from ax.protocol import VERSION, wire
 from ax.protocol.errors import AxError, too_large
 from ax.protocol.requests import Caller
 from ax.protocol.requests.hosts import DaemonStatus, Stop
 from ax_platform import processes, system
 from axd.access import checking
-from axd.api import request_table
+from axd.api import request_table, turns
 from axd.api.call import Call, Client, Parts
 from axd.api.listening import Listener, Room
 from crypto.codec import ProtocolError, shape, unpack
@@ -22,8 +22,14 @@ from crypto.records import Line
 
 log = logging.getLogger(__name__)
 
-_GONE = (trio.BrokenResourceError, trio.ClosedResourceError, trio.EndOfChannel)
 _STOPPING = AxError("daemon_stopping", "The daemon is stopping.", stored=None)
+
+
+class _Envelope(NamedTuple):
+    version: Line
+    name: str
+    caller: Any
+    fields: Any
 
 
 def listener(parts: Parts, lock: os.stat_result) -> Listener:
@@ -40,23 +46,23 @@ async def _converse(parts: Parts, room: Room, stream: trio.SocketStream) -> None
     if uid != system.user_id():
         return
     client = Client(pid)
-    sender, requests = trio.open_memory_channel[bytes | None](0)
+
+    async def respond(payload: bytes | None) -> bool:
+        if refusal := _refusal(room, payload):
+            await stream.send_all(wire.frame({"error": refusal.as_dict()}))
+            return False
+        assert payload is not None
+        await stream.send_all(_framed(await answer(parts, client, payload)))
+        return True
+
     try:
-        async with trio.open_nursery() as nursery:
-            # Reading goes on during a request, so that a waiter ends as soon as its client does.
-            nursery.start_soon(_read, stream, sender, nursery.cancel_scope)
-            with contextlib.suppress(*_GONE):
-                while not (refusal := _refusal(room, payload := await requests.receive())):
-                    assert payload is not None
-                    await stream.send_all(_framed(await answer(parts, client, payload)))
-                await stream.send_all(wire.frame({"error": refusal.as_dict()}))
-            nursery.cancel_scope.cancel()
+        await turns.serve(stream, respond)
     finally:
         client.until_next_request.close()
         client.hook.close()
         await client.unconfirmed.take_back(parts.core)
         if parts.stopping.is_set():  # A waiter that is not told would start the daemon again.
-            with trio.move_on_after(1, shield=True), contextlib.suppress(*_GONE):
+            with trio.move_on_after(1, shield=True), contextlib.suppress(*turns.GONE):
                 await stream.send_all(wire.frame({"error": _STOPPING.as_dict()}))
 
 
@@ -66,34 +72,13 @@ def _refusal(room: Room, payload: bytes | None) -> AxError | None:
         return too_large("The request", "20 MiB")
     if room.is_crowded:
         with contextlib.suppress(ProtocolError):  # `answer` reports this.
-            return room.refusal(_envelope(payload)[1])
+            return room.refusal(_envelope(payload).name)
     return None
 
 
 def _framed(answered: dict[str, Any]) -> bytes:
     # A path that is not UTF-8 can be in any answer, and is better shown escaped than not at all.
     return wire.frame(answered, unicode_errors="backslashreplace")
-
-
-async def _read(
-    stream: trio.SocketStream, requests: trio.MemorySendChannel[bytes | None], scope: trio.CancelScope
-) -> None:
-    """Pass on each frame, or None for one that is too large. Cancel `scope` when the client has gone."""
-    buffer = bytearray()
-    with contextlib.suppress(*_GONE):
-        while data := await stream.receive_some(256 * 1024):
-            buffer += data
-            while len(buffer) >= wire.HEADER_BYTES:
-                size = int.from_bytes(buffer[: wire.HEADER_BYTES], "big")
-                if size > limits.REQUEST_BYTES:
-                    await requests.send(None)
-                    return
-                end = wire.HEADER_BYTES + size
-                if len(buffer) < end:
-                    break
-                await requests.send(bytes(memoryview(buffer)[wire.HEADER_BYTES : end]))
-                del buffer[:end]
-    scope.cancel()
 
 
 async def answer(parts: Parts, client: Client, payload: bytes) -> dict[str, Any]:
@@ -120,8 +105,8 @@ async def answer(parts: Parts, client: Client, payload: bytes) -> dict[str, Any]
         return {"error": AxError("internal_error", message, next="ax daemon logs", stored=None).as_dict()}
 
 
-def _envelope(payload: bytes) -> tuple[str, str, Any, Any]:
-    return shape(unpack(payload), tuple[Line, str, Any, Any])
+def _envelope(payload: bytes) -> _Envelope:
+    return shape(unpack(payload), _Envelope)
 
 
 def _parse(payload: bytes) -> tuple[Caller, tuple[Any, ...]]:
@@ -131,7 +116,8 @@ def _parse(payload: bytes) -> tuple[Caller, tuple[Any, ...]]:
         if name == Stop.__name__:
             return _caller_of_stop(caller), Stop()
         entry = request_table.TABLE.get(name)
-        if entry is None or (name != DaemonStatus.__name__ and wire.release(version) > wire.release(VERSION)):
+        is_newer = version != VERSION and wire.release(version) > wire.release(VERSION)
+        if entry is None or (is_newer and name != DaemonStatus.__name__):
             message = f"The daemon runs ax {VERSION}, and this client is ax {version}."
             hint = "Install one version of ax, and restart."
             raise AxError("version_mismatch", message, hint, next="ax daemon restart", daemon=VERSION)
