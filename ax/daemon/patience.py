@@ -38,7 +38,8 @@ class PatientSocket:
     def _transfer(self, move: Callable[[memoryview], int], buffer: memoryview) -> int:
         left, pause, looks = self._seconds, _PAUSE_SECONDS, 0
         while left > 0:
-            self._socket.settimeout(min(pause, left))
+            if self._socket.gettimeout() != (timeout := min(pause, left)):  # Setting it takes a system call.
+                self._socket.settimeout(timeout)
             try:
                 return move(buffer)
             except TimeoutError:

@@ -32,8 +32,11 @@ class Json(TypeDecorator[Any]):
         return as_json(value)
 
     def process_result_value(self, value: str | None, dialect: Dialect) -> Any:
+        return None if value is None else self.parse(value)
+
+    def parse(self, text: str) -> Any:
         try:
-            return None if value is None else self._decoder.decode(value)
+            return self._decoder.decode(text)
         except (msgspec.DecodeError, TypeError):
             if self.if_damaged is None:
                 raise

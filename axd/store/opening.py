@@ -61,9 +61,7 @@ def snapshot(path: str, now: int = 0) -> Iterator[Transaction]:
 def store_errors() -> Iterator[None]:
     try:
         yield
-    except DBAPIError as error:
-        raise store_error(cast(sqlite3.Error, error.orig)) from error
-    except sqlite3.Error as error:
+    except (sqlite3.Error, DBAPIError) as error:
         raise store_error(error) from error
 
 

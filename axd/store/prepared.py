@@ -5,20 +5,21 @@ takes some sixty statements. A statement that is built for one use still goes th
 """
 
 import functools
+import re
 import sqlite3
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-from msgspec import Struct
-from sqlalchemy import ColumnElement, Delete, Insert, Select, Update, bindparam, column, func, select
+from sqlalchemy import Boolean, ColumnElement, Delete, Insert, Select, Update, bindparam, column, func, select
 from sqlalchemy.dialects import sqlite
+from sqlalchemy.types import TypeEngine
 
-from axd.store.json_column import as_json
+from axd.store.json_column import Json, as_json
 from axd.store.writer import Transaction
 
 Query = Select[*tuple[Any, ...]]
 
-_AS_JSON = (list, tuple, Struct)
+_AMONG = re.compile(r"\(SELECT value\s+FROM json_each\(:(\w+)\)\)")
 
 # The driver binds these as they are, but only after a search for an adapter that costs more than the binding.
 sqlite3.register_adapter(bool, int)
@@ -39,31 +40,51 @@ def distinct(tx: Transaction, indexed: ColumnElement[str], *conditions: ColumnEl
     return values[1:]
 
 
+class _Compiled(NamedTuple):
+    sql: str
+    sql_for_one: str
+    """This serves if each list has one item, and spares SQLite a temporary table for each."""
+    lists: tuple[str, ...]
+    constants: dict[str, Any]
+    converters: list[tuple[int, Callable[[Any], Any]]]
+
+
 class Prepared:
     def __init__(self, query: Query | Insert | Update) -> None:
         self._query = query
 
     @functools.cached_property
-    def _compiled(self) -> tuple[str, dict[str, Any], list[tuple[int, Callable[[Any], Any]]]]:
-        """Return the SQL, its constant values, and the columns to convert.
-
-        It is compiled at first use, so that the daemon starts quickly.
-        """
+    def _compiled(self) -> _Compiled:
+        """It is compiled at first use, so that the daemon starts quickly."""
         dialect = sqlite.dialect(paramstyle="named")
         compiled = self._query.compile(dialect=dialect)
         constants = {name: one.value for one, name in compiled.bind_names.items() if not one.required}
-        converters = [one.type.result_processor(dialect, None) for one in self._query.exported_columns]
-        return str(compiled), constants, [(index, one) for index, one in enumerate(converters) if one]
+        kinds = [one.type for one in self._query.exported_columns]
+        converters = [(at, one) for at, kind in enumerate(kinds) if (one := _converter(kind))]
+        sql = str(compiled)
+        lists = tuple(dict.fromkeys(_AMONG.findall(sql)))
+        return _Compiled(sql, _AMONG.sub(r"(:\1)", sql), lists, constants, converters)
 
-    def rows(self, tx: Transaction, **values: object) -> list[list[Any]]:
-        sql, constants, converters = self._compiled
-        bound = {name: as_json(one) if isinstance(one, _AS_JSON) else one for name, one in values.items()}
-        rows = list(map(list, tx.driver.execute(sql, constants | bound)))
-        for index, convert in converters:
-            for row in rows:
+    def rows(self, tx: Transaction, **values: Any) -> list[list[Any]]:
+        """Run the statement. The values that `among` names are sequences."""
+        sql, sql_for_one, lists, constants, converters = self._compiled
+        is_one = True
+        for name in lists:
+            is_one &= len(values[name]) == 1
+        for name in lists:
+            values[name] = values[name][0] if is_one else as_json(values[name])
+        rows = list(map(list, tx.driver.execute(sql_for_one if is_one else sql, constants | values)))
+        for row in rows:
+            for index, convert in converters:
                 if row[index] is not None:
                     row[index] = convert(row[index])
         return rows
+
+
+def _converter(kind: TypeEngine[Any]) -> Callable[[Any], Any] | None:
+    if isinstance(kind, Json):
+        return kind.parse
+    return bool if isinstance(kind, Boolean) else None
 
 
 def select_rows(tx: Transaction, query: Prepared | Query, **values: object) -> Iterable[Sequence[Any]]:

@@ -8,9 +8,9 @@ from collections.abc import Callable
 from typing import TypeVar, cast
 
 from sqlalchemy import Connection
+from sqlalchemy.exc import DBAPIError
 
-from axd.store.opening import store_errors
-from axd.store.writer import Transaction
+from axd.store.writer import Transaction, store_error
 
 T = TypeVar("T")
 
@@ -24,9 +24,10 @@ class Reader:
 
     def look(self, reading: Callable[[Transaction], T]) -> T:
         """Return what `reading` finds in the store as of its last commit. It must be as short as a job."""
-        with store_errors():
+        try:
             self._driver.execute("BEGIN")
-            try:
-                return reading(Transaction(self._db, self._driver, self._now()))
-            finally:
-                self._driver.rollback()
+            return reading(Transaction(self._db, self._driver, self._now()))
+        except (sqlite3.Error, DBAPIError) as error:
+            raise store_error(error) from error
+        finally:
+            self._driver.rollback()

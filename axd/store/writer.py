@@ -49,6 +49,8 @@ class StoreError(AxError):
 def store_error(error: Exception) -> StoreError:
     if isinstance(error, StoreError):
         return error
+    if isinstance(error, DBAPIError) and isinstance(error.orig, Exception):
+        error = error.orig
     code = getattr(error, "sqlite_errorcode", 0) & 0xFF
     if code == sqlite3.SQLITE_FULL:
         return StoreError("disk_full", "The disk that holds AX_HOME is full.", "Free some space there.")

@@ -8,6 +8,7 @@ from sqlalchemy import Integer, bindparam, case, column, func, select, true
 
 from ax.protocol.results import State
 from axd.store import facts
+from axd.store.json_column import Json, as_json
 from axd.store.mail import tallies
 from axd.store.prepared import Prepared, Query, among, select_rows
 from axd.store.schema import GIVEN_UP, UNFINISHED, WAITING, deliveries, messages
@@ -87,6 +88,7 @@ ROWS: Query = select(
 
 # The rows of a batch mostly differ only in their message, so these write all that are otherwise alike.
 _SHARED = tuple(name for name in Delivery._fields[_FIXED:] if name != "arrival")
+_AS_JSON = {one.name for one in deliveries.c if isinstance(one.type, Json)}
 _seq = column("value", Integer)
 _INSERT = Prepared(
     deliveries.insert().from_select(
@@ -141,7 +143,7 @@ def insert(tx: Transaction, new: Sequence[Delivery]) -> None:
         alike[row.arrival - row.message, row[_FIXED:_ARRIVAL] + row[_ARRIVAL + 1 :]].append(row.message)
     with tallies.following(tx, _arrived(new)):
         for (lateness, shared), seqs in alike.items():
-            _INSERT.rows(tx, seqs=seqs, lateness=lateness, **dict(zip(_SHARED, shared, strict=True)))
+            _INSERT.rows(tx, seqs=as_json(seqs), lateness=lateness, **_bound(_SHARED, shared))
 
 
 def save(tx: Transaction, changed: Sequence[Delivery]) -> None:
@@ -150,9 +152,14 @@ def save(tx: Transaction, changed: Sequence[Delivery]) -> None:
         alike[row.position, row[_CHANGING:]].append(row.message)
     with tallies.following(tx, _arrived(changed)):
         for (position, values), seqs in alike.items():
-            _SAVE.rows(
-                tx, seqs=seqs, at=position, **dict(zip(Delivery._fields[_CHANGING:], values, strict=True))
-            )
+            _SAVE.rows(tx, seqs=seqs, at=position, **_bound(Delivery._fields[_CHANGING:], values))
+
+
+def _bound(names: Sequence[str], values: Sequence[object]) -> dict[str, object]:
+    bound = dict(zip(names, values, strict=True))
+    for name in _AS_JSON.intersection(names):
+        bound[name] = as_json(bound[name])
+    return bound
 
 
 def _arrived(some: Sequence[Delivery]) -> list[int]:
