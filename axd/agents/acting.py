@@ -27,11 +27,38 @@ def handle_hash(handle: str) -> bytes:
     return hashlib.sha256(handle.encode()).digest()
 
 
+class MailboxLookup:
+    """Finds the mailbox that `--agent` names, and remembers it for a connection until any mailbox changes."""
+
+    def __init__(self) -> None:
+        self._asked: tuple[str, int] | None = None
+        self._found: tuple[Mailbox | None, bool] = (None, False)
+
+    def find(self, core: Core, agent: str) -> tuple[Mailbox | None, bool]:
+        """Return the mailbox, if there is one, and whether `agent` is its handle."""
+
+        def find(tx: Transaction) -> tuple[Mailbox | None, bool]:
+            name = local_name(core.local, tx, agent, "no_agent") if "/" in agent else agent.lower()
+            named = mailboxes.by_name(tx, name)
+            return named or mailboxes.by_handle(tx, handle_hash(agent)), named is None
+
+        asked = (agent, core.signals.fired["mailboxes"])
+        if asked != self._asked or "/" in agent:  # What an address means depends on the peers too.
+            self._found, self._asked = core.reader.look(find), asked
+        return self._found
+
+
 class Actor:
     """This stands for the caller of one request. In doubt, it fails rather than guesses."""
 
     def __init__(
-        self, core: Core, tracker: SessionTracker, caller: Caller, pid: int, session: Session | None
+        self,
+        core: Core,
+        tracker: SessionTracker,
+        caller: Caller,
+        pid: int,
+        session: Session | None,
+        lookup: MailboxLookup | None = None,
     ) -> None:
         """`session` is the harness session that the calling process runs in, if there is one."""
         self.caller = caller
@@ -46,6 +73,7 @@ class Actor:
         """While this is true, a session that needs a mailbox and has none may get an automatic one."""
         self._core = core
         self._tracker = tracker
+        self._lookup = lookup or MailboxLookup()
 
     async def drop_inherited_agent(self) -> None:
         """Forget the caller's AX_AGENT if ax meant it for another program."""
@@ -181,16 +209,11 @@ class Actor:
         return False
 
     async def _named(self, agent: str) -> Mailbox:
-        def find(tx: Transaction) -> tuple[Mailbox | None, bool]:
-            name = local_name(self._core.local, tx, agent, "no_agent") if "/" in agent else agent.lower()
-            named = mailboxes.by_name(tx, name)
-            return named or mailboxes.by_handle(tx, handle_hash(agent)), named is None
-
-        look = self._core.reader.look
-        mailbox, by_handle = look(find)
+        mailbox, by_handle = self._lookup.find(self._core, agent)
         if mailbox is None:
             teams = {one.team for one in await self.attached(anywhere=True)} or {mailboxes.DEFAULT_TEAM}
-            known = [one.name for one in look(automatic_mailboxes.listed) if one.team in teams]
+            listed = self._core.reader.look(automatic_mailboxes.listed)
+            known = [one.name for one in listed if one.team in teams]
             choices = names.near(agent.lower(), known)
             shown = "that handle" if agent.startswith("h_") else f"the name {agent[:80]!r}"
             raise self._no_agent(f"No mailbox has {shown}.", did_you_mean(choices), choices)

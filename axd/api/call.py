@@ -9,7 +9,7 @@ import trio
 from ax.protocol.errors import AxError
 from ax.protocol.requests import Caller
 from axd.access import programs
-from axd.agents.acting import Actor
+from axd.agents.acting import Actor, MailboxLookup
 from axd.alerts.alerter import Alerter
 from axd.api.principal import Kind, Principal, SessionLookup
 from axd.control.orders import Orders
@@ -58,9 +58,10 @@ class Client:
     until_next_request: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
     """What a request enters here lasts until the following request has ended, or the client has gone."""
     hook: HookConnection = field(default_factory=HookConnection)
+    mailbox: MailboxLookup = field(default_factory=MailboxLookup)
 
     def __post_init__(self) -> None:
-        self.lookup = SessionLookup(self.pid)
+        self.session = SessionLookup(self.pid)
 
 
 class Call:
@@ -73,7 +74,7 @@ class Call:
         self.client = client
         self.caller = caller
         self.credential = credential
-        self.principal = Principal(parts.core.store, parts.tracker, client.lookup, caller, credential)
+        self.principal = Principal(parts.core.store, parts.tracker, client.session, caller, credential)
         self.known_actor: Actor | None = None
 
     async def is_owner(self) -> bool:
@@ -100,7 +101,9 @@ class Call:
             self.known_actor.acting, self.known_actor.why = mailbox, "the token acts as it"
         if self.known_actor is None:
             session = await self.principal.session()
-            self.known_actor = Actor(self.core, self.tracker, self.caller, self.client.pid, session)
+            self.known_actor = Actor(
+                self.core, self.tracker, self.caller, self.client.pid, session, self.client.mailbox
+            )
             await self.known_actor.drop_inherited_agent()
         return self.known_actor
 

@@ -20,7 +20,7 @@ from registry.harnesses import HarnessError, Harnesses, Session
 _OUTSIDE_SECONDS = 1
 
 
-class Kind(enum.Enum):
+class Kind(enum.IntEnum):
     OWNER = enum.auto()
     """A process outside every harness, or one that passes `--as-owner`, acts for the person."""
     PERSON = enum.auto()

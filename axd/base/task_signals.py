@@ -15,6 +15,7 @@ Topic = tuple[
         "deadline",  # Mail may be due to expire sooner than was thought.
         "message",  # A delivery of this message has changed.
         "mailbox",  # This mailbox has mail to pick up.
+        "mailboxes",  # Some mailbox was made, changed or removed.
         "returned",  # Mail that arrived earlier is unread again in this mailbox, or was adopted by it.
         "attachment",  # This mailbox was attached, detached or removed.
         "notice",  # A mailbox may be owed a notice.

@@ -7,7 +7,7 @@ from collections.abc import Collection
 
 from sqlalchemy import ColumnElement, exists, select, union
 
-from axd.store.hosts.mailboxes import Mailbox
+from axd.store.hosts.mailboxes import Mailbox, change
 from axd.store.schema import deliveries, mailboxes, messages, wake_routes
 from axd.store.writer import Transaction
 
@@ -57,18 +57,17 @@ def dormant(tx: Transaction, until: int, limit: int) -> list[Mailbox]:
 def set_dormant(tx: Transaction, mailbox: str, since: int | None) -> bool:
     """Make an unused mailbox dormant or, with None, list it again. Say whether that changed anything."""
     differs = _m.dormant_since.is_not(None) if since is None else _m.dormant_since.is_(None) & _UNUSED
-    change = mailboxes.update().where(_m.id == mailbox, differs).values(dormant_since=since)
-    return bool(tx.db.execute(change).rowcount)
+    return change(tx, mailboxes.update().where(_m.id == mailbox, differs).values(dormant_since=since))
 
 
 def revive_used(tx: Transaction) -> bool:
     """Clear the mark of those that were used while dormant, and say whether there were any."""
     used = mailboxes.update().where(_m.dormant_since.is_not(None), ~_UNUSED)
-    return bool(tx.db.execute(used.values(dormant_since=None)).rowcount)
+    return change(tx, used.values(dormant_since=None))
 
 
 def delete(tx: Transaction, mailbox: str) -> None:
-    tx.db.execute(mailboxes.delete().where(_m.id == mailbox))
+    change(tx, mailboxes.delete().where(_m.id == mailbox))
 
 
 def with_unread(tx: Transaction) -> list[Mailbox]:

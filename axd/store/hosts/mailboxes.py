@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from sqlalchemy import bindparam, select
+from sqlalchemy import Delete, Insert, Update, bindparam, select
 
 from axd.store.prepared import Prepared
 from axd.store.schema import attachments, mailboxes
@@ -97,8 +97,15 @@ def in_workspace(tx: Transaction, workspace: str) -> list[Mailbox]:
 
 
 def save(tx: Transaction, mailbox: Mailbox) -> None:
-    if not tx.db.execute(mailboxes.update().where(_m.id == mailbox.id), mailbox._asdict()).rowcount:
-        tx.db.execute(mailboxes.insert(), mailbox._asdict())
+    if not change(tx, mailboxes.update().where(_m.id == mailbox.id).values(mailbox._asdict())):
+        change(tx, mailboxes.insert().values(mailbox._asdict()))
+
+
+def change(tx: Transaction, statement: Insert | Update | Delete) -> bool:
+    """Say whether this changed any mailbox. All writes come here, since a connection remembers its own."""
+    if changed := bool(tx.db.execute(statement).rowcount):
+        tx.announce(("mailboxes", ""))
+    return changed
 
 
 def attachment(tx: Transaction, mailbox_id: str) -> Attachment | None:

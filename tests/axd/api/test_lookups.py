@@ -1,7 +1,10 @@
+"""What a connection remembers of its caller, and when it forgets."""
+
 import pytest
 import trio
 
-from ax.protocol.requests import Caller
+from ax.protocol.requests import Caller, agents
+from axd.agents.acting import MailboxLookup
 from axd.api.principal import SessionLookup
 from axd.sessions.attaching import named_session
 
@@ -34,3 +37,23 @@ async def test_nothing_is_remembered_of_or_for_a_caller_with_a_harnesss_sign(mar
     lookup, harnesses, callers = SessionLookup(1), Registering(), [PLAIN, PLAIN]
     callers[turn] = marked
     assert [await lookup.session(harnesses, one) for one in callers] == [None, SESSION]
+
+
+async def test_a_remembered_mailbox_follows_its_changes_and_its_removal(cluster, autojump_clock):
+    a, lookup = await cluster.host("a"), MailboxLookup()
+    assert lookup.find(a.core, "ann")[0] is None
+    await a.agent("ann")
+    assert lookup.find(a.core, "ann")[0].team == "default"
+    await a.agent("ann", team="other")
+    assert lookup.find(a.core, "ann")[0].team == "other"
+    await a.call(agents.RemoveAgent("ann"))
+    assert lookup.find(a.core, "ann")[0] is None
+
+
+async def test_a_remembered_handle_ends_when_it_is_reissued(cluster, autojump_clock):
+    a, lookup = await cluster.host("a"), MailboxLookup()
+    setup = agents.Setup("ann", private=True)
+    handle = (await a.call(setup, workspace=str(a.folder)))["handle"]
+    assert lookup.find(a.core, handle)[0].name == "ann"
+    await a.call(setup._replace(reissue=True), workspace=str(a.folder))
+    assert lookup.find(a.core, handle)[0] is None
