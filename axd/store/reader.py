@@ -21,6 +21,8 @@ class Reader:
         self._db = db
         self._driver = cast(sqlite3.Connection, db.connection.driver_connection)
         self._now = now
+        # SQLite opens the log at the first read. That has to be now, while the path names the writer's store.
+        self.look(lambda tx: tx.driver.execute("PRAGMA schema_version").fetchall())
 
     def look(self, reading: Callable[[Transaction], T]) -> T:
         """Return what `reading` finds in the store as of its last commit. It must be as short as a job."""
