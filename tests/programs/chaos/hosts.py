@@ -17,9 +17,12 @@ from ax.protocol.paths import Home
 from ax.protocol.requests import Caller
 from tests.support import needs
 from tests.support.machines import Machine
+from tests.support.postgres import PASSWORD
+from transport import backoff
 
-PATIENCE_SECONDS = 120
-_NO_SPACE = ("disk_full", "file_error")
+PATIENCE_SECONDS = 1.5 * backoff.LONGEST
+PASSWORD_VARIABLE = "HUB_PASSWORD"
+NO_SPACE = ("disk_full", "file_error")
 
 
 class Failed(Exception):
@@ -32,7 +35,24 @@ async def until(what, condition, pause=0.05):
         while not (result := await condition()):
             await trio.sleep(pause)
         return result
-    raise Failed(f"waited {PATIENCE_SECONDS} s for {what}")
+    raise Failed(f"waited {PATIENCE_SECONDS:.0f} s for {what}")
+
+
+async def until_none(what, count, pause=0.05):
+    """Wait until a count is down to zero, for as long as it goes on falling."""
+
+    async def has_fallen():
+        return (now := count()) < left and [now]
+
+    left = count()
+    while left > 0:
+        await trio.sleep(pause)
+        [left] = await until(what, has_fallen, pause)
+
+
+def sent_by(hosts):
+    """Match packets by hardware address, which also covers IPv6 and multicast."""
+    return f"ether saddr {{ {', '.join(host.port.mac for host in hosts)} }}"
 
 
 class _Connection(Connection):
@@ -73,7 +93,7 @@ class Client:
             try:
                 return await self.once(request)
             except AxError as error:
-                if host.undisturbed_since(era) or error.code not in LOST + _NO_SPACE:
+                if host.undisturbed_since(era) or error.code not in LOST + NO_SPACE:
                     raise
                 if error.code in LOST:
                     self.cut_off_at = host.killed_at
@@ -89,7 +109,8 @@ class Host:
         self.name = name
         self.port = port
         self.tally = tally
-        self.machine = Machine(folder / name, name, prefix=port.prefix, AX_LISTEN="", AX_MDNS="")
+        variables = {"AX_LISTEN": "", "AX_MDNS": "", PASSWORD_VARIABLE: PASSWORD}
+        self.machine = Machine(folder / name, name, prefix=port.prefix, **variables)
         self.machine.home.mkdir()
         self.home = Home(self.machine.home)
         self.workspace = self.machine.cwd / "workspace"
@@ -97,6 +118,7 @@ class Host:
         self.log = logs / f"{name}.log"
         self.log.write_bytes(b"")
         self.era = 0  # grows with each fault that may cut a request short
+        self.kills = 0
         self.spared = 0  # how many faults need this daemon to live through them
         self.running = trio.Event()
         self.roomy = trio.Event()
@@ -105,6 +127,10 @@ class Host:
 
     def client(self, agent=None):
         return Client(self, agent)
+
+    async def call(self, request):
+        with self.client() as client:
+            return await client.call(request)
 
     def undisturbed_since(self, era):
         return era == self.era and self.roomy.is_set()
@@ -135,6 +161,7 @@ class Host:
 
     def kill(self):
         self.era += 1
+        self.kills += 1
         self.running = trio.Event()
         self.process.kill()
         self.killed_at = 1000 * time.time()
@@ -148,6 +175,12 @@ class Host:
             return store.execute(statement, values).fetchall()
 
     # The network
+
+    async def drop_for_good(self, senders):
+        await self._nft(
+            "table inet apart { chain apart { type filter hook input priority -1; "
+            f"{sent_by(senders)} drop; }}; }}"
+        )
 
     @contextlib.asynccontextmanager
     async def dropping(self, hook, match):

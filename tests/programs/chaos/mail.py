@@ -21,19 +21,21 @@ _SINGLE_SHARE = 0.015
 _BATCH = 100
 _PAGE = Paging(250)
 _BATCHES_AHEAD = 8  # of one host: any more, and the faults would be over before the mail
+_JUDGED = ("state", "uncertain", "reason")
 _STORED_BEFORE = "SELECT 1 FROM messages WHERE id = ? AND stored_at <= ?"
 
 
 class Traffic:
-    def __init__(self, hosts, checker, tally, seed):
-        self._hosts = hosts
+    def __init__(self, fleet, checker, tally, seed):
+        self._fleet = fleet
+        self._hosts = hosts = fleet.hosts
         self._checker = checker
         self._tally = tally
         self._seed = seed
         self._rng = random.Random(f"mail {seed}")
         self._batches = {host: trio.open_memory_channel(_BATCHES_AHEAD) for host in hosts}
         self._singles = {host: trio.open_memory_channel(math.inf) for host in hosts}
-        self._accepted = collections.defaultdict(list)
+        self._accepted = collections.defaultdict(lambda: collections.deque(maxlen=1000))
         self._answered = set()
         self.unfinished = 0  # sends that are queued or under way, and pages that the checker has yet to see
 
@@ -61,6 +63,9 @@ class Traffic:
         message_id = new_id("m")
         text = f"body of {message_id}{'.' * padding}"
         self._checker.sending(message_id, origin.name, [(name, AGENT) for name in targets], text)
+        # The run cannot see which way a message went, so any that has a route may have come by it.
+        routed = (name for name in targets if self._fleet.has_route(origin.name, name))
+        self._checker.mail[message_id].routed.update(routed)
         if "reply_to" not in fields:
             fields["to"], *fields["cc"] = [f"{name}/{AGENT}" for name in targets]
         return mail.Draft(message_id, text, **fields)
@@ -85,7 +90,8 @@ class Traffic:
                 while page["has_more"]:
                     page = await client.call(mail.Sent(Paging(limits.LARGEST_PAGE, page["next_after"])))
                     for status in page["items"]:
-                        into[status["id"]] = {"recipients": status["recipients"]}
+                        kept = [{key: one[key] for key in _JUDGED} for one in status["recipients"]]
+                        into[status["id"]] = {"recipients": kept}
 
     def _queue_single(self, host, parent):
         self.unfinished += 1
@@ -151,5 +157,5 @@ class Traffic:
                 await trio.sleep(rng.uniform(0.1, 0.9))
                 for status in (await client.call(mail.Sent(Paging(20))))["items"]:
                     self._checker.claimed(status)
-                if recent := self._accepted[host][-1000:]:
+                if recent := self._accepted[host]:
                     await self.status(host, client, rng.choice(recent))

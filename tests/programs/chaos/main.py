@@ -15,10 +15,11 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import needs
+from tests.programs.chaos.fleet import FEWEST_HOSTS
+from tests.support import needs, postgres
 
 ROOT = Path(__file__).parents[3]
-_APART = ("--map-root-user", "--mount", "--pid", "--fork", "--mount-proc")
+_APART = ("--map-root-user", "--mount", "--ipc", "--pid", "--fork", "--mount-proc")
 
 
 def enclosure():
@@ -26,6 +27,7 @@ def enclosure():
     needs.namespaces()
     needs.program("nft")
     needs.program("mount")
+    postgres.program("postgres")
     words = [needs.program("unshare"), *_APART]
     if subprocess.run([*words, "true"], capture_output=True).returncode:
         needs.missing(f"PID and mount namespaces are not available: `unshare {' '.join(_APART)} true` fails")
@@ -36,20 +38,19 @@ def _options():
     parser = argparse.ArgumentParser(prog="scripts/chaos", description="Run real ax daemons under faults.")
     add = parser.add_argument
     add("--messages", type=int, default=100_000, help="how many to send, besides replies and probes")
-    add("--tasks", type=int, nargs="?", const=2000, help="work through a queue's tasks instead (2000)")
-    add("--kills", type=int, help="`kill -9` of daemons (200, or 12 with tasks); other faults grow with it")
-    add("--hosts", type=int, choices=range(2, 10), metavar="2..9", help="daemons (5, or 3 with tasks)")
+    add("--tasks", type=int, help="how many to put through the queue (1 for 50 messages, and 2000 at least)")
+    add("--kills", type=int, default=200, help="`kill -9` of daemons; the other faults grow with it")
+    add("--hosts", type=int, default=5, choices=range(FEWEST_HOSTS, 10), help="members of the fleet")
     add("--seed", type=int, default=random.randrange(10**6), help="fixes the plan, but not the timing")
-    add("--seconds", type=int, default=1200, help="the run fails if it takes longer")
+    add("--seconds", type=int, help="the run fails if it takes longer (by default, far longer than usual)")
     add("--logs", type=Path, metavar="FOLDER", help="keep the logs there")
     add("--lose-one", action="store_true", help="delete a delivered message, to see the run fail")
     given = parser.parse_args()
-    count, kills, hosts = (given.messages, 200, 5) if given.tasks is None else (given.tasks, 12, 3)
-    given.kills, given.hosts = kills if given.kills is None else given.kills, given.hosts or hosts
-    if count < 1 or not 0 <= given.kills <= count:
-        parser.error("there must be a message or a task, and at least one for each kill")
-    if given.tasks and given.lose_one:
-        parser.error("--lose-one is for a run of mail")
+    if given.tasks is None:
+        given.tasks = max(2000, given.messages // 50)
+    if min(given.messages, given.tasks) < 1 or not 0 <= given.kills <= given.messages:
+        parser.error("there must be a message and a task, and a message for each kill")
+    given.seconds = given.seconds or 900 + 5 * given.kills + given.messages // 100 + given.tasks // 10
     return given
 
 

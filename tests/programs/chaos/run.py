@@ -1,12 +1,13 @@
-"""One chaos run: pair the hosts, send mail or tasks under faults, let all settle, and judge each one.
+"""One chaos run: found a fleet, send mail and tasks under faults, let all settle, and judge each one.
 
 `main.py` starts it, in namespaces of its own.
 """
 
 import collections
-import itertools
+import gc
 import json
 import os
+import re
 import shutil
 import sys
 import threading
@@ -18,182 +19,160 @@ from types import SimpleNamespace
 import trio
 
 from ax.protocol.limits import KIB, MIB
-from ax.protocol.requests import agents, hosts
+from ax.protocol.requests import agents
 from axd.store.migrations.__main__ import upgrade
-from tests.programs.chaos import task_logs, tasks
-from tests.programs.chaos.faults import KILL, SUBNET, Faults, planned
-from tests.programs.chaos.hosts import Failed, Host, until
-from tests.programs.chaos.mail import MAILBOXES, Traffic
-from tests.programs.checker import KINDS, Checker
+from tests.programs import checker
+from tests.programs.chaos import mail, task_logs, tasks
+from tests.programs.chaos.faults import KILL, Faults, planned
+from tests.programs.chaos.fleet import ROUTES, Fleet
+from tests.programs.chaos.hosts import Failed, until_none
 from tests.support.lan import Lan
 
+# The owner is told of each host that joins, and reads nothing.
 _MOVING = """
-SELECT 1 FROM deliveries WHERE state IN ('waiting', 'delivered', 'cancel_pending')
-UNION ALL SELECT 1 FROM deliveries WHERE unread = 1
-UNION ALL SELECT 1 FROM deliveries WHERE unconfirmed = 1
-UNION ALL SELECT 1 FROM outbox
-LIMIT 1
+SELECT (SELECT count(*) FROM outbox) + count(*) FROM deliveries
+WHERE (state IN ('waiting', 'delivered', 'cancel_pending') OR unread = 1 OR unconfirmed = 1)
+AND mailbox IS NOT 'owner'
 """
-_LOSE_ONE = """
-DELETE FROM deliveries WHERE (message, position) =
-(SELECT message, position FROM deliveries WHERE mailbox IS NOT NULL AND state = 'fetched' LIMIT 1)
+_LOSE_ONE = f"""
+DELETE FROM deliveries WHERE (message, position) = (
+    SELECT message, position FROM deliveries JOIN messages ON seq = message
+    WHERE mailbox IS NOT NULL AND state = 'fetched' AND sender_name = '{mail.BULK}' LIMIT 1
+) RETURNING 1
 """
 _SHOWN = 20
 
 
 class Run:
-    """This is the part that both kinds of run have."""
-
     def __init__(self, plan, lan):
         self.plan = plan
         self.tally = collections.Counter()
         self.failures = []
         self._began = time.monotonic()
-        self.hosts = [
-            Host(f"h{n}", Path(plan.folder), Path(plan.logs), lan.host(f"{SUBNET}.{n}"), self.tally)
-            for n in range(1, plan.hosts + 1)
-        ]
+        self._fleet = Fleet(plan, lan, self.tally)
+        self._hosts = self._fleet.hosts
+        self._fleet.worker.use_small_disk(
+            128 * MIB + 8 * KIB * (plan.messages + 4 * plan.tasks) // plan.hosts
+        )
+        self._checker = checker.Checker({host.name: host.home.store for host in self._hosts})
+        self._traffic = mail.Traffic(self._fleet, self._checker, self.tally, plan.seed)
+        self._work = tasks.Work(self._fleet, plan, self.tally)
 
-    def say(self, text):
-        print(f"{time.monotonic() - self._began:5.0f} s  {text}")
+    async def play(self):
+        plan, traffic, work = self.plan, self._traffic, self._work
+        size = f"{plan.hosts} hosts, {plan.messages} messages, {plan.tasks} tasks, {plan.kills} kills"
+        self._say(f"seed {plan.seed}: {size}")
+        async with trio.open_nursery() as daemons:
+            await self._start(daemons)
+            async with trio.open_nursery() as clients:
+                traffic.start(clients)
+                await work.start(clients)
+                clients.start_soon(self._show_progress)
+                # These come once all hosts are in touch again, so that every taker has its chance.
+                last_tasks = plan.tasks // 10
+                faults = Faults(self._fleet, traffic, work, self._checker, self.tally)
+                await faults.inject(plan, plan.tasks - last_tasks)
+                self._say("the faults have stopped")
+                try:
+                    await self._fleet.until_in_touch()
+                    await work.release(last_tasks)
+                    await work.until_ended()
+                    await until_none("all mail to settle", self._count_moving, pause=0.5)
+                except Failed as failure:  # The checkers will say which messages and tasks.
+                    self.failures.append(str(failure))
+                clients.cancel_scope.cancel()
+            self._say("judging")
+            await work.learn_fates()
+            statuses = {}
+            async with trio.open_nursery() as readers:
+                for host in self._hosts:
+                    readers.start_soon(traffic.last_statuses, host, statuses)
+            daemons.cancel_scope.cancel()
+        self._fleet.hub.server.stop()  # Its CPU time counts only once it has ended.
+        self._judge_mail(statuses)
 
-    async def _start(self, daemons, mailboxes):
-        empty, cards = Path(self.plan.folder, "empty.db"), {}
-        upgrade(str(empty))
-        for host in self.hosts:
-            shutil.copy(empty, host.home.store)
-            daemons.start_soon(host.keep_running)
-        for host in self.hosts:
-            with host.client() as client:
-                cards[host] = (await client.call(hosts.OwnCard()))["card"]
-                for name in mailboxes:
-                    await client.call(agents.Setup(name))
-        for host, other in itertools.permutations(self.hosts, 2):
-            with host.client() as client:
-                await client.call(hosts.AddPeer(cards[other], hosts.Terms()))
-        await until("the hosts to link", self._are_linked)
-
-    async def _are_linked(self):
-        for host in self.hosts:
-            with host.client() as client:
-                if not all(peer["connected"] for peer in (await client.call(hosts.ListPeers()))["items"]):
-                    return False
-        return True
-
-    async def _show_progress(self, describe):
-        while True:
-            await trio.sleep(20)
-            self.say(describe())
-
-    async def _is_at_rest(self):
-        """Nothing is nudged: backoff and mDNS alone have to bring every link back."""
-        return all(host.running.is_set() and not host.sql(_MOVING) for host in self.hosts)
-
-    def _report(self, planned, violations, kinds, what):
+    def report(self):
         """Print the figures, and return whether the run passed."""
-        for kind, count in planned.items():
-            if self.tally[kind] < count:
-                self.failures.append(f"{kind}: {self.tally[kind]} took effect, of {count} planned")
-        for host in self.hosts:
-            _, found, rest = host.log.read_text().partition("Traceback")
-            if found:
-                self.failures.append(f"{host.name} logged an exception: {found}{rest[:3000]}")
+        of_mail, of_tasks = self._checker.violations, self._work.judge()
+        self.tally["states checked"] = self._checker.claims
+        self.tally["deliveries checked for order"] = self._checker.ordered
+        self.failures += self._shortfalls()
         for name, count in sorted(self.tally.items(), key=lambda item: item[0].lower()):
             print(f"{count:>9} {name}")
         times = os.times()
         print(
-            f"CPU: {times.children_user + times.children_system:.0f} s in daemons and takers, "
+            f"CPU: {times.children_user + times.children_system:.0f} s in daemons, takers and the hub, "
             f"{times.user + times.system:.0f} s in other clients and the checker"
         )
-        for violation in violations[:_SHOWN]:
+        for violation in (*of_mail[:_SHOWN], *of_tasks[:_SHOWN]):
             print("VIOLATION:", *violation)
         for failure in self.failures:
             print("FAILED:", failure)
-        found = collections.Counter(kind for kind, _, _ in violations)
-        counts = ", ".join(f"{found[kind]} {kind}" for kind in kinds)
-        print(f"{what}: {counts} in {time.monotonic() - self._began:.0f} s")
-        return not (self.failures or violations)
+        self._say(f"{len(self._checker.mail)} messages: {_counted(of_mail, checker.KINDS)}")
+        self._say(f"{self.tally['tasks sent']} tasks: {_counted(of_tasks, task_logs.KINDS)}")
+        return not (self.failures or of_mail or of_tasks)
 
+    def _say(self, text):
+        print(f"{time.monotonic() - self._began:5.0f} s  {text}")
 
-class MailRun(Run):
-    def __init__(self, plan, lan):
-        super().__init__(plan, lan)
-        self.hosts[-1].use_small_disk(128 * MIB + 8 * KIB * plan.messages // plan.hosts)
-        self.checker = Checker({host.name: host.home.store for host in self.hosts})
-        self.traffic = Traffic(self.hosts, self.checker, self.tally, plan.seed)
+    async def _start(self, daemons):
+        empty = Path(self.plan.folder, "empty.db")
+        upgrade(str(empty))
+        await self._fleet.separate()
+        for host in self._hosts:
+            shutil.copy(empty, host.home.store)
+            daemons.start_soon(host.keep_running)
+        for host in self._hosts:
+            for name in (*mail.MAILBOXES, *tasks.MAILBOXES):
+                await host.call(agents.Setup(name))
+        await self._fleet.found()
+        self._say("the fleet is in touch")
 
-    async def play(self):
-        plan = self.plan
-        faults = Faults(self.hosts, self.traffic, self.checker, self.tally, plan.seed)
-        self.say(f"seed {plan.seed}: {plan.hosts} hosts, {plan.messages} messages, {plan.kills} kills")
-        async with trio.open_nursery() as daemons:
-            await self._start(daemons, MAILBOXES)
-            async with trio.open_nursery() as clients:
-                self.traffic.start(clients)
-                clients.start_soon(
-                    self._show_progress,
-                    lambda: f"{len(self.checker.mail)} messages, {self.tally[KILL]} kills",
-                )
-                await faults.inject(plan.kills, plan.messages)
-                self.say("the faults have stopped")
-                try:
-                    await until("all mail to settle", self._is_at_rest, pause=0.5)
-                except Failed as failure:  # the checker will say which messages
-                    self.failures.append(str(failure))
-                clients.cancel_scope.cancel()
-            self.say("judging")
-            statuses = {}
-            async with trio.open_nursery() as readers:
-                for host in self.hosts:
-                    readers.start_soon(self.traffic.last_statuses, host, statuses)
-            daemons.cancel_scope.cancel()
-        self._judge(statuses)
+    async def _show_progress(self):
+        while True:
+            await trio.sleep(20)
+            sent, ended = len(self._checker.mail), len(self._work.ended)
+            self._say(f"{sent} messages, {ended} tasks ended, {self.tally[KILL]} kills")
 
-    async def _is_at_rest(self):
-        return not self.traffic.unfinished and await super()._is_at_rest()
+    def _count_moving(self):
+        """Nothing is nudged: backoff and mDNS alone have to bring every link and route back."""
+        return self._traffic.unfinished + sum(host.sql(_MOVING)[0][0] for host in self._hosts)
 
-    def _judge(self, statuses):
+    def _judge_mail(self, statuses):
         if self.plan.lose_one:
-            self.hosts[-1].sql(_LOSE_ONE, mode="rw")
-        violations = self.checker.finish(statuses)
+            next(host for host in self._hosts if host.sql(_LOSE_ONE, mode="rw"))
+        violations = self._checker.finish(statuses)
         for message_id, status in statuses.items():
-            for recipient in status["recipients"]:
+            sent = self._checker.mail[message_id]
+            for (host, _), recipient in zip(sent.to, status["recipients"], strict=True):
                 state = recipient["state"]
                 self.tally[f"deliveries that ended {state}"] += 1
                 if state not in ("fetched", "cancelled"):
                     violations.append(("unsettled", message_id, f"it ended {state}: {recipient['reason']}"))
+                if state == "fetched" and (route := self._fleet.only_route(sent.origin, host)):
+                    self.tally[f"deliveries that only {route} could make"] += 1
 
-    def report(self):
-        self.tally["states checked"] = self.checker.claims
-        what = f"{len(self.checker.mail)} messages"
-        return self._report(planned(self.plan.kills), self.checker.violations, KINDS, what)
+    def _shortfalls(self):
+        """Yield each way in which the run was not what it set out to be, and each fault that was logged."""
+        for kind, count in planned(self.plan).items():
+            if self.tally[kind] < count:
+                yield f"{kind}: {self.tally[kind]} took effect, of {count} planned"
+        for route in ROUTES:
+            if not self.tally[f"deliveries that only {route} could make"]:
+                yield f"{route} carried nothing"
+        for host in self._hosts:
+            log = host.log.read_text()
+            for other in self._fleet.apart_from(host):
+                if re.search(rf"linked to \w+ \({other.name}\)", log):
+                    yield f"{host.name} had a link to {other.name}, so their mail needed no route"
+            _, found, rest = log.partition("Traceback")
+            if found:
+                yield f"{host.name} logged an exception: {found}{rest[:3000]}"
 
 
-class TaskRun(Run):
-    def __init__(self, plan, lan):
-        super().__init__(plan, lan)
-        self.work = tasks.Work(self.hosts, plan, self.tally)
-
-    async def play(self):
-        plan, work = self.plan, self.work
-        self.say(f"seed {plan.seed}: {plan.hosts} hosts, {plan.tasks} tasks, {plan.kills} kills of daemons")
-        async with trio.open_nursery() as daemons:
-            await self._start(daemons, tasks.MAILBOXES)
-            async with trio.open_nursery() as clients:
-                await work.start(clients)
-                clients.start_soon(self._show_progress, lambda: f"{len(work.ended)} tasks have ended")
-                await work.inject()
-                self.say("the faults have stopped")
-                await work.until_ended(plan.tasks)
-                await until("all results to settle", self._is_at_rest, pause=0.5)
-                clients.cancel_scope.cancel()
-            await work.learn_fates()
-            daemons.cancel_scope.cancel()
-
-    def report(self):
-        violations = self.work.judge()
-        what = f"{self.tally['tasks sent']} tasks"
-        return self._report(tasks.planned(self.plan.kills), violations, task_logs.KINDS, what)
+def _counted(violations, kinds):
+    found = collections.Counter(kind for kind, _, _ in violations)
+    return ", ".join(f"{found[kind]} {kind}" for kind in kinds)
 
 
 def _end_with_input():
@@ -203,9 +182,9 @@ def _end_with_input():
 
 def main():
     threading.Thread(target=_end_with_input, daemon=True).start()
+    gc.set_threshold(100_000)  # The checker keeps millions of objects, which each full collection visits.
     with Lan() as lan:
-        plan = SimpleNamespace(**json.loads(sys.argv[1]))
-        run = (TaskRun if plan.tasks else MailRun)(plan, lan)
+        run = Run(SimpleNamespace(**json.loads(sys.argv[1])), lan)
         try:
             trio.run(run.play)
         except Exception:

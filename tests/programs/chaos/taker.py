@@ -17,7 +17,7 @@ from ax.protocol.paths import Home
 from ax.protocol.requests import Caller, mail
 
 _WORK_SECONDS = 0.02
-_DOWN = (*LOST, "daemon_unavailable")
+_DOWN = (*LOST, "daemon_unavailable", "disk_full")
 
 
 def work(connection, queue, log):
@@ -40,7 +40,7 @@ def work(connection, queue, log):
 
 
 def _insist(call):
-    """Wait for the daemon to be started again, which only the run can do inside the host's network."""
+    """Wait until the disk has room, or until the run has started the daemon again in its host's network."""
     while True:
         try:
             return call()

@@ -1,10 +1,8 @@
-"""The chaos run of a queue: each host has a sender and two takers, and the first host has the queue."""
+"""The tasks of a chaos run. Each host has a sender and two takers, and they all use one queue."""
 
-import contextlib
 import itertools
 import json
 import math
-import random
 import signal
 import subprocess
 import sys
@@ -15,21 +13,17 @@ import trio
 from ax.protocol.ids import new_id
 from ax.protocol.requests import Paging, mail, queues
 from tests.programs.chaos import task_logs
-from tests.programs.chaos.hosts import Failed, until
+from tests.programs.chaos.hosts import Failed, until, until_none
+from tests.programs.checker import OF_TASKS
 from tests.programs.expected_errors import expecting
 
-MAILBOXES = SENDER, *TAKERS = "sender", "taker-1", "taker-2"
-KILL_DAEMON, KILL_QUEUE = "kill -9 of a daemon", "kill -9 of the queue's daemon"
-KILL_TAKER, CUT = "kill -9 of a taker", "links cut"
+MAILBOXES = SENDER, *TAKERS = [OF_TASKS + name for name in ("sender", "taker-1", "taker-2")]
+LEASE_SECONDS = 2
 
-_LEASE_SECONDS = 2
-_CUT_SECONDS = (1, 4)  # This is either side of a lease.
-_BATCH = 50
-
-
-def planned(kills):
-    """Return how often each fault has to take effect. Every fourth daemon to die is the queue's."""
-    return {KILL_DAEMON: kills, KILL_QUEUE: math.ceil(kills / 4), KILL_TAKER: 2 * kills, CUT: kills // 2}
+_QUEUE = f"{OF_TASKS}queue"
+_TRIES = 5
+_BATCH = 25
+_TASKS_AHEAD = 300  # of the takers: any more, and the faults would be over before the work
 
 
 class _Log:
@@ -85,10 +79,13 @@ class _Taker:
 
 
 class Work:
-    def __init__(self, hosts, plan, tally):
-        self._hosts, self._plan, self._tally = hosts, plan, tally
-        self._rng = random.Random(f"tasks {plan.seed}")
-        self._queue = f"{hosts[0].name}/jobs"
+    def __init__(self, fleet, plan, tally):
+        self._hosts = hosts = fleet.hosts
+        self._queue_host, self._tally = fleet.queue_host, tally
+        self._queue = f"{fleet.queue_host.name}/{_QUEUE}"
+        self._batches = {host: trio.open_memory_channel(math.inf) for host in hosts}
+        self._senders = itertools.cycle(hosts)
+        self._released = 0
         logs = Path(plan.logs)
         self._takers = [_Taker(host, name, logs) for host in hosts for name in TAKERS]
         self._logs = {host: _Log(logs / f"{host.name}-{SENDER}.jsonl") for host in hosts}
@@ -96,39 +93,24 @@ class Work:
         """The senders of these tasks have an answer or a failure."""
 
     async def start(self, nursery):
-        with self._hosts[0].client() as client:
-            await client.call(queues.CreateQueue("jobs", _LEASE_SECONDS))
+        takers = [host.name for host in self._hosts]
+        await self._queue_host.call(queues.CreateQueue(_QUEUE, LEASE_SECONDS, _TRIES, takers=takers))
         for taker in self._takers:
             nursery.start_soon(taker.keep_running, self._queue)
             nursery.start_soon(taker.read_reports)
         for host in self._hosts:
             nursery.start_soon(self._read, host)
-            count = len(range(self._hosts.index(host), self._plan.tasks, len(self._hosts)))
-            nursery.start_soon(self._send, host, count)
+            nursery.start_soon(self._send, host)
 
-    async def inject(self):
-        """Spread each kind of fault evenly over the first nine tenths of the work."""
-        plan = planned(self._plan.kills)
+    async def release(self, count):
+        """Have this many more tasks sent, once the takers are not far behind."""
+        await self.until_ended(but=_TASKS_AHEAD)
+        self._released += count
+        for start in range(0, count, _BATCH):
+            self._batches[next(self._senders)][0].send_nowait(min(_BATCH, count - start))
 
-        async def repeat(fault, count):
-            for number in range(count):
-                due = 0.9 * self._plan.tasks * (number + self._rng.random()) / count
-                await self.until_ended(due)
-                await fault(number)
-
-        async with trio.open_nursery() as nursery:
-            nursery.start_soon(repeat, self._kill_daemon, plan[KILL_DAEMON])
-            nursery.start_soon(repeat, self._kill_taker, plan[KILL_TAKER])
-            nursery.start_soon(repeat, self._cut, plan[CUT])
-
-    async def until_ended(self, count):
-        """Wait for as long as tasks go on ending."""
-        while (before := len(self.ended)) < count:
-
-            async def has_moved(before=before):
-                return len(self.ended) > before
-
-            await until("another task to end", has_moved)
+    async def until_ended(self, but=0):
+        await until_none("another task to end", lambda: self._released - len(self.ended) - but)
 
     async def learn_fates(self):
         for taker in self._takers:
@@ -141,12 +123,10 @@ class Work:
 
     # Senders
 
-    async def _send(self, host, count):
-        """Stay a few batches ahead of the takers, so that tasks are sent through the faults too."""
+    async def _send(self, host):
         with host.client(SENDER) as client:
-            for start in range(0, count, _BATCH):
-                await self.until_ended((start - 2 * _BATCH) * len(self._hosts))
-                ids = [new_id("m") for _ in range(min(_BATCH, count - start))]
+            async for count in self._batches[host][1]:
+                ids = [new_id("m") for _ in range(count)]
                 drafts = [mail.Draft(one, f"body of {one}", self._queue) for one in ids]
                 await client.call(mail.Send(drafts, settle=False))
                 for draft in drafts:
@@ -167,16 +147,7 @@ class Work:
 
     # Faults
 
-    async def _kill_daemon(self, number):
-        host = self._hosts[0] if number % 4 == 0 else self._rng.choice(self._hosts[1:])
-        await host.running.wait()
-        process = host.process
-        host.kill()
-        if await process.wait() == -signal.SIGKILL:
-            self._tally[KILL_DAEMON] += 1
-            self._tally[KILL_QUEUE] += host is self._hosts[0]
-
-    async def _kill_taker(self, _):
+    async def kill_taker(self, rng):
         """Kill one of the next takers to log a line, which is then likely to have a task."""
         sizes = {taker: taker.log.path.stat().st_size for taker in self._takers}
 
@@ -186,23 +157,10 @@ class Work:
         busy = self._takers
         with trio.move_on_after(1):
             busy = await until("a taker to work", at_work, pause=0.005)
-        process = self._rng.choice([one for one in busy if one.process.poll() is None]).process
+        process = rng.choice([one for one in busy if one.process.poll() is None]).process
         process.kill()
-        self._tally[KILL_TAKER] += await process.wait() == -signal.SIGKILL
-
-    async def _cut(self, _):
-        """Cut one host off from the queue's, until a packet is seen to have been dropped."""
-        ends = self._hosts[0], self._rng.choice(self._hosts[1:])
-
-        async def dropped():
-            return sum([await host.dropped() for host in ends])
-
-        async with contextlib.AsyncExitStack() as stack:
-            for near, far in (ends, ends[::-1]):
-                await stack.enter_async_context(near.dropping("input", f"ether saddr {far.port.mac}"))
-            await trio.sleep(self._rng.uniform(*_CUT_SECONDS))
-            count = await until("a packet to be dropped", dropped, pause=0.5)
-        self._tally.update({CUT: 1, "packets dropped": count})
+        if await process.wait() != -signal.SIGKILL:
+            raise Failed("a taker ended before it was killed")
 
 
 def _entries(message):
