@@ -185,6 +185,10 @@ async def _start(parts: Parts, orphaned: list[Key]) -> None:
     tasks.start_soon(background.until_done, "resuming removals", lambda: removals.resume(core))
     tasks.start_soon(background.forever, "carrying", lambda: carrier_server.sweep(core))
     tasks.start_soon(background.forever, "forgetting hand-overs", lambda: route_outbox.sweep(core))
+    if age := core.local.config.prune_seconds:
+        from axd.archive import prune_schedule
+
+        tasks.start_soon(background.forever, "pruning", lambda: prune_schedule.run(core, age))
 
 
 def _identify(

@@ -13,7 +13,7 @@ import click
 from ax import text
 from ax.calls.connection import Connection, this_caller
 from ax.cli import repeated_flags
-from ax.protocol import limits
+from ax.protocol import durations, limits
 from ax.protocol.errors import CLOSED_PIPE, AxError
 from ax.protocol.harnesses import SESSION_VARIABLES
 from ax.protocol.paths import Home
@@ -26,7 +26,6 @@ T = TypeVar("T")
 Render = Callable[[T, text.Command], Iterable[str]]
 
 FORMATS = ("text", "json")
-_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
 # Gemini CLI and Qwen Code run a command in a terminal, and once it has ended they read from that only once
 # more. Nothing tells a command how much has been read, so one with more to show gives them a moment.
@@ -171,11 +170,9 @@ class Duration(click.ParamType[float]):
     name = "duration"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
-        written = str(value).strip().lower()
-        number = written[:-1] if written[-1:] in _UNITS else written
-        if not number.replace(".", "", 1).isdecimal() or len(number) > 12:
+        if (seconds := durations.seconds(str(value))) is None:
             self.fail(f"{value!r} is not a duration such as 90, 90s, 10m, 2h or 3d.", param, ctx)
-        return float(number) * _UNITS.get(written[-1], 1)
+        return seconds
 
 
 class Since(click.ParamType[int]):

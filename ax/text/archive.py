@@ -13,7 +13,7 @@ _WAS = {"removed": "was removed here since", "absent": "was not paired here"}
 _SETTINGS = {"wake_route": "Wake route of", "hub": "Hub", "rights": "Rights of"}
 _UNDO = {"wake_route": "ax admin wake {} --off", "hub": "ax hub remove {}"}
 _NOT_COMPACTED = {
-    "too_large": "The store is large, so it was not shrunk. --compact does that, while mail waits.",
+    "too_large": "The store keeps the space for new mail. --compact shrinks it, while mail waits.",
     "no_room": "Shrinking the store takes room for twice its size. Free some, and prune again.",
     "in_use": "An export is reading the store, so the text is still on the disk. Prune again when it ends.",
 }

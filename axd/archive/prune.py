@@ -5,21 +5,19 @@ The first step leaves facts for the others, so that another run finishes one tha
 
 import functools
 import shutil
-import sqlite3
-from pathlib import Path
-from typing import Literal
+from collections.abc import Callable, Sequence
+from typing import Literal, TypeVar
 
 import trio
 
 from ax.protocol import limits
 from ax.protocol.errors import AxError, file_error
 from ax.protocol.requests.archive import Compact, Compacted, Files, Prune, PruneFiles, PruneStep
-from axd.archive.restoring.swap import ASIDE
 from axd.base.local_host import LocalHost
 from axd.base.size_budget import fitting
 from axd.delivery.core import Core
 from axd.mail.conversations import search
-from axd.store import facts
+from axd.store import disk_use, facts
 from axd.store.blobs import name_of
 from axd.store.mail import messages, pruning
 from axd.store.mail.pruning import Candidate
@@ -27,19 +25,48 @@ from axd.store.queues import leases
 from axd.store.writer import Store, StoreError, Transaction
 from crypto.records import Message
 
-_BATCH = 250
+T = TypeVar("T")
+
+_BATCH = 100
 _BATCH_BYTES = 2 * limits.MIB
-# Every request waits while the store is rewritten, so a larger one is rewritten only when asked.
-COMPACT_BYTES = 256 * limits.MIB
+# Every request waits while the store is rewritten, for 10 to 20 ms a MiB. So a larger store is rewritten only
+# when asked, and otherwise keeps its free pages for new mail.
+COMPACT_BYTES = 8 * limits.MIB
+_CHECKPOINT_TRIES = 8
+_CHECKPOINT_PAUSE_SECONDS = 0.03
 
 
 async def step(core: Core, request: Prune) -> PruneStep:
     """Prune one batch of messages. The client repeats this until it has been through them all."""
     before = _cutoff(core.local, request.older_than)
     if not (request.after or request.dry_run):
-        while await core.store.run(lambda tx: _forget_tasks(tx, before)):
-            pass
-    return await core.store.run(lambda tx: _step(core.local, tx, request, before))
+        await forget_tasks(core, before)
+
+    def job(tx: Transaction) -> PruneStep:
+        seqs = pruning.following(tx, request.after, _BATCH)
+        return _step(core.local, tx, seqs, before, dry_run=request.dry_run)
+
+    return await with_room(core, job)
+
+
+async def first_of(core: Core, seqs: Sequence[int], before: int) -> PruneStep:
+    """Prune the first batch of these messages, as far as they are finished and unchanged since `before`."""
+    return await with_room(core, lambda tx: _step(core.local, tx, seqs[:_BATCH], before, dry_run=False))
+
+
+async def with_room(core: Core, job: Callable[[Transaction], T]) -> T:
+    """Run a job even on a full disk, if emptying the write-ahead log makes room for it."""
+    try:
+        return await core.store.run(job)
+    except StoreError as error:
+        if error.code != "disk_full" or not await empty_log(core):
+            raise
+    return await core.store.run(job)
+
+
+async def forget_tasks(core: Core, before: int) -> None:
+    while await core.store.run(lambda tx: _forget_tasks(tx, before)):
+        pass
 
 
 def _forget_tasks(tx: Transaction, before: int) -> int:
@@ -55,21 +82,21 @@ def _cutoff(local: LocalHost, older_than: float) -> int:
     return round(max(0, local.now() - 1000 * older_than))
 
 
-def _step(local: LocalHost, tx: Transaction, request: Prune, before: int) -> PruneStep:
-    seqs = pruning.following(tx, request.after, _BATCH)
+def _step(local: LocalHost, tx: Transaction, seqs: Sequence[int], before: int, *, dry_run: bool) -> PruneStep:
     found = pruning.candidates(tx, seqs, before)
     some = found[: fitting((one.stored or 0 for one in found), _BATCH_BYTES)]
     finished = _finished(local, tx, some)
-    if finished and not request.dry_run:
+    if finished and not dry_run:
         pruning.empty(tx, [one.seq for one in finished])
         facts.PRUNED_WORDS_INDEXED.put(tx, True)
         facts.PRUNED_SPACE_KEPT.put(tx, True)
         for message in filter(None, finished.values()):
             for name in _files(message):
                 facts.LOOSE_FILE.of(name).put(tx, True)
+    total = messages.last_seq(tx)
     return {
-        "done": some[-1].seq if len(some) < len(found) else max(seqs, default=request.after),
-        "total": messages.last_seq(tx),
+        "done": some[-1].seq if len(some) < len(found) else max(seqs, default=total),
+        "total": total,
         "messages": len(finished),
         "bytes": sum(one.stored or 0 for one in finished),
         "kept": len(some) - len(finished),
@@ -136,7 +163,7 @@ async def _survey(core: Core, before: int | None) -> tuple[set[str], set[str]]:
     kept: set[str] = set()
 
     def job(tx: Transaction, after: int) -> int | None:
-        seqs = pruning.following(tx, after, 4 * _BATCH)
+        seqs = pruning.following(tx, after, 10 * _BATCH)
         found = pruning.with_files(tx, seqs)[:_BATCH]
         some = [seq for seq, _ in found[: fitting((stored for _, stored in found), _BATCH_BYTES)]]
         finished = {} if before is None else _finished(core.local, tx, pruning.candidates(tx, some, before))
@@ -154,44 +181,57 @@ async def _survey(core: Core, before: int | None) -> tuple[set[str], set[str]]:
 
 async def compact(core: Core, request: Compact) -> Compacted:
     """Take pruned mail out of the search index, and give its space back if nothing stands in the way."""
-
-    def unindex(tx: Transaction) -> bool:
-        if facts.PRUNED_WORDS_INDEXED.get(tx):
-            search.start_over(tx)
-            facts.PRUNED_WORDS_INDEXED.drop(tx)
-        return facts.PRUNED_SPACE_KEPT.get(tx) is not None
-
-    root = core.local.home.root
-    obstacle = None
-    if await core.store.run(unindex):
-        try:
-            obstacle = await core.store.maintain(lambda db: _give_back(db, root, request.at_any_size))
-        except StoreError as error:
-            # The disk for temporary files may be full, though the store's has room.
-            if error.code != "disk_full":
-                raise
-            obstacle = "no_room"
-        if obstacle is None:
-            await core.store.run(facts.PRUNED_SPACE_KEPT.drop)
-    return {"not_compacted": obstacle, "copies": await core.local.offload(lambda: _copies(Path(root)))}
+    await unindex(core)
+    obstacle = await give_back(core, at_any_size=request.at_any_size)
+    copies = await core.local.offload(lambda: disk_use.older_copies(core.local.home))
+    return {"not_compacted": obstacle, "copies": copies}
 
 
-def _copies(root: Path) -> list[str]:
-    """Return the stores that a migration or a restore has kept, which still hold what was pruned."""
-    return sorted(str(path) for name in ("store.db.before-????", f"{ASIDE}*") for path in root.glob(name))
+async def unindex(core: Core) -> bool:
+    """Empty the search index if it has words of pruned mail, and say whether it had."""
+    if not await core.store.run(facts.PRUNED_WORDS_INDEXED.get):
+        return False
+    nothing_to_index = await core.read(pruning.all_pruned_up_to)
+
+    def job(tx: Transaction) -> None:
+        search.start_over(tx)
+        facts.INDEXED_UP_TO.put(tx, nothing_to_index)
+        facts.PRUNED_WORDS_INDEXED.drop(tx)
+        facts.PRUNED_SPACE_KEPT.put(tx, True)
+
+    await with_room(core, job)
+    return True
 
 
-def _give_back(
-    db: sqlite3.Connection, folder: str, at_any_size: bool
-) -> Literal["too_large", "no_room", "in_use"] | None:
-    """Rewrite the store without its free space, or return what prevents that."""
-    if not pruning.empty_log(db):
-        return "in_use"
-    size = pruning.bytes_in_use(db)
-    if size > COMPACT_BYTES and not at_any_size:
-        return "too_large"
-    # A rewrite needs room for a temporary copy, and then for the log.
-    if shutil.disk_usage(folder).free < 2 * size:
+async def give_back(core: Core, *, at_any_size: bool) -> Literal["too_large", "no_room", "in_use"] | None:
+    """Rewrite the store without the space of pruned mail, or return what prevents that."""
+    if not await core.store.run(facts.PRUNED_SPACE_KEPT.get):
+        return None
+    try:
+        if not await empty_log(core):
+            return "in_use"
+        size = await core.store.run(pruning.bytes_in_use)
+        if size > COMPACT_BYTES and not at_any_size:
+            return "too_large"
+        # A rewrite needs room for a temporary copy, and then for the log.
+        if shutil.disk_usage(core.local.home.root).free < 2 * size:
+            return "no_room"
+        await core.store.maintain(pruning.rewrite)
+        if not await empty_log(core):
+            return "in_use"
+    except StoreError as error:
+        # The disk for temporary files may be full, though the store's has room.
+        if error.code != "disk_full":
+            raise
         return "no_room"
-    pruning.rewrite(db)
-    return None if pruning.empty_log(db) else "in_use"
+    await core.store.run(facts.PRUNED_SPACE_KEPT.drop)
+    return None
+
+
+async def empty_log(core: Core) -> bool:
+    """Empty the write-ahead log, or return False if a long reader needs it. Jobs run between the tries."""
+    for _ in range(_CHECKPOINT_TRIES):
+        if await core.store.maintain(pruning.empty_log):
+            return True
+        await trio.sleep(_CHECKPOINT_PAUSE_SECONDS)
+    return False

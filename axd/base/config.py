@@ -8,12 +8,14 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta
 
+from ax.protocol import durations
 from ax.protocol.errors import AxError
 from ax_platform import system
 from registry import names
 from transport.endpoints import parse_endpoint
 
 DEFAULT_PORT = 7734
+_SHORTEST_PRUNE_AFTER = 3600
 _SWITCH = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(("0", "false", "no", "off"), False)
 
 
@@ -31,6 +33,24 @@ class Config(msgspec.Struct, frozen=True):
     # The largest message has to fit within this quota.
     quota_carried: Annotated[int, Meta(ge=32 * 1024**2)] = 256 * 1024**2
     quota_waste: Annotated[int, Meta(ge=1)] = 256 * 1024**2
+    prune_after: object = None  # Any value is let in, so that `prune_seconds` can say what to write instead.
+
+    @property
+    def prune_seconds(self) -> float | None:
+        """Return how long finished mail is kept, or None if it is kept until the owner prunes it."""
+        if self.prune_after is None:
+            return None
+        written = str(self.prune_after).strip()
+        seconds = durations.seconds(written)
+        if seconds is None:
+            fault = "is not a duration"
+        elif not written[-1].isalpha():  # As seconds, a number that was meant as days would delete too much.
+            fault = "has no unit"
+        elif seconds < _SHORTEST_PRUNE_AFTER:
+            fault = "is less than an hour"
+        else:
+            return seconds
+        raise ValueError(f'prune_after {fault}. Write one such as "30d" or "12h", or none to keep all mail')
 
     @property
     def endpoint(self) -> tuple[str, int] | None:
@@ -63,6 +83,8 @@ def _read(path: str) -> dict[str, object]:
         raise _invalid(path, "it is not saved as UTF-8") from error
     except OSError as error:
         raise _invalid(path, error.strerror) from error
+    except tomllib.TOMLDecodeError as error:
+        raise _invalid(path, f'{error}. A name or a duration needs quotes, as in "30d"') from error
     except (ValueError, RecursionError) as error:
         raise _invalid(path, error) from error
     values = {key.lower(): value for key, value in table.items()}
@@ -79,7 +101,7 @@ def _checked(source: str, values: dict[str, object]) -> Config:
         config = msgspec.convert(values, Config, strict=False)
         if config.name:
             names.parse(config.name)
-        _ = config.endpoint
+        _ = config.endpoint, config.prune_seconds
     except names.InvalidName as error:
         raise _invalid(source, f"{error} {names.GRAMMAR}") from error
     except ValueError as error:

@@ -2,7 +2,6 @@
 
 import os
 import shlex
-import shutil
 import sqlite3
 from collections.abc import Iterator
 from pathlib import Path
@@ -19,7 +18,7 @@ from axd.delivery.core import Core
 from axd.delivery.naming import Names
 from axd.delivery.reach import Unanswered, carrier_of
 from axd.fleet import commands
-from axd.owner import workspace_health
+from axd.owner import disk_health, workspace_health
 from axd.peers.routes.hub_reconnect import HubPool
 from axd.sessions.attaching import SessionTracker
 from axd.store import facts
@@ -31,7 +30,6 @@ from crypto.identity import KEY_FILE, DamagedIdentity, load_identity
 from registry.harnesses import Session
 from transport.network import Network
 
-_LOW_SPACE = 100 * limits.MIB
 _COUNTED = 1000  # A longer queue is not counted to its end, which would hold up other requests.
 
 
@@ -53,15 +51,20 @@ def _store(local: LocalHost) -> Iterator[Check]:
     try:
         with connect(local.home.store, read_only=True) as db:
             verdict = db.exec_driver_sql("PRAGMA quick_check(1)").scalar_one()
+            free = "SELECT freelist_count * page_size FROM pragma_freelist_count, pragma_page_size"
+            reusable = db.exec_driver_sql(free).scalar_one()
     except (DBAPIError, sqlite3.Error) as error:
         verdict = error.orig if isinstance(error, DBAPIError) else error
     if verdict != "ok":
         yield _check("store", "fault", f"{local.home.store} is damaged: {verdict}", RECOVERY)
         return
-    yield _check("store", "ok", f"{os.path.getsize(local.home.store) / limits.MIB:.1f} MiB")
-    if (free := shutil.disk_usage(local.home.root).free) < _LOW_SPACE:
-        detail = f"Its disk has {free // limits.MIB} MiB free."
-        yield _check("store", "warning", detail, "Free some space there.")
+    detail = f"{os.path.getsize(local.home.store) / limits.MIB:.1f} MiB"
+    if reusable >= limits.MIB:
+        detail += f", of which {reusable / limits.MIB:.1f} MiB is free for new mail"
+    if age := local.config.prune_after:
+        detail += f"; finished mail is pruned after {age}"
+    yield _check("store", "ok", detail)
+    yield from disk_health.checks(local, reusable)
 
 
 def _keys(local: LocalHost) -> Iterator[Check]:

@@ -67,6 +67,14 @@ class Waste(NamedTuple):
         return f"{self.day} {self.size}"
 
 
+class PruneTimes(NamedTuple):
+    """Says where the background prune stands. The times are in milliseconds."""
+
+    seen: int  # The clock showed this when a prune last fell due.
+    trusted: int  # The ages of messages are counted up to this.
+    unindexed: int  # This was `trusted` when pruned words last left the search index.
+
+
 class Fleet(msgspec.Struct, frozen=True):
     """Says which fleet this host is in, or was last in. All but the first two fields follow the roster."""
 
@@ -131,6 +139,7 @@ PRUNED_WORDS_INDEXED = Fact("pruned words", _flag)
 """The search index still has words of pruned mail."""
 PRUNED_SPACE_KEPT = Fact("pruned space", _flag)
 """The space of pruned mail has not been given back yet."""
+PRUNE_TIMES = _json("prune times", PruneTimes)
 FLEET = _json("fleet", Fleet)
 LEAVING = _json("leaving", bytes)
 """This host has offered the members this record of its leaving, and has yet to leave."""

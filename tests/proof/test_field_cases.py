@@ -1,7 +1,6 @@
 """Faults that users report in similar tools, where no test of one part shows the whole case."""
 
 import os
-import subprocess
 import sys
 from pathlib import Path
 
@@ -16,9 +15,9 @@ from ax.protocol.ids import new_id
 from ax.protocol.paths import Home
 from ax.protocol.requests import Caller, hosts, mail
 from axd.api import server
-from tests.support import needs
 from tests.support.cluster import NEW_YEAR, refused, until
 from tests.support.machines import eventually
+from tests.support.small_disk import on_small_disk
 
 YEAR = 365 * 24 * 3600
 
@@ -71,24 +70,8 @@ async def test_aborted_clients_leak_no_descriptor_task_or_log(cluster, nursery, 
 
 @pytest.mark.slow
 def test_a_really_full_disk_gives_no_receipt_and_needs_no_restart(machines):
-    needs.namespaces()
-    disk = machines.folder / "disk"
-    disk.mkdir()
-    mount = [
-        needs.program("unshare"),
-        "-rm",
-        "sh",
-        "-c",
-        'mount -t tmpfs -o size=4m x "$0" && echo && cat',
-        disk,
-    ]
-    with subprocess.Popen(mount, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
-        assert holder.stdout.readline()
-        enter = [needs.program("nsenter"), f"-t{holder.pid}", "-U", "-m", "--preserve-credentials", "--"]
-        a, b = machines.new("a"), machines.new("b", fresh=True, prefix=enter, AX_HOME=str(disk / "ax"))
-        daemon = subprocess.Popen([*enter, b.bin / "axd"], env=b.env, stderr=subprocess.DEVNULL)
-        b.started.append(daemon)
-        eventually(lambda: b.sh(f"test -S {disk}/ax/axd.sock").returncode == 0)
+    with on_small_disk(machines, "b", "4m") as (b, disk, serve):
+        a, daemon = machines.new("a"), serve()
         ann = a.agent("ann")
         b.agent("bob")
         a.trust(b)

@@ -10,10 +10,12 @@ from ax.protocol.requests import Paging, archive, mail
 from ax.protocol.requests.conversations import Mark, ReadAttachment, Search, Thread
 from axd.archive import prune
 from axd.store import facts
+from axd.store.mail import pruning
 from axd.store.opening import snapshot
 from crypto.records import Recipient, Target
 from tests.support.archive import pruned
 from tests.support.cluster import refused, until
+from tests.support.costs import multiply
 
 SECRET = "quetzalcoatlus"
 
@@ -210,3 +212,17 @@ async def test_no_message_is_skipped_between_steps(two, autojump_clock, monkeypa
 
 async def test_a_cursor_beyond_the_stores_numbers_is_a_plain_error(two, autojump_clock):
     await refused("usage", two.a.call(archive.Prune(1.0, False, 2**64 - 1)))
+
+
+async def test_new_mail_uses_the_space_of_pruned_mail_though_the_store_is_not_rewritten(
+    cluster, autojump_clock, monkeypatch
+):
+    host = await cluster.host("a")
+    ann = await host.agent("ann")
+    await multiply(host, await read(ann, ann, "x" * 2000), 500)
+    monkeypatch.setattr(prune, "COMPACT_BYTES", 0)
+    before = await host.core.store.run(pruning.bytes_in_use)
+    for after in range(0, 500, prune._BATCH):
+        await host.call(archive.Prune(0, False, after))
+    assert (await host.call(archive.Compact()))["not_compacted"] == "too_large"
+    assert before - await host.core.store.run(pruning.bytes_in_use) > 500 * 2000

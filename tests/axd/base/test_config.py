@@ -41,12 +41,29 @@ def test_variables_override_the_file_unless_they_are_empty(load):
         (b'mdns = "perhaps"', "mdns"),
         (b"quota_messages = 0", "quota_messages"),
         (b"wake_interval = nan", "wake_interval"),
+        (b"prune_after = 30d", "needs quotes"),
+        (b"prune_after = 30", "prune_after has no unit"),
+        (b'prune_after = "3650"', "prune_after has no unit"),
+        (b'prune_after = "0"', "none to keep all mail"),
+        (b'prune_after = "0d"', "less than an hour"),
+        (b'prune_after = "6m"', "less than an hour"),
+        (b'prune_after = "30 days"', 'not a duration. Write one such as "30d"'),
+        (b'prune_after = "-30d"', "not a duration"),
+        (b'prune_after = ""', "not a duration"),
+        (b"prune_after = false", "not a duration"),
+        (b"prune_after = 2026-12-24", "not a duration"),
     ],
 )
 def test_a_bad_setting_is_named(load, content, cause):
     with pytest.raises(AxError, match="invalid_config") as caught:
         load(content)
     assert cause in caught.value.message.rpartition("/")[2]
+
+
+@pytest.mark.parametrize(("written", "hours"), [("30d", 720), (" 1.5D ", 36), ("1h", 1), ("7200s", 2)])
+def test_prune_after_is_a_duration_and_is_unset_by_default(load, written, hours):
+    assert load().prune_seconds is None
+    assert load(f'prune_after = "{written}"'.encode(), AX_NAME="lap").prune_seconds == 3600 * hours
 
 
 @pytest.mark.parametrize("variable", ["AX_NAME", "AX_LISTEN", "AX_MDNS"])
