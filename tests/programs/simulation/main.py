@@ -21,7 +21,9 @@ from tests.programs.simulation.world import Templates
 
 # Syncs prove nothing here, and on a disk they would be most of the time.
 _MEMORY = "/dev/shm" if os.path.isdir("/dev/shm") else None
-_CPU_SECONDS = 20
+_CPU_SECONDS = 120  # The slowest seeds of a fleet take a tenth of this.
+_SEEDS_A_PROCESS = 250  # What a crashed seed leaves behind must not pile up for hours.
+_SEEDS_A_REPORT = 100
 _templates = None
 
 
@@ -42,7 +44,7 @@ def _one(run, seed, trace=lambda line: None):
     signal.setitimer(signal.ITIMER_VIRTUAL, _CPU_SECONDS)
     try:
         return seed, run(seed, _templates, trace)
-    except Exception:
+    except (Exception, BaseExceptionGroup):  # A pool would wait for ever for a process that this ended.
         return seed, Result([("crash", "the run", traceback.format_exc())], collections.Counter(), "")
 
 
@@ -64,9 +66,10 @@ def main():
         command, sought = f"{command} --tasks", (*sought, *task_checker.KINDS)
     one = functools.partial(_one, run)
     began, tally, kinds = time.monotonic(), collections.Counter(), collections.Counter()
+    failed = []
     with (
         tempfile.TemporaryDirectory(dir=_MEMORY) as folder,
-        multiprocessing.Pool(given.jobs, _prepare, (folder,)) as pool,
+        multiprocessing.Pool(given.jobs, _prepare, (folder,), _SEEDS_A_PROCESS) as pool,
     ):
         if given.replay is None:
             results = pool.imap_unordered(one, range(given.first, given.first + given.seeds))
@@ -78,7 +81,13 @@ def main():
             kinds.update(kind for kind, *_ in result.violations)
             for violation in result.violations[:3]:
                 print(f"{command} --replay {seed}:", *violation, flush=True)
+            failed += [seed] if result.violations else []
+            if tally["seeds"] % _SEEDS_A_REPORT == 0:
+                seconds = time.monotonic() - began
+                print(f"{seconds:5.0f} s  {tally['seeds']} seeds, {len(failed)} failed", flush=True)
     print(*(f"{count:>9} {name}" for name, count in sorted(tally.items())), sep="\n")
+    if failed:
+        print("Failed seeds:", *sorted(failed))
     print(
         ", ".join(f"{kinds[kind]} {kind}" for kind in (*sought, "crash")),
         f"in {time.monotonic() - began:.0f} s",
