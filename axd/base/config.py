@@ -84,7 +84,7 @@ def _read(path: str) -> dict[str, object]:
     except OSError as error:
         raise _invalid(path, error.strerror) from error
     except tomllib.TOMLDecodeError as error:
-        raise _invalid(path, f'{error}. A name or a duration needs quotes, as in "30d"') from error
+        raise _invalid(path, f'{error}. If the value there is text, it needs quotes, as in "30d"') from error
     except (ValueError, RecursionError) as error:
         raise _invalid(path, error) from error
     values = {key.lower(): value for key, value in table.items()}

@@ -52,6 +52,7 @@ def test_a_daemon_that_has_carried_mail_has_loaded_only_what_it_needs(machines, 
     dialects = {name.split(".")[2] for name in loaded if name.startswith("sqlalchemy.dialects.")}
     assert dialects - {"_typing"} == {"sqlite"}
     assert "sqlalchemy.orm" not in loaded
+    assert "axd.archive.prune_schedule" not in loaded
 
 
 def test_a_deferred_module_works_once_it_is_needed_however_it_was_imported():

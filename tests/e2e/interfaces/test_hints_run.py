@@ -67,6 +67,7 @@ class Scene:
             "hub name": lambda: MADE_UP,
             "harness": lambda: "codex",
             "part": lambda: "1",
+            "older_than": lambda: "30d",
             "admin after": self._audit_cursor,
             "save_to": lambda: "saved",
             "file": self._backup,
