@@ -1,7 +1,7 @@
 """Runs the statements that every message needs directly on the driver, after SQLAlchemy compiles them once.
 
 Going through `Connection.execute` costs several times SQLite's own work on an indexed row, and a message
-takes some sixty statements. A statement that is built for one use still goes through SQLAlchemy.
+takes some eighty statements. A statement that is built for one use still goes through SQLAlchemy.
 """
 
 import functools
