@@ -188,8 +188,10 @@ class ActiveRoute:
     ) -> None:
         """Seal the contents for this peer and give the parcel to the route, or raise `Unavailable`."""
         plain = encode(replace(contents, epoch=self._core.local.epoch, software=VERSION))
+        # Nobody waits for a quiet parcel, so it must not hold up the mail that it is collected with.
+        label = LABELS[Priority.BULK if quiet else priority]
         try:
-            sealed = self._routes.seal(host).close(plain, LABELS[priority])
+            sealed = self._routes.seal(host).close(plain, label)
         except ProtocolError as error:
             raise Unavailable("that host is no longer paired") from error
         if len(sealed) > PARCEL_BYTES:

@@ -23,7 +23,7 @@ class Priority(enum.IntEnum):
 
     CONTROL = 0
     MAIL = 1
-    BULK = 2  # These have files, or mail that must not overtake a file.
+    BULK = 2  # These have files or mail that must not overtake a file, or are quiet.
 
 
 LABEL_BYTES = 4

@@ -74,6 +74,7 @@ def fleet(stage):
     elapsed = time.monotonic() - start
     assert not any(peer["queued"] for peer in _peers(centre))
     yield Result("fleet.sending", f"{title}: one host delivers {len(sent):,} to the others", "s", [elapsed])
+    eventually(lambda: _is_empty(server))  # The others are still collecting their confirmations.
     yield _latency(stage, "fleet.latency", title, samplers)
 
     [(connections,)] = server.sql("SELECT count(*) FROM pg_stat_activity WHERE application_name = 'ax'")
