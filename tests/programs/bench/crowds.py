@@ -23,6 +23,7 @@ _EACH_WAY = 10
 
 def idle(stage):
     host, *peers = everyone = stage.lan(1 + _PEERS)
+    (host.home / "config.toml").write_text('prune_after = "30d"\n')
     members.enrol(host, peers, worker=False)
     await_links(everyone)
     names = [f"waiter{number}" for number in range(_WAITERS)]
