@@ -37,7 +37,7 @@ def test_a_quick_run_reports_each_row_beside_its_reference(tmp_path):
         *("latency", "latency.floor", "send", "send.floor", "send.burst", "send.burst.floor"),
         *("status", "status.burst", "hook", "rate", "rate.nats", "rate.hcom"),
         *("backlog.calls", "backlog.commands", "backlog.rate", "hub.latency", "hub.rate", "fleet.latency"),
-        *("web.send.local", "web.send.remote", "queues.rate", "queues.take"),
+        *("fleet.message", "web.send.local", "web.send.remote", "queues.rate", "queues.take"),
     ]
     for name, result in compared.items():
         assert 0 < result["median"] <= result["p95"]
