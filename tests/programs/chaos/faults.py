@@ -145,6 +145,9 @@ class Faults:
         await self._drop({host: 'iifname "eth0"'}, self._fleet.carrier, host, seconds)
 
     async def _drop(self, rules, origin, target, seconds):
+        if origin is self._fleet.worker:  # Its disk may be full, and is freed only once it can be reached.
+            origin, target = target, origin
+
         async def dropped():
             await self._probe(origin, target)
             return sum([await host.dropped() for host in rules])
