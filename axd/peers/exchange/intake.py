@@ -8,6 +8,8 @@ import logging
 from collections.abc import Mapping
 from typing import NamedTuple
 
+import trio
+
 from ax.protocol import VERSION, limits
 from axd.delivery.core import Core
 from axd.peers.exchange import bookmarks, merging, waste_quota
@@ -36,7 +38,8 @@ from crypto.records import (
 log = logging.getLogger(__name__)
 
 _ROWS_IN_A_STEP = 64  # These take about 3 ms, for which a client may have to wait.
-_INLINE_BYTES = 16 * 1024  # Below this size, verifying costs less than a hop to a thread.
+# These take under 1 ms. A thread would vie with the store's jobs for the interpreter, and double their time.
+_VERIFIED_IN_A_TURN = 8
 # This limits the files that are asked for before their messages are stored.
 _WANTED_BYTES = 4 * limits.FILES_BYTES
 
@@ -103,9 +106,24 @@ class Intake:
 
     async def verify(self, frame: Records) -> Verified:
         """Check the signatures. This touches no state, so it can run while the frame before is committed."""
-        if sum(map(len, frame.records)) < _INLINE_BYTES:
-            return self._verify(frame)
-        return await self._core.local.offload(lambda: self._verify(frame))
+        offered, deferred = [], []
+        for index, signed in enumerate(frame.records):
+            if index and index % _VERIFIED_IN_A_TURN == 0:
+                await trio.lowlevel.checkpoint()
+            try:
+                record, sender = self.authenticate(signed)
+            except TooNew as error:
+                text = f"Version too new for ax {VERSION} on that host: {error}. Upgrade ax there."
+                deferred.append(Deferral(index, Reason(code="version_too_new", text=text)))
+            except ProtocolError as error:
+                text = f"Set aside, since that host finds the record invalid: {str(error)[:200]}."
+                deferred.append(Deferral(index, Reason(code="set_aside", text=text)))
+            else:
+                offered.append(_Offered(index, record, sender, signed))
+        if deferred:
+            code = deferred[0].reason.code
+            log.warning("%d records from %s were not taken: %s", len(deferred), self._peer.alias, code)
+        return Verified(offered, deferred, frame.fresh, frame.bookmark)
 
     async def take(self, frame: Verified) -> Taken:
         """Commit the records, and return the answer that confirms or defers them."""
@@ -148,24 +166,6 @@ class Intake:
             text = f"Its attachments cannot be stored there: {error.strerror}."
             self._unwritable = Reason(code="disk_full", text=text)
         return self._unwritable
-
-    def _verify(self, frame: Records) -> Verified:
-        offered, deferred = [], []
-        for index, signed in enumerate(frame.records):
-            try:
-                record, sender = self.authenticate(signed)
-            except TooNew as error:
-                text = f"Version too new for ax {VERSION} on that host: {error}. Upgrade ax there."
-                deferred.append(Deferral(index, Reason(code="version_too_new", text=text)))
-            except ProtocolError as error:
-                text = f"Set aside, since that host finds the record invalid: {str(error)[:200]}."
-                deferred.append(Deferral(index, Reason(code="set_aside", text=text)))
-            else:
-                offered.append(_Offered(index, record, sender, signed))
-        if deferred:
-            code = deferred[0].reason.code
-            log.warning("%d records from %s were not taken: %s", len(deferred), self._peer.alias, code)
-        return Verified(offered, deferred, frame.fresh, frame.bookmark)
 
     def _lacking(self, files: tuple[File, ...]) -> _Lacking:
         """Return the files that are not complete here, each with the offset at which it is to go on."""
