@@ -38,8 +38,9 @@ from transport.backoff import Backoff
 log = logging.getLogger(__name__)
 
 ANSWER_LIFETIME = 30
-# Nobody comes for the confirmation of a parcel that a route has repeated long after it was confirmed.
-_QUIET_LIFETIME = 3600
+# This outlasts a peer's sleep. It is not longer, because nobody comes for the confirmation of a parcel that a
+# route has repeated long after it was confirmed.
+_QUIET_LIFETIME = 3 * 24 * 3600
 _CATCH_UP_SECONDS = 300
 _QUERIES_AT_ONCE = 256
 _BEHIND_FILES = Reason(code="behind", text="It is behind mail whose attachments are on their way.")

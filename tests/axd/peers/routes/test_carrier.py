@@ -328,3 +328,18 @@ async def test_a_carrier_is_a_third_paired_host_and_is_forgotten_with_it(three, 
     assert (await a.status(sent))["recipients"][0]["holders"] == []
     await three.c.call(hosts.RemovePeer("a"))
     assert await three.parcels() == []
+
+
+async def test_a_quiet_confirmation_waits_for_a_host_that_sleeps_all_night(three, autojump_clock):
+    a, b, _, ann, bob = three
+    await b.stop()
+    await ann.send("b/bob")
+    await three.hand_over(a, b)
+    await bob.wait()
+    await three.hand_over(b, a)
+    await trio.sleep(60)
+    await a.stop()
+    await trio.sleep(DAY / 2)
+    await b.start()
+    await trio.sleep(60)
+    assert await b.sql("SELECT 1 FROM outbox WHERE kind = 'receipt'") == []
