@@ -62,11 +62,12 @@ class Prepared:
         kinds = [one.type for one in self._query.exported_columns]
         converters = [(at, one) for at, kind in enumerate(kinds) if (one := _converter(kind))]
         sql = str(compiled)
+        assert sql.count("IN (SELECT value") == len(_AMONG.findall(sql)), "`among` is rendered otherwise"
         lists = tuple(dict.fromkeys(_AMONG.findall(sql)))
         return _Compiled(sql, _AMONG.sub(r"(:\1)", sql), lists, constants, converters)
 
     def rows(self, tx: Transaction, **values: Any) -> list[list[Any]]:
-        """Run the statement. The values that `among` names are sequences."""
+        """Run the statement. The values that `among` names are sequences. Others are bound as they are."""
         sql, sql_for_one, lists, constants, converters = self._compiled
         is_one = True
         for name in lists:

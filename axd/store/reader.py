@@ -1,4 +1,4 @@
-"""Runs short reads at once, on a connection of their own, so that none waits behind a commit.
+"""Runs short reads at once, on a connection of their own, so that none waits for a commit on a thread.
 
 SQLite shows a commit to other connections only when it is on disk, so a read never tells of one too early.
 """

@@ -33,7 +33,9 @@ T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 _LONGEST_PAUSE = 30
-_TURNS_OF_A_REQUEST = 5  # In this many turns of the event loop, a request gets from its socket to the queue.
+# This many turns of the event loop are enough for most requests to get from the socket to the queue. One that
+# takes more just waits for another step.
+_TURNS_OF_A_REQUEST = 5
 _FEW_ROWS = 32  # One message changes about ten.
 
 RECOVERY = (
@@ -91,7 +93,8 @@ class _Job:
     done: bool = False
     result: Any = None
     error: Exception | None = None
-    committed: Transaction | None = None
+    effects: Transaction | None = None
+    """This is set once the job has run well, and cleared if its transaction then fails."""
 
 
 @dataclass
@@ -144,17 +147,18 @@ class Store:
         """
         return cast(T, await self._submit(_Job(work)))
 
-    async def run_steps(self, steps: Sequence[Callable[[T, Transaction], T]], start: T) -> T:
+    async def run_steps(
+        self, steps: Sequence[Callable[[T, Transaction], T]], start: T, keep: Callable[[T], None]
+    ) -> None:
         """Run work that is too long for one job. Each step gets the result of the one before it.
 
-        The steps share a commit, unless somebody else comes who is waiting for one. So if this raises or is
-        cancelled, the first few may have been committed.
+        The steps share a commit, unless somebody else comes who is waiting for one. So the first few may be
+        committed even if this raises, and `keep` gets the result of each that is.
         """
-        jobs = _chained(steps, start)
-        for job in jobs:
-            if job.committed is None:
+        for job in _chained(steps, start):
+            if job.effects is None:
                 await self._submit(job)
-        return cast(T, jobs[-1].result)
+            keep(job.result)
 
     async def insist(self, work: Callable[[Transaction], T]) -> T:
         """Run a job, and retry while the store fails.
@@ -188,7 +192,7 @@ class Store:
                 with trio.CancelScope(shield=True):
                     async with self._turn:
                         assert job.done, "its commit had the turn"
-            if job.committed is not None:
+            if job.effects is not None:
                 keep(job.result)
 
     async def maintain(self, work: Callable[[sqlite3.Connection], T]) -> T:
@@ -229,7 +233,7 @@ class Store:
             driver.rollback()  # This does nothing, unless the last batch's rollback failed too.
             driver.execute("BEGIN IMMEDIATE")
             changes = driver.total_changes
-            for job in batch.jobs:
+            for job in batch.jobs:  # This goes on through those that `grow` appends.
                 self._attempt(job, Transaction(self._db, driver, now))
                 if grow:
                     await grow(batch, job)
@@ -238,20 +242,20 @@ class Store:
             with contextlib.suppress(sqlite3.Error):
                 driver.rollback()
             for job in batch.jobs:
-                job.done, job.error, job.committed = True, store_error(error), None
+                job.done, job.error, job.effects = True, store_error(error), None
             return False
         for job in batch.jobs:
             job.done = True
-            if job.committed is not None:
-                self._signals.fire(job.committed.topics)
-                for line in job.committed.lines:
+            if job.effects is not None:
+                self._signals.fire(job.effects.topics)
+                for line in job.effects.lines:
                     log.info("%s", line)
         return True
 
     async def _grow(self, batch: _Batch, job: _Job) -> None:
         """Add the jobs that stood by for this one. Then add a next step, unless a caller is waiting."""
-        if job.committed is not None:
-            called = [one for one, topic in self._standing_by.items() if topic in job.committed.topics]
+        if job.effects is not None:
+            called = [one for one, topic in self._standing_by.items() if topic in job.effects.topics]
             for one in called:
                 del self._standing_by[one]
             batch.jobs += called
@@ -291,7 +295,7 @@ class Store:
     def _attempt(self, job: _Job, tx: Transaction) -> None:
         self._driver.execute("SAVEPOINT job")
         try:
-            job.result, job.error, job.committed = job.work(tx), None, tx
+            job.result, job.error, job.effects = job.work(tx), None, tx
         except Exception as error:
             cause = error.orig if isinstance(error, DBAPIError) else error
             if isinstance(cause, sqlite3.Error) and not isinstance(cause, sqlite3.IntegrityError):

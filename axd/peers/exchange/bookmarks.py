@@ -1,6 +1,6 @@
 """Notices that this host's store has gone back in time, as when a disk's snapshot is put back.
 
-A host counts the commits in which it takes a peer's records, and tells the peer the count in a bookmark. A
+A host counts the store jobs in which it takes a peer's records, and tells the peer the count in a bookmark. A
 store that went back could count up to the same number again. So a bookmark also names its stretch, and each
 new link or route begins a new stretch. When the peer hears of another stretch, it gives back the last
 bookmark that it had. A store that does not know that bookmark has lost something, and begins a new epoch.
@@ -25,20 +25,20 @@ GREETING = "greeting"
 
 def greet(local: LocalHost, tx: Transaction, host: str, stretch: int) -> None:
     """Begin this stretch, and make sure that the peer hears of it even if there is nothing else to say."""
-    advance(tx, host, stretch, commits=0)
+    advance(tx, host, stretch, jobs=0)
     # A receipt for nothing is owed like any other record, and every version of ax confirms it.
     outbox.supersede(tx, host, GREETING)
     control_records.issue(local, tx, Receipt(by=local.id, audience=host, deliveries=()), GREETING)
 
 
-def advance(tx: Transaction, host: str, stretch: int, commits: int = 1) -> None:
-    """Count a commit of the peer's records, which came by the link or route that began `stretch`."""
+def advance(tx: Transaction, host: str, stretch: int, jobs: int = 1) -> None:
+    """Count a job that takes the peer's records, which came by the link or route that began `stretch`."""
     stretches = facts.STRETCHES.of(host).get(tx) or []
     if all(name != stretch for name, _ in stretches):
         stretches.append((stretch, stretches[-1][1] if stretches else 0))
     # An earlier route may still be up. It adds to the latest stretch, or two would take turns for ever.
     name, count = stretches.pop()
-    facts.STRETCHES.of(host).put(tx, [*stretches, (name, count + commits)][-_STRETCHES_KEPT:])
+    facts.STRETCHES.of(host).put(tx, [*stretches, (name, count + jobs)][-_STRETCHES_KEPT:])
 
 
 def current(local: LocalHost, tx: Transaction, host: str) -> Bookmark | None:

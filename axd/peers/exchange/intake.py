@@ -5,7 +5,7 @@ A record that is not taken is deferred, never dropped: its sender keeps it and o
 
 import functools
 import logging
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 import trio
@@ -65,7 +65,10 @@ class Verified(NamedTuple):
     bookmark: Bookmark | None
 
 
-class _Progress(NamedTuple):
+class _Step(NamedTuple):
+    """This says what became of some of a frame's records, and how things stand after them."""
+
+    offered: list[_Offered]
     deferred: list[Deferral]
     stalled: dict[Pair, Reason]
     bookmark: Bookmark | None
@@ -176,57 +179,64 @@ class Intake:
         mail = [one for one in offered if isinstance(one.record, Message)]
         if trouble := self._trouble:
             offered = [one for one in offered if isinstance(one.record, Control)]
-        behind = [Deferral(one.place, trouble, stalls=True) for one in mail] if trouble else []
+        deferred = [Deferral(one.place, trouble, stalls=True) for one in mail] if trouble else []
+        left = {one.place: one for one in offered}
         try:
             files = (file for one in offered if isinstance(one.record, Message) for file in one.record.files)
             with self._core.blobs.pinned(self._peer.id, files):
-                return behind + await self._store(offered) if offered or self._their_bookmark else behind
+                if offered or self._their_bookmark:
+                    await self._store(left, deferred)
+            return deferred
         except StoreError as error:
             log.error("%s", error.message)
             self._trouble = Reason(code=error.code, text=f"That host cannot store it. {error.message}")
-            return behind + [Deferral(one.place, self._trouble, stalls=True) for one in offered]
+            return deferred + [Deferral(place, self._trouble, stalls=True) for place in left]
         except _Removed:
             raise
         except Exception as error:
             # Each is tried alone, so that the one at fault blocks no other, and so that receipts and
             # cancellations still pass when `quota_waste` is spent.
-            if len(offered) > 1:
-                return behind + [deferral for one in offered for deferral in await self._commit([one])]
+            if len(left) > 1:
+                return deferred + [
+                    deferral for one in left.values() for deferral in await self._commit([one])
+                ]
+            [place] = left
             if isinstance(error, waste_quota.Spent):
                 self._trouble = Reason(code="too_much_waste", text=str(error))
-                return [*behind, Deferral(offered[0].place, self._trouble, stalls=True)]
+                return [*deferred, Deferral(place, self._trouble, stalls=True)]
             if isinstance(error, _Forbidden):
-                return [*behind, Deferral(offered[0].place, _NOT_ALLOWED)]
+                return [*deferred, Deferral(place, _NOT_ALLOWED)]
             log.exception("a record from %s was set aside", self._peer.alias)
-            return [*behind, Deferral(offered[0].place, _NOT_HANDLED)]
+            return [*deferred, Deferral(place, _NOT_HANDLED)]
 
-    async def _store(self, offered: list[_Offered]) -> list[Deferral]:
-        core, mail = self._core, [one.record for one in offered if isinstance(one.record, Message)]
-        lacking = {
-            one.place: self._lacking(one.record.files)
-            for one in offered
-            if isinstance(one.record, Message) and one.record.files
-        }
-        targets = (to.target for message in mail for to in message.to if to.host == core.local.id)
+    async def _store(self, left: dict[int, _Offered], deferred: list[Deferral]) -> None:
+        """Take each record out of `left` once its step is committed, and add any deferral to `deferred`."""
+        core = self._core
+        mail = {place: one.record for place, one in left.items() if isinstance(one.record, Message)}
+        lacking = {place: self._lacking(message.files) for place, message in mail.items() if message.files}
+        targets = (to.target for message in mail.values() for to in message.to if to.host == core.local.id)
         found = await placement.survey(core.local, self._tracker, targets)
-        steps = [functools.partial(self._step, some, lacking, found) for some in _in_steps(offered)]
-        deferred, self.stalled, bookmark = await core.store.run_steps(
-            steps, _Progress([], self.stalled, None)
-        )
-        self._own_bookmark = bookmark or self._own_bookmark
-        return [
-            self._with_wants(one, lacking.get(one.index, ())) if one.reason == FILES else one
-            for one in deferred
-        ]
+
+        def keep(step: _Step) -> None:
+            self.stalled, self._own_bookmark = step.stalled, step.bookmark or self._own_bookmark
+            for one in step.offered:
+                del left[one.place]
+            deferred.extend(
+                self._with_wants(one, lacking.get(one.index, ())) if one.reason == FILES else one
+                for one in step.deferred
+            )
+
+        steps = [functools.partial(self._step, some, lacking, found) for some in _in_steps(left.values())]
+        await core.store.run_steps(steps, _Step([], [], self.stalled, None), keep)
 
     def _step(
         self,
         offered: list[_Offered],
         lacking: Mapping[int, _Lacking],
         found: placement.Survey,
-        so_far: _Progress,
+        before: _Step,
         tx: Transaction,
-    ) -> _Progress:
+    ) -> _Step:
         core, peer = self._core, peers.get(tx, self._peer.id)
         if peer is None or peer.removed:
             raise _Removed("the peer was removed")
@@ -244,15 +254,15 @@ class Intake:
         if RosterNews in kinds:  # The news may have ended or changed the peer's own rights.
             peer = peers.get(tx, peer.id) or peer
         if peer.removed:  # This must not raise, since that would undo the news.
-            return so_far._replace(deferred=so_far.deferred + [Deferral(at, _NOT_ALLOWED) for at in arrivals])
-        admission = Admission(core, tx, peer, found, so_far.stalled)
+            return _Step(offered, [Deferral(at, _NOT_ALLOWED) for at in arrivals], before.stalled, None)
+        admission = Admission(core, tx, peer, found, before.stalled)
         delays = zip(arrivals, admission.admit(list(arrivals.values())) if arrivals else [], strict=True)
         deferred = [Deferral(at, one.reason, stalls=True) for at, one in delays if one]
         if kinds - {Confirmation}:
             bookmarks.advance(tx, peer.id, self._stretch)
-        has_controls = controls or so_far.bookmark
+        has_controls = controls or before.bookmark
         bookmark = bookmarks.current(core.local, tx, peer.id) if has_controls else None
-        return _Progress(so_far.deferred + deferred, admission.stalled, bookmark)
+        return _Step(offered, deferred, admission.stalled, bookmark)
 
     def _with_wants(self, deferral: Deferral, lacking: _Lacking) -> Deferral:
         """Make the deferral ask for the missing files, unless too many are asked for already."""
@@ -263,8 +273,10 @@ class Intake:
         return Deferral(deferral.index, self._unwritable or FILES, stalls=True, wants=wants)
 
 
-def _in_steps(offered: list[_Offered]) -> list[list[_Offered]]:
+def _in_steps(offered: Collection[_Offered]) -> list[list[_Offered]]:
     """Split the records into short jobs. Control records come first, so that a cancellation is in time."""
+    if any(isinstance(one.record, RosterNews) for one in offered):  # It may end the right to a later step.
+        return [list(offered)]
     steps, rows = [list[_Offered]()], 0
     for one in sorted(offered, key=lambda one: isinstance(one.record, Message)):
         if rows >= _ROWS_IN_A_STEP:

@@ -20,12 +20,17 @@ class Disk:
     def __init__(self, db, read_only, quick=0):
         self.seconds = 1
         self.commits = []
+        self.kept = []
         self.db = db
         self.store = Store(db, Signals(), int, self._offload, quick)
         self.reader = Reader(read_only, int)
 
     def names(self):
         return self.reader.look(lambda tx: {name for (name,) in tx.driver.execute("SELECT name FROM facts")})
+
+    async def run_steps(self, steps, start):
+        await self.store.run_steps(steps, start, self.kept.append)
+        return self.kept[-1]
 
     def fill_up(self):
         pages = self.db.exec_driver_sql("PRAGMA page_count").scalar()
@@ -84,32 +89,32 @@ async def test_a_read_cannot_write(disk, autojump_clock):
 
 
 async def test_steps_share_a_commit(disk, autojump_clock):
-    assert await disk.store.run_steps([step("a"), step("b"), step("c")], ">") == ">abc"
+    assert await disk.run_steps([step("a"), step("b"), step("c")], ">") == ">abc"
     assert disk.commits == ["abc"]
 
 
 async def test_a_caller_does_not_wait_for_the_remaining_steps(disk, nursery, autojump_clock):
     steps = [step("a"), step("b", lambda: nursery.start_soon(disk.store.run, put("x"))), step("c"), step("d")]
-    assert await disk.store.run_steps(steps, "") == "abcd"
+    assert await disk.run_steps(steps, "") == "abcd"
     assert disk.commits == ["abx", "cd"]
 
 
 async def test_background_work_costs_steps_no_further_commit(disk, nursery, autojump_clock):
     steps = [step("a", lambda: nursery.start_soon(disk.store.insist, put("x"))), step("b"), step("c")]
-    assert await disk.store.run_steps(steps, "") == "abc"
+    assert await disk.run_steps(steps, "") == "abc"
     assert disk.commits == ["abcx"]
 
 
 async def test_no_step_follows_one_that_fails(disk, autojump_clock):
     with pytest.raises(ZeroDivisionError):
-        await disk.store.run_steps([step("a"), step("b", lambda: 1 / 0), step("c")], "")
-    assert disk.names() == {"a"}
+        await disk.run_steps([step("a"), step("b", lambda: 1 / 0), step("c")], "")
+    assert (disk.names(), disk.kept) == ({"a"}, ["a"])
 
 
 async def test_a_job_that_came_between_steps_outlasts_their_full_disk(disk, nursery, autojump_clock):
     disk.fill_up()
     first = step("a", lambda: nursery.start_soon(disk.store.insist, put("x")))
-    await refused("disk_full", disk.store.run_steps([first, step("b", value="b" * 500_000), step("c")], ""))
+    await refused("disk_full", disk.run_steps([first, step("b", value="b" * 500_000), step("c")], ""))
     assert disk.names() == {"a", "x"}
 
 
