@@ -1,1 +1,1 @@
-"""The chaos run sends mail between real daemons while it kills them and breaks their network."""
+"""The chaos run sends mail and tasks through a real fleet, while it kills processes and cuts links."""
