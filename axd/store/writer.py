@@ -134,6 +134,7 @@ class Store:
         self._now = now
         self._offload = offload
         self._quick = quick
+        self._callers = 0
         self._last_commit_seconds = 0.0
         self._queue: list[_Job] = []
         self._standing_by: dict[_Job, Topic] = {}
@@ -145,7 +146,21 @@ class Store:
 
         A job that is queued is not cancelled, so its caller always learns what was committed.
         """
-        return cast(T, await self._submit(_Job(work)))
+        self._callers += 1
+        try:
+            return cast(T, await self._submit(_Job(work)))
+        finally:
+            self._callers -= 1
+
+    @property
+    def has_callers(self) -> bool:
+        """Say whether somebody is waiting in `run`, as a client's request does."""
+        return self._callers > 0
+
+    async def give_way(self) -> None:
+        """Wait until the jobs that are queued by now have been committed."""
+        async with self._turn:
+            pass
 
     async def run_steps(
         self, steps: Sequence[Callable[[T, Transaction], T]], start: T, keep: Callable[[T], None]
@@ -263,7 +278,8 @@ class Store:
                 batch.next_steps.append(job.next_step)
         if batch.next_steps and job is batch.jobs[-1] and not any(one.is_urgent for one in batch.jobs):
             for _ in range(_TURNS_OF_A_REQUEST):
-                await trio.lowlevel.checkpoint()
+                if not self.has_callers:
+                    await trio.lowlevel.checkpoint()
             if self._queue:
                 batch.take(self._queue)
             else:

@@ -31,3 +31,17 @@ async def test_only_what_was_not_stored_is_deferred_when_the_disk_fills_up(two, 
     await b.sql(f"PRAGMA max_page_count = {pages + 100}")
     assert await a.offer(b, *letters) == ["disk_full"] * 36
     assert await bob.unread() == ids[:64]
+
+
+async def test_a_client_that_writes_without_pause_is_let_ahead_only_twice(two, autojump_clock, nursery):
+    a, b, _, _ = two
+    store, give_way, turns = b.core.store, b.core.store.give_way, []
+    store.give_way = lambda: (turns.append(1), give_way())[1]
+
+    async def keep_writing():
+        while True:
+            await b.sql("INSERT OR REPLACE INTO facts VALUES ('busy', '')")
+
+    nursery.start_soon(keep_writing)
+    assert await a.offer(b, *(a.letter(b, BOB) for _ in range(200))) == []
+    assert len(turns) == 2
