@@ -22,20 +22,22 @@ async def serve(stream: trio.SocketStream, respond: Callable[[bytes | None], Awa
     """
     buffer, reading, answering = bytearray(), trio.StrictFIFOLock(), trio.StrictFIFOLock()
 
+    async def take_turn() -> bool:
+        async with reading:
+            payload = await _next_frame(stream, buffer)
+            try:
+                answering.acquire_nowait()  # Unlike `acquire`, this lets no other task go first.
+            except trio.WouldBlock:
+                await answering.acquire()
+        try:
+            return await respond(payload)
+        finally:
+            answering.release()
+
     async def take_turns() -> None:
-        goes_on = True
         with contextlib.suppress(*GONE):
-            while goes_on:
-                async with reading:
-                    payload = await _next_frame(stream, buffer)
-                    try:
-                        answering.acquire_nowait()  # Unlike `acquire`, this lets no other task go first.
-                    except trio.WouldBlock:
-                        await answering.acquire()
-                try:
-                    goes_on = await respond(payload)
-                finally:
-                    answering.release()
+            while await take_turn():  # A frame can have 20 MiB, so none is kept past its turn.
+                pass
         nursery.cancel_scope.cancel()
 
     async with trio.open_nursery() as nursery:
@@ -53,6 +55,6 @@ async def _next_frame(stream: trio.SocketStream, buffer: bytearray) -> bytes | N
                 payload = bytes(memoryview(buffer)[wire.HEADER_BYTES : end])
                 del buffer[:end]
                 return payload
-        if not (data := await stream.receive_some(64 * 1024)):
+        if not (data := await stream.receive_some(256 * 1024)):
             raise trio.EndOfChannel
         buffer += data
