@@ -34,7 +34,8 @@ def test_a_quick_run_reports_each_row_beside_its_reference(tmp_path):
     assert results["web.weight"]["median"] < results["web.weight.plain"]["median"]
     compared = {name: one for name, one in results.items() if one["reference"]}
     assert list(compared) == [
-        *("latency", "latency.floor", "send", "send.floor", "send.burst", "send.burst.floor"),
+        *("latency", "latency.floor", "send", "send.floor", "send.rows"),
+        *("send.burst", "send.burst.floor", "send.burst.rows"),
         *("status", "status.burst", "hook", "rate", "rate.nats", "rate.hcom"),
         *("backlog.calls", "backlog.commands", "backlog.rate", "hub.latency", "hub.rate", "fleet.latency"),
         *("fleet.message", "web.send.local", "web.send.remote", "queues.rate", "queues.take"),

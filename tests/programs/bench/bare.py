@@ -1,4 +1,4 @@
-"""Floors that have a daemon's shape and none of its work: a synced commit, an echo, and a relay.
+"""Floors that have a daemon's shape and none of its rules: a commit, an echo, a signed store and a relay.
 
 The servers run on trio in processes of their own. Each takes one read for one message, and parses nothing.
 """
@@ -12,7 +12,9 @@ import ssl
 import time
 
 import trio
+from nacl.signing import SigningKey
 
+from ax.protocol.ids import new_id
 from crypto.identity import create_identity
 from tests.programs.bench.timing import since, timed
 
@@ -28,8 +30,23 @@ def commit(stage):
 
 def echo(stage):
     """Return a sampler of a frame's round trip from a blocking client."""
+    return _round_trips(stage, _echo)
+
+
+def signed_store(stage, store):
+    """Return a sampler of a frame's round trip to a server that signs it, and commits it in ax's schema.
+
+    `store` has one unread message. The server copies its rows for each new one, in a store of its own.
+    """
+    copy = stage.folder / "copy.db"
+    with contextlib.closing(sqlite3.connect(f"file:{store}?mode=ro", uri=True)) as source:
+        source.execute("VACUUM INTO ?", [str(copy)])
+    return _round_trips(stage, _sign_and_store, copy)
+
+
+def _round_trips(stage, server, *arguments):
     ours, theirs = _socket_pair(stage)
-    _start(stage, _echo, theirs)
+    _start(stage, server, theirs, *arguments)
 
     def round_trip(frame):
         ours.sendall(frame)
@@ -78,6 +95,25 @@ async def _echo(sock):
         await client.send_all(frame)
 
 
+async def _sign_and_store(sock, path):
+    client, signer, db = _stream(sock), SigningKey.generate(), _connect(path)
+    db.row_factory = sqlite3.Row
+    [message], [delivery] = (db.execute(f"SELECT * FROM {table}") for table in ("messages", "deliveries"))
+    seq = message["seq"]
+    async for frame in client:
+        seq += 1
+        db.execute("BEGIN IMMEDIATE")
+        _add(db, "messages", dict(message, seq=seq, id=new_id("m"), record=bytes(signer.sign(frame))))
+        _add(db, "deliveries", dict(delivery, message=seq, arrival=seq))
+        db.execute("UPDATE tallies SET unread = unread + 1")
+        db.execute("COMMIT")
+        await client.send_all(frame)
+
+
+def _add(db, table, row):
+    db.execute(f"INSERT INTO {table} VALUES ({','.join('?' * len(row))})", list(row.values()))
+
+
 async def _first_hop(inlet, link, path):
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
@@ -102,9 +138,15 @@ def _keep_reading(sock, arrivals):
         arrivals.send((time.monotonic(), body))
 
 
-def _store(path):
+def _connect(path):
     db = sqlite3.connect(path, isolation_level=None)
-    db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; CREATE TABLE messages (record)")
+    db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL")
+    return db
+
+
+def _store(path):
+    db = _connect(path)
+    db.execute("CREATE TABLE messages (record)")
     return db
 
 

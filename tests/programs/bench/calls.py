@@ -17,13 +17,16 @@ def send(stage):
     a, _ = stage.pair()
     ann, jetstream, commit = stage.client(a, "ann"), JetStream(stage), bare.commit(stage)
     stage.client(a, "bob")
+    ann.send("bob", prose())
+    store = bare.signed_store(stage, a.home / "store.db")
     samplers = (
         lambda: timed(ann.send, "bob", prose()),
         lambda: jetstream.publish(prose()),
         lambda: commit(prose()),
+        lambda: store(prose().encode()),
     )
     rested, hurried = _at_each_pace(stage, samplers)
-    for name, pace, (ours, theirs, commits), target in (
+    for name, pace, (ours, theirs, commits, stores), target in (
         ("send", "", rested, {"at_most": 1.5, "aim": 1}),
         ("send.burst", ", back to back", hurried, {}),
     ):
@@ -31,6 +34,8 @@ def send(stage):
         yield Result(name, f"One local `Client.send`{pace}", "ms", ours, reference=reference, **target)
         title = f"Floor: one synced commit of a small row{pace}"
         yield Result(f"{name}.floor", title, "ms", commits, reference=reference)
+        title = f"Floor: a bare server that signs, and commits a message's rows{pace}"
+        yield Result(f"{name}.rows", title, "ms", stores, reference=reference)
 
 
 def status(stage):
