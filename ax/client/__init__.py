@@ -292,7 +292,8 @@ class Client:
 
     def _call(self, request: tuple[Any, ...], *, repeatable: bool = True, as_owner: bool = False) -> Any:
         with self._lent() as connection:
-            connection.caller = connection.caller._replace(as_owner=as_owner)
+            if as_owner:
+                connection.caller = connection.caller._replace(as_owner=True)
             return connection.call(request, repeatable=repeatable)
 
     def _send(self, text: str, options: Options, **destination: Any) -> Sent:

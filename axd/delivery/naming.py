@@ -127,11 +127,10 @@ class Names:
     def _alias(self, host: str) -> str:
         if host == self._local.id:
             name = self._local.name
-            return LOCAL if peers.by_alias(self._tx, name) else name
-        peer = self.peer(host)
-        if peer is None or (peer.removed and peers.by_alias(self._tx, peer.alias)):
-            return host  # An old key never borrows the name of a new one.
-        return peer.alias
+            return LOCAL if peers.is_alias(self._tx, name) else name
+        if (peer := self._peers.get(host)) and not peer.removed:
+            return peer.alias
+        return peers.alias_of(self._tx, host) or host
 
 
 def is_revoked(tx: Transaction, peer: Peer | None) -> bool:

@@ -32,4 +32,5 @@ class Reader:
         except (sqlite3.Error, DBAPIError) as error:
             raise store_error(error) from error
         finally:
-            self._driver.rollback()
+            if self._driver.in_transaction:
+                self._driver.execute("ROLLBACK")  # `rollback()` would compile the statement each time.

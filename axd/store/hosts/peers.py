@@ -63,6 +63,8 @@ class Peer(NamedTuple):
 
 _BY_ID = Prepared(select(peers).where(peers.c.id == bindparam("id")))
 _BY_ALIAS = Prepared(select(peers).where(peers.c.alias == bindparam("alias"), ~peers.c.removed))
+_ALIAS = Prepared(select(peers.c.alias, peers.c.removed).where(peers.c.id == bindparam("id")))
+_ALIAS_IN_USE = Prepared(select(peers.c.id).where(peers.c.alias == bindparam("alias"), ~peers.c.removed))
 _CALLED = Prepared(select(peers).where(peers.c.member_name == bindparam("name"), ~peers.c.removed))
 _USING = Prepared(
     select(peers).where(bindparam("carrier").in_([peers.c.via, peers.c.heard_via]), ~peers.c.removed)
@@ -89,6 +91,17 @@ def from_card(tx: Transaction, card: Card) -> Peer:
 
 def by_alias(tx: Transaction, alias: str) -> Peer | None:
     return next(map(Peer._make, _BY_ALIAS.rows(tx, alias=alias)), None)
+
+
+def alias_of(tx: Transaction, host: str) -> str | None:
+    """Return a present or former peer's alias. An old key never borrows the name of a new one."""
+    for alias, is_removed in _ALIAS.rows(tx, id=host):
+        return None if is_removed and is_alias(tx, alias) else alias
+    return None
+
+
+def is_alias(tx: Transaction, name: str) -> bool:
+    return bool(_ALIAS_IN_USE.rows(tx, alias=name))
 
 
 def called(tx: Transaction, name: str) -> list[Peer]:
