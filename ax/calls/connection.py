@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import select
 import socket
 from typing import Any
 
@@ -205,11 +204,13 @@ class Connection:
                 self._unread -= 1
                 if "error" in answer:
                     return False
+            sock.settimeout(0)
+            sock.recv(1, socket.MSG_PEEK)
+        except BlockingIOError:
+            return True
         except (OSError, AxError):
-            return False
-        watching = select.poll()
-        watching.register(sock, select.POLLIN)
-        return not watching.poll(0)
+            pass
+        return False
 
     def _shut(self, how: int) -> None:
         self._aborted = True
