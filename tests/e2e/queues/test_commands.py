@@ -188,12 +188,17 @@ def test_only_the_hosts_named_as_takers_may_take(desk, me, taker):
     ],
 )
 def test_bad_input_is_explained_and_changes_nothing(sender, me, queue, line, status, code):
+    def queues():
+        """Of other tests' queues only the addresses count, since a lease there may run out meanwhile."""
+        listed = sender.queues(limit=1000)["items"]
+        return [one if one["address"] == queue else one["address"] for one in listed]
+
     sender.send(queue, "Do it.")
-    before = sender.queues(limit=1000)
+    before = queues()
     error = me.fails(*shlex.split(line.format(me=me.name, name=queue.partition("/")[2])), status=status)
     assert error["code"] == code
     assert status == 2 or error["hint"] or error["next"]
-    assert sender.queues(limit=1000) == before
+    assert queues() == before
 
 
 def test_a_reply_to_a_task_that_one_never_took_is_refused(sender, taker, queue):
