@@ -3,7 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.browser import DESKTOP, PHONE, button, inaccessible, row
+from tests.support.browser import DESKTOP, PHONE, button, go, inaccessible, row
 from tests.support.browser import browser as browser
 from tests.support.browser import visit as visit
 from tests.support.web import Web
@@ -63,7 +63,7 @@ def test_a_queue_shows_its_counts_agents_and_tasks_as_they_change(visit, web, de
     expect(page).to_have_url(f"{web.url}/#/mail/thread/{task}")
 
     claude.ax("queue", "join", "jobs")
-    page.goto("/#/mail/queues")
+    go(page, "#/mail/queues")
     expect(row(page, "desk/jobs")).to_contain_text(f"Joined by desk/{claude.name}")
 
 
