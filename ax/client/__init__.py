@@ -15,7 +15,7 @@ from ax.client.pool import Pool
 from ax.client.taken import Taken
 from ax.protocol import limits
 from ax.protocol.errors import AxError
-from ax.protocol.ids import new_id
+from ax.protocol.ids import new_id, new_id_beside
 from ax.protocol.paths import Home
 from ax.protocol.requests import Caller, Paging
 from ax.protocol.requests import agents as agent_requests
@@ -317,7 +317,7 @@ def _batches(messages: Iterable[tuple[str, str]]) -> Iterator[list[requests.Draf
     batch: list[requests.Draft] = []
     size = 0
     for to, text in messages:
-        batch.append(requests.Draft(new_id("m"), text, to))
+        batch.append(requests.Draft(new_id_beside(batch[0].id) if batch else new_id("m"), text, to))
         size += len(text)
         if len(batch) == _BATCH or size >= _BATCH_CHARACTERS:
             yield batch

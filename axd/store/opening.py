@@ -19,7 +19,6 @@ from axd.store.schema import REVISION
 from axd.store.writer import RECOVERY, Transaction, store_error
 
 _WAL_KEPT_BYTES = 16 * 1024 * 1024
-_WAL_PAGES = 3000  # A checkpoint then covers several batches, which rewrite the same index pages.
 _CACHE_KIB = 16 * 1024  # IDs are random, so a burst of mail touches their whole index.
 
 
@@ -42,7 +41,6 @@ def _engine(path: str, read_only: bool) -> Engine:
             driver.execute("PRAGMA secure_delete = ON")  # What is pruned must not linger in free pages.
             driver.execute("PRAGMA temp_store = MEMORY")  # This keeps savepoints' journals off the disk.
             driver.execute(f"PRAGMA cache_size = -{_CACHE_KIB}")
-            driver.execute(f"PRAGMA wal_autocheckpoint = {_WAL_PAGES}")
             driver.execute(f"PRAGMA journal_size_limit = {_WAL_KEPT_BYTES}")
         return driver
 

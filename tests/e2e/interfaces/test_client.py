@@ -54,6 +54,13 @@ def test_send_many_keeps_order_across_batches(desk, me):
         assert client.fetch(sent[-1]["id"])["body"] == str(count - 1)
 
 
+def test_a_batch_has_ids_that_lie_together_and_are_told_apart_by_a_short_prefix(desk, me):
+    with desk.client(me.name) as client:
+        ids = [one["id"] for one in client.send_many([(me.name, "text")] * 20)]
+        assert len({one[:4] for one in ids}) == 1
+        assert [client.status(one[:12])["id"] for one in ids] == ids
+
+
 def test_a_refused_send_many_says_what_was_stored(desk, me):
     with desk.client(me.name) as client:
         with pytest.raises(ax.AxError) as refused:
