@@ -16,6 +16,12 @@ from crypto.records import Bookmark
 
 T = TypeVar("T")
 _GET = Prepared(select(facts.c.value).where(facts.c.name == bindparam("name")))
+_BETWEEN = Prepared(
+    select(facts.c.name)
+    .where(facts.c.name > bindparam("after"), facts.c.name < bindparam("before"))
+    .order_by(facts.c.name)
+    .limit(bindparam("limit"))
+)
 _new = insert(facts)
 _PUT = Bulk(_new.on_conflict_do_update(["name"], set_={"value": _new.excluded.value}), ("name", "value"))
 
@@ -48,9 +54,9 @@ class Fact(Generic[T]):
 
     def subjects(self, tx: Transaction, after: str = "", limit: int = -1) -> list[str]:
         """Return the subjects that have a fact of this kind, or a page of them, in order."""
-        name, prefix = facts.c.name, f"{self.name} "
-        query = select(name).where(name > prefix + after, name < prefix + "~").order_by(name).limit(limit)
-        return [one.removeprefix(prefix) for one in tx.db.scalars(query)]
+        prefix = f"{self.name} "
+        found = _BETWEEN.rows(tx, after=prefix + after, before=prefix + "~", limit=limit)
+        return [name.removeprefix(prefix) for (name,) in found]
 
     def drop_of(self, tx: Transaction, subjects: Sequence[str]) -> None:
         tx.db.execute(facts.delete().where(facts.c.name.in_([self.of(one).name for one in subjects])))

@@ -55,7 +55,7 @@ class Prepared:
 
     @functools.cached_property
     def _compiled(self) -> _Compiled:
-        """It is compiled at first use, so that the daemon starts quickly."""
+        """Compile the statement at its first use, so that the daemon starts quickly."""
         dialect = sqlite.dialect(paramstyle="named")
         compiled = self._query.compile(dialect=dialect)
         constants = {name: one.value for one, name in compiled.bind_names.items() if not one.required}

@@ -205,8 +205,7 @@ class Store:
         finally:
             if self._standing_by.pop(job, None) is None and not job.done:
                 with trio.CancelScope(shield=True):
-                    async with self._turn:
-                        assert job.done, "its commit had the turn"
+                    await self.give_way()
             if job.effects is not None:
                 keep(job.result)
 
@@ -315,7 +314,7 @@ class Store:
         except Exception as error:
             cause = error.orig if isinstance(error, DBAPIError) else error
             if isinstance(cause, sqlite3.Error) and not isinstance(cause, sqlite3.IntegrityError):
-                raise cause from None  # SQLite may have rolled back the whole transaction.
+                raise  # SQLite may have rolled back the whole transaction.
             job.error = error
             self._driver.execute("ROLLBACK TO job")
         self._driver.execute("RELEASE job")
