@@ -36,8 +36,9 @@ def test_a_quick_run_reports_each_row_beside_its_reference(tmp_path):
     assert list(compared) == [
         *("latency", "latency.floor", "send", "send.floor", "send.rows"),
         *("send.burst", "send.burst.floor", "send.burst.rows"),
-        *("status", "status.burst", "hook", "rate", "rate.nats", "rate.hcom"),
-        *("backlog.calls", "backlog.commands", "backlog.rate", "hub.latency", "hub.rate", "fleet.latency"),
+        *("status", "status.burst", "hook", "rate", "rate.nats", "rate.pair", "rate.hcom"),
+        *("backlog.calls", "backlog.commands", "backlog.imports", "backlog.rate"),
+        *("hub.latency", "hub.rate", "fleet.latency"),
         *("fleet.message", "web.send.local", "web.send.remote", "queues.rate", "queues.take"),
     ]
     for name, result in compared.items():

@@ -2,10 +2,12 @@
 
 import concurrent.futures
 import itertools
+import sys
 import time
 from dataclasses import dataclass, field
 
 from tests.programs.bench import floor
+from tests.programs.bench.commands import CLIENT_IMPORTS
 from tests.programs.bench.results import Result, Series
 from tests.programs.bench.stage import KIB, catch_up_index, megabytes, prose
 from tests.programs.bench.throughput import await_delivery, check_arrival
@@ -19,6 +21,7 @@ _IDLE = "the p95 of the same when idle"
 @dataclass
 class _Times:
     commands: list = field(default_factory=list)
+    imports: list = field(default_factory=list)
     calls: list = field(default_factory=list)
 
 
@@ -52,6 +55,10 @@ def backlog(stage):
         title, reference = f"{title} during a backlog of {count:,}", Series(_IDLE, getattr(idle, name))
         target = {"at_most": must, "aim": aim, "by_p95": True}
         yield Result(f"backlog.{name}", title, "ms", getattr(busy, name), reference=reference, **target)
+    title = f"Floor: Python and a command's imports during a backlog of {count:,}"
+    yield Result(
+        "backlog.imports", title, "ms", busy.imports, reference=Series(_IDLE, idle.imports), by_p95=True
+    )
     title, reference = f"A backlog of {count:,} drains", Series(floor.LABEL, floors)
     yield Result("backlog.rate", title, "msg/s", rates, at_least=0.5, reference=reference)
     for role, each in zip(("sender", "receiver"), zip(*peaks, strict=True), strict=True):
@@ -89,7 +96,7 @@ class _Agents:
         self._commands = itertools.cycle(itertools.product(("send", "inbox", "fetch"), shells))
 
     def take_turn(self, times):
-        """Time one command, and then each call on each host. No two overlap."""
+        """Time one command, each call on each host, and then a bare start of Python. No two overlap."""
         verb, shell = next(self._commands)
         arguments = {"send": ["send", "local", prose()], "fetch": ["messages", "fetch", "--all"]}
         argv = ["ax", *arguments.get(verb, ["messages", verb])]
@@ -98,6 +105,8 @@ class _Agents:
             sent = _call(times, client.send, "caller", prose())
             _call(times, client.inbox)
             _call(times, client.fetch, sent["id"])
+        argv = [sys.executable, "-c", CLIENT_IMPORTS]
+        times.imports.append(timed(run, argv, shell.machine.env, shell.cwd))
 
 
 def _call(times, method, *arguments):

@@ -8,7 +8,7 @@ from tests.programs.bench.results import Result, Series
 from tests.programs.bench.stage import await_links, prose
 from tests.programs.bench.timing import await_rest, interleave, run, timed, timed_in
 
-_CLIENT_IMPORTS = "import click, msgpack, socket, json"
+CLIENT_IMPORTS = "import click, msgpack, socket, json"
 # Only those that it loads in order to serve, since each one more would flatter the ratio.
 _DAEMON_IMPORTS = "import msgpack, msgspec, nacl.bindings, psutil, sqlalchemy, trio"
 _UNREAD = 10
@@ -40,7 +40,7 @@ def commands(stage):
         return elapsed
 
     def floor():
-        return timed_in(ann, sys.executable, "-c", _CLIENT_IMPORTS)[0]
+        return timed_in(ann, sys.executable, "-c", CLIENT_IMPORTS)[0]
 
     for sample, title, peer_label, peer_sample in (
         (send, "`ax send` to another host", "`hcom send`", lambda: hcom.send(prose())),

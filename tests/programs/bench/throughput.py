@@ -2,7 +2,7 @@
 
 import time
 
-from tests.programs.bench import floor
+from tests.programs.bench import bare_pair, floor
 from tests.programs.bench.hcom import Hcom
 from tests.programs.bench.jetstream import JetStream
 from tests.programs.bench.results import Result, Series
@@ -31,17 +31,20 @@ def sampler(stage, a, b, sender, recipient):
 def rate(stage):
     sample, hcom, jetstream = sampler(stage, *stage.pair(), "ann", "bob"), Hcom(stage), JetStream(stage)
     count = stage.size(5120, 512)
-    ours, floors, published, sent = interleave(
+    pair = bare_pair.sampler(stage)
+    ours, floors, published, sent, bare = interleave(
         stage.size(5, 1),
         sample,
         lambda: floor.rate(count, KIB),
         lambda: jetstream.rate([prose(KIB) for _ in range(count)]),
         lambda: hcom.rate([prose(KIB) for _ in range(stage.size(100, 10))]),
+        lambda: pair([prose(KIB) for _ in range(count)]),
     )
     title, reference = "`send_many` of 1 KiB, delivered to another host", Series(floor.LABEL, floors)
     yield Result("rate", title, "msg/s", ours, at_least=0.75, aim=0.9, reference=reference)
     reference = Series("pipelined JetStream publishes (unsigned, one host)", published)
     yield Result("rate.nats", "The same, beside NATS", "msg/s", ours, at_least=1.4, reference=reference)
+    yield Result("rate.pair", f"Floor: {bare_pair.LABEL}", "msg/s", bare, reference=reference)
     reference = Series("`hcom send` in a loop", sent)
     yield Result("rate.hcom", title, "msg/s", ours, reference=reference, api_against_process=True)
 
