@@ -16,6 +16,10 @@ _TAKEN = """
 SELECT origin, 'message ' || id FROM messages
 UNION ALL SELECT host, 'listing ' || counter FROM listings
 """
+_SPONSOR = """
+SELECT json_extract(value, '$.sponsor') FROM facts
+WHERE name = 'fleet' AND json_extract(value, '$.state') = 'joining'
+"""
 _STATES = "SELECT state FROM messages JOIN deliveries ON message = seq WHERE id = ?"
 
 
@@ -150,9 +154,12 @@ class FleetChecker:
 
     def _check_peers(self, host, roster):
         members, me = self.members(host), self._id(host)
-        is_joining = not any(one.host == me for one in roster.records)  # It trusts its sponsor meanwhile.
+        # A host trusts its sponsor while it joins, which it may do again if its admission is void.
+        is_new = not any(one.host == me for one in roster.records)
+        sponsors = [] if members or me in roster.out else [one for (one,) in self._query(host, _SPONSOR)]
         for peer, role in self._peers(host).items():
-            if peer in roster.expelled or (role and not is_joining and role != members.get(peer)):
+            is_sponsor = is_new or peer in sponsors
+            if peer in roster.expelled or (role and not is_sponsor and role != members.get(peer)):
                 truth = members.get(peer, "no member")
                 self._flag("intruder", host, f"it has {self._name(peer)} as {role or 'paired'}, for {truth}")
         self._estranged.update(

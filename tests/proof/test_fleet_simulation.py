@@ -22,7 +22,8 @@ def templates(tmp_path_factory):
     return Templates(tmp_path_factory.mktemp("simulation"))
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 3))])
+# In seed 21, a host whose admission is void joins again.
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (1, 2, 21))])
 def test_the_rules_hold(templates, seed):
     result = simulate_fleet(seed, templates)
     assert result.violations == [], f"replay it with: scripts/simulate --fleet --replay {seed}"
