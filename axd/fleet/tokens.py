@@ -26,6 +26,7 @@ from crypto.tokens import JoinToken, hashed, new_token, parse_token
 from transport.network import NetworkError
 
 _MOST_USES = 1_000_000
+_SHIELDED_SECONDS = 5  # A store that keeps failing must not keep the daemon from stopping.
 _AGAIN = "For a new one, run `ax fleet invite --script --worker` on an own host, or the same with --own."
 _REFUSALS: dict[str, tuple[ErrorCode, str]] = {
     "revoked": ("token_revoked", "That token was revoked, or its host was restored or has left its fleet."),
@@ -112,7 +113,7 @@ async def join_by_token(
 
         await linker.change(job)
     finally:
-        with trio.CancelScope(shield=True):
+        with trio.move_on_after(_SHIELDED_SECONDS, shield=True):
             await linker.refresh()  # This closes the port again if nothing came of it.
     return await joining.once_both_have_the_roster(core, card.id)
 

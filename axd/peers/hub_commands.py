@@ -35,9 +35,8 @@ async def add_hub(core: Core, pool: HubPool, request: AddHub) -> results.Hub:
     brought = {hub.password_env: request.password} if hub.password_env and request.password else {}
     async with hub_login.connected(core, hub, pool.variables_for(hub) | brought):
         await core.store.run(lambda tx: hubs.save(tx, hub))
-    with trio.CancelScope(shield=True):
-        pool.variables.update(brought)
-        await pool.refresh()
+    pool.variables.update(brought)
+    await _refresh(pool)
     reconnector = _named(pool, hub.name)
     reconnector.retry()
     with trio.move_on_after(_SETTLE_SECONDS), core.signals.watch(("peers", "")) as watch:
@@ -76,10 +75,16 @@ async def remove_hub(core: Core, pool: HubPool, request: RemoveHub) -> results.H
             if connection:
                 await connection.leave()
                 left = True
-        await pool.refresh()
+        await _refresh(pool)
         await core.commit_soon(lambda tx: handovers.keep_only(tx, reconnector.hub.route, ()))
     note = None if left else "It could not be told, so peers may go on handing it mail for this host."
     return {**shown, "connected": False, "last_error": note, "hint": None, "next_attempt_at": None}
+
+
+async def _refresh(pool: HubPool) -> None:
+    """This outlasts a caller who has gone, but a store that keeps failing must not delay the daemon's end."""
+    with trio.move_on_after(_SETTLE_SECONDS, shield=True):
+        await pool.refresh()
 
 
 def _checked(request: AddHub, dsn: str) -> Hub:

@@ -22,8 +22,8 @@ def templates(tmp_path_factory):
     return Templates(tmp_path_factory.mktemp("simulation"))
 
 
-# In seed 21, a host whose admission is void joins again.
-@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (1, 2, 21))])
+# In seed 21, a host whose admission is void joins again. In 22, a store fails for good during a join.
+@pytest.mark.parametrize("seed", [0, *(pytest.param(one, marks=pytest.mark.slow) for one in (1, 2, 21, 22))])
 def test_the_rules_hold(templates, seed):
     result = simulate_fleet(seed, templates)
     assert result.violations == [], f"replay it with: scripts/simulate --fleet --replay {seed}"
