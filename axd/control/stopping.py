@@ -62,7 +62,7 @@ async def close(means: Means, mailbox: Mailbox, pane: Pane, session: Session | N
                     mailboxes.save_attachment(tx, started.previous)
             tx.announce(("attachment", mailbox.id))
 
-    await means.core.store.insist(forget)
+    await means.core.commit_soon(forget)
 
 
 def _is_left_behind(session: Session | None, is_its_own: bool) -> bool:
