@@ -61,9 +61,13 @@ class FleetChecker:
     def accepted(self, message_id, origin, destination):
         self._sent[message_id] = (origin, destination)
 
-    def revoked(self, host, other):
-        """The owner was told that this host has revoked the other."""
-        if self._id(other) not in self.roster(host).expelled:
+    @contextlib.contextmanager
+    def revoking(self, host, other):
+        """When this block ends, the owner has been told that this host has revoked the other."""
+        founding = self.roster(host).founding
+        yield
+        # The answer waits for confirmations, and meanwhile a host that is out itself may found a new fleet.
+        if self.roster(host).founding == founding and self._id(other) not in self.roster(host).expelled:
             self._flag("forgotten", host, f"it said that it revoked {other}, and has no such record")
 
     def committed(self, host):

@@ -56,8 +56,8 @@ class FleetSteps:
 
     async def _revoke(self, host, target=None):
         if target := target or self._victim(host):
-            await host.call(fleet.RevokeMembers([target.id]))
-            self._checker.revoked(host.name, target.name)
+            with self._checker.revoking(host.name, target.name):
+                await host.call(fleet.RevokeMembers([target.id]))
             self._count("revocations", host.name, target.name)
 
     async def leave(self, host):
