@@ -32,3 +32,6 @@ class LocalHost:
     """This gives wall time in milliseconds, since trio's clock stops while the machine sleeps."""
     offload: Offload
     rng: random.Random
+
+    def __post_init__(self) -> None:
+        self.started_at = self.now()

@@ -7,6 +7,7 @@ from axd.delivery.core import Core
 from axd.delivery.naming import LOCAL, Names, did_you_mean
 from axd.delivery.settling import owner_questions
 from axd.peers import terms
+from axd.peers.exchange import bookmarks
 from axd.peers.roster import growing, news
 from axd.peers.roster.membership import Host, Roster
 from axd.store import facts
@@ -76,7 +77,9 @@ def find(core: Core, tx: Transaction, roster: Roster, text: str) -> Host:
 def issue(core: Core, tx: Transaction, *changes: Change, urgent: bool = False) -> None:
     signed = [records.sign(change, core.local.key) for change in changes]
     if added := growing.add(core, tx, signed):
-        news.push(core, tx, added, urgent=urgent)
+        # Members never send a host's own records back, unless its bookmark shows that it has lost them.
+        for peer in news.push(core, tx, added, urgent=urgent):
+            bookmarks.advance(tx, peer.id, core.local.started_at)
 
 
 def revocation(core: Core, fleet: Fleet, roster: Roster, host: str, *, replaced: bool = False) -> Revoke:

@@ -32,7 +32,10 @@ def greet(local: LocalHost, tx: Transaction, host: str, stretch: int) -> None:
 
 
 def advance(tx: Transaction, host: str, stretch: int, jobs: int = 1) -> None:
-    """Count a job that takes the peer's records, which came by the link or route that began `stretch`."""
+    """Count a job that takes the peer's records, which came by the link or route that began `stretch`.
+
+    A job that changes the roster and tells the peer counts too, in a stretch that began with the daemon.
+    """
     stretches = facts.STRETCHES.of(host).get(tx) or []
     if all(name != stretch for name, _ in stretches):
         stretches.append((stretch, stretches[-1][1] if stretches else 0))

@@ -99,18 +99,21 @@ def catch_up(core: Core, tx: Transaction, peer: Peer, *, answers: bool = False, 
 
 def push(
     core: Core, tx: Transaction, new: list[Signed], *, told: Collection[str] = (), urgent: bool = False
-) -> None:
-    """Send new records to the members in reach that are not `told`. Urgent ones are owed to every member."""
+) -> list[Peer]:
+    """Send new records to the members in reach that are not `told`, and return those members.
+
+    Urgent records are owed to every member.
+    """
     fleet, members = facts.FLEET.get(tx), _members(tx)
     if fleet is None:
-        return
+        return []
     left_to_others = _relayed_by_others(core, told, members) if fleet.role == "worker" else ()
     reached = _reached(core, members, without=left_to_others)
     # A hub that is down now will take this host's own change when it is back.
     to_all = urgent or (not told and not all(map(carrier_of, core.reach.routes.keys())))
     audience = [peer for peer in (members if to_all else reached) if peer.id[:_PREFIX] not in told]
     if not audience:
-        return
+        return []
     records = growing.load(tx).with_grounds(new)
     all_told = tuple(sorted({*told, *_prefixes(reached)}))[: growing.MEMBERS]
     for peer in audience:
@@ -118,6 +121,7 @@ def push(
             _send(core, tx, fleet, peer, records, all_told, URGENT if urgent else ROUTINE)
         else:
             show_digest(core, tx, peer.id)
+    return audience
 
 
 def _send(

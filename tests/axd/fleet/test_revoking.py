@@ -1,5 +1,7 @@
 """A revocation is final and reaches everyone. Leaving and replacing end a key too, but more gently."""
 
+import shutil
+
 import pytest
 import trio
 
@@ -161,6 +163,30 @@ async def test_a_restore_forgets_no_revocation_and_voids_tokens(cluster, autojum
     assert list(await members(a)) == ["a", "c"]
     assert thief.id not in a.core.reach.paired
     await refused("token_revoked", (await cluster.host("d")).call(fleet.JoinFleet(token)))
+
+
+@pytest.mark.parametrize("changes_again", [False, True])
+async def test_a_snapshot_from_before_a_hosts_own_revocation_learns_of_it(
+    cluster, autojump_clock, tmp_path, changes_again
+):
+    a, b, thief, lost = await founded(cluster, "a", "b", "thief", "lost")
+    await thief.stop()
+    await lost.stop()
+    await trio.sleep(200)  # After this, `a` takes no record from `b` that would show what it has lost.
+    shutil.copytree(a.home.root, tmp_path / "snapshot")
+    await a.call(fleet.RevokeMembers(["thief"]))
+    await agreed(a, b)
+    await a.stop()
+    shutil.rmtree(a.home.root)
+    shutil.copytree(tmp_path / "snapshot", a.home.root)
+    cluster.net.partition(a.ip, b.ip)
+    await a.start()
+    assert "thief" in await members(a)
+    if changes_again:  # Its count for `b` then reaches the number that it had lost.
+        await a.call(fleet.RevokeMembers(["lost"]))
+    cluster.net.heal(a.ip, b.ip)
+    await agreed(a, b)
+    assert "thief" not in await members(a)
 
 
 async def test_a_revoked_key_that_is_restored_learns_so_at_once(cluster, autojump_clock):
