@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from ax.protocol import limits
 from ax.protocol.errors import AxError
 from axd.base.peer_rights import Privilege
@@ -87,7 +89,7 @@ class Admission:
         message = arrival.message
         ours = [(position, to) for position, to in enumerate(message.to) if to.host == self._core.local.id]
         head = self._heads.get(message.id)
-        if head is not None and head.digest != records.digest(arrival.signed):
+        if head is not None and not self._repeats(arrival, head):
             for at, _ in ours:
                 self._standings.append(Standing(id=message.id, position=at, state="failed", reason=_CONFLICT))
             self._wasted += waste_quota.ROW_BYTES * len(ours)
@@ -105,6 +107,16 @@ class Admission:
         if delay and arrival.complete and message.id not in self._heads:
             waste_quota.refund_deferred(self._core.local, self._tx, self._peer.id, message.files)
         return delay
+
+    def _repeats(self, arrival: Arrival, head: Head) -> bool:
+        """A host that went back in time during a send signs the client's retry anew, with a later time."""
+        if head.digest == records.digest(arrival.signed):
+            return True
+        if head.size != size_of(arrival.message, arrival.signed):  # A short message must cost no long read.
+            return False
+        self._filing.flush()
+        first = messages.readable(messages.records(self._tx, [head.seq])[head.seq])
+        return first is not None and replace(first, sent_at=arrival.message.sent_at) == arrival.message
 
     def _judge(self, arrival: Arrival, to: Recipient) -> Mailbox | Parked | Reason | Delay | None:
         """Return its place, a reason to refuse it for good, a delay, or None if it was cancelled first."""

@@ -189,6 +189,18 @@ async def test_an_id_that_comes_again_is_stored_once_and_keeps_its_content(two, 
     assert await bob.unread() == []
 
 
+async def test_a_send_that_is_signed_again_after_a_rollback_is_the_same_message(two, autojump_clock):
+    a, b, _, bob = two
+    a.cluster.net.partition(a.ip, b.ip)
+    same = new_id("m")
+    first, again = (a.letter(b, BOB, id=same, sent_at=a.now() + later) for later in (0, 2000))
+    await a.offer(b, first, again)
+    [(receipt,)] = await b.sql("SELECT record FROM outbox ORDER BY seq DESC LIMIT 1")
+    assert [one.state for one in records.read(receipt).deliveries] == ["delivered", "delivered"]
+    assert await bob.unread() == [same]
+    assert await b.sql("SELECT record FROM messages WHERE id = ?", same) == [(first,)]
+
+
 async def test_a_host_cannot_take_another_hosts_id_first(two, c, autojump_clock):
     _, b, ann, bob = two
     same = new_id("m")
