@@ -9,7 +9,7 @@ from ax.protocol.errors import AxError, ErrorCode
 from ax.protocol.requests.mail import AwaitArrival
 from axd.delivery.core import Core
 from axd.delivery.failure_reports import awaiting
-from axd.mail.refusals import refusal
+from axd.mail.refusals import check_timeout, refusal
 from axd.mail.views import Views
 from axd.store.hosts.mailboxes import Mailbox
 from axd.store.mail import deliveries
@@ -37,8 +37,7 @@ async def wait(core: Core, sender: Mailbox | None, request: AwaitArrival) -> res
             raise refusal(reason, first["to"], first["choices"], head.id)
         return sent
 
-    if not request.timeout >= 0:
-        raise AxError("usage", "A timeout cannot be negative.", "Give 0 for no limit.")
+    check_timeout(request.timeout)
     deadline = trio.current_time() + (request.timeout or math.inf)
     with awaiting(core, [request.id]), core.signals.watch(("message", request.id)) as watch:
         while True:

@@ -35,6 +35,11 @@ def check_attention(level: str) -> None:
         raise AxError("usage", message, f"Choose from {', '.join(ATTENTIONS)}.")
 
 
+def check_timeout(seconds: float | None) -> None:
+    if not (seconds or 0) >= 0:  # This refuses NaN too.
+        raise AxError("usage", "A timeout cannot be negative.", "Give 0 for no limit.")
+
+
 def refusal(reason: Reason, address: str, choices: list[str], message_id: str | None = None) -> AxError:
     """Return the error for a recipient that its host refuses.
 

@@ -20,7 +20,7 @@ from axd.delivery.failure_reports import awaiting
 from axd.delivery.naming import Names
 from axd.mail.fetcher import Fetcher
 from axd.mail.portions import Room
-from axd.mail.refusals import ATTENTIONS, check_attention
+from axd.mail.refusals import ATTENTIONS, check_attention, check_timeout
 from axd.mail.replies import Replies
 from axd.mail.views import Views
 from axd.sessions import takeover
@@ -49,8 +49,7 @@ async def wait(
     """Any number of `is_shared` waiters may peek at once, since a remote reader can vanish unnoticed."""
     scope = Scope(core.local.id, [mailbox.id])
     check_attention(request.min_attention)
-    if not (request.timeout or 0) >= 0:
-        raise AxError("usage", "A timeout cannot be negative.", "Give 0 for no limit.")
+    check_timeout(request.timeout)
     deadline = trio.current_time() + (request.timeout or math.inf)
     asked = None
     if (reply_to := request.reply_to) is not None:

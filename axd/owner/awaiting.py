@@ -16,6 +16,7 @@ from axd.delivery import states
 from axd.delivery.core import Core
 from axd.delivery.filing import size_of
 from axd.delivery.reach import Unanswered
+from axd.mail.refusals import check_timeout
 from axd.mail.views import Views
 from axd.owner import feed_items
 from axd.store.mail import deliveries, history
@@ -34,6 +35,7 @@ async def answer(core: Core, request: AwaitAnswer) -> results.Message:
             (Host(views.names.host(host), views.names.peer(host)), reply) for reply, host in named.items()
         ]
 
+    check_timeout(request.timeout)
     trouble = ""
     with (
         trio.move_on_after(request.timeout or math.inf),

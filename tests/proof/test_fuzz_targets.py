@@ -63,6 +63,7 @@ def with_prompt_input(text):
         ("codex_record", b'{"type": "session_meta", "payload": {"cwd": "\\u0000"}}'),
         ("codex_record", b'{"other": ' + b"[" * 5000),
         ("owners_answer", with_prompt_input("{not JSON")),
+        ("local_request", msgpack.packb(["0.4.0", "AwaitAnswer", [None, {}], ["m_a", -1]])),
     ],
     ids=[
         "an empty label",
@@ -71,6 +72,7 @@ def with_prompt_input(text):
         "NUL in a folder",
         "deep",
         "a prompt not in JSON",
+        "a negative timeout",
     ],
 )
 def test_an_input_that_once_failed_fails_no_more(name, data):

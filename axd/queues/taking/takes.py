@@ -19,6 +19,7 @@ from axd.delivery.core import Core
 from axd.delivery.reach import Unanswered
 from axd.mail.fetcher import Fetcher
 from axd.mail.portions import Room
+from axd.mail.refusals import check_timeout
 from axd.queues import queries
 from axd.queues.taking.asking import Asker, Place, as_taker
 from axd.queues.taking.renewing import Renewer
@@ -58,8 +59,7 @@ class Takes:
     ) -> results.Message:
         if not _TOKEN.fullmatch(request.token):
             raise AxError("protocol_error", f"{request.token[:80]!r} is not a lease's token.")
-        if not (request.timeout or 0) >= 0:
-            raise AxError("usage", "A timeout cannot be negative.", "Give 0 for no limit.")
+        check_timeout(request.timeout)
         core, place = self._core, await self._asker.locate(request.queue)
 
         def keep(tx: Transaction) -> tuple[Lease, results.Message]:
