@@ -64,6 +64,7 @@ def with_prompt_input(text):
         ("codex_record", b'{"other": ' + b"[" * 5000),
         ("owners_answer", with_prompt_input("{not JSON")),
         ("local_request", msgpack.packb(["0.4.0", "AwaitAnswer", [None, {}], ["m_a", -1]])),
+        ("claude_record", b'{"other": ' + b"[" * 5000),
     ],
     ids=[
         "an empty label",
@@ -73,6 +74,7 @@ def with_prompt_input(text):
         "deep",
         "a prompt not in JSON",
         "a negative timeout",
+        "a deep session file",
     ],
 )
 def test_an_input_that_once_failed_fails_no_more(name, data):

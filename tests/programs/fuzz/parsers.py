@@ -184,7 +184,8 @@ _STATE = adapter._State("2.1", 1, "/srv/inbox", "waiting", "permission", "%1")
 
 @target(json.dumps(msgspec.to_builtins(_SESSION) | msgspec.to_builtins(_STATE)))
 def claude_record(data):
-    with suppress(msgspec.DecodeError, ValueError):  # which its caller turns into a `HarnessError`
+    # Its caller turns these into a `HarnessError`.
+    with suppress(msgspec.DecodeError, ValueError, RecursionError):
         adapter._parse(str(_saved("record", data)), "", _PROCESS)
 
 
