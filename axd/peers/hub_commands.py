@@ -82,7 +82,7 @@ async def remove_hub(core: Core, pool: HubPool, request: RemoveHub) -> results.H
 
 
 async def _refresh(pool: HubPool) -> None:
-    """This outlasts a caller who has gone, but a store that keeps failing must not delay the daemon's end."""
+    """Follow the stored hubs even if the caller has gone. Give up in time, so that the daemon can stop."""
     with trio.move_on_after(_SETTLE_SECONDS, shield=True):
         await pool.refresh()
 

@@ -109,7 +109,10 @@ class Admission:
         return delay
 
     def _repeats(self, arrival: Arrival, head: Head) -> bool:
-        """A host that went back in time during a send signs the client's retry anew, with a later time."""
+        """Say whether this is the stored message again, apart from its time of sending.
+
+        A host that went back in time during a send signs the client's retry anew, with a later time.
+        """
         if head.digest == records.digest(arrival.signed):
             return True
         if head.size != size_of(arrival.message, arrival.signed):  # A short message must cost no long read.
