@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import select
 import socket
 from typing import Any
 
@@ -204,13 +205,11 @@ class Connection:
                 self._unread -= 1
                 if "error" in answer:
                     return False
-            sock.settimeout(0)
-            sock.recv(1, socket.MSG_PEEK)
-        except BlockingIOError:
-            return True
         except (OSError, AxError):
-            pass
-        return False
+            return False
+        news = select.poll()
+        news.register(sock, select.POLLIN)
+        return not news.poll(0)
 
     def _shut(self, how: int) -> None:
         self._aborted = True

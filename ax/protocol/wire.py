@@ -31,13 +31,15 @@ CALLER_VARIABLES = ("HOME", *CONFIG_VARIABLES, *SESSION_VARIABLES)
 def frame(value: object, unicode_errors: str = "strict") -> bytes:
     import msgpack
 
-    payload = msgpack.packb(value, unicode_errors=unicode_errors)
-    return _length(payload) + payload
+    return with_length(msgpack.packb(value, unicode_errors=unicode_errors))
 
 
 def plain_frame(value: object) -> bytes:
     """Do as `frame` does, without the library, for a value of None, text, bytes, lists and dicts."""
-    payload = _pack_plain(value)
+    return with_length(_pack_plain(value))
+
+
+def with_length(payload: bytes) -> bytes:
     return _length(payload) + payload
 
 

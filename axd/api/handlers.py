@@ -172,9 +172,9 @@ async def message_status(call: Call, request: mail.Status) -> object:
     if call.credential and call.credential.kind == "sender":
         return await with_look(status.status_of_sent)(call, request)
     viewers = None if request.owner else await (await call.actor()).viewers()
-    core, is_owner = call.core, await call.is_owner()
+    core, sees_text = call.core, viewers is not None or await call.is_owner()
     try:
-        return core.reader.look(lambda tx: status.status(core, tx, request, viewers, is_owner))
+        return core.reader.look(lambda tx: status.status(core, tx, request, viewers, sees_text))
     except AxError as error:
         if error.code != "unknown_message" or request.owner or not (mailbox := await _mailbox_if_any(call)):
             raise

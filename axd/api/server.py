@@ -17,7 +17,7 @@ from axd.access import checking
 from axd.api import request_table, turns
 from axd.api.call import Call, Client, Parts
 from axd.api.listening import Listener, Room
-from crypto.codec import ProtocolError, shape, unpack
+from crypto.codec import ProtocolError, encode, shape, unpack
 from crypto.records import Line
 
 log = logging.getLogger(__name__)
@@ -77,8 +77,12 @@ def _refusal(room: Room, payload: bytes | None) -> AxError | None:
 
 
 def _framed(answered: dict[str, Any]) -> bytes:
-    # A path that is not UTF-8 can be in any answer, and is better shown escaped than not at all.
-    return wire.frame(answered, unicode_errors="backslashreplace")
+    try:
+        return wire.with_length(encode(answered))  # This encoder is three times as quick as the clients'.
+    except (UnicodeEncodeError, TypeError):
+        # It takes neither a subclass of `str` nor a path that is not UTF-8. Such a path can be in any answer,
+        # and is better shown escaped than not at all.
+        return wire.frame(answered, unicode_errors="backslashreplace")
 
 
 async def answer(parts: Parts, client: Client, payload: bytes) -> dict[str, Any]:

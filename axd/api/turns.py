@@ -20,29 +20,29 @@ async def serve(stream: trio.SocketStream, respond: Callable[[bytes | None], Awa
 
     If the client goes first, the call that is under way is cancelled.
     """
-    buffer, reading, answering = bytearray(), trio.StrictFIFOLock(), trio.StrictFIFOLock()
+    buffer, ready = bytearray(), trio.lowlevel.ParkingLot()
+
+    async def swap() -> None:
+        """Wait until the other task has finished its part too. The one that comes second goes on at once."""
+        if not ready.unpark():
+            await ready.park()
 
     async def take_turn() -> bool:
-        async with reading:
-            payload = await _next_frame(stream, buffer)
-            try:
-                answering.acquire_nowait()  # Unlike `acquire`, this lets no other task go first.
-            except trio.WouldBlock:
-                await answering.acquire()
-        try:
-            return await respond(payload)
-        finally:
-            answering.release()
+        payload = await _next_frame(stream, buffer)
+        await swap()
+        return await respond(payload)
 
-    async def take_turns() -> None:
+    async def take_turns(reads_first: bool) -> None:
         with contextlib.suppress(*GONE):
+            if not reads_first:
+                await swap()
             while await take_turn():  # A frame can have 20 MiB, so none is kept past its turn.
-                pass
+                await swap()
         nursery.cancel_scope.cancel()
 
     async with trio.open_nursery() as nursery:
-        nursery.start_soon(take_turns)
-        await take_turns()
+        nursery.start_soon(take_turns, False)
+        await take_turns(True)
 
 
 async def _next_frame(stream: trio.SocketStream, buffer: bytearray) -> bytes | None:

@@ -16,13 +16,13 @@ _RECENT_MS = limits.LIFETIME_SECONDS * 1000
 
 
 def status(
-    core: Core, tx: Transaction, request: Status, viewers: list[Mailbox] | None, is_owner: bool
+    core: Core, tx: Transaction, request: Status, viewers: list[Mailbox] | None, sees_text: bool
 ) -> results.Status:
-    """Look among the `viewers`' mail or, with None, among all mail, whose text only the owner sees."""
+    """Look among the `viewers`' mail or, with None, among all mail."""
     scope = None if viewers is None else Scope(core.local.id, [one.id for one in viewers])
     views = Views(core, tx)
     found = views.status(views.find(request.id, scope), scope)
-    return found if scope or is_owner else without_text(found)
+    return found if sees_text else without_text(found)
 
 
 def of_taken_task(core: Core, tx: Transaction, mailbox: Mailbox, request: Status) -> results.Status | None:
