@@ -4,6 +4,8 @@ import contextlib
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
+from msgspec import Struct
+from msgspec.structs import astuple
 from sqlalchemy import ColumnElement, bindparam, exists, func, select
 
 from axd.store.facts import LAST_ARRIVAL
@@ -18,8 +20,8 @@ _REPLIES_RECALLED = 100
 _MOST_SHARERS = 1000  # No more IDs than this may share a prefix that names a message.
 
 
-class Head(NamedTuple):
-    """A head is a message's row without its record."""
+class Head(Struct, frozen=True, order=True):
+    """A head is a message's row without its record. Heads sort by `seq`."""
 
     seq: int
     id: str
@@ -67,13 +69,13 @@ def _sent_or_received(
     return (is_theirs(_m.sender.concat("")) & (_m.origin == host)) | received
 
 
-HEADS: Query = select(*(_m[name] for name in Head._fields))
+HEADS: Query = select(*(_m[name] for name in Head.__struct_fields__))
 _LAST = select(func.coalesce(func.max(_m.seq), 0))
 _LAST_NUMBER = Prepared(select(func.max(_LAST.scalar_subquery(), func.coalesce(LAST_ARRIVAL.in_query(), 0))))
 _BY_SEQS = Prepared(HEADS.where(among(_m.seq, "seqs")))
 _BY_IDS = Prepared(HEADS.where(among(_m.id, "ids"), _m.origin == bindparam("origin")))
 _RECORDS = Prepared(select(_m.seq, _m.record).where(among(_m.seq, "seqs")))
-_INSERT = Bulk(messages.insert(), (*Head._fields, "record"))
+_INSERT = Bulk(messages.insert(), (*Head.__struct_fields__, "record"))
 
 # `|| ''` keeps the planner off the sender's index, which may span the whole store.
 _FROM_SENDER = (
@@ -104,7 +106,7 @@ _OWN_WITH_PREFIX = Prepared(
 
 
 def heads(tx: Transaction, query: Prepared | Query, **values: object) -> list[Head]:
-    return [Head._make(row) for row in select_rows(tx, query, **values)]
+    return [Head(*row) for row in select_rows(tx, query, **values)]
 
 
 def within(scope: Scope) -> ColumnElement[bool]:
@@ -126,7 +128,7 @@ def last_number(tx: Transaction) -> int:
 
 
 def insert(tx: Transaction, rows: Iterable[tuple[Head, bytes | None]]) -> None:
-    _INSERT.run(tx, [(*head, record) for head, record in rows])
+    _INSERT.run(tx, [(*astuple(head), record) for head, record in rows])
 
 
 def keep_record(tx: Transaction, seq: int, record: bytes) -> None:

@@ -60,7 +60,7 @@ def find(db: Connection, text: str, scope: Scope, before: int | None, limit: int
     # As one statement, this would search the index again for each unread message whose body matches.
     anywhere = db.execute(query.where(own | fetched), {"words": words}).all()
     in_header = db.execute(query, {"words": f"subject : ({words})"}).all()
-    return sorted({Head._make(row) for row in (*anywhere, *in_header)}, reverse=True)[:limit]
+    return sorted({Head(*row) for row in (*anywhere, *in_header)}, reverse=True)[:limit]
 
 
 def _spaced(text: str) -> str:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, and_, exists, false, func, select, true, union_all
 
-from axd.store.mail.messages import HEADS, Head
+from axd.store.mail.messages import HEADS, Head, heads
 from axd.store.schema import deliveries, events, listings, mailboxes, messages
 from axd.store.writer import Transaction
 from crypto.records import Target
@@ -50,7 +50,7 @@ def newest(db: Connection, chosen: Filter, before: int | None, limit: int) -> li
     parties = (chosen.sender, chosen.recipient, *(chosen.between or ()))
     if any(one.name == "owner" for one in parties) and not _knows_a_mailbox_named_owner(db):
         query = query.where(_m.seq.in_(_MAYBE_THE_OWNERS))
-    return [Head._make(row) for row in db.execute(query.order_by(_m.seq.desc()).limit(limit))]
+    return [Head(*row) for row in db.execute(query.order_by(_m.seq.desc()).limit(limit))]
 
 
 def flows(db: Connection, chosen: Filter) -> list[Flow]:
@@ -88,10 +88,8 @@ def following(
         last_event = seq
         if event != "left":
             happened[message] = "stored" if message > cursor[0] else event
-    heads = map(
-        Head._make, tx.db.execute(HEADS.where(_m.seq.in_(happened), _passes(chosen)).order_by(_m.seq))
-    )
-    return [(head, happened[head.seq]) for head in heads], (last_message, last_event)
+    found = heads(tx, HEADS.where(_m.seq.in_(happened), _passes(chosen)).order_by(_m.seq))
+    return [(head, happened[head.seq]) for head in found], (last_message, last_event)
 
 
 def _knows_a_mailbox_named_owner(db: Connection) -> bool:
