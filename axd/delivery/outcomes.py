@@ -75,7 +75,7 @@ def latest(tx: Transaction, message: int) -> dict[int, history.Marking]:
 
 def withdraw(tx: Transaction, rows: list[Delivery]) -> None:
     """Close these requests, because their asker no longer wants an answer."""
-    history.add_events(tx, ((row, "withdrawn") for row in rows if row.open))
+    history.add_events(tx, ((row.key, "withdrawn") for row in rows if row.open))
     _close(tx, rows)
 
 

@@ -4,7 +4,7 @@ Whatever changes a delivery's state comes here, so the history, the receipt, the
 the report to the sender are always committed with the change itself.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple, cast
 
 from ax.protocol.results import EventName
@@ -13,7 +13,7 @@ from axd.delivery import control_records, failure_reports, outcomes
 from axd.delivery.core import Core
 from axd.delivery.states import STAGES, Event, Stage, after
 from axd.store.hosts import peers
-from axd.store.mail import deliveries, handovers, history, parking
+from axd.store.mail import deliveries, handovers, history, outgoing, parking
 from axd.store.mail.deliveries import Delivery, NoticeState
 from axd.store.writer import Transaction
 from crypto.records import Reason, TaskState
@@ -43,7 +43,7 @@ def apply(core: Core, tx: Transaction, moves: list[Move]) -> list[Delivery]:
     changed = [new for _, new in changes]
     deliveries.save(tx, changed)
     happened = [(new, _history_name(move.event, new)) for move, new in changes]
-    history.add_events(tx, happened)
+    history.add_events(tx, ((row.key, name) for row, name in happened))
     for name in dict.fromkeys(name for _, name in happened):
         tx.log(name, (row.id for row, its_name in happened if its_name == name))
 
@@ -61,6 +61,25 @@ def apply(core: Core, tx: Transaction, moves: list[Move]) -> list[Delivery]:
     lost = [new for new in changed if new.origin == core.local.id and new.state in outcomes.LOST]
     outcomes.retract(core.local, tx, lost)
     return changed
+
+
+def deliver_waiting(
+    local: LocalHost, tx: Transaction, host: str, reasons: Mapping[tuple[str, int], Reason | None]
+) -> set[tuple[str, int]]:
+    """Do as `apply` would with `DELIVERED`, for those of these IDs and positions that wait for `host`.
+
+    Return which they were. Nearly all remote mail makes this move, and nothing follows from it but its
+    history, so no row is read whole.
+    """
+    found = outgoing.keys_of(tx, local.id, host, {name for name, _ in reasons})
+    keys = {place: found[place] for place in reasons if place in found}
+    if keys:
+        outgoing.deliver(tx, {keys[place]: reasons[place] for place in keys}, _dial_count(local, tx, host))
+        history.add_events(tx, ((key, "delivered") for key in keys.values()))
+        tx.log("delivered", (name for name, _ in keys))
+    for name, _ in keys:
+        tx.announce(("message", name))
+    return set(keys)
 
 
 def explain(

@@ -76,6 +76,7 @@ class Composer:
         self._placer = Placer(core.local, tx, None, found)
         self._filing = Filing(core, tx)
         self._task_targets = task_replies.QueueFinder(core.local, tx)
+        self._results: dict[tuple[object, ...], results.Sent] = {}
         self.done: Task | None = None
         """A queue sets this before it passes on a result, which then says who did the task."""
         self._key: SigningKey = core.local.key
@@ -150,7 +151,11 @@ class Composer:
         if draft.answers in self._answered:
             self._filing.flush()
             owner_questions.note_answer(self._core, self._tx, message, rows)
-        return self._sent(head, message, rows, duplicate=False)
+        # New messages whose rows are alike have the same result, apart from their IDs.
+        alike = (files, message.result, *(row.shared for row in rows))
+        if (sent := self._results.get(alike)) is None:
+            sent = self._results[alike] = self._sent(head, message, rows, duplicate=False)
+        return {**sent, "id": head.id, "thread": head.root}
 
     def _sent(self, head: Head, message: Message, rows: list[Delivery], *, duplicate: bool) -> results.Sent:
         sent = self._views.sent(head, rows, duplicate=duplicate)

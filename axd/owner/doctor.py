@@ -23,7 +23,7 @@ from axd.peers.routes.hub_reconnect import HubPool
 from axd.sessions.attaching import SessionTracker
 from axd.store import facts
 from axd.store.hosts import mailboxes, pauses, peers
-from axd.store.mail import deliveries
+from axd.store.mail import deliveries, outgoing
 from axd.store.opening import connect
 from axd.store.writer import RECOVERY, Transaction
 from crypto.identity import KEY_FILE, DamagedIdentity, load_identity
@@ -128,7 +128,7 @@ def _peers(core: Core, tx: Transaction, silent: dict[str, str]) -> Iterator[Chec
         yield _check("fleet", "ok", f"this host is {'a worker' if fleet.role == 'worker' else 'an own host'}")
     for peer in peers.paired(tx):
         is_linked = peer.id in core.reach.links
-        if core.reach.is_on_demand(peer.id) and not (is_linked or deliveries.waiting(tx, peer.id, 0, 1)):
+        if core.reach.is_on_demand(peer.id) and not (is_linked or outgoing.waiting(tx, peer.id, 0, 1)):
             yield _check("peers", "ok", f"{_named(peer)} is linked when needed")
         elif not is_linked:
             yield from _unlinked(core, tx, peer, silent.get(peer.id))
@@ -150,7 +150,7 @@ def _unlinked(core: Core, tx: Transaction, peer: peers.Peer, silence: str | None
     for key in filter(carrier_of, troubles):
         detail = f"Mail for {peer.alias} cannot go by {names.route(key)}: {troubles[key]}."
         yield _check("peers", "warning", detail, "Check ax on the carrier.")
-    ways, count = " and ".join(map(names.route, taking)), deliveries.count_waiting(tx, peer.id, _COUNTED + 1)
+    ways, count = " and ".join(map(names.route, taking)), outgoing.count(tx, peer.id, _COUNTED + 1)
     queued = f"over {_COUNTED}" if count > _COUNTED else count
     if taking and silence:
         detail = f"{_named(peer)} is not reached by {ways}, which keeps its mail: {silence}; {queued} queued."

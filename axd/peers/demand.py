@@ -11,7 +11,7 @@ from axd.peers.exchange import bookmarks
 from axd.peers.roster import news
 from axd.store.facts import Fleet
 from axd.store.hosts.peers import Peer
-from axd.store.mail import deliveries, outbox
+from axd.store.mail import outbox, outgoing
 from axd.store.writer import Transaction
 from crypto.records import BookmarkCheck, Listing
 
@@ -83,7 +83,7 @@ async def run(core: Core, demand: Demand) -> None:
         return [
             host
             for host in sorted(hosts)
-            if deliveries.waiting(tx, host, 0, 1) or outbox.owes_other_than(tx, host, quiet)
+            if outgoing.waiting(tx, host, 0, 1) or outbox.owes_other_than(tx, host, quiet)
         ]
 
     considered: set[str] = set()

@@ -21,7 +21,7 @@ from axd.peers.routes.active import Routes
 from axd.peers.terms import named_peer, with_terms
 from axd.store.hosts import parcels, peers
 from axd.store.hosts.peers import Peer
-from axd.store.mail import deliveries
+from axd.store.mail import outgoing
 from axd.store.writer import Transaction
 
 _CARRIER_SECONDS = 2
@@ -88,7 +88,7 @@ async def described(core: Core, choose: Callable[[Transaction], list[Peer]]) -> 
 
     def count(tx: Transaction) -> None:
         for one in items:
-            one["queued"] = deliveries.count_waiting(tx, one["id"])
+            one["queued"] = outgoing.count(tx, one["id"])
             one["carried"] = parcels.count_for(tx, one["id"]) if one["carry"] else 0
 
     await core.read(count)

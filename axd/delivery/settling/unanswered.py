@@ -28,7 +28,7 @@ def of(core: Core, tx: Transaction, mailbox: str) -> list[Delivery]:
 
 
 def note_reminder(tx: Transaction, rows: list[Delivery]) -> None:
-    history.add_events(tx, ((row, "reminded") for row in rows))
+    history.add_events(tx, ((row.key, "reminded") for row in rows))
 
 
 def was_reminded(tx: Transaction, row: Delivery) -> bool:

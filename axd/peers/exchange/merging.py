@@ -69,7 +69,10 @@ def merge(core: Core, tx: Transaction, host: str, signed: Sequence[tuple[Control
         waste_quota.check(core.local, tx, host)
         waste_quota.charge(tx, host, wasted)
     for some in _rounds(standings):
-        _receive(core, tx, host, some)
+        plain = {place: one.reason for place, one in some.items() if _says_only_delivered(one)}
+        moved = transitions.deliver_waiting(core.local, tx, host, plain) if plain else set()
+        if rest := [one for place, one in some.items() if place not in moved]:
+            _receive(core, tx, host, rest)
 
 
 def _tidied(standing: Standing) -> Standing:
@@ -80,15 +83,19 @@ def _tidied(standing: Standing) -> Standing:
     return replace(standing, reason=replace(standing.reason, choices=choices))
 
 
-def _rounds(standings: list[Standing]) -> list[list[Standing]]:
-    """Split the standings into ordered batches, in none of which a delivery appears twice."""
+def _rounds(standings: list[Standing]) -> list[dict[tuple[str, int], Standing]]:
+    """Split the standings into ordered batches, each of which has them by their ID and position."""
     rounds: list[dict[tuple[str, int], Standing]] = []
     for standing in standings:
         key = (standing.id, standing.position)
         if not rounds or key in rounds[-1] or len(rounds[-1]) == 512:
             rounds.append({})
         rounds[-1][key] = standing
-    return [list(some.values()) for some in rounds]
+    return rounds
+
+
+def _says_only_delivered(standing: Standing) -> bool:
+    return standing.state == "delivered" and not standing.revision and standing.task is None
 
 
 def _receive(core: Core, tx: Transaction, host: str, standings: list[Standing]) -> None:

@@ -20,7 +20,7 @@ from axd.peers.exchange.owed import Batch, Mail
 from axd.peers.exchange.uploads import Uploads
 from axd.store import facts
 from axd.store.mail import outbox
-from axd.store.mail.deliveries import Delivery
+from axd.store.mail.outgoing import Waiting
 from axd.store.writer import Transaction
 from crypto.codec import ProtocolError
 from crypto.records import Bookmark, Reason, Target
@@ -172,5 +172,5 @@ class Outbox:
         return [rows for rows in mail if _pair(rows) not in self._stalled]
 
 
-def _pair(rows: list[Delivery]) -> _Pair | None:
+def _pair(rows: list[Waiting]) -> _Pair | None:
     return (rows[0].sender, rows[0].target) if len(rows) == 1 else None

@@ -10,8 +10,8 @@ from axd.delivery.core import Core
 from axd.delivery.states import Event
 from axd.peers.exchange import bookmarks
 from axd.peers.exchange.frames import RECORDS_IN_A_FRAME
-from axd.store.mail import deliveries, messages, outbox
-from axd.store.mail.deliveries import Delivery
+from axd.store.mail import messages, outbox, outgoing
+from axd.store.mail.outgoing import Waiting
 from axd.store.writer import Transaction
 from crypto.records import Bookmark
 
@@ -19,7 +19,7 @@ _FRAME_BYTES = 384 * 1024  # A control record waits behind at most one window of
 _ROWS = 257  # This is more deliveries than one message can have.
 _CONTROL_ROWS = 64
 
-Mail = list[list[Delivery]]  # Each inner list has one message's deliveries to one host.
+Mail = list[list[Waiting]]  # Each inner list has one message's deliveries to one host.
 
 
 class Batch(NamedTuple):
@@ -40,20 +40,21 @@ def control(core: Core, tx: Transaction, host: str, after: int) -> Batch:
 
 def mail(core: Core, tx: Transaction, host: str, after: int, choose: Callable[[Mail], Mail]) -> Batch:
     """Return the next mail, and mark it as "may have left". `choose` leaves out what is not to go now."""
-    found = deliveries.waiting(tx, host, after, _ROWS)
+    found = outgoing.waiting(tx, host, after, _ROWS)
+    groups = [list(rows) for _, rows in itertools.groupby(found, lambda row: row.message)]
     if more := len(found) == _ROWS:  # The limit may have cut the last message's rows short.
-        found = [item for item in found if item[0].message != found[-1][0].message]
-    sizes = {row.message: size for row, size in found}
-    groups = (list(rows) for _, rows in itertools.groupby((row for row, _ in found), lambda row: row.message))
-    due = choose([rows for rows in groups if (rows[0].expires_at or 0) > tx.now])
+        groups.pop()
+    last = groups[-1][0].message if groups else after
+    due = choose([rows for rows in groups if rows[0].expires_at > tx.now])
     if not due:
-        return Batch(max(sizes, default=after), {}, [], more)
-    due = due[: _in_one_frame([sizes[rows[0].message] for rows in due])]
-    transitions.advance(core, tx, (row for rows in due for row in rows if not row.uncertain), Event.LEFT)
+        return Batch(last, {}, [], more)
+    due = due[: _in_one_frame([rows[0].size for rows in due])]
+    if unmarked := [row.message for rows in due for row in rows if not row.uncertain]:
+        transitions.advance(core, tx, outgoing.whole(tx, host, unmarked), Event.LEFT)
     seqs = [rows[0].message for rows in due]
     signed = messages.records(tx, seqs)
     # A record that is missing or damaged is offered all the same: the peer's deferral sets it aside.
-    return Batch(seqs[-1], {seq: signed[seq] or b"" for seq in seqs}, due, more or seqs[-1] < max(sizes))
+    return Batch(seqs[-1], {seq: signed[seq] or b"" for seq in seqs}, due, more or seqs[-1] < last)
 
 
 def _in_one_frame(sizes: list[int]) -> int:

@@ -9,6 +9,7 @@ from axd.peers.routes.parcel_contents import NEVER_ASKS_FOR_FILES
 from axd.store.hosts.peers import Peer
 from axd.store.mail import messages
 from axd.store.mail.deliveries import Delivery
+from axd.store.mail.outgoing import Waiting
 from crypto.records import File
 
 # With these reasons, a message that is handed over again may lack its files at the destination.
@@ -18,7 +19,7 @@ _MAY_LACK_FILES = ("files", "set_aside")
 class Upload(NamedTuple):
     """This is the next piece to hand over."""
 
-    row: Delivery
+    row: Waiting
     file: File
     offset: int
 
@@ -52,7 +53,7 @@ class BulkQueue:
                 quick.append(rows)
         return _only(batch, quick)
 
-    def hold_back(self, rows: list[Delivery], serial: float) -> None:
+    def hold_back(self, rows: list[Waiting], serial: float) -> None:
         """Treat later mail of these pairs as bulk, until the route has let go of that parcel."""
         for row in rows:
             names = self._pairs.setdefault(row.sender, {})
@@ -104,20 +105,20 @@ class BulkQueue:
         for names in self._pairs.values():
             names.update({name: one._replace(serial=min(one.serial, serial)) for name, one in names.items()})
 
-    def _must_follow(self, row: Delivery) -> bool:
+    def _must_follow(self, row: Waiting) -> bool:
         names = self._pairs.get(row.sender, {})
         # A target with no name, such as a session, may mean any mailbox.
         return bool(names) and (row.target.name is None or row.target.name in names or None in names)
 
 
-def _needs_files(rows: list[Delivery], peer: Peer | None) -> bool:
+def _needs_files(rows: list[Waiting], peer: Peer | None) -> bool:
     """Say whether files go ahead. A peer that deferred their message for another cause has kept them."""
     if peer is None or peer.version == NEVER_ASKS_FOR_FILES:
         return True
     return any(map(_may_lack_files, rows))
 
 
-def _may_lack_files(row: Delivery) -> bool:
+def _may_lack_files(row: Waiting | Delivery) -> bool:
     return row.reason is None or row.reason.code in _MAY_LACK_FILES
 
 
@@ -126,7 +127,7 @@ def _files(signed: bytes) -> tuple[File, ...]:
     return message.files if message else ()
 
 
-def _only(batch: Batch, mail: list[list[Delivery]]) -> Batch:
+def _only(batch: Batch, mail: list[list[Waiting]]) -> Batch:
     return batch._replace(
         records={rows[0].message: batch.records[rows[0].message] for rows in mail}, mail=mail
     )

@@ -23,9 +23,9 @@ from axd.peers.routes.bulk_queue import BulkQueue, Upload
 from axd.peers.routes.interface import LONGEST_LIFETIME, Priority, Route, Unavailable
 from axd.peers.routes.parcel_contents import Contents, Piece
 from axd.store.hosts import peers
-from axd.store.mail import deliveries, handovers
-from axd.store.mail.deliveries import Delivery
+from axd.store.mail import handovers, outgoing
 from axd.store.mail.handovers import Handover, Lane
+from axd.store.mail.outgoing import Waiting
 from axd.store.writer import Transaction
 from transport.backoff import Backoff
 
@@ -129,7 +129,7 @@ class RouteOutbox:
         stored = handovers.stored(tx, self._lane, list(control.records), control=True)
         unstored = {seq: record for seq, record in control.records.items() if seq not in stored}
         mail = owed.mail(core, tx, host, self._mail_cursor, lambda due: self._for_one_parcel(tx, due))
-        oldest = next((row.message for row, _ in deliveries.waiting(tx, host, 0, 1)), 0)
+        oldest = next((row.message for row in outgoing.waiting(tx, host, 0, 1)), 0)
         return _Due(control._replace(records=unstored), mail, self._next_bulk(tx), oldest)
 
     def _next_bulk(self, tx: Transaction) -> Batch | Upload | None:
@@ -175,7 +175,7 @@ class RouteOutbox:
         row, file, offset = upload
         data = await uploads.read_chunk(self._core, self._host, row.message, file, offset, check=not offset)
         if data:
-            lifetime = self._until(row.expires_at or 0)
+            lifetime = self._until(row.expires_at)
             await self._send(Contents(piece=Piece(file, offset, data)), lifetime, None, Priority.BULK)
         # If the file cannot be read, its message goes all the same, and so the file is tried at each review.
         self.bulk.note_sent(file, offset + len(data) if data else file.size)
@@ -231,5 +231,5 @@ async def sweep(core: Core) -> None:
                 await watch.wait()
 
 
-def _deadline(rows: list[Delivery]) -> int:
-    return rows[0].expires_at or 0
+def _deadline(rows: list[Waiting]) -> int:
+    return rows[0].expires_at

@@ -66,6 +66,11 @@ class Delivery(NamedTuple):
     def key(self) -> Key:
         return self.message, self.position
 
+    @property
+    def shared(self) -> tuple[object, ...]:
+        """Return the stored values that the rows of a batch mostly have in common."""
+        return self[_FIXED:_ARRIVAL] + self[_ARRIVAL + 1 :]
+
     def as_task(self) -> Task:
         assert self.task, "the caller has looked"
         return Task(state=self.task, tries=self.tries, taken_by=self.taken_by)
@@ -80,10 +85,10 @@ _d, _m = deliveries.c, messages.c
 _IN_DOUBT = ((_d.state == "waiting") | (_d.state == "expired")) & (
     _d.message <= facts.MAY_HAVE_LEFT.in_query()
 )
-_UNCERTAIN = case((_IN_DOUBT, true()), else_=_d.uncertain)
+UNCERTAIN = case((_IN_DOUBT, true()), else_=_d.uncertain)
 ROWS: Query = select(
     *(_m[name] for name in Delivery._fields[:_JOINED]),
-    *(_UNCERTAIN if name == "uncertain" else _d[name] for name in Delivery._fields[_JOINED:]),
+    *(UNCERTAIN if name == "uncertain" else _d[name] for name in Delivery._fields[_JOINED:]),
 ).join_from(deliveries, messages, _d.message == _m.seq)
 
 # The rows of a batch mostly differ only in their message, so these write all that are otherwise alike.
@@ -106,9 +111,6 @@ _SAVE = Prepared(
 _OF_SEQS = Prepared(ROWS.where(among(_d.message, "seqs")).order_by(_d.message, _d.position))
 _OF_IDS = Prepared(ROWS.where(among(_m.id, "ids"), _m.origin == bindparam("origin")))
 _PAGED = ROWS.where(_d.message > bindparam("after")).order_by(_d.message).limit(bindparam("limit"))
-_WAITING = Prepared(_PAGED.add_columns(_m.size).where(WAITING, _d.host == bindparam("host")))
-_QUEUE = select(_d.message).where(WAITING, _d.host == bindparam("host")).limit(bindparam("limit"))
-_COUNT_WAITING = Prepared(select(func.count()).select_from(_QUEUE.subquery()))
 _SOONEST = Prepared(ROWS.where(WAITING).order_by(_d.expires_at).limit(bindparam("limit")))
 _UNREAD_ROWS = (
     ROWS.where(_d.mailbox == bindparam("mailbox"), _d.unread, _d.arrival > bindparam("after"))
@@ -140,7 +142,7 @@ def rows(tx: Transaction, query: Prepared | Query, **values: object) -> list[Del
 def insert(tx: Transaction, new: Sequence[Delivery]) -> None:
     alike = defaultdict(list)
     for row in new:
-        alike[row.arrival - row.message, row[_FIXED:_ARRIVAL] + row[_ARRIVAL + 1 :]].append(row.message)
+        alike[row.arrival - row.message, row.shared].append(row.message)
     with tallies.following(tx, _arrived(new)):
         for (lateness, shared), seqs in alike.items():
             _INSERT.rows(tx, seqs=as_json(seqs), lateness=lateness, **_bound(_SHARED, shared))
@@ -188,22 +190,6 @@ def of_ids(tx: Transaction, origin: str, ids: Iterable[str]) -> dict[tuple[str, 
 
 
 # The following queries serve the host that sent the mail.
-
-
-def waiting(tx: Transaction, host: str, after: int, limit: int) -> list[tuple[Delivery, int]]:
-    """Return the deliveries that wait to go to `host`, oldest first, each with its message's size.
-
-    None may go to a host that is being removed, or overtake older mail that a restored host has lost.
-    """
-    found = _WAITING.rows(tx, host=host, after=after, limit=limit)
-    if found and any(one.of(host).get(tx) is not None for one in (facts.REOFFERING, facts.REMOVING_PEER)):
-        return []
-    return [(Delivery._make(row[:-1]), row[-1]) for row in found]
-
-
-def count_waiting(tx: Transaction, host: str, limit: int = -1) -> int:
-    """Count the host's queue. A job has to give a limit."""
-    return int(_COUNT_WAITING.rows(tx, host=host, limit=limit)[0][0])
 
 
 def soonest(tx: Transaction, limit: int) -> list[Delivery]:

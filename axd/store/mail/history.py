@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from sqlalchemy import bindparam, exists, func, select
 
 from ax.protocol.results import EventName
-from axd.store.mail.deliveries import Delivery
+from axd.store.mail.deliveries import Key
 from axd.store.prepared import Bulk, Prepared, among
 from axd.store.schema import ESCALATED, deliveries, events, messages, outcomes, tombstones
 from axd.store.writer import Transaction
@@ -60,8 +60,8 @@ _TOMBSTONES = Prepared(
 )
 
 
-def add_events(tx: Transaction, happened: Iterable[tuple[Delivery, EventName]]) -> None:
-    _ADD.run(tx, [(row.message, row.position, tx.now, event) for row, event in happened])
+def add_events(tx: Transaction, happened: Iterable[tuple[Key, EventName]]) -> None:
+    _ADD.run(tx, [(*key, tx.now, event) for key, event in happened])
 
 
 def events_of(tx: Transaction, message: int) -> list[Happening]:

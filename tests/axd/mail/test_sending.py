@@ -32,6 +32,17 @@ async def test_a_refused_draft_stores_nothing_of_its_batch(two, autojump_clock):
     assert await two.a.sql("SELECT id FROM messages") == []
 
 
+async def test_each_draft_of_a_batch_has_the_result_that_it_would_have_alone(two, autojump_clock):
+    await two.a.agent("amy")
+    await two.stop_b()
+    ways = [("b/bob", {}), ("amy", {}), ("b/bob", {"request": True}), ("b/bob", {"cc": ["amy"]})] * 2
+    drafts = [mail.Draft(new_id("m"), "text", to, **fields) for to, fields in ways]
+    together = await two.ann.call(mail.Send(drafts, settle=False))
+    for draft, result in zip(drafts, together, strict=True):
+        [alone] = await two.ann.call(mail.Send([draft._replace(id=new_id("m"))], settle=False))
+        assert result == alone | {"id": draft.id, "thread": draft.id}
+
+
 async def test_a_remote_typo_fails_at_once_and_is_not_reported_as_well(two, autojump_clock):
     error = await refused("unknown_recipient", two.ann.send("b/bobb"))
     assert (error.details["choices"], error.details["state"], error.exit_status) == (["b/bob"], "failed", 1)
