@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from ax.protocol import limits
@@ -29,6 +30,7 @@ from crypto.records import Message, Reason, Recipient, Sender, Standing, Target
 # is the target as written while no harness can say which mailbox it means.
 Pair = tuple[str | None, str | Target]
 _Decision = tuple[int, Recipient, Mailbox | Parked | Reason | None]
+_PLACES = (Mailbox, Parked)
 
 FILES = Reason(code="files", text="Its attachments are on their way.")
 _FULL = Reason(code="mailbox_full", text="The mailbox holds too much unfetched mail from this host.")
@@ -37,7 +39,7 @@ _NOT_AN_AGENTS = Reason(code="owner_only", text="A worker cannot speak as the ow
 _CONFLICT = Reason(code="id_conflict", text="A message with this ID and other content came before.")
 
 
-class Arrival(NamedTuple):
+class Arrival(Struct, frozen=True):
     message: Message
     sender: Sender | None
     signed: bytes
@@ -77,8 +79,8 @@ class Admission:
         self._tombstones = history.tombstones_of(self._tx, self._peer.id, ids)
         delays = [self._admit(arrival) for arrival in arrivals]
         self._filing.flush()
-        for message, sender, *_ in arrivals:
-            if message.parent and sender is None and self._peer.may(Privilege.SPEAK_AS_OWNER):
+        for message in (one.message for one in arrivals if one.sender is None):
+            if message.parent and self._peer.may(Privilege.SPEAK_AS_OWNER):
                 rows = deliveries.of_ids(self._tx, self._peer.id, [message.id]).values()
                 owner_questions.note_answer(self._core, self._tx, message, rows)
         control_records.issue_standings(self._core.local, self._tx, self._peer.id, self._standings)
@@ -87,23 +89,26 @@ class Admission:
 
     def _admit(self, arrival: Arrival) -> Delay | None:
         message = arrival.message
-        ours = [(position, to) for position, to in enumerate(message.to) if to.host == self._core.local.id]
+        decided: list[_Decision] = []
+        delay: Delay | None = None
         head = self._heads.get(message.id)
-        if head is not None and not self._repeats(arrival, head):
-            for at, _ in ours:
-                self._standings.append(Standing(id=message.id, position=at, state="failed", reason=_CONFLICT))
-            self._wasted += waste_quota.ROW_BYTES * len(ours)
-            return None
-
-        new = [(position, to) for position, to in ours if (message.id, position) not in self._rows]
-        self._wasted += waste_quota.ROW_BYTES * (len(ours) - len(new))
-        verdicts = [(position, to, self._judge(arrival, to)) for position, to in new]
-        decided = [(at, to, verdict) for at, to, verdict in verdicts if not isinstance(verdict, Delay)]
+        is_in_conflict = head is not None and not self._repeats(arrival, head)
+        for position, to in enumerate(message.to):
+            if to.host != self._core.local.id:
+                continue
+            if is_in_conflict:
+                self._wasted += waste_quota.ROW_BYTES
+                refused = Standing(id=message.id, position=position, state="failed", reason=_CONFLICT)
+                self._standings.append(refused)
+            elif known := self._rows.get((message.id, position)):
+                self._wasted += waste_quota.ROW_BYTES
+                self._standings.append(control_records.standing(known))
+            elif isinstance(verdict := self._judge(arrival, to), Delay):
+                delay = delay or verdict
+            else:
+                decided.append((position, to, verdict))
         if decided:
             self._file(arrival, head, decided)
-        known = (self._rows.get((message.id, position)) for position, _ in ours)
-        self._standings += [control_records.standing(row) for row in known if row]
-        delay = next((verdict for _, _, verdict in verdicts if isinstance(verdict, Delay)), None)
         if delay and arrival.complete and message.id not in self._heads:
             waste_quota.refund_deferred(self._core.local, self._tx, self._peer.id, message.files)
         return delay
@@ -175,20 +180,20 @@ class Admission:
 
     def _file(self, arrival: Arrival, head: Head | None, decided: list[_Decision]) -> None:
         message = arrival.message
-        keep = any(isinstance(verdict, Mailbox | Parked) for _, _, verdict in decided)
+        keep = any(isinstance(verdict, _PLACES) for _, _, verdict in decided)
         if head is None:
             sender = arrival.sender or ("owner" if self._peer.may(Privilege.SPEAK_AS_OWNER) else "guest")
             head = self._heads[message.id] = self._filing.add(message, arrival.signed, sender, keep=keep)
         elif keep:  # If its earlier recipients were all refused, its record was not kept then.
             self._filing.flush()
             messages.keep_record(self._tx, head.seq, arrival.signed)
-        if keep:
+        if keep and message.files:
             waste_quota.refund_accepted(self._tx, self._peer.id, message.files)
         withdrawn = (message.id, "withdrawn") in self._tombstones
         for position, to, verdict in decided:
-            if isinstance(verdict, Mailbox) and verdict.is_queue and message.result:
+            if message.result and isinstance(verdict, Mailbox) and verdict.is_queue:
                 row = tasks.file_result(self._core, self._tx, self._filing, head, message, position, verdict)
-            elif isinstance(verdict, Mailbox | Parked):
+            elif isinstance(verdict, _PLACES):
                 row = self._filing.deliver(head, position, to, verdict, withdrawn=withdrawn)
             else:
                 row = self._filing.turn_away(head, position, to, verdict)
@@ -196,3 +201,4 @@ class Admission:
                     encode([head.subject, head.kind, to.target, verdict])
                 )
             self._rows[message.id, position] = row
+            self._standings.append(control_records.standing(row))

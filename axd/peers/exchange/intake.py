@@ -9,6 +9,7 @@ from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 import trio
+from msgspec import Struct
 
 from ax.protocol import VERSION, limits
 from axd.delivery.core import Core
@@ -37,7 +38,7 @@ from crypto.records import (
 
 log = logging.getLogger(__name__)
 
-_ROWS_IN_A_STEP = 64  # These take about 3 ms, for which a client may have to wait.
+_ROWS_IN_A_STEP = 128  # These take about 5 ms, for which a client may have to wait.
 # These take under 1 ms. A thread would vie with the store's jobs for the interpreter, and double their time.
 _VERIFIED_IN_A_TURN = 8
 _CALLERS_LET_AHEAD = 2  # This is for each frame, so that busy clients cannot keep a peer's mail out.
@@ -52,7 +53,7 @@ _NOT_HANDLED = Reason(code="set_aside", text="Set aside, since that host could n
 _Lacking = tuple[tuple[File, int], ...]
 
 
-class _Offered(NamedTuple):
+class _Offered(Struct, frozen=True):
     place: int
     record: Message | Control
     sender: Sender | None
@@ -90,6 +91,7 @@ class Intake:
         self._core = core
         self._tracker = tracker
         self._peer = peer
+        self._key_of = {peer.id: peer.key}.get
         self._stretch = stretch
         self._their_bookmark: Bookmark | None = None
         self._own_bookmark: Bookmark | None = None
@@ -101,10 +103,12 @@ class Intake:
 
     def authenticate(self, signed: bytes) -> tuple[Message | Control, Sender | None]:
         """Return the record and its sender if this peer issued it for this host, and otherwise raise."""
-        record, sender = records.authenticate(signed, {self._peer.id: self._peer.key}.get)
-        if isinstance(record, Message) and any(to.host == self._core.local.id for to in record.to):
-            return record, sender
-        if isinstance(record, Control) and record.audience == self._core.local.id:
+        record, sender = records.authenticate(signed, self._key_of)
+        if isinstance(record, Message):
+            for to in record.to:
+                if to.host == self._core.local.id:
+                    return record, sender
+        elif isinstance(record, Control) and record.audience == self._core.local.id:
             return record, None
         raise ProtocolError("the record is meant for another host")
 
@@ -140,7 +144,7 @@ class Intake:
         offered, self._their_bookmark = frame.offered, frame.bookmark
         deferred = frame.deferred + await self._commit(offered)
         left = {deferral.index for deferral in deferred}
-        to_confirm = (one for one in offered if not isinstance(one.record, Message | Confirmation))
+        to_confirm = (one for one in offered if not isinstance(one.record, (Message, Confirmation)))
         digests = tuple(records.digest(one.signed) for one in to_confirm if one.place not in left)
         confirmation = Confirmation(by=self._core.local.id, audience=self._peer.id, digests=digests)
         if not digests:
@@ -250,9 +254,9 @@ class Intake:
             raise _Forbidden
         controls = [(one.record, one.signed) for one in offered if isinstance(one.record, Control)]
         arrivals = {
-            place: Arrival(record, sender, signed, not lacking.get(place))
-            for place, record, sender, signed in offered
-            if isinstance(record, Message)
+            one.place: Arrival(one.record, one.sender, one.signed, not lacking.get(one.place))
+            for one in offered
+            if isinstance(one.record, Message)
         }
         bookmarks.hear(core.local, tx, peer.id, self._their_bookmark)
         merging.merge(core, tx, peer.id, controls)

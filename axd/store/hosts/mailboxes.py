@@ -30,7 +30,7 @@ class Mailbox(NamedTuple):
 
     @property
     def is_queue(self) -> bool:
-        return (self.harness, self.workspace) == (QUEUE, NO_FOLDER)
+        return self.harness == QUEUE and self.workspace == NO_FOLDER
 
 
 class Attachment(NamedTuple):

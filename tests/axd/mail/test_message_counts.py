@@ -100,4 +100,4 @@ async def test_a_batch_to_another_host(counted, autojump_clock):
     await ann.call(mail.Send(drafts, settle=False))
     found = await counts.at_rest()
     assert (await ann.host.status(drafts[-1].id))["state"] == "delivered"
-    assert within(found, statements=904, commits=4, hops=4), found
+    assert within(found, statements=848, commits=4, hops=3), found

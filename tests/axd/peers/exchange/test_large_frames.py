@@ -25,12 +25,12 @@ async def test_a_cancellation_at_a_frames_end_is_in_time_for_its_first_message(t
 
 async def test_only_what_was_not_stored_is_deferred_when_the_disk_fills_up(two, autojump_clock):
     a, b, _, bob = two
-    ids = [new_id("m") for _ in range(100)]
+    ids = [new_id("m") for _ in range(164)]
     letters = [a.letter(b, BOB, id=one, body="x" * (900_000 if one == ids[-1] else 1)) for one in ids]
     [(pages,)] = await b.sql("PRAGMA page_count")
     await b.sql(f"PRAGMA max_page_count = {pages + 100}")
     assert await a.offer(b, *letters) == ["disk_full"] * 36
-    assert await bob.unread() == ids[:64]
+    assert await bob.unread() == ids[:128]
 
 
 async def test_a_client_that_writes_without_pause_is_let_ahead_only_twice(two, autojump_clock, nursery):
