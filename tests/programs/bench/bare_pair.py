@@ -9,7 +9,6 @@ import multiprocessing
 import os
 import shutil
 import socket
-import ssl
 import time
 
 import msgpack
@@ -22,6 +21,8 @@ from axd.store.writer import Transaction
 from crypto import records
 from crypto.identity import create_identity
 from crypto.keys import SEED_BYTES, HostKey
+from tests.programs.bench.bare import server_context
+from transport.connections.tls import joiner_context
 
 LABEL = "a bare pair that signs, verifies, and commits a message's rows at each end"
 
@@ -35,8 +36,7 @@ def sampler(stage):
     folder.mkdir()
     near, far = (shutil.copy(stage.empty_store, folder / name) for name in ("near.db", "far.db"))
     key, key_file = HostKey(os.urandom(SEED_BYTES)), create_identity(folder).path
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    context = joiner_context()
     with socket.create_server(("127.0.0.1", 0)) as listener:
         spawn = multiprocessing.get_context("spawn")
         stage.keep(spawn.Process(target=_receive, args=(listener, key_file, key.public, far)))
@@ -76,12 +76,8 @@ def _take_receipt(tx, link, rows):
 
 
 def _receive(listener, key_file, host_key, path):
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(key_file)
-    link, tx = (
-        context.wrap_socket(listener.accept()[0], server_side=True),
-        _transaction(opening.connect(str(path))),
-    )
+    link = server_context(key_file).wrap_socket(listener.accept()[0], server_side=True)
+    tx = _transaction(opening.connect(str(path)))
     link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
     for frame in msgpack.Unpacker(link):
         verified = [(records.authenticate(record, lambda _: host_key)[0], record) for record in frame]

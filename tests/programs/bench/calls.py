@@ -3,7 +3,7 @@
 from ax.calls.connection import this_caller
 from ax.protocol import VERSION, wire
 from ax.protocol.requests import mail
-from tests.programs.bench import bare
+from tests.programs.bench import bare, bare_send
 from tests.programs.bench.jetstream import JetStream
 from tests.programs.bench.results import Result, Series
 from tests.programs.bench.stage import catch_up_index, prose
@@ -17,13 +17,12 @@ def send(stage):
     a, _ = stage.pair()
     ann, jetstream, commit = stage.client(a, "ann"), JetStream(stage), bare.commit(stage)
     stage.client(a, "bob")
-    ann.send("bob", prose())
-    store = bare.signed_store(stage, a.home / "store.db")
+    store = bare_send.sampler(stage, a.home / "store.db", ann.send("bob", prose()))
     samplers = (
         lambda: timed(ann.send, "bob", prose()),
         lambda: jetstream.publish(prose()),
         lambda: commit(prose()),
-        lambda: store(prose().encode()),
+        lambda: store(prose()),
     )
     rested, hurried = _at_each_pace(stage, samplers)
     for name, pace, (ours, theirs, commits, stores), target in (
@@ -34,7 +33,7 @@ def send(stage):
         yield Result(name, f"One local `Client.send`{pace}", "ms", ours, reference=reference, **target)
         title = f"Floor: one synced commit of a small row{pace}"
         yield Result(f"{name}.floor", title, "ms", commits, reference=reference)
-        title = f"Floor: a bare server that signs, and commits a message's rows{pace}"
+        title = f"Floor: {bare_send.LABEL}{pace}"
         yield Result(f"{name}.rows", title, "ms", stores, reference=reference)
 
 

@@ -2,13 +2,13 @@
 
 import time
 
+from ax.protocol.requests.mail import AwaitArrival
 from tests.programs.bench import bare_pair, floor
 from tests.programs.bench.hcom import Hcom
 from tests.programs.bench.jetstream import JetStream
 from tests.programs.bench.results import Result, Series
 from tests.programs.bench.stage import KIB, catch_up_index, prose
 from tests.programs.bench.timing import interleave
-from tests.support.machines import eventually
 
 
 def sampler(stage, a, b, sender, recipient):
@@ -50,8 +50,9 @@ def rate(stage):
 
 
 def await_delivery(sender, last):
-    """Mail goes in order, so the last stands for all, and asking about one costs the daemon little."""
-    eventually(lambda: sender.status(last["id"])["state"] == "delivered", 400)
+    """Mail goes in order, so the last stands for all. Polling would add its pause to the time."""
+    with sender._lent() as connection:
+        connection.call(AwaitArrival(last["id"], "delivered", timeout=400), patience=None)
 
 
 def check_arrival(origin, recipient, count):
