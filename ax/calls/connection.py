@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import select
 import socket
 from typing import Any
 
@@ -14,6 +13,7 @@ from ax.protocol.errors import AxError, too_large
 from ax.protocol.path_spelling import for_daemon, from_daemon
 from ax.protocol.paths import Home
 from ax.protocol.requests import Caller
+from ax_platform.readiness import is_readable
 
 PATIENCE_SECONDS = 60
 STATUS_SECONDS = 15
@@ -207,9 +207,7 @@ class Connection:
                     return False
         except (OSError, AxError):
             return False
-        news = select.poll()
-        news.register(sock, select.POLLIN)
-        return not news.poll(0)
+        return not is_readable(sock)
 
     def _shut(self, how: int) -> None:
         self._aborted = True
