@@ -120,10 +120,14 @@ class Admission:
         """
         if head.digest == records.digest(arrival.signed):
             return True
-        if head.size != size_of(arrival.message, arrival.signed):  # A short message must cost no long read.
+        if head.size != size_of(arrival.message, arrival.signed):
             return False
         self._filing.flush()
-        first = messages.readable(messages.records(self._tx, [head.seq])[head.seq])
+        stored = messages.records(self._tx, [head.seq])[head.seq] or b""
+        if len(stored) != len(arrival.signed):  # By naming a file, a short message has caused a long read.
+            self._wasted += len(stored)
+            return False
+        first = messages.readable(stored)
         return first is not None and replace(first, sent_at=arrival.message.sent_at) == arrival.message
 
     def _judge(self, arrival: Arrival, to: Recipient) -> Mailbox | Parked | Reason | Delay | None:

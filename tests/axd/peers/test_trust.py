@@ -8,6 +8,8 @@ from ax.protocol.ids import new_id
 from ax.protocol.requests import agents, hosts, mail
 from axd.agents.local_agents import RunningSessions
 from axd.delivery.reach import Unanswered
+from axd.peers.exchange import waste_quota
+from axd.store import facts
 from axd.store.hosts import peers
 from crypto import records
 from crypto.records import Cancellation, Confirmation, Reason, Receipt, Recipient, Standing, Target
@@ -199,6 +201,18 @@ async def test_a_send_that_is_signed_again_after_a_rollback_is_the_same_message(
     assert [one.state for one in records.read(receipt).deliveries] == ["delivered", "delivered"]
     assert await bob.unread() == [same]
     assert await b.sql("SELECT record FROM messages WHERE id = ?", same) == [(first,)]
+
+
+async def test_a_short_record_that_has_a_long_one_read_is_charged_for_it(two, autojump_clock):
+    a, b, _, _ = two
+    same = new_id("m")
+    long = a.letter(b, BOB, id=same, body="x" * 500_000)
+
+    def short(size):
+        return a.letter(b, BOB, id=same, files=(records.File(name="f", size=size, sha256=bytes(32)),))
+
+    await a.offer(b, long, short(len(long) - len(short(400_000))))
+    assert await b.core.store.run(lambda tx: waste_quota._today(tx, facts.WASTE.of(a.id))) > 500_000
 
 
 async def test_a_host_cannot_take_another_hosts_id_first(two, c, autojump_clock):
