@@ -69,8 +69,10 @@ def merge(core: Core, tx: Transaction, host: str, signed: Sequence[tuple[Control
         waste_quota.check(core.local, tx, host)
         waste_quota.charge(tx, host, wasted)
     for some in _rounds(standings):
-        plain = {place: one.reason for place, one in some.items() if _says_only_delivered(one)}
-        moved = transitions.deliver_waiting(core.local, tx, host, plain) if plain else set()
+        moved = set()
+        if all(map(_says_only_delivered, some.values())):  # A mixed round keeps the order of its events.
+            reasons = {place: one.reason for place, one in some.items()}
+            moved = transitions.deliver_waiting(core.local, tx, host, reasons)
         if rest := [one for place, one in some.items() if place not in moved]:
             _receive(core, tx, host, rest)
 
