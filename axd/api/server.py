@@ -45,14 +45,18 @@ async def _converse(parts: Parts, room: Room, stream: trio.SocketStream) -> None
         return
     if uid != system.user_id():
         return
-    client = Client(pid)
+    client, precedence = Client(pid), parts.core.store.precedence
+    precedence.claim()
 
     async def respond(payload: bytes | None) -> bool:
         if refusal := _refusal(room, payload):
             await stream.send_all(wire.frame({"error": refusal.as_dict()}))
             return False
         assert payload is not None
+        precedence.claim()
         await stream.send_all(_framed(await answer(parts, client, payload)))
+        if not client.unconfirmed.fetched:  # Otherwise its confirmation is about to come.
+            precedence.release()
         return True
 
     try:
@@ -78,7 +82,7 @@ def _refusal(room: Room, payload: bytes | None) -> AxError | None:
 
 def _framed(answered: dict[str, Any]) -> bytes:
     try:
-        return wire.with_length(encode(answered))  # This encoder is three times as quick as the clients'.
+        return wire.with_length(encode(answered))  # This is quicker than the encoder that clients use.
     except (UnicodeEncodeError, TypeError):
         # It takes neither a subclass of `str` nor a path that is not UTF-8. Such a path can be in any answer,
         # and is better shown escaped than not at all.

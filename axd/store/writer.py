@@ -25,6 +25,7 @@ from sqlalchemy.exc import DBAPIError
 
 from ax.protocol.errors import AxError
 from axd.base.local_host import Offload
+from axd.base.precedence import Precedence
 from axd.base.task_signals import Signals, Topic
 from axd.store.commit_times import CommitTimes
 
@@ -140,6 +141,7 @@ class Store:
         self._standing_by: dict[_Job, Topic] = {}
         self._turn = trio.Lock()
         self.commit_times = CommitTimes()
+        self.precedence = Precedence()
 
     async def run(self, work: Callable[[Transaction], T]) -> T:
         """Run a job, and return its result once it is committed.
@@ -152,26 +154,18 @@ class Store:
         finally:
             self._callers -= 1
 
-    @property
-    def has_callers(self) -> bool:
-        """Say whether somebody is waiting in `run`, as a client's request does."""
-        return self._callers > 0
-
-    async def give_way(self) -> None:
-        """Wait until the jobs that are queued by now have been committed."""
-        async with self._turn:
-            pass
-
     async def run_steps(
         self, steps: Sequence[Callable[[T, Transaction], T]], start: T, keep: Callable[[T], None]
     ) -> None:
         """Run work that is too long for one job. Each step gets the result of the one before it.
 
-        The steps share a commit, unless somebody else comes who is waiting for one. So the first few may be
+        The steps share a commit, unless a client or another caller comes. So the first few may be
         committed even if this raises, and `keep` gets the result of each that is.
         """
         for job in _chained(steps, start):
             if job.effects is None:
+                if len(steps) > 1:
+                    await self.precedence.give_way()
                 await self._submit(job)
             keep(job.result)
 
@@ -205,7 +199,8 @@ class Store:
         finally:
             if self._standing_by.pop(job, None) is None and not job.done:
                 with trio.CancelScope(shield=True):
-                    await self.give_way()
+                    async with self._turn:  # The job's commit is under way, and ends before this.
+                        pass
             if job.effects is not None:
                 keep(job.result)
 
@@ -267,7 +262,7 @@ class Store:
         return True
 
     async def _grow(self, batch: _Batch, job: _Job) -> None:
-        """Add the jobs that stood by for this one. Then add a next step, unless a caller is waiting."""
+        """Add the jobs that stood by for this one. Then add a next step, unless somebody is waiting."""
         if job.effects is not None:
             called = [one for one, topic in self._standing_by.items() if topic in job.effects.topics]
             for one in called:
@@ -277,11 +272,11 @@ class Store:
                 batch.next_steps.append(job.next_step)
         if batch.next_steps and job is batch.jobs[-1] and not any(one.is_urgent for one in batch.jobs):
             for _ in range(_TURNS_OF_A_REQUEST):
-                if not self.has_callers:
+                if not self._callers:
                     await trio.lowlevel.checkpoint()
             if self._queue:
                 batch.take(self._queue)
-            else:
+            elif not self.precedence.is_claimed:
                 batch.jobs.append(batch.next_steps.pop(0))
 
     async def _make_durable(self, rows: int) -> None:

@@ -41,7 +41,6 @@ log = logging.getLogger(__name__)
 _ROWS_IN_A_STEP = 128  # These take about 5 ms, for which a client may have to wait.
 # These take under 1 ms. A thread would vie with the store's jobs for the interpreter, and double their time.
 _VERIFIED_IN_A_TURN = 8
-_CALLERS_LET_AHEAD = 2  # This is for each frame, so that busy clients cannot keep a peer's mail out.
 # This limits the files that are asked for before their messages are stored.
 _WANTED_BYTES = 4 * limits.FILES_BYTES
 
@@ -114,14 +113,11 @@ class Intake:
 
     async def verify(self, frame: Records) -> Verified:
         """Check the signatures. This touches no state, so it can run while the frame before is committed."""
-        offered, deferred, patience = [], [], _CALLERS_LET_AHEAD
+        offered, deferred = [], []
         for index, signed in enumerate(frame.records):
             if index and index % _VERIFIED_IN_A_TURN == 0:
                 await trio.lowlevel.checkpoint()
-                # A client's commit takes several turns of the event loop, and each would wait for this.
-                if patience and self._core.store.has_callers:
-                    patience -= 1
-                    await self._core.store.give_way()
+                await self._core.store.precedence.give_way()
             try:
                 record, sender = self.authenticate(signed)
             except TooNew as error:

@@ -99,6 +99,12 @@ async def test_a_caller_does_not_wait_for_the_remaining_steps(disk, nursery, aut
     assert disk.commits == ["abx", "cd"]
 
 
+async def test_steps_commit_early_and_pause_for_a_client_that_has_yet_to_call(disk, autojump_clock):
+    disk.seconds, began = 0, trio.current_time()
+    assert await disk.run_steps([step("a", disk.store.precedence.claim), step("b"), step("c")], "") == "abc"
+    assert (disk.commits, trio.current_time() - began) == (["a", "bc"], pytest.approx(0.01))
+
+
 async def test_background_work_costs_steps_no_further_commit(disk, nursery, autojump_clock):
     steps = [step("a", lambda: nursery.start_soon(disk.store.insist, put("x"))), step("b"), step("c")]
     assert await disk.run_steps(steps, "") == "abc"

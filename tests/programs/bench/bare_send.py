@@ -1,4 +1,4 @@
-"""A floor for a local send: what ax's released formats ask of any daemon, and none of its other rules.
+"""A floor for a local send: ax's event loop, codec, record and tables, with almost none of its rules.
 
 The server decodes the request, looks for its ID and its recipient, signs the record, commits its rows, and
 gives the result. It identifies no caller, checks no limit, team, pause or session, and writes no log.

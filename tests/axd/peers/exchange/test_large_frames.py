@@ -1,5 +1,8 @@
 """A frame that is stored in several steps has the same effect as one that is stored in one."""
 
+import pytest
+import trio
+
 from ax.protocol.ids import new_id
 from crypto.records import Cancellation, Target
 
@@ -33,15 +36,10 @@ async def test_only_what_was_not_stored_is_deferred_when_the_disk_fills_up(two, 
     assert await bob.unread() == ids[:128]
 
 
-async def test_a_client_that_writes_without_pause_is_let_ahead_only_twice(two, autojump_clock, nursery):
+async def test_a_client_goes_ahead_of_a_large_frame_but_not_of_a_small_one(two, autojump_clock):
     a, b, _, _ = two
-    store, give_way, turns = b.core.store, b.core.store.give_way, []
-    store.give_way = lambda: (turns.append(1), give_way())[1]
-
-    async def keep_writing():
-        while True:
-            await b.sql("INSERT OR REPLACE INTO facts VALUES ('busy', '')")
-
-    nursery.start_soon(keep_writing)
-    assert await a.offer(b, *(a.letter(b, BOB) for _ in range(200))) == []
-    assert len(turns) == 2
+    for count, pause in ((1, 0), (100, 0.01)):
+        began = trio.current_time()
+        b.core.store.precedence.claim()
+        assert await a.offer(b, *(a.letter(b, BOB) for _ in range(count))) == []
+        assert trio.current_time() - began == pytest.approx(pause)
