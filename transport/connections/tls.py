@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import socket
 import ssl
 from collections.abc import Iterable, Iterator
 from typing import Self
@@ -15,8 +16,9 @@ from transport.errors import LinkClosed
 # This limits what comes before a link or a pairing, which is the handshake and the first frames.
 OPENING_SECONDS = 10
 
-# Writes are cut to this size, because OpenSSL's buffer grows to the largest write and never shrinks.
-_WRITE_BYTES = 256 * 1024
+# Writes are cut to this size, because OpenSSL's buffer grows to the largest write and never shrinks. A full
+# frame of mail fits in one.
+_WRITE_BYTES = 400 * 1024
 
 
 class UnknownCertificate(LinkClosed):
@@ -78,6 +80,10 @@ class Connection:
     def __init__(self, stream: trio.abc.Stream, context: ssl.SSLContext) -> None:
         self.frames = FrameBuffer()
         self.certificate: bytes | None = None
+        if isinstance(stream, trio.SocketStream):
+            # trio lets the kernel hold only 16 KiB unsent, so a link would stand still during each store job.
+            with contextlib.suppress(AttributeError, OSError):  # Not every build of Python has the option.
+                stream.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _WRITE_BYTES)
         # Frames carry their length, so TLS's own goodbye adds nothing, and waiting for it could hang.
         self._tls = trio.SSLStream(
             stream, context, server_side=context.protocol == ssl.PROTOCOL_TLS_SERVER, https_compatible=True
