@@ -20,6 +20,8 @@ class Unconfirmed:
     parts_given: list[parts.Part] = field(default_factory=list)
     if_lost: list[Callable[[], None]] = field(default_factory=list)
     """Each of these is called if the client goes without confirming, and gives back a task."""
+    if_shown: list[Callable[[Transaction], None]] = field(default_factory=list)
+    """Each of these jobs runs once the client has confirmed, and ties a task's lease to its taker."""
 
     def add(self, more: "Unconfirmed") -> None:
         self.fetched += more.fetched
@@ -29,6 +31,9 @@ class Unconfirmed:
     async def confirm(self, core: Core) -> None:
         """Record that all of it has reached its reader."""
         keys, self.fetched, self.noticed, self.if_lost = self.fetched, [], [], []
+        while self.if_shown:
+            with trio.CancelScope(shield=True):  # The task is no longer given back if the client goes.
+                await core.commit_soon(self.if_shown.pop())
         if keys:
             await core.commit_soon(lambda tx: fetching.confirm(tx, keys))
         shown, self.parts_given = self.parts_given, []

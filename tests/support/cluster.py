@@ -149,7 +149,8 @@ class Host:
     async def call(self, request, *, confirm=True, pid=0, show=lambda data: None, **caller):
         """One request on a connection of its own, through the same bytes as a real client's.
 
-        `show` gets what was fetched before that is confirmed, as a real reader does.
+        `show` gets what was fetched before that is confirmed, as a real reader does. If `confirm` is None,
+        the client of a take neither confirms nor goes.
         """
         parts, client = self.parts, Client(pid)
         who = Caller(str(self.folder), {"HOME": str(self.folder)})._replace(**caller)
@@ -163,7 +164,10 @@ class Host:
                         tx, client.unconfirmed.fetched
                     )
                 )
-        for give_back in client.unconfirmed.if_lost if not confirm else ():
+        for job in client.unconfirmed.if_shown if confirm else ():
+            with trio.CancelScope(shield=True):
+                await parts.core.commit_soon(job)
+        for give_back in client.unconfirmed.if_lost if confirm is False else ():
             give_back()
         if "error" in answer:
             raise AxError(**answer["error"])

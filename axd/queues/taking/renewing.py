@@ -25,6 +25,7 @@ from axd.store.queues import leases
 from axd.store.queues.leases import Lease
 from axd.store.writer import Transaction
 from axd.waking.notifier import Notifier
+from axd.waking.unconfirmed import Unconfirmed
 
 _LONGEST_PAUSE_SECONDS = 10  # A taker hears of a withdrawal within this time, however long its lease.
 _KEPT_MS = limits.LIFETIME_SECONDS * 1000
@@ -50,14 +51,30 @@ class Renewer:
         self._asking: set[str] = set()
         self._to_return = defaultdict[str, dict[str, None]](dict)
         """For each host, no agent has seen the tasks of these tokens. A restart lets them run out."""
+        self._unshown: dict[str, float | None] = {}
+        """This has `Lease.started` for each token whose client has yet to confirm that it has the task."""
 
-    def begin(self, lease: Lease) -> None:
+    def begin(self, lease: Lease, unconfirmed: Unconfirmed) -> None:
+        """Renew a lease that is stored without `started`, and store that once the client has confirmed.
+
+        If the daemon dies first, the lease runs out. Its process may go on without ever having had the task.
+        """
+
+        def tie_to_process(tx: Transaction) -> None:
+            self._unshown.pop(lease.token, None)
+            if (now := leases.current(tx, lease)) and now.pid == lease.pid:
+                leases.save(tx, now._replace(started=lease.started))
+
         self._alarm.ring_within(_pause(lease))
+        if lease.pid:
+            self._unshown[lease.token] = lease.started
+            unconfirmed.if_shown.append(tie_to_process)
         if lease.pid and lease.client is None and (shells := list(_shells_around(lease.pid))):
             follow = functools.partial(self._follow_subshells, lease, shells)
             self._core.tasks.start_soon(background.until_done, "finding a taker's shell", follow)
 
     def give_back(self, host: str, token: str) -> None:
+        self._unshown.pop(token, None)
         self._to_return[host][token] = None
         self._alarm.ring_within(0)
 
@@ -144,7 +161,8 @@ class Renewer:
             return False
         if lease.pid is not None:
             mailbox = await self._core.store.insist(lambda tx: mailboxes.get(tx, lease.mailbox))
-            is_running = lease.started is not None and processes.started(lease.pid) == lease.started
+            started = lease.started or self._unshown.get(lease.token)
+            is_running = started is not None and processes.started(lease.pid) == started
             return is_running and mailbox is not None and not mailbox.removed
         attachment = await self._core.store.insist(lambda tx: mailboxes.attachment(tx, lease.mailbox))
         if (session := await self._tracker.live(attachment)) is None:

@@ -66,7 +66,7 @@ class Takes:
             lease = Lease(
                 mailbox.id, task.message.id, request.token, place.host, task.lease_ms, tx.now, *holder
             )
-            leases.add(tx, lease, task)
+            leases.add(tx, lease._replace(started=None), task)  # `Renewer.begin` says why.
             fetcher = Fetcher(core, tx, mailbox.id, room, request.save_to)
             fetcher.show_task(lease, repeat=False)
             return lease, fetcher.items[0]
@@ -82,7 +82,7 @@ class Takes:
                 raise
             self.granted[Join(mailbox.id, place.host, place.name)] += 1
         unconfirmed.if_lost.append(give_back)
-        self._renewer.begin(lease)
+        self._renewer.begin(lease, unconfirmed)
         return shown
 
     async def read_file(self, lease: Lease, number: int) -> bytes:

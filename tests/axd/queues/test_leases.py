@@ -53,6 +53,15 @@ async def test_a_taker_keeps_its_task_through_a_restart_of_its_own_daemon(scene,
     assert (await scene.tom.reply(sent["id"]))["accepted"]
 
 
+async def test_a_take_that_is_unconfirmed_when_its_daemon_ends_runs_out(scene, autojump_clock):
+    sent = await scene.sam.send("a/jobs")
+    await take(scene.tom, confirm=None)
+    await trio.sleep(600)
+    assert (await task_of(scene.sam, sent["id"]))["state"] == "taken"
+    await scene.c.restart()
+    await becomes(scene.sam, sent["id"], "open", seconds=70)
+
+
 async def test_a_result_waits_for_a_queues_host_that_is_away_and_then_counts(scene, autojump_clock):
     sent = await scene.sam.send("a/jobs")
     await take(scene.tom)
