@@ -21,7 +21,6 @@ from axd import wiring
 from axd.api import server
 from axd.api.call import Client
 from axd.base.config import Config
-from axd.delivery.settling import fetching
 from axd.peers.exchange.frames import Records
 from axd.peers.exchange.intake import Intake
 from axd.store.hosts import peers
@@ -158,17 +157,11 @@ class Host:
         answer = await server.answer(parts, client, payload)
         if client.unconfirmed.fetched:
             show(answer["data"])
-            with trio.CancelScope(shield=True):
-                await parts.core.commit_soon(
-                    lambda tx: (fetching.confirm if confirm else fetching.abandon)(
-                        tx, client.unconfirmed.fetched
-                    )
-                )
-        for job in client.unconfirmed.if_shown if confirm else ():
-            with trio.CancelScope(shield=True):
-                await parts.core.commit_soon(job)
-        for give_back in client.unconfirmed.if_lost if confirm is False else ():
-            give_back()
+        with trio.CancelScope(shield=True):
+            if confirm:
+                await client.unconfirmed.confirm(parts.core)
+            elif confirm is False:
+                await client.unconfirmed.take_back(parts.core)
         if "error" in answer:
             raise AxError(**answer["error"])
         return answer["data"]
