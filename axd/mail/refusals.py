@@ -1,4 +1,4 @@
-"""Refuses a draft that is faulty in itself, and words the error for a recipient that a host has refused."""
+"""Refuses a request that is faulty in itself, and words the error for a recipient that a host has refused."""
 
 import re
 from typing import Any, cast, get_args

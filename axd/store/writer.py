@@ -135,7 +135,6 @@ class Store:
         self._now = now
         self._offload = offload
         self._quick = quick
-        self._callers = 0
         self._last_commit_seconds = 0.0
         self._queue: list[_Job] = []
         self._standing_by: dict[_Job, Topic] = {}
@@ -148,11 +147,7 @@ class Store:
 
         A job that is queued is not cancelled, so its caller always learns what was committed.
         """
-        self._callers += 1
-        try:
-            return cast(T, await self._submit(_Job(work)))
-        finally:
-            self._callers -= 1
+        return cast(T, await self._submit(_Job(work)))
 
     async def run_steps(
         self, steps: Sequence[Callable[[T, Transaction], T]], start: T, keep: Callable[[T], None]
@@ -272,7 +267,7 @@ class Store:
                 batch.next_steps.append(job.next_step)
         if batch.next_steps and job is batch.jobs[-1] and not any(one.is_urgent for one in batch.jobs):
             for _ in range(_TURNS_OF_A_REQUEST):
-                if not self._callers:
+                if not self._queue:
                     await trio.lowlevel.checkpoint()
             if self._queue:
                 batch.take(self._queue)

@@ -191,7 +191,7 @@ class Admission:
         elif keep:  # If its earlier recipients were all refused, its record was not kept then.
             self._filing.flush()
             messages.keep_record(self._tx, head.seq, arrival.signed)
-        if keep and message.files:
+        if keep:
             waste_quota.refund_accepted(self._tx, self._peer.id, message.files)
         withdrawn = (message.id, "withdrawn") in self._tombstones
         for position, to, verdict in decided:

@@ -66,7 +66,8 @@ class Takes:
             lease = Lease(
                 mailbox.id, task.message.id, request.token, place.host, task.lease_ms, tx.now, *holder
             )
-            leases.add(tx, lease._replace(started=None), task)  # `Renewer.begin` says why.
+            # Without `started`, the lease runs out if the daemon dies before the taker has the task.
+            leases.add(tx, lease._replace(started=None), task)
             fetcher = Fetcher(core, tx, mailbox.id, room, request.save_to)
             fetcher.show_task(lease, repeat=False)
             return lease, fetcher.items[0]
