@@ -51,8 +51,8 @@ class Renewer:
         self._asking: set[str] = set()
         self._to_return = defaultdict[str, dict[str, None]](dict)
         """For each host, no agent has seen the tasks of these tokens. A restart lets them run out."""
-        self._unshown: dict[str, float | None] = {}
-        """This has `Lease.started` for each token whose client has yet to confirm that it has the task."""
+        self._unstored_starts: dict[str, float | None] = {}
+        """This has `Lease.started` for each token of a new lease, until the store has it."""
 
     def begin(self, lease: Lease, unconfirmed: Unconfirmed) -> None:
         """Renew a lease that is stored without `started`, and store that once the client has confirmed.
@@ -61,20 +61,19 @@ class Renewer:
         """
 
         def tie_to_process(tx: Transaction) -> None:
-            self._unshown.pop(lease.token, None)
-            if (now := leases.current(tx, lease)) and now.pid == lease.pid:
+            if (now := leases.current(tx, lease)) and now.started is None:
                 leases.save(tx, now._replace(started=lease.started))
 
         self._alarm.ring_within(_pause(lease))
-        if lease.pid:
-            self._unshown[lease.token] = lease.started
-            unconfirmed.if_shown.append(tie_to_process)
-        if lease.pid and lease.client is None and (shells := list(_shells_around(lease.pid))):
+        if not lease.pid:
+            return
+        self._unstored_starts[lease.token] = lease.started
+        unconfirmed.if_shown.append(tie_to_process)
+        if lease.client is None and (shells := list(_shells_around(lease.pid))):
             follow = functools.partial(self._follow_subshells, lease, shells)
             self._core.tasks.start_soon(background.until_done, "finding a taker's shell", follow)
 
     def give_back(self, host: str, token: str) -> None:
-        self._unshown.pop(token, None)
         self._to_return[host][token] = None
         self._alarm.ring_within(0)
 
@@ -91,7 +90,7 @@ class Renewer:
 
     async def run(self) -> None:
         while True:
-            running = await self._core.read(leases.running)
+            running = await self._running()
             by_host: dict[str, list[Lease]] = {host: [] for host, some in self._to_return.items() if some}
             for lease in await self._end_the_settled(running):
                 by_host.setdefault(lease.host, []).append(lease)
@@ -106,6 +105,14 @@ class Renewer:
             ):
                 pass
             await self._alarm.wait()
+
+    async def _running(self) -> list[Lease]:
+        """Return the leases that have not ended, and forget each start time that no longer needs keeping."""
+        kept = set(self._unstored_starts)  # A lease that begins during the read may be missing from it.
+        running = await self._core.read(leases.running)
+        for token in kept - {one.token for one in running if one.started is None}:
+            del self._unstored_starts[token]
+        return running
 
     async def _end_the_settled(self, running: list[Lease]) -> list[Lease]:
         """End the leases whose results have had their answer, and return the others."""
@@ -161,7 +168,7 @@ class Renewer:
             return False
         if lease.pid is not None:
             mailbox = await self._core.store.insist(lambda tx: mailboxes.get(tx, lease.mailbox))
-            started = lease.started or self._unshown.get(lease.token)
+            started = self._unstored_starts.get(lease.token) if lease.started is None else lease.started
             is_running = started is not None and processes.started(lease.pid) == started
             return is_running and mailbox is not None and not mailbox.removed
         attachment = await self._core.store.insist(lambda tx: mailboxes.attachment(tx, lease.mailbox))

@@ -23,6 +23,7 @@ class Lease(NamedTuple):
     pid: int | None
     """The lease is renewed while this process runs. With None, the mailbox's session is the taker."""
     started: float | None
+    """This is when the process started. It is None until the taker has confirmed that it has the task."""
     client: str | None
     reminded: bool = False
     result: str | None = None
@@ -100,8 +101,8 @@ def end_with_tokens(tx: Transaction, tokens: Sequence[str]) -> None:
 
 
 def disown(tx: Transaction, pid: int, client: str) -> None:
-    """Make a client's leases those of a process that has ended."""
-    tx.db.execute(leases.update().where(~_l.ended, _l.pid == pid, _l.client == client).values(started=None))
+    """Make a client's leases those of a process that has ended, by a start time that none has."""
+    tx.db.execute(leases.update().where(~_l.ended, _l.pid == pid, _l.client == client).values(started=-1))
 
 
 def forget_ended(tx: Transaction, before: int, limit: int) -> int:

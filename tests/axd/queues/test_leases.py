@@ -6,6 +6,8 @@ import trio
 from ax.protocol.ids import new_id
 from ax.protocol.requests import Paging, agents, conversations, hosts, queues
 from axd.peers.exchange.queries import PendingQueries
+from axd.store.writer import StoreError
+from axd.waking.unconfirmed import Unconfirmed
 from tests.support.cluster import refused
 from tests.support.queues import becomes, let_go, take, task_of
 
@@ -60,6 +62,37 @@ async def test_a_take_that_is_unconfirmed_when_its_daemon_ends_runs_out(scene, a
     assert (await task_of(scene.sam, sent["id"]))["state"] == "taken"
     await scene.c.restart()
     await becomes(scene.sam, sent["id"], "open", seconds=70)
+
+
+@pytest.mark.parametrize("lets_go", [False, True])
+async def test_a_full_disk_at_its_confirmation_neither_ends_nor_prolongs_a_lease(
+    scene, autojump_clock, monkeypatch, lets_go
+):
+    store, confirm = scene.c.core.store, Unconfirmed.confirm
+    make_durable = store._make_durable
+
+    async def full(rows):
+        if rows:
+            raise StoreError("disk_full", "The disk is full.")
+        await make_durable(rows)
+
+    async def confirm_on_a_full_disk(unconfirmed, core):
+        if unconfirmed.if_shown:
+            store._make_durable = full
+        await confirm(unconfirmed, core)
+
+    monkeypatch.setattr(Unconfirmed, "confirm", confirm_on_a_full_disk)
+    sent = await scene.sam.send("a/jobs")
+    await take(scene.tom)
+    await trio.sleep(200)
+    assert (await task_of(scene.sam, sent["id"]))["state"] == "taken"
+    store._make_durable = make_durable
+    if lets_go:
+        await let_go(scene.tom)
+    await trio.sleep(200)
+    await scene.c.restart()
+    await trio.sleep(200)
+    assert (await task_of(scene.sam, sent["id"]))["state"] == ("open" if lets_go else "taken")
 
 
 async def test_a_result_waits_for_a_queues_host_that_is_away_and_then_counts(scene, autojump_clock):
