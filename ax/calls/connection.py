@@ -70,6 +70,8 @@ class Connection:
         """Without this, no daemon is started, replaced or waited for, and a call that finds none fails."""
         self.attention: str | None = None
         """This says what waits for the acting mailbox, as of the last answer that mentioned it."""
+        self.sockets_closed = 0
+        """Once this has grown, `Shown` no longer confirms what an earlier call was given."""
         self._socket: socket.socket | None = None
         self._unread = 0
         self._aborted = False
@@ -222,6 +224,7 @@ class Connection:
             if self._aborted:
                 _await_end(self._socket)
             self._socket.close()
+            self.sockets_closed += 1
         self._socket, self._unread = None, 0
 
     def _replace_old_daemon(self, error: AxError) -> bool:

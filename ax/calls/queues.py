@@ -34,8 +34,13 @@ def take(
 
     folder = files.allowed(connection, save_to)
     with saving.files_to(connection, folder) as save:
-        save(task := _take(connection, request._replace(save_to=folder)))
-    return task
+        # A take is confirmed on its own socket. If that is lost, the same token gets the same task again.
+        while True:
+            task = _take(connection, request._replace(save_to=folder))
+            closed_before = connection.sockets_closed
+            save(task)
+            if connection.sockets_closed == closed_before:
+                return task
 
 
 def _take(connection: Connection, request: Take) -> Message:

@@ -8,6 +8,7 @@ import anyio
 import pytest
 
 import ax
+from ax.calls import saving
 from tests.support.machines import eventually
 
 
@@ -95,6 +96,31 @@ def test_a_closed_client_loses_its_task_and_an_open_one_keeps_it(sender, client,
         assert closed.take(queue)["id"] == lost
     eventually(lambda: standing(sender, lost) == ("open", 1))
     assert standing(sender, kept) == ("taken", 1)  # Its lease began earlier, so it has been renewed.
+
+
+def test_a_take_whose_daemon_dies_between_its_files_keeps_its_task(machines, tmp_path, monkeypatch):
+    alone, save = machines.running("alone"), saving._save
+    alone.agent("ann")
+    for name in "ab":
+        (tmp_path / name).write_text(name)
+
+    def restart_and_save(*arguments):
+        monkeypatch.setattr(saving, "_save", save)
+        alone.kill()
+        alone.ensure_running()
+        return save(*arguments)
+
+    monkeypatch.setattr(saving, "_save", restart_and_save)
+    with alone.client("ann") as client:
+        queue = client.create_queue("jobs", lease=3)["address"]
+        kept = client.send(queue, "Do it.", attach=[tmp_path / "a", tmp_path / "b"])["id"]
+        assert client.take(queue, save_to=tmp_path / "saved")["id"] == kept
+        lost = client.send(queue, "Do it.")["id"]
+        with alone.client("ann") as closed:
+            assert closed.take(queue)["id"] == lost
+        eventually(lambda: standing(client, lost) == ("open", 1))
+        assert standing(client, kept) == ("taken", 1)  # Its lease began earlier, so it has been renewed.
+    assert {file.name: file.read_text() for file in (tmp_path / "saved").iterdir()} == {"a": "a", "b": "b"}
 
 
 def test_closing_starts_no_daemon(machines):
