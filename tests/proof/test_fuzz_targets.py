@@ -54,6 +54,11 @@ def with_prompt_input(text):
     return msgpack.packb(["outlook", {"value": answers.overview_with_prompt(text)}])
 
 
+def parcel_that_reuses_an_id():
+    letter = daemon.RECORDS[0][1] | {"id": "$ours", "files": []}
+    return msgpack.packb({"epoch": "$epoch", "software": "1.0", "records": [["message", letter]]})
+
+
 @pytest.mark.parametrize(
     ("name", "data"),
     [
@@ -65,6 +70,7 @@ def with_prompt_input(text):
         ("owners_answer", with_prompt_input("{not JSON")),
         ("local_request", msgpack.packb(["0.4.0", "AwaitAnswer", [None, {}], ["m_a", -1]])),
         ("claude_record", b'{"other": ' + b"[" * 5000),
+        ("parcel_contents", parcel_that_reuses_an_id()),
     ],
     ids=[
         "an empty label",
@@ -75,6 +81,7 @@ def with_prompt_input(text):
         "a prompt not in JSON",
         "a negative timeout",
         "a deep session file",
+        "a reused ID",
     ],
 )
 def test_an_input_that_once_failed_fails_no_more(name, data):

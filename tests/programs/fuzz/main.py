@@ -23,7 +23,8 @@ from tests.programs.fuzz.mutation import mutate
 
 KEPT = Path(".tools/fuzz")
 _MODULES = ("daemon", "routes", "fleet", "rights", "answers")
-_SPINNING_SECONDS = 30  # of CPU for one input
+# One input may take this much CPU. A whole batch of handoffs, each of a long thread, takes a minute or two.
+_SPINNING_SECONDS = 300
 _STUCK_SECONDS = 3600  # on the clock, which says little on a busy machine
 
 

@@ -93,7 +93,7 @@ async def parcel_contents(world, data):
         data = msgpack.packb(contents)
     await _arrive(world, (world.there.id, _sealed(world, data)))
     # What travels beside the records is shown here. `signed_record` reads back the records themselves.
-    await world.here.status(world.filled("$ours"))
+    await world.here.status(f"here/{world.filled('$ours')}")  # The peer may have used that ID too.
     await world.here.call(hosts.ListPeers())
 
 
