@@ -5,6 +5,7 @@ from typing import NamedTuple, TypeVar
 
 import trio
 
+from ax.protocol.errors import AxError
 from ax.protocol.results import Problem
 from axd.delivery.core import Core
 from axd.delivery.naming import Names
@@ -33,15 +34,25 @@ async def hosts(core: Core, named: str | None, *, everywhere: bool) -> list[Host
 
 
 async def ask_each(asked: list[Host], ask: Callable[[Host], Awaitable[T]]) -> list[tuple[Host, T]]:
-    """Ask all the hosts at once, so that slow ones cost a single wait between them."""
+    """Ask all the hosts at once, so that slow ones cost a single wait between them.
+
+    The first `AxError` ends the asking. It is raised by itself, since a group would pass for a fault in ax.
+    """
     answers: dict[str, T] = {}
+    errors: list[AxError] = []
 
     async def one(host: Host) -> None:
-        answers[host.alias] = await ask(host)
+        try:
+            answers[host.alias] = await ask(host)
+        except AxError as error:
+            errors.append(error)
+            nursery.cancel_scope.cancel()
 
     async with trio.open_nursery() as nursery:
         for host in asked:
             nursery.start_soon(one, host)
+    if errors:
+        raise errors[0]
     return [(host, answers[host.alias]) for host in asked]
 
 

@@ -99,7 +99,9 @@ async def list_queues(
             return await service.asker.ask(_id_of(host), queries.Count(teams=teams), list[queries.Counted])
         except Unanswered as error:
             problems.append(across_hosts.problem(host, error))
-            return []
+        except AxError as refusal:
+            problems.append(across_hosts.problem(host, Unanswered(refusal.message.removesuffix("."))))
+        return []
 
     def _id_of(host: across_hosts.Host) -> str:
         return host.peer.id if host.peer else core.local.id

@@ -9,9 +9,10 @@ import shutil
 import pytest
 
 from ax.protocol.errors import AxError
-from ax.protocol.requests import hosts
+from ax.protocol.requests import Paging, agents, hosts
+from axd.agents import local_agents
 from axd.store import wal
-from axd.store.writer import RECOVERY
+from axd.store.writer import RECOVERY, StoreError
 from crypto.identity import create_identity
 from tests.support.cluster import Host, refused
 
@@ -95,6 +96,16 @@ async def test_a_store_that_is_taken_away_in_mid_run_accepts_no_more_mail(cluste
     if replaced:
         shutil.copy(cluster.empty_store, a.home.store)
     assert RECOVERY in (await refused("damaged_store", ann.send("ann"))).hint
+
+
+async def test_a_listing_of_all_hosts_names_the_damage_of_this_one(cluster, autojump_clock, monkeypatch):
+    async def damaged(*arguments, **options):
+        raise StoreError("damaged_store", "The store in AX_HOME is damaged.", RECOVERY)
+
+    a, _ = await cluster.paired("a", "b")
+    monkeypatch.setattr(local_agents, "listed", damaged)
+    listing = a.call(agents.ListAgents(paging=Paging(), all_hosts=True))
+    assert RECOVERY in (await refused("damaged_store", listing)).hint
 
 
 @pytest.mark.parametrize("damage", ["cut short", "deleted", "swapped"])

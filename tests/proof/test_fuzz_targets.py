@@ -54,6 +54,10 @@ def with_prompt_input(text):
     return msgpack.packb(["outlook", {"value": answers.overview_with_prompt(text)}])
 
 
+def refused_count():
+    return msgpack.packb(["queue.counts", {"value": {"refusal": {"code": "may_not_take", "text": "text"}}}])
+
+
 def parcel_that_reuses_an_id():
     letter = daemon.RECORDS[0][1] | {"id": "$ours", "files": []}
     return msgpack.packb({"epoch": "$epoch", "software": "1.0", "records": [["message", letter]]})
@@ -71,6 +75,7 @@ def parcel_that_reuses_an_id():
         ("local_request", msgpack.packb(["0.4.0", "AwaitAnswer", [None, {}], ["m_a", -1]])),
         ("claude_record", b'{"other": ' + b"[" * 5000),
         ("parcel_contents", parcel_that_reuses_an_id()),
+        ("queue_answer", refused_count()),
     ],
     ids=[
         "an empty label",
@@ -82,6 +87,7 @@ def parcel_that_reuses_an_id():
         "a negative timeout",
         "a deep session file",
         "a reused ID",
+        "a refused count",
     ],
 )
 def test_an_input_that_once_failed_fails_no_more(name, data):

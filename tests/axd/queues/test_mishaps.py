@@ -1,13 +1,15 @@
-"""Tasks through restores, prunes, and routes that repeat and reorder."""
+"""Tasks through restores, prunes, damage, and routes that repeat and reorder."""
 
 import pytest
 import trio
 
 from ax.protocol.ids import new_id
 from ax.protocol.requests import conversations, hosts, mail, queues
+from axd.delivery.core import Core
 from axd.peers.routes.collecting import Collector
 from axd.queues import queries
 from axd.queues.serving import forwarding
+from axd.store.writer import StoreError
 from crypto import records
 from tests.support.archive import backed_up, exported, pruned, restored, verified
 from tests.support.cluster import refused
@@ -148,3 +150,24 @@ async def test_a_take_that_a_route_brings_out_of_its_time_uses_no_try(
         await b.parts.queues.asker.ask(a.id, queries.Renew(), list)
     await answer(*kept[0])
     assert await task_of(sender, sent["id"]) == {"state": "open", "taken_by": None, "tries": 0}
+
+
+@pytest.mark.parametrize("asked_on", "ac")
+async def test_a_host_with_a_damaged_store_hides_no_other_hosts_queues(
+    scene, autojump_clock, monkeypatch, asked_on
+):
+    read = Core.read
+
+    async def damaged_on_a(core, reading):
+        if core is scene.a.core:
+            raise StoreError("damaged_store", "The store in AX_HOME is damaged.")
+        return await read(core, reading)
+
+    await scene.b.call(queues.CreateQueue("spare"))
+    await scene.b.drained()
+    monkeypatch.setattr(Core, "read", damaged_on_a)
+    listed = await getattr(scene, asked_on).call(queues.ListQueues())
+    assert [one["address"] for one in listed["items"]] == ["b/spare"]
+    [problem] = listed["errors"]
+    assert problem["host"] == "a"
+    assert "The store in AX_HOME is damaged." in problem["message"]
