@@ -23,6 +23,10 @@ from tests.programs.fuzz.mutation import mutate
 
 KEPT = Path(".tools/fuzz")
 _MODULES = ("daemon", "routes", "fleet", "rights", "answers")
+_TRACED = ("ax", "axd", "crypto", "ax_platform", "registry", "transport")
+# atheris 3.0 never frees the result of a comparison that it traces, which in SQLAlchemy is a whole expression.
+# This module builds so many that a target would pass libFuzzer's limit of 2 GiB within minutes.
+_UNTRACED = ("axd.store.mail.history",)
 # One input may take this much CPU. A whole batch of handoffs, each of a long thread, takes a minute or two.
 _SPINNING_SECONDS = 300
 _STUCK_SECONDS = 3600  # on the clock, which says little on a busy machine
@@ -71,7 +75,7 @@ def _keep_time(account, seconds):
 def fuzz(name, seconds):
     import atheris
 
-    with atheris.instrument_imports(include=["ax", "axd", "crypto", "ax_platform", "registry", "transport"]):
+    with atheris.instrument_imports(include=_TRACED, exclude=_UNTRACED):
         target = targets()[name]
     account = Account(name)
     account.corpus.mkdir(parents=True, exist_ok=True)
