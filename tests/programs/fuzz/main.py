@@ -24,7 +24,7 @@ from tests.programs.fuzz.mutation import mutate
 KEPT = Path(".tools/fuzz")
 _MODULES = ("daemon", "routes", "fleet", "rights", "answers")
 _TRACED = ("ax", "axd", "crypto", "ax_platform", "registry", "transport")
-# atheris 3.0 never frees the result of a comparison that it traces, which in SQLAlchemy is a whole expression.
+# atheris 3.0 never frees the result of a comparison that it traces, which in SQLAlchemy is an expression.
 # This module builds so many that a target would pass libFuzzer's limit of 2 GiB within minutes.
 _UNTRACED = ("axd.store.mail.history",)
 # One input may take this much CPU. A whole batch of handoffs, each of a long thread, takes a minute or two.
