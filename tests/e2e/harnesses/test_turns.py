@@ -27,20 +27,26 @@ class Seat(RemoteOwner):
     def reaches(self, status):
         until(lambda: self.tail()[0] == status, self.tail)
 
+    def records(self, ending):
+        """Wait for an entry. Claude Code writes its transcript late, and an abort learns the turn there."""
+        until(lambda: any(text.endswith(ending) for _, text in self.tail()[1]), self.tail)
+
     def abort(self):
         result = ax(self.laptop, "admin", "abort", "desk/bob")
         assert (result["address"], result["aborted"]) == ("desk/bob", result["state"] == "ended")
         return result["state"]
 
     def stall(self, terminal):
-        terminal.say(self.model.script(stall := Stall()))
+        terminal.say(prompt := self.model.script(stall := Stall()))
         stall.wait()
+        self.records(prompt)
 
     def begin_tool(self, terminal, name, *following, status=0):
         """Have a tool call run until the file `name` is removed."""
         command = f"touch {name}; while [ -e {name} ]; do sleep 0.05; done; exit {status}"
         terminal.say(prompt := self.model.script(Shell(command), *following))
         until((self.desk.workspace / name).exists, terminal.screen)
+        self.records(command)
         return prompt, command
 
     def takes_a_whole_turn(self, terminal):
@@ -67,8 +73,9 @@ def test_claude_code_is_aborted_while_it_thinks_asks_and_runs_a_tool(seat):
     asked = len(seat.model.requests)
     seat.abort()
     seat.reaches("idle")
-    claude.say(seat.model.script(Tool("Write", server=None, file_path="never", content="")))
+    claude.say(prompt := seat.model.script(Tool("Write", server=None, file_path="never", content="")))
     seat.reaches("waiting")
+    seat.records(prompt)
     seat.abort()
     seat.reaches("idle")
 
@@ -112,8 +119,9 @@ def test_claude_code_shows_its_pane_at_a_dialog_and_is_aborted_by_hook_when_it_h
     set_up(claude, "bob")
     options = [{"label": colour, "description": colour} for colour in ("Red", "Green")]
     question = {"question": "Which?", "header": "Colour", "options": options, "multiSelect": False}
-    claude.say(seat.model.script(Tool("AskUserQuestion", server=None, questions=[question]), NEVER))
+    claude.say(prompt := seat.model.script(Tool("AskUserQuestion", server=None, questions=[question]), NEVER))
     seat.reaches("waiting")
+    seat.records(prompt)
     seat.abort()
     seat.reaches("idle")
     seat.model.forget_steps()
