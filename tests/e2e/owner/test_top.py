@@ -69,9 +69,14 @@ class Viewer:
             assert time.monotonic() < deadline, self.text()
             await asyncio.sleep(0.03)
 
-    async def showing(self, text, without="\0"):
-        await self.until(lambda: text in (shown := self.text()) and without not in shown)
-        return self.text()
+    async def showing(self, *texts, without="\0"):
+        """Wait for all of the texts at once. New text is cut to its old size until it has been laid out."""
+
+        def is_shown():
+            shown = self.text()
+            return all(text in shown for text in texts) and without not in shown
+
+        await self.until(is_shown)
 
     async def select(self, number, part):
         """Go to a pane, and down to the row whose key has this part."""
@@ -108,7 +113,7 @@ async def test_a_question_from_another_host_is_read_and_answered(hosts, mailbox)
         await viewer.press("enter")
         await viewer.showing("Its thread is on b")
         await viewer.press("a")
-        assert "| May I?" in await viewer.showing(f"To {asker.address}")
+        await viewer.showing(f"To {asker.address}", "| May I?")
         await viewer.press("n", "o", "escape", "escape", "a")  # leaving keeps the text
         await viewer.showing(f"To {asker.address}")
         await viewer.press("!", "ctrl+s")
@@ -229,7 +234,7 @@ async def test_a_refused_send_keeps_its_text(hosts, mailbox):
         await viewer.press("enter", *"words")
         b.ax("agent", "remove", gone.address.removeprefix("b/"))
         await viewer.press("ctrl+s")
-        assert "words" in await viewer.showing("Next: ")
+        await viewer.showing("Next: ", "words")
         await viewer.press("escape", "ctrl+u", *other.address, "enter", "ctrl+s")
         await viewer.showing("Agents")
     assert other.wait(timeout=30)["body"] == "words"
@@ -245,7 +250,7 @@ async def test_a_long_thread_and_a_huge_body_open_at_the_chosen_message(hosts, m
     async with top(hosts[0]) as viewer:
         await viewer.select("5", last)
         await viewer.press("enter")
-        assert "without 11 earlier" in await viewer.showing("| turn 309 word")
+        await viewer.showing("| turn 309 word", "without 11 earlier")
         await viewer.press(*["pagedown"] * 25)
         await viewer.showing(f"To read it all: ax admin thread {last}")
 

@@ -47,10 +47,10 @@ async def test_a_prompt_is_approved_only_once_all_of_it_was_shown(laptop, dialog
         shown = overview.lines(viewer.app.seen, 24, initialised=True)
         prompt = await opened(viewer, laptop)
         assert shown[-1] == f"Next: ax admin read {prompt}"
-        assert f"| {AS_SHOWN}" in await viewer.showing("read all of it")
+        await viewer.showing("read all of it", f"| {AS_SHOWN}")
 
         viewer.app.focused.scroll_end(animate=False)
-        assert "↪     description:" in await viewer.showing("hidden: true")
+        await viewer.showing("hidden: true", "↪     description:")
         await viewer.press("y")
         assert "read all of it" in viewer.text()
         for part in ("| line 30", "| line 45"):
@@ -112,7 +112,7 @@ async def test_an_agent_is_started_watched_stopped_and_reopened(laptop, desk):
         await viewer.press("ctrl+s")
         await viewer.showing("On desk:")
         await viewer.press("O", "enter", "enter", "end", "i", "ctrl+s")
-        assert "To attach, on desk" in await viewer.showing("Started desk/ann.")
+        await viewer.showing("Started desk/ann.", "To attach, on desk")
         [run] = running(desk).values()
         assert run["cwd"] == str(workspace)
         assert "ax messages fetch" in notice(run)
@@ -130,7 +130,7 @@ async def test_an_agent_is_started_watched_stopped_and_reopened(laptop, desk):
             ("A", "on desk  by laptop  stop  ann  done"),
         ):
             await viewer.press(*keys)
-            assert "refused: not_started" not in await viewer.showing(words)
+            await viewer.showing(words, without="refused: not_started")
 
         desk.call(remote.ForbidControl())
         await viewer.press("l")
@@ -159,7 +159,9 @@ async def test_a_slow_order_holds_up_no_key_and_a_lost_one_is_not_repeated(desk,
         finally:
             os.kill(pid, signal.SIGKILL)
         await viewer.showing("ax does not know whether it was done")
+        await viewer.until(lambda: desk.pid not in (None, pid))
         await viewer.showing("agent", without="Showing what was last known")
+    desk.kill()  # `ax top` restarted it with this process's environment, in which it finds no stand-in.
     assert sum(tries) == 1
 
 

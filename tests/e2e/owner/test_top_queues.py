@@ -20,14 +20,14 @@ async def test_a_queue_is_followed_from_its_first_task_to_the_loss_of_its_host(h
         first = sender.send("b/jobs", "Lint the tree.", subject="Lint")["id"]
         a.reaches(first, "delivered")
         elsewhere = taker.send("jobs", "Other", subject=HOSTILE)["id"]
-        assert "5 Traffic" in await viewer.showing("b/jobs  2 open  0 taken  0 done  0 failed")
+        await viewer.showing("b/jobs  2 open  0 taken  0 done  0 failed", "5 Traffic")
         taker.take("jobs", 30)
         await viewer.showing("task taken by")
 
         await viewer.select("6", "b/jobs")
         await viewer.press("enter")
         await viewer.showing(f"taken by {taker.address}, 1 try")
-        assert AS_SHOWN[:20] in await viewer.showing("b/jobs: 1 open, 1 taken")
+        await viewer.showing("b/jobs: 1 open, 1 taken", AS_SHOWN[:20])
         await viewer.press("home", "enter")
         await viewer.showing("| Lint the tree.")
         await viewer.press("escape")
@@ -39,6 +39,6 @@ async def test_a_queue_is_followed_from_its_first_task_to_the_loss_of_its_host(h
         await viewer.showing(f"done by {taker.address}")
 
         b.kill()
-        assert "All tasks (2)" in await viewer.showing("Cannot ask the host of b/jobs")
+        await viewer.showing("Cannot ask the host of b/jobs", "All tasks (2)")
         await viewer.press("escape")
         await viewer.showing("6 Queues", without="b/jobs  1 open")
