@@ -28,10 +28,14 @@ class Window:
         command = [*self._tmux, *arguments]
         return subprocess.run(command, env=self._env, capture_output=True, text=True, check=check).stdout
 
-    def showing(self, text, without="\0"):
-        return eventually(
-            lambda: text in (shown := self.tmux("capture-pane", "-p")) and without not in shown and shown
-        )
+    def showing(self, *texts, without="\0"):
+        """Wait for all of the texts at once, since a screen may be captured while it is half drawn."""
+
+        def screen():
+            shown = self.tmux("capture-pane", "-p")
+            return all(text in shown for text in texts) and without not in shown and shown
+
+        return eventually(screen)
 
     def press(self, *keys):
         self.tmux("send-keys", *keys)
@@ -48,8 +52,7 @@ def test_an_agent_filters_chooses_writes_and_sends(window, desk, me):
     bob = desk.agent("bob", "--description", "[bold red]parser[/] [@click=app.quit]x")
     desk.agent("cam")
     window.open(me, "send", "--subject", "Picked")
-    listed = window.showing("desk/cam")
-    assert "[bold red]parser[/] [@click=app.quit]x" in listed
+    listed = window.showing("desk/cam", "[bold red]parser[/] [@click=app.quit]x")
     assert f"desk/{me.name}" not in listed
 
     window.press("PARSER")
@@ -63,7 +66,7 @@ def test_an_agent_filters_chooses_writes_and_sends(window, desk, me):
     window.press("Enter")
     window.showing("first [b]")
     window.press("C-s")
-    assert "to desk/bob: delivered to host" in window.showing("exit 0")
+    window.showing("exit 0", "to desk/bob: delivered to host")
     [got] = bob.ax("messages", "fetch", "--all")["items"]
     assert (got["from"], got["subject"], got["body"]) == (f"desk/{me.name}", "Picked", "first [b]\nsecond")
 
@@ -75,9 +78,8 @@ def test_the_owner_picks_a_session_whose_folder_is_named_in_escape_codes(window,
     window.open(desk, "admin", "send", "--message", "From the owner")
     window.showing("desk/eve")
     window.press("odd-")
-    listed = window.showing("odd-b", without="desk/eve")
-    assert r"odd-b\x1b]2;TITLE\x07\x1b[31m[u]" in listed
-    assert "desk/claude:second" in listed  # that folder would not work as printed
+    # That folder would not work as printed, so the address names the session.
+    window.showing(r"odd-b\x1b]2;TITLE\x07\x1b[31m[u]", "desk/claude:second", without="desk/eve")
     assert "TITLE" not in window.tmux("display", "-p", "#{pane_title}")
     window.press("Down", "Enter")
     window.showing("exit 0")
@@ -91,7 +93,7 @@ def test_leaving_sends_nothing(window, desk, me):
     window.open(me, "send", "--message", "never")
     window.showing("Send to whom?")
     window.press("matches nobody", "Enter", "C-c")
-    assert "Nothing was sent." in window.showing("exit 1")
+    window.showing("exit 1", "Nothing was sent.")
     assert me.ax("messages", "sent")["items"] == []
 
 
@@ -114,7 +116,7 @@ def test_it_asks_before_it_drops_a_draft(window, desk, me, leave):
     window.press("C-c")
     window.showing("Quit, and lose it?")  # So the draft was kept.
     window.press("y")
-    assert "Nothing was sent." in window.showing("exit 1")
+    window.showing("exit 1", "Nothing was sent.")
 
 
 @pytest.mark.parametrize("command", ["send", "admin send"])

@@ -12,10 +12,8 @@ def test_it_shows_whole_names_and_asks_before_it_drops_a_draft(window, desk):
     desk.agent("storefront-claude-2")
     desk.ax("admin", "send", "storefront-claude-2", "hello")
     window.open(desk, "top", size=(80, 24))
-    shown = window.showing("desk/storefront-claude-2  cannot be woken  1 unfetched")
-    assert [
-        title for title in ("2 Hosts", "3 Feed", "4 Outbox", "5 Traffic", "q Quit") if title not in shown
-    ] == []
+    titles = ("2 Hosts", "3 Feed", "4 Outbox", "5 Traffic", "q Quit")
+    window.showing("desk/storefront-claude-2  cannot be woken  1 unfetched", *titles)
 
     window.press("Down", "s")
     window.showing("To desk/storefront")

@@ -26,11 +26,11 @@ def test_it_outlasts_its_daemon_without_undoing_a_stop_or_losing_a_text(window, 
     window.showing("! b/bob  at a prompt")
 
     a.ax("daemon", "stop")
-    assert "! b/bob" in window.showing("The daemon is stopped.")
+    window.showing("The daemon is stopped.", "! b/bob")
     window.press("Down", "s")
     window.showing("To b/bob")
     window.press("quit and pause", "C-s")
-    assert "quit and pause" in window.showing("Next: ax daemon start")
+    window.showing("Next: ax daemon start", "quit and pause")
     assert a.pid is None
     a.ax("daemon", "start")
     window.press("C-s")
