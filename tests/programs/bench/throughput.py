@@ -33,7 +33,7 @@ def rate(stage):
     count = stage.size(5120, 512)
     pair = bare_pair.sampler(stage)
     ours, floors, published, sent, bare = interleave(
-        stage.size(5, 1),
+        stage.size(15, 1),  # Samples differ by about 5%, and more than 18 would fill the mailbox.
         sample,
         lambda: floor.rate(count, KIB),
         lambda: jetstream.rate([prose(KIB) for _ in range(count)]),
