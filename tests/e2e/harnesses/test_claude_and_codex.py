@@ -14,6 +14,7 @@ from tests.support import needs
 from tests.support.lab.harnesses import ClaudeTerminal, CodexTerminal, prepare_codex, trust_codex_hooks
 from tests.support.lab.hosts import Lab, until
 from tests.support.lab.model import NOTICE_COMMAND, PATIENCE, Shell, Stall, Tool
+from tests.support.standins import agents
 
 pytestmark = pytest.mark.slow
 
@@ -133,7 +134,7 @@ def test_claude_code_and_codex_on_two_hosts_converse_by_shell_and_by_mcp(lab):
     by_mcp = False
 
     def fetch(notice):
-        return [Tool("fetch", ids=re.findall(r"m_\w+", notice[0])) if by_mcp else Shell(notice[0])]
+        return [Tool("fetch", ids=agents.ids(notice[0])) if by_mcp else Shell(notice[0])]
 
     def reply(hint):
         return [
@@ -223,7 +224,7 @@ def attention_levels_are_kept(session, name, send):
     order = [model.requests.index(one) for one in (interruption, model.wait_for("last-tool-42"), merged)]
     assert order[0] < order[1] < order[2]
     assert "ax: 20 new messages" in merged.text
-    assert re.findall(r"m_\w+", re.search(NOTICE_COMMAND, merged.text)[0]) == twenty
+    assert agents.ids(re.search(NOTICE_COMMAND, merged.text)[0]) == twenty
     assert sum(one.text.count(" new message") for one in model.requests[before:]) == 2
     assert not any(map(model.seen, quiet))
 

@@ -11,7 +11,7 @@ from tests.support.machines import eventually
 
 pytestmark = pytest.mark.slow
 
-FIRST_ID = "grep -o 'm_[a-z0-9]*' | head -n 1"
+FIRST_ID = "grep -oE 'm_[a-z0-9]{20}' | head -n 1"
 
 
 def task_of(sender, sent):
