@@ -268,40 +268,36 @@ async def test_escape_codes_and_markup_are_text_on_every_screen(machines, start)
     bob.set_status("waiting", f"prompt{HOSTILE}")
     subject = f"subject{AS_SHOWN}"
 
-    async def shows(*texts):
-        for text in texts:
-            await viewer.showing(text)
-
     async with top(a, size=(300 + 2 * len(str(b.cwd)), 30)) as viewer:
-        await shows(f"body{AS_SHOWN}", f"note{AS_SHOWN}", workspace, subject, f"prompt{AS_SHOWN}")
+        await viewer.showing(f"body{AS_SHOWN}", f"note{AS_SHOWN}", workspace, subject, f"prompt{AS_SHOWN}")
         await viewer.select("1", "b/bob")
         await viewer.press("enter")
-        await shows("Session ", workspace)
+        await viewer.showing("Session ", workspace)
         await viewer.press("escape")
         await viewer.select("3", "prompt")
         await viewer.press("a")
-        await shows("A message does not settle this.", r"\x1b[31m")
+        await viewer.showing("A message does not settle this.", r"\x1b[31m")
         [toast] = viewer.app.screen.query("Toast")
         assert workspace in toast.render().plain
         await viewer.select("3", sent)
         await viewer.press("enter")
-        await shows("Escalation on b", f"| note{AS_SHOWN}", subject)
+        await viewer.showing("Escalation on b", f"| note{AS_SHOWN}", subject)
         await viewer.press("a")
-        await shows("To b/bob", f"| note{AS_SHOWN}", f"Subject: {subject}")
+        await viewer.showing("To b/bob", f"| note{AS_SHOWN}", f"Subject: {subject}")
         viewer.app.post_message(events.Paste(f"pasted{HOSTILE}"))
-        await shows("pasted[b]x[/][@click=app.quit]\ufffd[31m\ufffd\ufffd\ufffd漢字")
+        await viewer.showing("pasted[b]x[/][@click=app.quit]\ufffd[31m\ufffd\ufffd\ufffd漢字")
         await viewer.press("escape", "enter")
-        await shows("Thread (1)", f"| body{AS_SHOWN}", r'escalated  "note[b]x[/]', subject)
+        await viewer.showing("Thread (1)", f"| body{AS_SHOWN}", r'escalated  "note[b]x[/]', subject)
         await viewer.press("c")
-        await shows(f"Cancel {sent}?", f"| body{AS_SHOWN}", subject)  # on a line of its own
+        await viewer.showing(f"Cancel {sent}?", f"| body{AS_SHOWN}", subject)  # on a line of its own
         await viewer.press("n", "S")
-        await shows("Send to whom?", workspace)
+        await viewer.showing("Send to whom?", workspace)
         viewer.app.post_message(events.Paste(HOSTILE))
-        await shows(AS_SHOWN)
+        await viewer.showing(AS_SHOWN)
         await viewer.press("escape", "escape")
         for width in (81, 80, 41, 12):  # so that a cut falls inside a wide character
             await viewer.pilot.resize_terminal(width, 24)
-            await shows("ax top")
+            await viewer.showing("ax top")
 
 
 def test_json_has_the_agents_of_a_peer_that_was_not_being_watched(machines):
