@@ -9,6 +9,8 @@ import pytest
 
 import ax
 from ax.calls import saving
+from ax.calls.connection import Connection
+from ax.protocol.requests.queues import Take
 from tests.support.machines import eventually
 
 
@@ -121,6 +123,34 @@ def test_a_take_whose_daemon_dies_between_its_files_keeps_its_task(machines, tmp
         eventually(lambda: standing(client, lost) == ("open", 1))
         assert standing(client, kept) == ("taken", 1)  # Its lease began earlier, so it has been renewed.
     assert {file.name: file.read_text() for file in (tmp_path / "saved").iterdir()} == {"a": "a", "b": "b"}
+
+
+def test_a_take_keeps_its_deadline_if_its_daemon_dies_between_its_files(machines, tmp_path, monkeypatch):
+    alone, save, call = machines.running("alone"), saving._save, Connection.call
+    alone.agent("ann")
+    for name in "ab":
+        (tmp_path / name).write_text(name)
+    timeouts = []
+
+    def restart_and_save(*arguments):
+        monkeypatch.setattr(saving, "_save", save)
+        alone.kill()
+        alone.ensure_running()
+        return save(*arguments)
+
+    def note_timeout(connection, request, **options):
+        if isinstance(request, Take):
+            timeouts.append(request.timeout)
+        return call(connection, request, **options)
+
+    monkeypatch.setattr(saving, "_save", restart_and_save)
+    monkeypatch.setattr(Connection, "call", note_timeout)
+    with alone.client("ann") as client:
+        queue = client.create_queue("jobs")["address"]
+        task = client.send(queue, "Do it.", attach=[tmp_path / "a", tmp_path / "b"])["id"]
+        assert client.take(queue, 600, save_to=tmp_path / "saved")["id"] == task
+    first, second = timeouts
+    assert 0 < second < first == 600
 
 
 def test_closing_starts_no_daemon(machines):
