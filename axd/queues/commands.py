@@ -100,7 +100,8 @@ async def list_queues(
         except Unanswered as error:
             problems.append(across_hosts.problem(host, error))
         except AxError as refusal:
-            problems.append(across_hosts.problem(host, Unanswered(refusal.message.removesuffix("."))))
+            cause = Unanswered(refusal.message.removesuffix("."))
+            problems.append(across_hosts.problem(host, cause, f" {refusal.hint}" if refusal.hint else ""))
         return []
 
     def _id_of(host: across_hosts.Host) -> str:

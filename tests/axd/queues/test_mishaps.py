@@ -160,7 +160,7 @@ async def test_a_host_with_a_damaged_store_hides_no_other_hosts_queues(
 
     async def damaged_on_a(core, reading):
         if core is scene.a.core:
-            raise StoreError("damaged_store", "The store in AX_HOME is damaged.")
+            raise StoreError("damaged_store", "The store in AX_HOME is damaged.", "Put back a backup.")
         return await read(core, reading)
 
     await scene.b.call(queues.CreateQueue("spare"))
@@ -171,3 +171,4 @@ async def test_a_host_with_a_damaged_store_hides_no_other_hosts_queues(
     [problem] = listed["errors"]
     assert problem["host"] == "a"
     assert "The store in AX_HOME is damaged." in problem["message"]
+    assert problem["message"].endswith("damaged. Put back a backup.") == (asked_on == "a")
