@@ -127,10 +127,10 @@ class Fetcher:
         self, head: Head, rows: list[Delivery], pieces: list[results.Message], number: int | None
     ) -> bool:
         count, unread = len(pieces), [row for row in rows if row.unread]
+        if number is not None and not 1 <= number <= count:
+            raise fitting.no_such_part(number, count)
         left = parts.unshown(unread[0], count) if unread else list(range(number or 1, count + 1))
         number = left[0] if number is None else number
-        if not 1 <= number <= count:
-            raise fitting.no_such_part(number, count)
         shown = pieces[number - 1]
         self.items.append(shown)
         self._used = (self._room or Room()).size  # A part fills its output.

@@ -7,7 +7,7 @@ from ax.protocol.requests.remote import Audit, Audited, NoteRefusal
 from ax.protocol.results import Page
 from axd import auditing
 from axd.agents.across_hosts import Host
-from axd.base.timestamps import timestamp
+from axd.base.timestamps import lower_bound, timestamp
 from axd.delivery.core import Core
 from axd.delivery.naming import Names
 from axd.owner import feed_items, mail_log, merged_pages
@@ -34,7 +34,7 @@ class Entry(Struct, frozen=True):
 
 async def listed(core: Core, request: Audit) -> Page[Audited]:
     async def rows(host: Host, before: int | None, limit: int) -> list[tuple[int, Audited]]:
-        window = Window(request.since or 0, before, limit)
+        window = Window(lower_bound(request.since), before, limit)
         if host.peer is None:
             entries = await _entries(core, window)
         else:

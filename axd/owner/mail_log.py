@@ -15,7 +15,7 @@ from ax.protocol.requests.owner import Graph, Log, ReadThread, Selection, Tail
 from ax.protocol.results import Page
 from axd.base import paging
 from axd.base.local_host import LocalHost
-from axd.base.timestamps import timestamp
+from axd.base.timestamps import lower_bound, timestamp
 from axd.delivery.core import Core
 from axd.delivery.naming import Names, did_you_mean, parse_name
 from axd.mail.views import Views, open_record, without_text
@@ -183,6 +183,7 @@ async def filter_of(core: Core, selection: Selection) -> Filter:
             return Party(peer.id if peer else core.local.id, parse_name(name) if name else None)
 
         between = selection.between and (party(selection.between[0]), party(selection.between[1]))
-        return Filter(party(selection.sender), party(selection.recipient), between, selection.since or 0)
+        since = lower_bound(selection.since)
+        return Filter(party(selection.sender), party(selection.recipient), between, since)
 
     return await core.store.run(job)

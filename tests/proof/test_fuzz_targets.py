@@ -58,6 +58,10 @@ def refused_count():
     return msgpack.packb(["queue.counts", {"value": {"refusal": {"code": "may_not_take", "text": "text"}}}])
 
 
+def fetch_of_part(number):
+    return msgpack.packb(["0.4.0", "Fetch", ["ann", {}], [["$theirs"], [], None, number]])
+
+
 def parcel_that_reuses_an_id():
     letter = daemon.RECORDS[0][1] | {"id": "$ours", "files": []}
     return msgpack.packb({"epoch": "$epoch", "software": "1.0", "records": [["message", letter]]})
@@ -76,6 +80,9 @@ def parcel_that_reuses_an_id():
         ("claude_record", b'{"other": ' + b"[" * 5000),
         ("parcel_contents", parcel_that_reuses_an_id()),
         ("queue_answer", refused_count()),
+        ("local_request", msgpack.packb(["0.4.0", "Audit", [None, {}], [True, 2**63]])),
+        ("local_request", msgpack.packb(["0.4.0", "Log", [None, {}], [[None, None, None, 2**63], [], True]])),
+        ("local_request", fetch_of_part(-(2**62))),
     ],
     ids=[
         "an empty label",
@@ -88,6 +95,9 @@ def parcel_that_reuses_an_id():
         "a deep session file",
         "a reused ID",
         "a refused count",
+        "an audit since a time that SQLite cannot hold",
+        "all hosts' log since such a time",
+        "a part far below the first",
     ],
 )
 def test_an_input_that_once_failed_fails_no_more(name, data):
